@@ -1,0 +1,57 @@
+# make PYTHON=/path/to/python builds the trainer against that Python's PyTorch instead of the pinned one.
+BUILD ?= build
+VENV := $(CURDIR)/.venv/bin
+TORCH_PYTHON := $(or $(PYTHON),$(VENV)/python)
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.h')
+TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
+PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
+
+.PHONY: all demo test lint format bench sanitize setup dev-tools configure
+
+all: configure
+	cmake --build $(BUILD) --target ampscope_programs
+
+setup:
+	@scripts/install-system-packages
+ifndef PYTHON
+	@scripts/install-python-packages requirements.txt "PyTorch 2.11.0 and its CUDA libraries (about 2.7 GB)"
+endif
+
+dev-tools: setup
+	@scripts/install-python-packages requirements-dev.txt "the test and lint tools (about 100 MB)"
+
+configure: setup
+	@cmake --preset default -B $(BUILD) -DAMPSCOPE_PYTHON="$(TORCH_PYTHON)" --log-level=NOTICE
+
+demo: all
+	scripts/demo $(BUILD)
+
+test: dev-tools configure
+	@scripts/install-nsys
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure -j 2
+	$(PYTEST)
+
+lint: dev-tools configure
+	@$(VENV)/clang-format --dry-run --Werror $(SOURCES)
+	$(VENV)/ruff check .
+	$(VENV)/ruff format --check .
+	$(VENV)/mypy $(TYPED_PYTHON)
+	$(VENV)/python scripts/tidy.py $(VENV)/clang-tidy $(BUILD)
+
+format: dev-tools
+	@$(VENV)/clang-format -i $(SOURCES)
+	$(VENV)/ruff check --fix-only --quiet .
+	$(VENV)/ruff format --quiet .
+
+sanitize: setup
+	cmake --preset sanitize && cmake --build --preset sanitize && ctest --preset sanitize
+
+# Runs every tests/benchmarks/bench_*.py, or only bench_$(ONLY).py.
+bench: dev-tools configure
+	@scripts/install-nsys
+	cmake --build $(BUILD)
+	@status=0; for script in tests/benchmarks/bench_$(or $(ONLY),*).py; do \
+	  AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) PYTHONPATH=tests \
+	    $(VENV)/python $$script || status=1; \
+	done; exit $$status

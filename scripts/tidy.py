@@ -1,0 +1,63 @@
+"""Runs clang-tidy on every compiled file, passing over those whose inputs have passed before."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ampscope" / "tidy"
+
+
+@cache
+def digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+def fingerprint(entry: dict[str, str], tool: str) -> str:
+    """A hash of all that decides the result, equal for equal files in different checkouts."""
+    command = shlex.split(entry["command"])
+    output = command.index("-o")
+    del command[output : output + 2]
+    rule = subprocess.run([*command, "-M"], cwd=entry["directory"], capture_output=True, text=True).stdout
+    inputs = shlex.split(rule.replace("\\\n", " "))[1:] or [entry["file"]]
+    flags = [word for word in command if str(ROOT) not in word]
+    hashed = hashlib.sha256(repr((tool, flags)).encode() + digest(str(ROOT / ".clang-tidy")))
+    for path in inputs:
+        hashed.update(digest(os.path.join(entry["directory"], path)))
+    return hashed.hexdigest()
+
+
+def main(clang_tidy: str, build: str, *only: str) -> int:
+    tool = subprocess.check_output([clang_tidy, "--version"], text=True)
+    commands = json.loads(Path(build, "compile_commands.json").read_text())
+    entries = {e["file"]: e for e in commands if not Path(e["file"]).is_relative_to(Path(build).resolve())}
+    chosen = [e for file, e in entries.items() if not only or any(part in file for part in only)]
+    PASSED.mkdir(parents=True, exist_ok=True)
+
+    def passes(entry: dict[str, str]) -> bool:
+        stamp = PASSED / fingerprint(entry, tool)
+        if not stamp.exists():
+            flags = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "-p", build]
+            result = subprocess.run([clang_tidy, *flags, entry["file"]], capture_output=True, text=True)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+                return False
+            stamp.touch()
+        return True
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failed = list(pool.map(passes, chosen)).count(False)
+    print(f"clang-tidy: {len(chosen)} files, {failed} with findings")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,11 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+
+add_subdirectory(tracer/records)
+add_subdirectory(tracer/capture)
+add_subdirectory(tracer/import)
+add_subdirectory(tracer/store)
+add_subdirectory(analyzers)
+add_subdirectory(reports)
+add_subdirectory(instrumented_trainer)
+add_subdirectory(benchmarks)

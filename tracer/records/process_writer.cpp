@@ -1,0 +1,50 @@
+#include "tracer/records/process_writer.hpp"
+
+#include <utility>
+
+#include "tracer/records/environment.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+
+ProcessWriter::ProcessWriter(Sink& sink, Process process)
+    : process_(std::move(process)), sink_(sink.begin_process(strings_)) {}
+
+void ProcessWriter::note(std::string_view id, std::string_view message, std::int64_t count) {
+  if (count <= 0) return;
+  if (const auto found = notes_.find(id); found != notes_.end()) {
+    found->second.count = saturating_add(found->second.count, count);
+  } else {
+    notes_.emplace(id, QualityNote{std::string(id), count, std::string(message)});
+  }
+}
+
+void ProcessWriter::set_rank(int rank, RankSource source) {
+  if (rank < 0 || (process_.rank && process_.rank_source < source)) return;
+  process_.rank = rank;
+  process_.rank_source = source;
+}
+
+void ProcessWriter::add_environment(std::string_view name, std::string_view value) {
+  if (is_allowed_variable(name)) environment_.insert_or_assign(std::string(name), std::string(value));
+}
+
+void ProcessWriter::finish() {
+  const auto number = [this](std::string_view name) {
+    const auto found = environment_.find(name);
+    return found == environment_.end() ? std::nullopt : parse_number<int>(found->second);
+  };
+  for (const LauncherVariables& launcher : kLaunchers) {
+    const std::optional<int> rank = number(launcher.rank);
+    if (!rank) continue;
+    set_rank(*rank, RankSource::environment);
+    if (!process_.world_size) process_.world_size = number(launcher.world_size);
+    break;
+  }
+  for (const auto& [name, value] : environment_) add(Setting{SettingScope::environment, name, value});
+  for (const auto& [id, counted] : notes_) add(counted);
+  sink_->finish(process_);
+  sink_.reset();
+}
+
+}  // namespace ampscope

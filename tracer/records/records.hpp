@@ -1,0 +1,237 @@
+// The records that every source yields and every analyzer reads. Each belongs to one process, and a
+// source may send them in any order. Times are nanoseconds on that process's own clock.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "tracer/records/names.hpp"
+#include "tracer/records/string_pool.hpp"
+
+namespace ampscope {
+
+using Nanoseconds = std::int64_t;
+using ThreadId = std::int64_t;
+/// Joins GPU work to the call that launched it, within a process. 0 is none.
+using CorrelationId = std::int64_t;
+
+enum class RankSource { annotation, metadata, environment, file_name, order };
+enum class ProcessState { finished, running, abandoned };
+
+struct Process {
+  std::string source;  ///< The file or spool that it came from.
+  std::string format;  ///< "recording", "kineto", "nsys", "nvprof", "log" or "nccl-tests".
+  std::string host;    ///< Empty when unknown.
+  std::optional<std::int64_t> pid;
+  std::string command;
+  std::optional<int> rank;
+  RankSource rank_source = RankSource::order;
+  std::optional<int> world_size;
+  std::optional<int> device;              ///< The GPU that it says it trains on.
+  Nanoseconds clock_offset = 0;           ///< Added to its times, gives Unix time where the source knows it.
+  std::optional<Nanoseconds> last_alive;  ///< The last heartbeat of a recording.
+  ProcessState state = ProcessState::finished;
+};
+
+enum class RangeKind {
+  annotation,  ///< NVTX, or record_function in PyTorch.
+  operation,   ///< A framework operator, such as aten::mm.
+  python,      ///< A Python stack frame.
+};
+
+/// A span of time on a host thread. Our own steps and phases are ranges in the domain "ampscope".
+struct Range {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  ThreadId thread = 0;
+  StringId name = kNoString;
+  StringId domain = kNoString;
+  RangeKind kind = RangeKind::annotation;
+  bool open = false;            ///< It never ended; `end` is the last time that the process was seen.
+  std::optional<double> value;  ///< An NVTX payload; a step's number; a replay's attempt.
+};
+
+struct Mark {
+  Nanoseconds time = 0;
+  ThreadId thread = 0;
+  StringId name = kNoString;
+  StringId domain = kNoString;
+  std::optional<double> value;
+};
+
+/// A call into the GPU's runtime or driver.
+struct ApiCall {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  ThreadId thread = 0;
+  StringId name = kNoString;
+  CorrelationId correlation = 0;
+};
+
+/// A kernel, or a graph that was traced as a whole.
+struct Kernel {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  std::int32_t device = 0;
+  std::int64_t stream = 0;
+  StringId name = kNoString;  ///< Demangled.
+  CorrelationId correlation = 0;
+  std::optional<std::int64_t> graph;
+};
+
+enum class CopyKind { host_to_device, device_to_host, device_to_device, peer_to_peer, memset, other };
+
+struct Copy {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  std::int32_t device = 0;
+  std::int64_t stream = 0;
+  CopyKind kind = CopyKind::other;
+  std::optional<std::int64_t> bytes;
+  CorrelationId correlation = 0;
+};
+
+enum class CollectiveOp {
+  unknown,
+  allreduce,
+  allgather,
+  reducescatter,
+  alltoall,
+  broadcast,
+  reduce,
+  gather,
+  scatter,
+  send,
+  recv,
+  sendrecv,
+  barrier,
+};
+
+/// Who saw a collective. A later one is closer to the kernel and is trusted more.
+enum class Witness {
+  annotation,   ///< Our annotation header or the Python hook.
+  host_op,      ///< A PyTorch profiler range such as nccl:all_reduce, with its recorded shapes.
+  metadata,     ///< The PyTorch profiler's record_param_comms arguments.
+  nccl_nvtx,    ///< NCCL's own NVTX range and payload.
+  nccl_plugin,  ///< NCCL's profiler plugin.
+};
+
+enum class Timing { host, kernel };
+
+/// One sighting of a collective. The analyzers merge the sightings of one collective into one.
+///
+/// With host timing, the span is the collective's duration. With kernel timing it finds the kernel:
+/// the one with this `correlation` if that is set; else those that `thread` launched inside the span;
+/// or, for an empty span, the last communication kernel that `thread` launched before it.
+/// Collectives that share a kernel each have a span that holds its launch.
+struct CollectiveCall {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  ThreadId thread = 0;
+  Witness witness = Witness::annotation;
+  Timing timing = Timing::kernel;
+  bool open = false;
+  CorrelationId correlation = 0;
+  CollectiveOp op = CollectiveOp::unknown;
+  /// Of the whole array, as nccl-tests counts: an allgather's output, a reducescatter's input.
+  std::optional<std::int64_t> bytes;
+  StringId dtype = kNoString;            ///< As canonical_dtype() spells it.
+  StringId group = kNoString;            ///< The same on the group's ranks, and on no other group.
+  std::optional<std::int64_t> sequence;  ///< Group, op and sequence name one collective across ranks.
+  std::optional<int> ranks;
+  std::optional<int> bucket;
+  StringId algorithm = kNoString;
+  StringId protocol = kNoString;
+};
+
+enum class Outcome { applied, skipped, replayed, unknown };
+
+/// How an attempt to update the weights ended.
+struct Update {
+  std::int64_t order = 0;  ///< Rises through the process: a time, or a line number in a log.
+  std::optional<std::int64_t> step;
+  int attempt = 0;
+  int scaler = 0;
+  Outcome outcome = Outcome::unknown;
+  /// A log line may stand for several steps with this outcome, somewhere up to and including `step`.
+  std::int64_t count = 1;
+  std::optional<double> scale;
+  std::optional<double> next_scale;
+  std::optional<double> loss;
+};
+
+/// The process found a non-finite gradient.
+struct Overflow {
+  Nanoseconds time = 0;
+  std::int64_t step = 0;
+  int attempt = 0;
+  int scaler = 0;
+};
+
+/// A measurement that a benchmark such as nccl-tests printed.
+struct BandwidthSample {
+  CollectiveOp op = CollectiveOp::unknown;
+  std::int64_t bytes = 0;
+  std::optional<int> ranks;
+  Nanoseconds transfer = 0;
+  StringId dtype = kNoString;
+  bool in_place = false;
+};
+
+enum class SettingScope { config, environment };
+
+struct Setting {
+  SettingScope scope = SettingScope::config;
+  std::string key;
+  std::string value;
+};
+
+struct Device {
+  std::int32_t device = 0;
+  std::string name;
+  std::string uuid;
+};
+
+struct ThreadName {
+  ThreadId thread = 0;
+  std::string name;
+};
+
+/// A loss, repair or guess. Those with one id are added up, and the first message stands for them.
+struct QualityNote {
+  std::string id;
+  std::int64_t count = 1;
+  std::string message;
+};
+
+using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow,
+                            BandwidthSample, Setting, Device, ThreadName, QualityNote>;
+
+// These spellings are public: they appear in the database and in JSON.
+template <>
+inline constexpr auto kNames<RankSource> =
+    names("annotation", "metadata", "environment", "file_name", "order");
+template <>
+inline constexpr auto kNames<ProcessState> = names("finished", "running", "abandoned");
+template <>
+inline constexpr auto kNames<RangeKind> = names("annotation", "operation", "python");
+template <>
+inline constexpr auto kNames<CopyKind> =
+    names("host_to_device", "device_to_host", "device_to_device", "peer_to_peer", "memset", "other");
+template <>
+inline constexpr auto kNames<CollectiveOp> =
+    names("unknown", "allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "gather",
+          "scatter", "send", "recv", "sendrecv", "barrier");
+template <>
+inline constexpr auto kNames<Witness> =
+    names("annotation", "host_op", "metadata", "nccl_nvtx", "nccl_plugin");
+template <>
+inline constexpr auto kNames<Timing> = names("host", "kernel");
+template <>
+inline constexpr auto kNames<Outcome> = names("applied", "skipped", "replayed", "unknown");
+template <>
+inline constexpr auto kNames<SettingScope> = names("config", "environment");
+
+}  // namespace ampscope

@@ -1,0 +1,60 @@
+#include "tracer/records/vocabulary.hpp"
+
+#include <string>
+#include <utility>
+
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+std::string letters_and_digits(std::string_view name) {
+  std::string text = lower_case(name);
+  std::erase_if(text, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
+  return text;
+}
+
+}  // namespace
+
+CollectiveOp collective_op_in(std::string_view name) {
+  using enum CollectiveOp;
+  // Longer names come before the shorter ones that they contain.
+  static constexpr CollectiveOp kOps[] = {allreduce, allgather, reducescatter, alltoall, broadcast, sendrecv,
+                                          barrier,   reduce,    gather,        scatter,  send,      recv};
+  const std::string text = letters_and_digits(name);
+  for (const CollectiveOp op : kOps) {
+    if (contains(text, name_of(op))) return op;
+  }
+  return contains(text, "bcast") ? broadcast : unknown;
+}
+
+std::optional<DataType> canonical_dtype(std::string_view name) {
+  static constexpr std::pair<DataType, std::string_view> kSpellings[] = {
+      {{"fp32", 4}, " fp32 float float32 f32 "},
+      {{"fp16", 2}, " fp16 half float16 f16 "},
+      {{"bf16", 2}, " bf16 bfloat16 "},
+      {{"fp64", 8}, " fp64 double float64 f64 "},
+      {{"fp8", 1}, " fp8 float8e4m3 float8e5m2 float8e4m3fn float8e4m3fnuz float8e5m2fnuz f8e4m3 f8e5m2 "},
+      {{"int64", 8}, " int64 long longint longlong longlongint i64 "},
+      {{"uint64", 8}, " uint64 unsignedlong longunsignedint u64 "},
+      {{"int32", 4}, " int32 int i32 "},
+      {{"uint32", 4}, " uint32 unsignedint u32 "},
+      {{"int16", 2}, " int16 short shortint "},
+      {{"int8", 1}, " int8 char signedchar i8 "},
+      {{"uint8", 1}, " uint8 byte unsignedchar u8 "},
+      {{"bool", 1}, " bool "},
+      {{"complex64", 8}, " complex64 complexfloat "},
+      {{"complex128", 16}, " complex128 complexdouble "},
+  };
+  std::string text = letters_and_digits(name);
+  for (const std::string_view prefix : {"c10", "nccl", "torch"}) {
+    if (text.starts_with(prefix)) text.erase(0, prefix.size());
+  }
+  const std::string word = ' ' + text + ' ';
+  for (const auto& [type, spellings] : kSpellings) {
+    if (contains(spellings, word)) return type;
+  }
+  return std::nullopt;
+}
+
+}  // namespace ampscope
