@@ -128,7 +128,7 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
                 annotation.number<std::int64_t>("count").value_or(1));
     return true;
   }
-  if (kind != "update" && kind != "overflow") return false;
+  if (kind != "update" && kind != "overflow" && kind != "gradient" && kind != "checksum") return false;
 
   const auto step = annotation.number<std::int64_t>("step");
   if (!step) return lacks_field(writer);
@@ -136,6 +136,13 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
   const int scaler = annotation.number<int>("scaler").value_or(0);
   if (kind == "overflow") {
     writer.add(Overflow{.time = event.start, .step = *step, .attempt = attempt, .scaler = scaler});
+  } else if (kind == "gradient") {
+    const auto index = annotation.number<int>("index");
+    const auto bytes = annotation.number<std::int64_t>("bytes");
+    if (!index || !bytes) return lacks_field(writer);
+    writer.add(Gradient{event.start, *step, *index, *bytes, writer.intern(annotation.text("name"))});
+  } else if (kind == "checksum") {
+    writer.add(Checksum{*step, annotation.text("value"), annotation.number<int>("agrees")});
   } else {
     writer.add(Update{.order = event.start,
                       .step = step,

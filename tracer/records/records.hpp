@@ -79,6 +79,7 @@ struct Kernel {
   StringId name = kNoString;  ///< Demangled.
   CorrelationId correlation = 0;
   std::optional<std::int64_t> graph;
+  std::optional<std::int64_t> blocks;  ///< The product of the grid's dimensions.
 };
 
 enum class CopyKind { host_to_device, device_to_host, device_to_device, peer_to_peer, memset, other };
@@ -170,6 +171,22 @@ struct Overflow {
   int scaler = 0;
 };
 
+/// A parameter's gradient became ready, on a sampled step.
+struct Gradient {
+  Nanoseconds time = 0;
+  std::int64_t step = 0;
+  int index = 0;           ///< The parameter's position in the model.
+  std::int64_t bytes = 0;  ///< In the type that is communicated.
+  StringId name = kNoString;
+};
+
+/// A digest of the weights after a step, which data-parallel ranks should share.
+struct Checksum {
+  std::int64_t step = 0;
+  std::string value;
+  std::optional<bool> agrees;  ///< Set when the job itself compared the ranks.
+};
+
 /// A measurement that a benchmark such as nccl-tests printed.
 struct BandwidthSample {
   CollectiveOp op = CollectiveOp::unknown;
@@ -206,8 +223,8 @@ struct QualityNote {
   std::string message;
 };
 
-using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow,
-                            BandwidthSample, Setting, Device, ThreadName, QualityNote>;
+using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
+                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
