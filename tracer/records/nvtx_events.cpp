@@ -142,7 +142,9 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
     if (!index || !bytes) return lacks_field(writer);
     writer.add(Gradient{event.start, *step, *index, *bytes, writer.intern(annotation.text("name"))});
   } else if (kind == "checksum") {
-    writer.add(Checksum{*step, annotation.text("value"), annotation.number<int>("agrees")});
+    const auto agrees = annotation.number<int>("agrees");
+    writer.add(
+        Checksum{*step, annotation.text("value"), agrees ? std::optional(*agrees != 0) : std::nullopt});
   } else {
     writer.add(Update{.order = event.start,
                       .step = step,
