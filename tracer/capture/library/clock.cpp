@@ -1,0 +1,48 @@
+#include "tracer/capture/library/clock.hpp"
+
+#include <limits>
+
+namespace ampscope::capture {
+namespace {
+
+/// The tightest of several tries, since any one may be interrupted.
+template <typename Read>
+spool::ClockPoint pair_with_monotonic(Read read) {
+  spool::ClockPoint best;
+  std::int64_t narrowest = std::numeric_limits<std::int64_t>::max();
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    const std::int64_t before = read();
+    const std::int64_t monotonic = spool::read_clock(CLOCK_MONOTONIC);
+    const std::int64_t width = read() - before;
+    if (width >= narrowest) continue;
+    narrowest = width;
+    best = {before + width / 2, monotonic};
+  }
+  return best;
+}
+
+}  // namespace
+
+Clock::Clock() {
+#ifdef __x86_64__
+  // The kernel uses the counter only when it is steady and the same on every core.
+  if (spool::read_small_file("/sys/devices/system/clocksource/clocksource0/current_clocksource") != "tsc\n") {
+    return;
+  }
+  constexpr std::int64_t kCalibrationNs = 300'000;
+  const spool::ClockPoint first = pair_with_monotonic(ticks);
+  spool::ClockPoint last = first;
+  while (last.monotonic - first.monotonic < kCalibrationNs) last = pair_with_monotonic(ticks);
+  base_ticks_ = last.time;
+  base_ns_ = last.monotonic;
+  ns_per_tick_ = static_cast<double>(last.monotonic - first.monotonic) / (last.time - first.time);
+#endif
+}
+
+spool::ClockPoint Clock::point() const {
+  if (ns_per_tick_ > 0) return pair_with_monotonic([this] { return now(); });
+  const std::int64_t time = now();
+  return {time, time};
+}
+
+}  // namespace ampscope::capture

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tracer/capture/spool_format.hpp"
+#include "tracer/capture/system.hpp"
+
+namespace ampscope::capture {
+
+/// The one clock of NVTX, CUPTI and NCCL records. It scales the CPU's time-stamp counter, which is three
+/// times cheaper to read than clock_gettime, to roughly CLOCK_MONOTONIC. The reader removes the drift.
+class Clock {
+ public:
+  Clock();
+
+  std::int64_t now() const {
+#ifdef __x86_64__
+    if (ns_per_tick_ > 0) return base_ns_ + static_cast<std::int64_t>((ticks() - base_ticks_) * ns_per_tick_);
+#endif
+    return spool::read_clock(CLOCK_MONOTONIC);
+  }
+
+  spool::ClockPoint point() const;
+
+ private:
+#ifdef __x86_64__
+  static std::int64_t ticks() { return static_cast<std::int64_t>(__builtin_ia32_rdtsc()); }
+#endif
+
+  double ns_per_tick_ = 0;  ///< 0 where the counter cannot be trusted.
+  std::int64_t base_ticks_ = 0;
+  std::int64_t base_ns_ = 0;
+};
+
+}  // namespace ampscope::capture

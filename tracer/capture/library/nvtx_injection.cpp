@@ -1,0 +1,316 @@
+// The functions that NVTX calls in place of its own empty ones.
+#include <algorithm>
+#include <optional>
+#include <span>
+
+#include "tracer/capture/library/guest.hpp"
+#include "tracer/capture/library/nvtx_names.hpp"
+#include "tracer/capture/library/thread_log.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope::capture {
+namespace {
+
+using spool::Kind;
+using Payloads = std::span<const nvtxPayloadData_t>;
+
+std::string_view text_of(const char* text) { return text != nullptr ? text : std::string_view(); }
+std::string text_of(const wchar_t* text) { return to_utf8(text); }
+
+std::uint16_t id_of(nvtxDomainHandle_t domain) {
+  const auto id = reinterpret_cast<std::uintptr_t>(domain);
+  return id < kMaxDomains ? static_cast<std::uint16_t>(id) : spool::kDefaultDomain;
+}
+
+struct Event {
+  std::uint16_t domain = spool::kDefaultDomain;
+  std::string_view text;
+  std::optional<double> value;
+  Payloads payloads;
+};
+
+std::optional<double> value_of(const nvtxEventAttributes_t& attributes) {
+  switch (attributes.payloadType) {
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
+      return static_cast<double>(attributes.payload.ullValue);
+    case NVTX_PAYLOAD_TYPE_INT64:
+      return static_cast<double>(attributes.payload.llValue);
+    case NVTX_PAYLOAD_TYPE_DOUBLE:
+      return attributes.payload.dValue;
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
+      return attributes.payload.uiValue;
+    case NVTX_PAYLOAD_TYPE_INT32:
+      return attributes.payload.iValue;
+    case NVTX_PAYLOAD_TYPE_FLOAT:
+      return attributes.payload.fValue;
+    default:
+      return std::nullopt;
+  }
+}
+
+Payloads payloads_of(const nvtxPayloadData_t* first, std::size_t count) {
+  constexpr std::size_t kMaxPayloads = 16;
+  return first != nullptr ? Payloads(first, std::min(count, kMaxPayloads)) : Payloads();
+}
+
+Importance importance_of(const Event& event) {
+  if (event.domain == spool::kAnnotationDomainId) return Importance::annotation;
+  if (event.domain != spool::kNcclDomainId) return Importance::detail;
+  // A communicator is described once, usually long before a capture window opens.
+  return event.text.starts_with("ncclComm") ? Importance::annotation : Importance::communication;
+}
+
+bool admit(ThreadLog& log, const Event& event) {
+  constexpr std::string_view kStep = "step n=";
+  if (event.domain == spool::kAnnotationDomainId && event.text.starts_with(kStep)) {
+    const std::string_view rest = event.text.substr(kStep.size());
+    if (const auto step = parse_number<std::int64_t>(rest.substr(0, rest.find(' ')))) {
+      log.recorder.step_begins(*step);
+    }
+  }
+  log.recorder.check_size_limit();
+  return log.recorder.admits(importance_of(event));
+}
+
+void append_extras(ThreadLog& log, const Event& event) {
+  if (event.value) log.stream.append(Kind::value, spool::Value{*event.value});
+  for (const nvtxPayloadData_t& data : event.payloads) {
+    // A size of SIZE_MAX leaves the length to the schema, and cannot be copied blindly.
+    if (data.payload == nullptr || data.size > spool::kMaxTextBytes) continue;
+    log.stream.append(Kind::payload, spool::Payload{data.schemaId},
+                      {static_cast<const char*>(data.payload), data.size}, event.domain);
+  }
+}
+
+template <typename Body>
+void append(ThreadLog& log, Kind kind, const Body& body, const Event& event) {
+  if (event.value || !event.payloads.empty()) append_extras(log, event);
+  log.stream.append(kind, body, event.text, event.domain);
+}
+
+void mark(ThreadLog& log, const Event& event) {
+  if (admit(log, event)) append(log, Kind::mark, spool::Instant{log.recorder.now()}, event);
+}
+
+int push(ThreadLog& log, const Event& event) {
+  ThreadLog::Nesting& nesting = log.nesting(event.domain);
+  const std::size_t level = nesting.depth++;
+  if (level >= spool::kMaxNesting) {
+    if (level == spool::kMaxNesting && nesting.recorded.size() == level) {
+      nesting.recorded.push_back(0);
+      log.recorder.note("nesting_too_deep", "a thread nested over 10000 ranges; the deeper ones were dropped");
+    }
+    return static_cast<int>(level);
+  }
+  if (level == nesting.recorded.size()) nesting.recorded.push_back(0);
+  nesting.recorded[level] = admit(log, event);
+  if (nesting.recorded[level] != 0) {
+    const std::int64_t now = log.recorder.now();
+    if (event.domain == spool::kNcclDomainId && level == 0) log.in_nccl_since = now;
+    append(log, Kind::push, spool::Instant{now}, event);
+  }
+  return static_cast<int>(level);
+}
+
+int pop(ThreadLog& log, const Event& event) {
+  ThreadLog::Nesting& nesting = log.nesting(event.domain);
+  if (nesting.depth == 0) return -1;
+  const std::size_t level = --nesting.depth;
+  if (event.domain == spool::kNcclDomainId && level == 0) log.in_nccl_since = 0;
+  if (level < spool::kMaxNesting && nesting.recorded[level] != 0 && !log.recorder.stopped()) {
+    append(log, Kind::pop, spool::Instant{log.recorder.now()}, event);
+  }
+  return static_cast<int>(level);
+}
+
+/// A range's id begins with the id of the process that recorded its start, if any did.
+constexpr int kProcessShift = 40;
+
+nvtxRangeId_t start(ThreadLog& log, const Event& event) {
+  static std::atomic<std::uint64_t> count{0};
+  const std::uint64_t number = count.fetch_add(1, std::memory_order_relaxed) % (1ULL << kProcessShift);
+  if (!admit(log, event)) return number | 1;
+  const nvtxRangeId_t id = log.recorder.pid() << kProcessShift | number;
+  append(log, Kind::start, spool::RangeEdge{log.recorder.now(), id}, event);
+  return id;
+}
+
+/// Calls `action` for the calling thread, if this process records.
+template <typename Action, typename MakeEvent>
+auto dispatch(Action action, MakeEvent with_event) noexcept {
+  using Result = decltype(action(std::declval<ThreadLog&>(), Event{}));
+  try {
+    if (ThreadLog* const log = ThreadLog::get()) {
+      return with_event([&](const Event& event) { return action(*log, event); });
+    }
+  } catch (const std::exception& cause) {
+    Recorder::stop(cause);
+  }
+  return Result();
+}
+
+// NVTX has each action in five forms.
+
+template <auto action, typename Char>
+auto with_text(const Char* text) {
+  return dispatch(action, [&](auto act) { return act({.text = text_of(text)}); });
+}
+
+template <auto action>
+auto in_domain(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* attributes) {
+  return dispatch(action, [&](auto act) {
+    Event event{.domain = id_of(domain)};
+    if (attributes == nullptr || attributes->size < sizeof *attributes) return act(event);
+    event.value = value_of(*attributes);
+    if (attributes->payloadType == NVTX_PAYLOAD_TYPE_EXT) {
+      event.payloads = payloads_of(reinterpret_cast<const nvtxPayloadData_t*>(attributes->payload.ullValue),
+                                   static_cast<std::size_t>(attributes->reserved0));
+    }
+    std::string converted;
+    if (attributes->messageType == NVTX_MESSAGE_TYPE_ASCII) {
+      event.text = text_of(attributes->message.ascii);
+    } else if (attributes->messageType == NVTX_MESSAGE_TYPE_UNICODE) {
+      event.text = converted = text_of(attributes->message.unicode);
+    } else if (attributes->messageType == NVTX_MESSAGE_TYPE_REGISTERED && attributes->message.registered) {
+      event.text = *reinterpret_cast<const std::string*>(attributes->message.registered);
+    }
+    return act(event);
+  });
+}
+
+template <auto action>
+auto with_attributes(const nvtxEventAttributes_t* attributes) {
+  return in_domain<action>(nullptr, attributes);
+}
+
+template <auto action>
+auto with_payloads(nvtxDomainHandle_t domain, const nvtxPayloadData_t* payloads, std::size_t count) {
+  return dispatch(action, [&](auto act) {
+    return act({.domain = id_of(domain), .payloads = payloads_of(payloads, count)});
+  });
+}
+
+int domain_pop(nvtxDomainHandle_t domain) { return with_payloads<pop>(domain, nullptr, 0); }
+int plain_pop() { return domain_pop(nullptr); }
+
+void end_with_payloads(nvtxDomainHandle_t domain, nvtxRangeId_t id, const nvtxPayloadData_t* payloads,
+                       std::size_t count) {
+  guarded([&] {
+    ThreadLog* const log = ThreadLog::get();
+    if (log == nullptr || id >> kProcessShift != log->recorder.pid() || log->recorder.stopped()) return;
+    append(*log, Kind::end, spool::RangeEdge{log->recorder.now(), id},
+           {.domain = id_of(domain), .payloads = payloads_of(payloads, count)});
+  });
+}
+
+void domain_end(nvtxDomainHandle_t domain, nvtxRangeId_t id) { end_with_payloads(domain, id, nullptr, 0); }
+void plain_end(nvtxRangeId_t id) { domain_end(nullptr, id); }
+
+template <typename Char>
+void name_thread(std::uint32_t thread, const Char* name) {
+  guarded([&] {
+    ThreadLog* const log = ThreadLog::get();
+    if (log == nullptr || log->recorder.stopped()) return;
+    // NVTX asks for gettid(), but many programs pass pthread_self().
+    const bool is_self = thread == static_cast<std::uint32_t>(::pthread_self());
+    log->stream.append(Kind::thread_name, spool::Thread{is_self ? log->thread : thread}, text_of(name));
+  });
+}
+
+template <typename Char>
+nvtxDomainHandle_t create_domain(const Char* name) {
+  std::uintptr_t id = spool::kDefaultDomain;
+  guarded([&] { id = register_domain(text_of(name)); });
+  return reinterpret_cast<nvtxDomainHandle_t>(id);
+}
+
+template <typename Char>
+const void* create_string(nvtxDomainHandle_t /*domain*/, const Char* text) {
+  const void* handle = nullptr;
+  guarded([&] { handle = register_string(text_of(text)); });
+  return handle;
+}
+
+std::uint64_t create_schema(nvtxDomainHandle_t domain, const nvtxPayloadSchemaAttr_t* attributes) {
+  std::uint64_t id = 0;
+  if (attributes != nullptr) guarded([&] { id = register_schema(id_of(domain), *attributes); });
+  return id;
+}
+
+std::uint8_t is_enabled(nvtxDomainHandle_t /*domain*/) { return 1; }
+
+/// The slots of one of NVTX's modules. An older NVTX has fewer.
+class Module {
+ public:
+  Module(const NvtxExportTableCallbacks& callbacks, NvtxCallbackModule module) {
+    if (callbacks.GetModuleFunctionTable(module, &table_, &size_) == 0) size_ = 0;
+  }
+
+  template <typename Function>
+  void set(unsigned id, Function* function) const {
+    if (id < size_ && table_[id] != nullptr) *table_[id] = reinterpret_cast<NvtxFunctionPointer>(function);
+  }
+
+ private:
+  NvtxFunctionTable table_ = nullptr;
+  unsigned size_ = 0;
+};
+
+}  // namespace
+
+AMPSCOPE_ENTRY_POINT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table) {
+  const auto* const callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
+  if (callbacks == nullptr) return 0;
+
+  const Module core(*callbacks, NVTX_CB_MODULE_CORE);
+  core.set(NVTX_CBID_CORE_MarkEx, &with_attributes<mark>);
+  core.set(NVTX_CBID_CORE_MarkA, &with_text<mark, char>);
+  core.set(NVTX_CBID_CORE_MarkW, &with_text<mark, wchar_t>);
+  core.set(NVTX_CBID_CORE_RangeStartEx, &with_attributes<start>);
+  core.set(NVTX_CBID_CORE_RangeStartA, &with_text<start, char>);
+  core.set(NVTX_CBID_CORE_RangeStartW, &with_text<start, wchar_t>);
+  core.set(NVTX_CBID_CORE_RangeEnd, &plain_end);
+  core.set(NVTX_CBID_CORE_RangePushEx, &with_attributes<push>);
+  core.set(NVTX_CBID_CORE_RangePushA, &with_text<push, char>);
+  core.set(NVTX_CBID_CORE_RangePushW, &with_text<push, wchar_t>);
+  core.set(NVTX_CBID_CORE_RangePop, &plain_pop);
+  core.set(NVTX_CBID_CORE_NameOsThreadA, &name_thread<char>);
+  core.set(NVTX_CBID_CORE_NameOsThreadW, &name_thread<wchar_t>);
+
+  const Module domains(*callbacks, NVTX_CB_MODULE_CORE2);
+  domains.set(NVTX_CBID_CORE2_DomainMarkEx, &in_domain<mark>);
+  domains.set(NVTX_CBID_CORE2_DomainRangeStartEx, &in_domain<start>);
+  domains.set(NVTX_CBID_CORE2_DomainRangeEnd, &domain_end);
+  domains.set(NVTX_CBID_CORE2_DomainRangePushEx, &in_domain<push>);
+  domains.set(NVTX_CBID_CORE2_DomainRangePop, &domain_pop);
+  domains.set(NVTX_CBID_CORE2_DomainRegisterStringA, &create_string<char>);
+  domains.set(NVTX_CBID_CORE2_DomainRegisterStringW, &create_string<wchar_t>);
+  domains.set(NVTX_CBID_CORE2_DomainCreateA, &create_domain<char>);
+  domains.set(NVTX_CBID_CORE2_DomainCreateW, &create_domain<wchar_t>);
+  return 1;
+}
+
+/// Takes a void pointer because GCC hides a function whose parameter has a hidden type.
+AMPSCOPE_ENTRY_POINT int InitializeInjectionNvtxExtension(void* module_info) {
+  const auto& module = *static_cast<const nvtxExtModuleInfo_t*>(module_info);
+  // NCCL 2.28 announces 0x0103 and CUDA 13 0x0104. Both have these slots and structs.
+  const bool known = module.moduleId == NVTX_EXT_PAYLOAD_MODULEID && module.compatId >= 0x0103 &&
+                     module.compatId >> 8 == NVTX_EXT_PAYLOAD_COMPATID >> 8;
+  if (!known || module.segmentsCount == 0) return 1;
+
+  const nvtxExtModuleSegment_t& segment = module.segments[0];
+  const auto set = [&segment](std::size_t slot, auto* function) {
+    if (slot < segment.slotCount) segment.functionSlots[slot] = reinterpret_cast<std::intptr_t>(function);
+  };
+  set(NVTX3EXT_CBID_nvtxPayloadSchemaRegister, &create_schema);
+  set(NVTX3EXT_CBID_nvtxMarkPayload, &with_payloads<mark>);
+  set(NVTX3EXT_CBID_nvtxRangePushPayload, &with_payloads<push>);
+  set(NVTX3EXT_CBID_nvtxRangePopPayload, &with_payloads<pop>);
+  set(NVTX3EXT_CBID_nvtxRangeStartPayload, &with_payloads<start>);
+  set(NVTX3EXT_CBID_nvtxRangeEndPayload, &end_with_payloads);
+  set(NVTX3EXT_CBID_nvtxDomainIsEnabled, &is_enabled);
+  return 1;
+}
+
+}  // namespace ampscope::capture

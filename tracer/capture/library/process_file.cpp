@@ -1,0 +1,95 @@
+#include "tracer/capture/library/process_file.hpp"
+
+#include <sys/file.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "tracer/capture/library/guest.hpp"
+
+namespace ampscope::capture {
+namespace {
+
+constexpr std::size_t kLargestChunk = 256 << 10;
+
+[[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
+
+std::size_t page_bytes() { return std::max<std::size_t>(::sysconf(_SC_PAGESIZE), spool::kBlockBytes); }
+
+/// Writing the zeros makes a full disk an error here, and not a SIGBUS at some later store.
+void reserve(const spool::File& file, std::uint64_t offset, std::size_t bytes) {
+  // Past this limit the kernel would end the job with SIGXFSZ.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) fail(EFBIG);
+  static char zeros[kLargestChunk];
+  while (bytes > 0) {
+    const ssize_t written =
+        ::pwrite(file.descriptor(), zeros, std::min(bytes, sizeof zeros), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) fail(written < 0 ? errno : ENOSPC);
+    offset += static_cast<std::size_t>(written);
+    bytes -= static_cast<std::size_t>(written);
+  }
+}
+
+}  // namespace
+
+ProcessFile::ProcessFile(const std::string& spool_path) {
+  const spool::File manifest(spool_path + '/' + std::string(spool::kManifestName), O_RDWR);
+  if (!manifest) fail(errno);
+  if (!manifest.read_at(0, request_) || request_.magic != spool::kManifestMagic ||
+      request_.version != spool::kVersion) {
+    fail(EPROTO);
+  }
+  manifest_ = Mapping(manifest, 0, sizeof request_);
+
+  // The time tells apart the programs that one process runs in turn, and orders the files.
+  const std::int64_t unix_time = spool::read_clock(CLOCK_REALTIME);
+  spool::ProcessHeader initial{.pid = ::getpid(), .unix_offset = unix_time - spool::read_clock(CLOCK_MONOTONIC)};
+  spool::host_name().copy(initial.host, sizeof initial.host - 1);
+  path_ = spool_path + '/' + std::to_string(unix_time) + '-' + std::to_string(initial.pid) +
+          std::string(spool::kProcessSuffix);
+
+  const spool::File file(path_, O_RDWR | O_CREAT | O_EXCL);
+  if (!file) fail(errno);
+  // The mapping keeps this lock until the process ends, however it ends.
+  ::flock(file.descriptor(), LOCK_EX);
+  size_ = page_bytes();
+  reserve(file, 0, size_);
+  header_ = Mapping(file, 0, size_);
+  std::memcpy(header_.data(), &initial, sizeof initial);
+  count_against_limit(size_);
+}
+
+void ProcessFile::count_against_limit(std::size_t bytes) {
+  const std::atomic_ref used(reinterpret_cast<spool::Manifest*>(manifest_.data())->used_bytes);
+  if ((used += bytes) > request_.max_bytes) over_limit_ = true;
+}
+
+Mapping ProcessFile::add_chunk(std::size_t bytes, std::uint32_t stream, std::int64_t thread) {
+  const SystemCalls unnoticed;
+  const spool::File file(path_, O_RDWR);
+  if (!file) fail(errno);
+  std::unique_lock lock(growing_);
+  const std::uint64_t offset = std::exchange(size_, size_ + bytes);
+  lock.unlock();
+
+  reserve(file, offset, bytes);
+  Mapping chunk(file, offset, bytes);
+  const spool::ChunkHeader header{.bytes = static_cast<std::uint32_t>(bytes), .stream = stream, .thread = thread};
+  std::memcpy(chunk.data(), &header, sizeof header);
+  count_against_limit(bytes);
+  return chunk;
+}
+
+void Stream::grow(std::size_t record_bytes) {
+  // Chunks start small, because most threads write little.
+  const std::size_t wanted = std::min(2 * chunk_bytes_, kLargestChunk);
+  chunk_bytes_ = spool::round_up(std::max(wanted, record_bytes + sizeof(spool::ChunkHeader)), page_bytes());
+  chunk_ = file_.add_chunk(chunk_bytes_, id_, thread_);
+  next_ = chunk_.data() + sizeof(spool::ChunkHeader);
+  room_ = chunk_bytes_ - sizeof(spool::ChunkHeader);
+}
+
+}  // namespace ampscope::capture

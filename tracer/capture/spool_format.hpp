@@ -1,0 +1,221 @@
+// The spool's layout, version 1. docs/spool-format.md describes it. A struct here never changes: new
+// facts get a new Kind, which older readers skip.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace ampscope::spool {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr const char* kPathVariable = "AMPSCOPE_SPOOL";
+inline constexpr std::string_view kLibraryName = "libampscope_capture.so";
+inline constexpr std::string_view kManifestName = "manifest";
+inline constexpr std::string_view kProcessSuffix = ".events";
+
+constexpr std::uint64_t magic(std::string_view letters) {
+  std::uint64_t value = 0;
+  for (std::size_t at = 0; at < letters.size(); ++at) value |= static_cast<std::uint64_t>(letters[at]) << 8 * at;
+  return value;
+}
+
+inline constexpr std::uint64_t kManifestMagic = magic("AMPSPOOL");
+inline constexpr std::uint64_t kProcessMagic = magic("AMPSPROC");
+inline constexpr std::uint64_t kChunkMagic = magic("AMPSCHNK");
+
+/// Chunks begin at multiples of this, so a reader finds the next one after damage.
+inline constexpr std::size_t kBlockBytes = 4096;
+inline constexpr std::size_t kMaxChunkBytes = 16 << 20;
+inline constexpr std::size_t kMaxTextBytes = 64 << 10;
+inline constexpr std::size_t kMaxNesting = 10'000;
+inline constexpr std::int64_t kHeartbeatNs = 100'000'000;
+
+enum class Window : std::uint32_t { whole_run, steps, cuda_profiler_api };
+
+/// What `record` asks for. Every process maps it, to share `used_bytes`.
+struct Manifest {
+  std::uint64_t magic = kManifestMagic;
+  std::uint32_t version = kVersion;
+  Window window = Window::whole_run;
+  std::int64_t first_step = 0;
+  std::int64_t end_step = 0;
+  std::uint64_t max_bytes = 0;
+  std::uint64_t used_bytes = 0;
+};
+
+/// The start of a process's file, updated in place. Times are on the process's clock (see ClockPoint).
+struct ProcessHeader {
+  std::uint64_t magic = kProcessMagic;
+  std::uint32_t version = kVersion;
+  std::uint32_t exited = 0;
+  std::int64_t pid = 0;
+  std::int64_t unix_offset = 0;  ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
+  std::int64_t heartbeat = 0;
+  std::int64_t stop_error = 0;     ///< The errno that ended the recording early, or 0.
+  std::int64_t dropping_since = 0;  ///< When the spool passed its size limit, or 0.
+  std::int64_t dropped_detail = 0;
+  std::int64_t first_dropped_correlation = 0;  ///< The lowest among the GPU work dropped, or 0.
+  std::uint64_t gpu_unflushed = 0;             ///< 1 while CUPTI may hold records.
+  char host[128] = {};
+};
+
+/// A stream is the records of one writer, in order, over any number of chunks.
+inline constexpr std::uint32_t kProcessStream = 0;
+
+struct ChunkHeader {
+  std::uint64_t magic = kChunkMagic;
+  std::uint32_t bytes = 0;  ///< With this header.
+  std::uint32_t stream = 0;
+  std::int64_t thread = 0;
+};
+
+inline constexpr std::uint16_t kDefaultDomain = 0;
+inline constexpr std::uint16_t kAnnotationDomainId = 1;
+inline constexpr std::uint16_t kNcclDomainId = 2;
+
+/// Each comment gives the fixed part of the record, then what fills the rest.
+enum class Kind : std::uint16_t {
+  // In the process stream.
+  command = 1,      ///< Nothing; arguments, each ended by a zero byte.
+  environment = 2,  ///< Nothing; NAME=VALUE.
+  clock = 3,        ///< ClockPoint.
+  domain = 4,       ///< Nothing; the name of the header's domain.
+  schema = 5,       ///< SchemaEntry; the entry's name.
+  note = 6,         ///< Count; an id, a space and a message.
+  // In a thread's stream.
+  push = 16,         ///< Instant; text.
+  pop = 17,          ///< Instant.
+  start = 18,        ///< RangeEdge; text.
+  end = 19,          ///< RangeEdge.
+  mark = 20,         ///< Instant; text.
+  value = 21,        ///< Value, for the stream's next event.
+  payload = 22,      ///< Payload, for the stream's next event; its bytes.
+  thread_name = 23,  ///< Thread, or 0 for the system's name of the stream's thread; the name.
+  nccl_call = 24,    ///< NcclCall; function, type, algorithm and protocol, each ended by a zero byte.
+  nccl_group = 25,   ///< NcclGroup.
+  // In the GPU's stream.
+  gpu_name = 32,  ///< Id; a name, which replaces any earlier one with that id.
+  api_call = 33,  ///< ApiCall.
+  kernel = 34,    ///< Kernel.
+  copy = 35,      ///< Copy.
+  device = 36,    ///< Device; its name.
+};
+
+/// Written after the rest of its record, in one store. Zero ends a chunk. The next record begins at the
+/// next multiple of 8.
+struct RecordHeader {
+  std::uint32_t bytes = 0;  ///< With this header.
+  Kind kind{};
+  std::uint16_t domain = 0;
+};
+
+constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+struct Nothing {};
+
+/// The process's clock counts nanoseconds only roughly. These pairs map it onto CLOCK_MONOTONIC.
+struct ClockPoint {
+  std::int64_t time = 0;
+  std::int64_t monotonic = 0;
+};
+
+struct SchemaEntry {
+  std::uint64_t schema = 0;
+  std::uint64_t index = 0;
+  std::uint64_t type = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t flags = 0;
+};
+
+struct Count {
+  std::int64_t count = 0;
+};
+
+struct Instant {
+  std::int64_t time = 0;
+};
+
+struct RangeEdge {
+  std::int64_t time = 0;
+  std::uint64_t range = 0;
+};
+
+struct Value {
+  double value = 0;
+};
+
+struct Payload {
+  std::uint64_t schema = 0;
+};
+
+struct Thread {
+  std::int64_t thread = 0;
+};
+
+/// The stream's thread launched the kernel inside this span, unless `group` is set: then the NcclGroup
+/// with that id says where.
+struct NcclCall {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::uint64_t group = 0;
+  std::uint64_t communicator = 0;
+  std::int64_t sequence = -1;  ///< -1 for a send or a receive.
+  std::int64_t count = 0;
+  std::int32_t ranks = 0;
+  std::int32_t rank = 0;
+};
+
+struct NcclGroup {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::uint64_t group = 0;
+};
+
+struct Id {
+  std::uint64_t id = 0;
+};
+
+struct ApiCall {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::uint32_t thread = 0;
+  std::uint32_t correlation = 0;
+  std::uint64_t name = 0;
+};
+
+struct GpuWork {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::uint32_t device = 0;
+  std::uint32_t stream = 0;
+  std::uint32_t correlation = 0;
+  std::uint32_t graph = 0;  ///< 0 outside graphs.
+};
+
+struct Kernel {
+  GpuWork work;
+  std::uint64_t name = 0;
+};
+
+enum class Direction : std::uint64_t { other, host_to_device, device_to_host, device_to_device, peer, memset };
+
+struct Copy {
+  GpuWork work;
+  std::int64_t bytes = 0;
+  Direction direction = Direction::other;
+};
+
+struct Device {
+  std::uint64_t device = 0;
+  std::uint8_t uuid[16] = {};
+};
+
+static_assert(sizeof(Manifest) == 48 && sizeof(ProcessHeader) == 208 && sizeof(ChunkHeader) == 24 &&
+              sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 40 &&
+              sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
+
+}  // namespace ampscope::spool
