@@ -19,7 +19,8 @@ inline constexpr std::string_view kProcessSuffix = ".events";
 
 constexpr std::uint64_t magic(std::string_view letters) {
   std::uint64_t value = 0;
-  for (std::size_t at = 0; at < letters.size(); ++at) value |= static_cast<std::uint64_t>(letters[at]) << 8 * at;
+  for (std::size_t at = 0; at < letters.size(); ++at)
+    value |= static_cast<std::uint64_t>(letters[at]) << 8 * at;
   return value;
 }
 
@@ -55,11 +56,11 @@ struct ProcessHeader {
   std::int64_t pid = 0;
   std::int64_t unix_offset = 0;  ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
   std::int64_t heartbeat = 0;
-  std::int64_t stop_error = 0;     ///< The errno that ended the recording early, or 0.
+  std::int64_t stop_error = 0;      ///< The errno that ended the recording early, or 0.
   std::int64_t dropping_since = 0;  ///< When the spool passed its size limit, or 0.
   std::int64_t dropped_detail = 0;
   std::int64_t first_dropped_correlation = 0;  ///< The lowest among the GPU work dropped, or 0.
-  std::uint64_t gpu_unflushed = 0;             ///< 1 while CUPTI may hold records.
+  std::int64_t gpu_unflushed_since = 0;  ///< While CUPTI may hold records, when it was turned on; else 0.
   char host[128] = {};
 };
 
@@ -113,7 +114,9 @@ struct RecordHeader {
   std::uint16_t domain = 0;
 };
 
-constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) { return (bytes + unit - 1) / unit * unit; }
+constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
 
 struct Nothing {};
 
@@ -199,9 +202,17 @@ struct GpuWork {
 struct Kernel {
   GpuWork work;
   std::uint64_t name = 0;
+  std::int64_t blocks = 0;  ///< 0 when unknown.
 };
 
-enum class Direction : std::uint64_t { other, host_to_device, device_to_host, device_to_device, peer, memset };
+enum class Direction : std::uint64_t {
+  other,
+  host_to_device,
+  device_to_host,
+  device_to_device,
+  peer,
+  memset
+};
 
 struct Copy {
   GpuWork work;
@@ -215,7 +226,7 @@ struct Device {
 };
 
 static_assert(sizeof(Manifest) == 48 && sizeof(ProcessHeader) == 208 && sizeof(ChunkHeader) == 24 &&
-              sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 40 &&
+              sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 &&
               sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 
 }  // namespace ampscope::spool

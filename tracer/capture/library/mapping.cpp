@@ -30,7 +30,8 @@ bool replace_mapping_at(const char* address) {
     const std::size_t bytes = slot->bytes;
     if (data == nullptr || address < data || address >= data + bytes || slot->data != data) continue;
     any_faulted = true;
-    return ::mmap(data, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == data;
+    return ::mmap(data, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+           data;
   }
   return false;
 }
@@ -51,7 +52,7 @@ void on_bus_error(int signal, siginfo_t* info, void* context) {
 
 Mapping::Slot* take_slot() {
   if (!handler_installed.exchange(true)) {
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = on_bus_error;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
     ::sigaction(SIGBUS, &action, &previous_action);
@@ -68,8 +69,8 @@ Mapping::Slot* take_slot() {
 }  // namespace
 
 Mapping::Mapping(const spool::File& file, std::uint64_t offset, std::size_t bytes) : slot_(take_slot()) {
-  void* const data =
-      ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), static_cast<off_t>(offset));
+  void* const data = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(),
+                            static_cast<off_t>(offset));
   if (data == MAP_FAILED) {
     slot_->taken = false;
     throw std::system_error(errno, std::generic_category());

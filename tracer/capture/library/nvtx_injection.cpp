@@ -98,7 +98,8 @@ int push(ThreadLog& log, const Event& event) {
   if (level >= spool::kMaxNesting) {
     if (level == spool::kMaxNesting && nesting.recorded.size() == level) {
       nesting.recorded.push_back(0);
-      log.recorder.note("nesting_too_deep", "a thread nested over 10000 ranges; the deeper ones were dropped");
+      log.recorder.note("nesting_too_deep",
+                        "a thread nested over 10000 ranges; the deeper ones were dropped");
     }
     return static_cast<int>(level);
   }

@@ -70,7 +70,8 @@ std::string to_utf8(const wchar_t* text) {
     const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     constexpr std::uint32_t kLead[] = {0, 0xc0, 0xe0, 0xf0};
     bytes += static_cast<char>(kLead[extra] | code >> 6 * extra);
-    for (int part = extra - 1; part >= 0; --part) bytes += static_cast<char>(0x80 | (code >> 6 * part & 0x3f));
+    for (int part = extra - 1; part >= 0; --part)
+      bytes += static_cast<char>(0x80 | (code >> 6 * part & 0x3f));
   }
   return bytes;
 }

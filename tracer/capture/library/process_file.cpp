@@ -46,7 +46,8 @@ ProcessFile::ProcessFile(const std::string& spool_path) {
 
   // The time tells apart the programs that one process runs in turn, and orders the files.
   const std::int64_t unix_time = spool::read_clock(CLOCK_REALTIME);
-  spool::ProcessHeader initial{.pid = ::getpid(), .unix_offset = unix_time - spool::read_clock(CLOCK_MONOTONIC)};
+  spool::ProcessHeader initial{.pid = ::getpid(),
+                               .unix_offset = unix_time - spool::read_clock(CLOCK_MONOTONIC)};
   spool::host_name().copy(initial.host, sizeof initial.host - 1);
   path_ = spool_path + '/' + std::to_string(unix_time) + '-' + std::to_string(initial.pid) +
           std::string(spool::kProcessSuffix);
@@ -77,7 +78,8 @@ Mapping ProcessFile::add_chunk(std::size_t bytes, std::uint32_t stream, std::int
 
   reserve(file, offset, bytes);
   Mapping chunk(file, offset, bytes);
-  const spool::ChunkHeader header{.bytes = static_cast<std::uint32_t>(bytes), .stream = stream, .thread = thread};
+  const spool::ChunkHeader header{
+      .bytes = static_cast<std::uint32_t>(bytes), .stream = stream, .thread = thread};
   std::memcpy(chunk.data(), &header, sizeof header);
   count_against_limit(bytes);
   return chunk;

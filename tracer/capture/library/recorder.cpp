@@ -93,7 +93,8 @@ void Recorder::describe_process() {
     note("nvtx_unavailable", "another tool holds NVTX, so there are no ranges or steps: record without it");
   }
   if (names_another_library("CUDA_INJECTION64_PATH")) {
-    note("cupti_unavailable", "another tool is injected into CUDA, so there are no kernels: record without it");
+    note("cupti_unavailable",
+         "another tool is injected into CUDA, so there are no kernels: record without it");
   }
   if (!in_window_) mark("gpu_capture_stop", now());
 }
@@ -175,7 +176,8 @@ void Recorder::set_window(bool open) {
 
 void Recorder::step_begins(std::int64_t step) {
   const spool::Manifest& request = file_.request();
-  if (request.window == spool::Window::steps) set_window(step >= request.first_step && step < request.end_step);
+  if (request.window == spool::Window::steps)
+    set_window(step >= request.first_step && step < request.end_step);
 }
 
 void Recorder::watch_window(void (*listener)(bool)) {

@@ -1,0 +1,207 @@
+#include "tracer/capture/spool_reader.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "tracer/capture/spool_directory.hpp"
+#include "tracer/capture/spool_gpu_reader.hpp"
+#include "tracer/capture/spool_nvtx_reader.hpp"
+
+namespace ampscope {
+namespace spool {
+namespace {
+
+/// A process's file as it stood when the spool was opened.
+struct Snapshot {
+  std::string spool;
+  std::string path;
+  ProcessHeader header;
+  bool header_is_damaged = false;
+  ProcessState state = ProcessState::finished;
+};
+
+std::string host_of(const ProcessHeader& header) {
+  return {header.host, ::strnlen(header.host, sizeof header.host)};
+}
+
+bool is_running(const std::string& path, const ProcessHeader& header) {
+  const std::optional<bool> locked = is_locked(path);
+  if (locked.value_or(false)) return true;
+  if (locked && host_of(header) == host_name()) return false;
+  // Locks may not reach across machines, so a fresh heartbeat stands in for one.
+  constexpr std::int64_t kFreshNs = 10'000'000'000;
+  return std::abs(read_clock(CLOCK_REALTIME) - header.unix_offset - header.heartbeat) < kFreshNs;
+}
+
+Snapshot take_snapshot(const std::string& spool, const std::string& path) {
+  Snapshot snapshot{spool, path};
+  ProcessHeader& header = snapshot.header;
+  const File file(path, O_RDONLY);
+  if (!file) throw InputError(path, std::string("cannot be read: ") + std::strerror(errno));
+  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
+  if (!file.read_at(0, header) || header.magic != kProcessMagic || header.version != kVersion ||
+      (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) || header.unix_offset < -kFarNs ||
+      header.unix_offset > kFarNs) {
+    header = {};
+    snapshot.header_is_damaged = true;
+    snapshot.state = ProcessState::abandoned;
+  } else if (header.exited == 0) {
+    snapshot.state = is_running(path, header) ? ProcessState::running : ProcessState::abandoned;
+  }
+  return snapshot;
+}
+
+class ProcessReader {
+ public:
+  ProcessReader(const Snapshot& snapshot, Sink& sink)
+      : snapshot_(snapshot),
+        header_(snapshot.header),
+        writer_(sink, {.source = snapshot.spool,
+                       .format = "recording",
+                       .host = host_of(header_),
+                       .pid = header_.pid > 0 ? std::optional(header_.pid) : std::nullopt,
+                       .clock_offset = header_.unix_offset,
+                       .state = snapshot.state}),
+        nvtx_(writer_, timeline_),
+        gpu_(writer_, timeline_, header_) {
+    if (snapshot.state == ProcessState::running) timeline_.cut = header_.heartbeat + 2 * kHeartbeatNs;
+  }
+
+  void read(const std::function<void(std::uint64_t)>& progress) {
+    const File file(snapshot_.path, O_RDONLY);
+    if (!file) {
+      throw InputError(snapshot_.path, std::string("cannot be read: ") + std::strerror(errno) +
+                                           ". If the recording has just ended, use its database.");
+    }
+    const auto size = static_cast<std::uint64_t>(std::max<off_t>(::lseek(file.descriptor(), 0, SEEK_END), 0));
+    // The whole clock is needed before any time can be converted.
+    visit_records(
+        file, size, Streams::process,
+        [this](RawRecord& record) {
+          if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
+        },
+        [](std::uint64_t) {});
+    std::int64_t damaged = snapshot_.header_is_damaged ? 1 : 0;
+    for (const Streams streams : {Streams::process, Streams::others}) {
+      damaged += visit_records(file, size, streams, [this](RawRecord& record) { read(record); }, progress);
+    }
+    writer_.note("spool_damaged",
+                 "places in the spool could not be read, so ranges and kernels may be missing", damaged);
+    finish();
+  }
+
+ private:
+  void read(RawRecord& record) {
+    if (nvtx_.read(record) || gpu_.read(record)) return;
+    if (record.kind == Kind::command) {
+      std::string& command = writer_.process().command;
+      while (!record.rest.empty()) (command += command.empty() ? "" : " ") += record.take_text();
+    } else if (record.kind == Kind::environment) {
+      const auto [name, value] = split(record.rest, '=');
+      writer_.add_environment(name, value);
+    } else if (record.kind == Kind::note) {
+      const std::int64_t count = record.take<Count>().count;
+      const auto [id, message] = split(record.rest, ' ');
+      writer_.note(id, message, count);
+    } else if (record.kind == Kind::clock) {
+      ClockMap().add(record.take<ClockPoint>());  // Only to count a damaged one.
+    } else {
+      writer_.note("unknown_spool_records",
+                   "records are of a kind that this version does not know: upgrade ampscope");
+    }
+  }
+
+  static std::pair<std::string_view, std::string_view> split(std::string_view text, char separator) {
+    const std::size_t at = text.find(separator);
+    if (at == std::string_view::npos) throw DamagedRecord();
+    return {text.substr(0, at), text.substr(at + 1)};
+  }
+
+  void finish() {
+    const Nanoseconds last_alive = std::max(timeline_.latest, time_or_zero(header_.heartbeat));
+    if (last_alive > 0) writer_.process().last_alive = last_alive;
+    nvtx_.finish(last_alive);
+    gpu_.finish();
+
+    if (header_.stop_error != 0) {
+      writer_.note("recording_stopped", std::string("processes stopped recording before they ended (") +
+                                            std::strerror(static_cast<int>(header_.stop_error)) +
+                                            "), so their later steps are missing");
+    }
+    if (header_.dropped_detail > 0) {
+      writer_.note(
+          "detail_dropped",
+          "ranges, kernels and calls were dropped once the spool passed --max-size, so later steps have "
+          "no split of their time; raise it, or record fewer steps with --steps",
+          header_.dropped_detail);
+      const Nanoseconds since = time_or_zero(header_.dropping_since);
+      mark("detail_dropped", std::min(since, gpu_.first_dropped_launch().value_or(since)));
+    }
+    if (header_.gpu_unflushed_since != 0) {
+      writer_.note("gpu_records_unflushed",
+                   "processes are running or were killed, so CUPTI had not handed over their last kernels");
+      mark("gpu_capture_stop",
+           std::max(gpu_.complete_until().value_or(0), time_or_zero(header_.gpu_unflushed_since)));
+    }
+    writer_.finish();
+  }
+
+  Nanoseconds time_or_zero(std::int64_t time) const {
+    return is_possible_time(time) ? timeline_.clock(time) : 0;
+  }
+
+  void mark(std::string_view text, Nanoseconds time) {
+    add_nvtx_event(writer_,
+                   {.domain = kAnnotationDomain, .text = text, .thread = header_.pid, .start = time});
+  }
+
+  const Snapshot& snapshot_;
+  const ProcessHeader& header_;
+  ProcessWriter writer_;
+  Timeline timeline_;
+  NvtxReader nvtx_;
+  GpuReader gpu_;
+};
+
+std::optional<Manifest> read_manifest(const std::string& spool) {
+  Manifest manifest;
+  // Not blocking, in case a pipe has that name.
+  const File file(manifest_path(spool), O_RDONLY | O_NONBLOCK);
+  if (!file || !file.read_at(0, manifest) || manifest.magic != kManifestMagic) return std::nullopt;
+  return manifest;
+}
+
+bool is_process_file(const std::string& path) {
+  std::uint64_t magic = 0;
+  const File file(path, O_RDONLY);
+  return file && file.read_at(0, magic) && magic == kProcessMagic;
+}
+
+}  // namespace
+}  // namespace spool
+
+bool is_spool(const std::string& path) {
+  return spool::read_manifest(path) ||
+         std::ranges::any_of(spool::process_files(path), spool::is_process_file);
+}
+
+std::vector<Source> open_spool(const std::string& path) {
+  if (const auto manifest = spool::read_manifest(path); manifest && manifest->version > spool::kVersion) {
+    throw InputError(path, "this spool has version " + std::to_string(manifest->version) +
+                               ", from a later ampscope. Upgrade ampscope to read it.");
+  }
+  std::vector<Source> sources;
+  for (const std::string& file : spool::process_files(path)) {
+    std::error_code error;
+    const std::uint64_t bytes = std::filesystem::file_size(file, error);
+    sources.push_back(
+        {file, error ? 0 : bytes, [snapshot = spool::take_snapshot(path, file)](const ReadContext& context) {
+           spool::ProcessReader(snapshot, context.sink).read(context.progress);
+         }});
+  }
+  return sources;
+}
+
+}  // namespace ampscope
