@@ -1,0 +1,317 @@
+#include "instrumented_trainer/setup/options.hpp"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <filesystem>
+#include <iostream>
+#include <limits>
+
+#include "instrumented_trainer/setup/text.hpp"
+#include "instrumented_trainer/setup/usage_error.hpp"
+
+namespace ampscope::trainer {
+namespace {
+
+constexpr int kLargeCount = 1 << 20;
+constexpr std::int64_t kLargeNumber = std::int64_t{1} << 40;
+constexpr double kTinyScale = std::numeric_limits<float>::min();
+constexpr double kHugeScale = std::numeric_limits<double>::max();
+
+template <typename Number>
+Number number_within(const std::string& flag, const std::string& text, Number low, Number high) {
+  const auto value = to_number<Number>(text);
+  std::ostringstream reason;
+  reason << flag << " takes a " << (std::is_integral_v<Number> ? "whole " : "") << "number from " << low
+         << " to " << high << ", not '" << text << "'";
+  refuse_if(!(value && *value >= low && *value <= high), reason.str());
+  return *value;
+}
+
+std::int64_t parse_bytes(const std::string& flag, const std::string& text) {
+  constexpr std::pair<Name, double> units[] = {{"", 1},         {"B", 1},        {"kB", 1e3},
+                                               {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+                                               {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto count = to_number<double>(text.substr(0, digits));
+  for (const auto& [unit, bytes] : units) {
+    if (count && text.substr(digits) == unit && *count * bytes <= kLargeNumber) {
+      return std::llround(*count * bytes);
+    }
+  }
+  throw UsageError(flag + " takes a size up to 1024GiB, such as 4096, 64KiB or 25MB, not '" + text + "'");
+}
+
+StepRange parse_step_range(const std::string& text) {
+  const auto parts = split(text, ':');
+  const auto first = to_number<std::int64_t>(parts.front());
+  const auto end = to_number<std::int64_t>(parts.back());
+  refuse_if(parts.size() != 2 || !first || !end || *first < 0 || *end <= *first,
+            "--prof takes A:B, the steps from A up to and not including B, not '" + text + "'");
+  return {*first, *end};
+}
+
+/// Declares options under a heading. Values are converted here, so that every refusal reads the same way.
+class Flags {
+ public:
+  Flags(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}
+
+  CLI::Option* text(const std::string& flag, const std::string& type, const std::string& help,
+                    const std::function<void(const std::string&)>& take) {
+    return app_.add_option_function<std::string>(flag, take, help)
+        ->type_name(type)
+        ->group(heading_)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  template <typename Target, typename Number>
+  void number(const std::string& flag, Target& target, Number low, Number high, const std::string& help) {
+    auto* option = text(flag, std::is_integral_v<Number> ? "N" : "X", help,
+                        [=, &target](const auto& value) { target = number_within(flag, value, low, high); });
+    if constexpr (std::is_arithmetic_v<Target>) {
+      std::ostringstream shown;
+      shown << std::setprecision(10) << target;
+      option->default_str(shown.str());
+    }
+  }
+
+  void bytes(const std::string& flag, std::int64_t& target, const std::string& help) {
+    text(flag, "SIZE", help, [=, &target](const auto& value) {
+      target = parse_bytes(flag, value);
+    })->default_str(target % (1 << 20) == 0 ? std::to_string(target >> 20) + "MiB" : std::to_string(target));
+  }
+
+  template <typename Enum, typename Target>
+  void choice(const std::string& flag, Target& target, const std::string& help) {
+    const auto known = names_of(Enum{});
+    const std::string list = join({known.begin(), known.end()}, '|');
+    auto* option = text(flag, list, help, [=, &target](const std::string& value) {
+      const auto found = std::ranges::find(known, value);
+      refuse_if(found == known.end(), flag + " takes " + list + ", not '" + value + "'");
+      target = static_cast<Enum>(found - known.begin());
+    });
+    if constexpr (std::is_enum_v<Target>) option->default_str(name_of(target));
+  }
+
+  void toggle(const std::string& flag, bool& target, bool value, const std::string& help) {
+    app_.add_flag_callback(flag, [&target, value] { target = value; }, help)->group(heading_);
+  }
+
+ private:
+  CLI::App& app_;
+  std::string heading_;
+};
+
+void declare_run(CLI::App& app, Options& o) {
+  Flags run(app, "Run");
+  run.choice<Mode>("--mode", o.mode, "Train, time allreduces alone, or test a strategy for races");
+  run.number("--nproc", o.nproc, 1, 1024, "Start this many ranks on this machine");
+  run.choice<DeviceChoice>("--device", o.device, "auto: a GPU if there is one");
+  run.choice<BackendChoice>("--backend", o.backend, "auto: NCCL if each rank has its own GPU");
+  run.number("--threads", o.threads, 1, 1024, "Intra-op threads of each rank");
+  run.number("--timeout", o.timeout_s, 1, kLargeCount, "Seconds to wait for the other ranks");
+  run.number("--steps", o.steps, std::int64_t{0}, kLargeNumber,
+             "Steps, or a sweep's allreduces of each size");
+  run.number("--seed", o.seed, std::int64_t{0}, std::numeric_limits<std::int64_t>::max(),
+             "Decides the weights, the data and dropout");
+  run.bytes("--min-size", o.min_bytes, "The sweep's first message");
+  run.bytes("--max-size", o.max_bytes, "The sweep doubles the message up to this");
+
+  Flags output(app, "Output and diagnosis");
+  output.number("--log-every", o.log_every, 0, kLargeCount, "Print the loss every N steps; 0 for never");
+  output.text("--save", "FILE",
+              "Write weights and gradients as safetensors; {rank} makes a file for each rank",
+              [&o](const auto& value) { o.save = value; });
+  output.toggle("--force", o.force, true, "Let --save replace a file");
+  output.text("--prof", "A:B", "Call cudaProfilerStart before step A and cudaProfilerStop before step B",
+              [&o](const auto& value) { o.prof = parse_step_range(value); });
+  output.toggle("--check", o.check, true, "Compare the ranks' weights after every step");
+  app.add_option_function<std::vector<std::string>>(
+         "--inject",
+         [&o](const std::vector<std::string>& texts) {
+           for (const std::string& text : texts) o.faults.push_back(parse_fault(text));
+         },
+         "Plant a fault, such as late:rank=1:phase=backward:ms=50; see docs/trainer.md")
+      ->type_name("FAULT")
+      ->group("Output and diagnosis");
+}
+
+void declare_workload(CLI::App& app, Options& o) {
+  Flags work(app, "Model, data and optimizer");
+  work.choice<ModelKind>("--model", o.model.kind, "Each predicts the next byte of a text");
+  work.text("--data", "FILE", "A text to learn, instead of a synthetic one",
+            [&o](const auto& value) { o.data = value; });
+  work.number("--hidden", o.model.hidden, 1, 65536, "The layers' width; 4096 in the race test");
+  work.number("--layers", o.model.layers, 1, 4096, "Hidden layers or transformer blocks");
+  work.number("--heads", o.model.heads, 1, 4096, "The transformer's attention heads");
+  work.number("--context", o.model.context, 1, kLargeCount, "Bytes in a sample");
+  work.number("--dropout", o.model.dropout, 0.0, 0.99, "The share of activations to drop");
+  work.toggle("--batch-norm", o.model.batch_norm, true, "Add BatchNorm to the MLP");
+  work.number("--batch-size", o.batch_size, 1, kLargeCount, "Samples in one rank's micro-batch");
+  work.number("--accumulate", o.accumulate, 1, kLargeCount, "Micro-batches a step; only the last reduces");
+  work.number("--lr", o.learning_rate, 0.0, 1e6, "SGD's learning rate");
+  work.number("--momentum", o.momentum, 0.0, 1.0, "SGD's momentum");
+}
+
+void declare_amp(CLI::App& app, Options& o, std::string& loss_scale) {
+  Flags amp(app, "Mixed precision");
+  amp.choice<OptLevel>("--opt-level", o.opt_level,
+                       "fp32, autocast, half with fp32 master weights, pure half");
+  amp.choice<Precision>("--dtype", o.dtype, "The half type: fp16 or bf16");
+  amp.text("--loss-scale", "dynamic|X", "Dynamic at O1 and O2, else 1",
+           [&loss_scale](const auto& value) { loss_scale = value; });
+  amp.number("--init-scale", o.scale.initial, kTinyScale, kHugeScale, "Where a dynamic scale starts");
+  amp.number("--min-scale", o.scale.min, kTinyScale, kHugeScale, "It does not fall below this");
+  amp.number("--max-scale", o.scale.max, kTinyScale, kHugeScale, "It does not grow above this");
+  amp.number("--growth-interval", o.scale.growth_interval, 0, 1 << 30,
+             "Good steps before it doubles; 0 for never");
+  amp.choice<OnOverflow>("--on-overflow", o.scale.on_overflow,
+                         "Drop the batch, or run it again at the lower scale");
+  amp.number("--max-replays", o.scale.max_replays, 0, kLargeCount,
+             "Replays of one step before it is skipped");
+}
+
+void declare_reduction(CLI::App& app, ReductionOptions& o) {
+  Flags comm(app, "Gradient reduction");
+  comm.choice<Strategy>("--allreduce", o.strategy, "The strategy");
+  comm.bytes("--bucket-size", o.bucket_bytes, "ddp: a bucket closes on reaching this");
+  comm.number("--message-size", o.message_elements, std::int64_t{1}, kLargeNumber,
+              "apex: a bucket closes on reaching this many elements");
+  comm.text("--trigger-params", "NAME,...", "apex: these parameters close buckets instead",
+            [&o](const auto& value) { o.trigger_params = split(value, ','); });
+  comm.number("--allreduce-streams", o.streams, 1, 32, "apex: streams, each with its own process group");
+  comm.bytes("--fusion-threshold", o.fusion_bytes, "horovod: the largest fused message; 0 for no fusion");
+  comm.number("--cycle-time", o.cycle_ms, 0.0, 10000.0, "horovod: milliseconds between negotiations");
+  comm.number("--predivide", o.predivide, 1e-6, 1e9, "Divide by this before the sum; by default, the ranks");
+  comm.choice<Precision>("--comm-dtype", o.comm_dtype, "The type on the wire; by default, the gradient's");
+  comm.toggle("--no-average", o.average, false, "Leave out the multiplication after the sum");
+  comm.toggle("--retain-buffers", o.retain_buffers, true, "Gradients become views of the reduced buffers");
+}
+
+/// An option that would be ignored is refused, or a comparison of its values would measure only noise.
+void refuse_idle_options(const CLI::App& app, const Options& o) {
+  const auto only_if = [&app](bool applies, std::initializer_list<const char*> flags,
+                              const std::string& why) {
+    for (const char* flag : flags) refuse_if(!applies && app.count(flag) > 0, flag + (" " + why));
+  };
+  const Strategy strategy = o.reduction.strategy;
+  const std::string chosen = ", and this run uses " + name_of(strategy);
+  only_if(o.mode == Mode::allreduce_sweep, {"--min-size", "--max-size"}, "needs --mode allreduce_sweep");
+  only_if(o.mode == Mode::train,
+          {"--model",           "--data",        "--layers",      "--heads",      "--context",
+           "--dropout",         "--batch-norm",  "--batch-size",  "--accumulate", "--lr",
+           "--momentum",        "--loss-scale",  "--init-scale",  "--min-scale",  "--max-scale",
+           "--growth-interval", "--on-overflow", "--max-replays", "--save",       "--prof",
+           "--check",           "--inject"},
+          "has no effect in --mode " + name_of(o.mode) + ", which trains no model");
+  only_if(o.mode != Mode::allreduce_sweep,
+          {"--allreduce", "--bucket-size", "--predivide", "--no-average", "--retain-buffers", "--opt-level",
+           "--dtype", "--hidden"},
+          "has no effect in the sweep, which has no gradients; --comm-dtype sets its type");
+  only_if(strategy == Strategy::ddp, {"--bucket-size"}, "belongs to --allreduce ddp" + chosen);
+  only_if(strategy == Strategy::apex, {"--message-size", "--trigger-params", "--allreduce-streams"},
+          "belongs to --allreduce apex" + chosen);
+  only_if(strategy == Strategy::horovod, {"--fusion-threshold", "--cycle-time"},
+          "belongs to --allreduce horovod" + chosen);
+  only_if(strategy != Strategy::flat, {"--retain-buffers"},
+          "adds nothing to --allreduce flat, whose gradients are always views of one buffer");
+  only_if(strategy != Strategy::horovod, {"--retain-buffers"},
+          "does not fit --allreduce horovod, which fuses other gradients on each cycle");
+  only_if(o.model.kind == ModelKind::transformer, {"--heads"}, "needs --model transformer");
+  only_if(o.model.kind == ModelKind::mlp, {"--batch-norm"}, "needs --model mlp");
+}
+
+void resolve_scale(const CLI::App& app, Options& o, const std::string& loss_scale) {
+  // --init-scale asks for a dynamic scale at any level, so that one command line can be swept over levels.
+  const bool by_default = o.opt_level == OptLevel::O1 || o.opt_level == OptLevel::O2 ||
+                          app.count("--init-scale") > 0 || o.scale.on_overflow == OnOverflow::replay;
+  o.scale.dynamic = loss_scale.empty() ? by_default : loss_scale == "dynamic";
+  if (o.scale.dynamic) {
+    refuse_if(o.scale.min > o.scale.max, "--min-scale is above --max-scale");
+    return;
+  }
+  refuse_if(app.count("--init-scale") > 0, "--init-scale starts a dynamic scale, and --loss-scale fixes it");
+  refuse_if(o.scale.on_overflow == OnOverflow::replay,
+            "--on-overflow replay needs a scale that can fall, and --loss-scale fixes it");
+  o.scale.initial =
+      loss_scale.empty() ? 1 : number_within("--loss-scale", loss_scale, kTinyScale, kHugeScale);
+}
+
+void refuse_contradictions(const Options& o) {
+  refuse_if(o.dtype == Precision::fp32, "--dtype takes fp16 or bf16; for fp32, use --opt-level O0");
+  refuse_if(o.backend == BackendChoice::nccl && o.device == DeviceChoice::cpu,
+            "--backend nccl needs GPUs, and --device cpu rules them out");
+  refuse_if(o.model.kind == ModelKind::transformer && o.model.hidden % o.model.heads != 0,
+            "--hidden must be a multiple of --heads");
+  refuse_if(o.model.batch_norm && o.batch_size < 2, "--batch-norm needs a --batch-size of 2 or more");
+  refuse_if(o.reduction.bucket_bytes < 1, "--bucket-size must be at least one byte");
+  refuse_if(o.min_bytes < 4 || o.min_bytes > o.max_bytes, "--min-size must be from 4 bytes to --max-size");
+  refuse_if(o.mode != Mode::train && o.steps < 1, "--mode " + name_of(o.mode) + " needs at least one step");
+  refuse_if(o.prof && o.prof->first >= o.steps, "--prof begins after the last step; raise --steps");
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(const std::vector<std::string>& arguments) {
+  Options options;
+  std::string loss_scale;
+  CLI::App app("Trains a model in mixed precision on one or more ranks, annotated for profilers.",
+               "ampscope-trainer");
+  declare_run(app, options);
+  declare_workload(app, options);
+  declare_amp(app, options, loss_scale);
+  declare_reduction(app, options.reduction);
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(std::string(error.what()) + "; see --help");
+  }
+  if (options.mode == Mode::race_test && app.count("--hidden") == 0) options.model.hidden = 4096;
+  refuse_idle_options(app, options);
+  resolve_scale(app, options, loss_scale);
+  refuse_contradictions(options);
+  return options;
+}
+
+void check_for_ranks(const Options& options, int ranks) {
+  for (const Fault& fault : options.faults) {
+    refuse_if(fault.rank && *fault.rank >= ranks,
+              "--inject " + fault.text + ": the last rank is " + std::to_string(ranks - 1));
+    refuse_if(fault.step && *fault.step >= options.steps,
+              "--inject " + fault.text + ": the run ends before that step; raise --steps");
+  }
+  if (options.mode != Mode::race_test) return;
+  int exponent = 0;
+  refuse_if(options.reduction.average && !std::has_single_bit(static_cast<unsigned>(ranks)),
+            "the race test expects exact results, and an average over " + std::to_string(ranks) +
+                " ranks is rounded; add --no-average");
+  refuse_if(std::frexp(options.reduction.divisor(ranks), &exponent) != 0.5,
+            "the race test expects exact results, so --predivide must be a power of two");
+}
+
+std::string save_path(const Options& options, int rank) {
+  constexpr std::string_view placeholder = "{rank}";
+  std::string path = options.save;
+  if (const std::size_t at = path.find(placeholder); at != std::string::npos) {
+    path.replace(at, placeholder.size(), std::to_string(rank));
+  } else if (rank != 0 || path.empty()) {
+    return "";
+  }
+  std::error_code unknown;
+  const auto status = std::filesystem::status(path, unknown);
+  const auto folder = std::filesystem::absolute(path).parent_path();
+  refuse_if(exists(status) && !is_regular_file(status), "--save " + path + " is not a file; name one");
+  refuse_if(exists(status) && !options.force, "--save " + path + " exists; add --force to replace it");
+  refuse_if(
+      access((folder / ".").c_str(), W_OK) != 0,
+      "--save " + path + ": cannot write in " + folder.string() + "; create it or choose another folder");
+  return path;
+}
+
+}  // namespace ampscope::trainer
