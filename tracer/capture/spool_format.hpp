@@ -37,7 +37,7 @@ inline constexpr std::int64_t kHeartbeatNs = 100'000'000;
 
 enum class Window : std::uint32_t { whole_run, steps, cuda_profiler_api };
 
-/// What `record` asks for. Every process maps it, to share `used_bytes`.
+/// What `record` asks for. Every process maps it, to share the last two fields.
 struct Manifest {
   std::uint64_t magic = kManifestMagic;
   std::uint32_t version = kVersion;
@@ -46,6 +46,7 @@ struct Manifest {
   std::int64_t end_step = 0;
   std::uint64_t max_bytes = 0;
   std::uint64_t used_bytes = 0;
+  std::uint64_t warned = 0;  ///< A bit for each warning that some process has printed.
 };
 
 /// The start of a process's file, updated in place. Times are on the process's clock (see ClockPoint).
@@ -225,7 +226,7 @@ struct Device {
   std::uint8_t uuid[16] = {};
 };
 
-static_assert(sizeof(Manifest) == 48 && sizeof(ProcessHeader) == 208 && sizeof(ChunkHeader) == 24 &&
+static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 208 && sizeof(ChunkHeader) == 24 &&
               sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 &&
               sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 

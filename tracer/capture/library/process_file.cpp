@@ -68,6 +68,12 @@ void ProcessFile::count_against_limit(std::size_t bytes) {
   if ((used += bytes) > request_.max_bytes) over_limit_ = true;
 }
 
+bool ProcessFile::is_first_to_warn(std::string_view id) {
+  const std::uint64_t bit = std::uint64_t{1} << std::hash<std::string_view>()(id) % 64;
+  const std::atomic_ref warned(reinterpret_cast<spool::Manifest*>(manifest_.data())->warned);
+  return (warned.fetch_or(bit) & bit) == 0;
+}
+
 Mapping ProcessFile::add_chunk(std::size_t bytes, std::uint32_t stream, std::int64_t thread) {
   const SystemCalls unnoticed;
   const spool::File file(path_, O_RDWR);

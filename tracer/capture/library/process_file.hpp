@@ -25,6 +25,9 @@ class ProcessFile {
   /// As of this file's last growth.
   bool spool_is_over_limit() const { return over_limit_.load(std::memory_order_relaxed); }
 
+  /// True once for each id, among all the job's processes.
+  bool is_first_to_warn(std::string_view id);
+
   /// A field of the header, which readers and other threads see at once.
   template <typename Value>
   std::atomic_ref<Value> header(Value spool::ProcessHeader::* field) const {

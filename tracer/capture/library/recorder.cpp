@@ -117,6 +117,11 @@ void Recorder::at_exit() {
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
     if (!recorder->stopped()) recorder->file_.header(&ProcessHeader::heartbeat) = recorder->now();
     recorder->append(Kind::clock, recorder->clock_.point());
+    if (recorder->could_open_ && !recorder->has_opened_ && !recorder->in_window_) {
+      recorder->note_and_warn("capture_window_missed",
+                              "the job never reached the --steps or --capture-range given, so only its "
+                              "annotations were recorded");
+    }
   });
 }
 
@@ -166,7 +171,8 @@ void Recorder::begin_dropping() {
 void Recorder::set_window(bool open) {
   if (in_window_ == open) return;
   const std::scoped_lock lock(window_mutex_);
-  if (in_window_.exchange(open) == open) return;
+  if ((open && window_ended_) || in_window_.exchange(open) == open) return;
+  has_opened_ = true;
   update_threshold();
   // The marks lie inside the time that CUPTI is on.
   if (!open) mark("gpu_capture_stop", now());
@@ -174,7 +180,13 @@ void Recorder::set_window(bool open) {
   if (open) mark("gpu_capture_start", now());
 }
 
+void Recorder::end_window() {
+  window_ended_ = true;
+  set_window(false);
+}
+
 void Recorder::step_begins(std::int64_t step) {
+  could_open_ = true;
   const spool::Manifest& request = file_.request();
   if (request.window == spool::Window::steps)
     set_window(step >= request.first_step && step < request.end_step);
@@ -182,6 +194,7 @@ void Recorder::step_begins(std::int64_t step) {
 
 void Recorder::watch_window(void (*listener)(bool)) {
   const std::scoped_lock lock(window_mutex_);
+  could_open_ = true;
   window_listener_ = listener;
   listener(in_window_);
 }
@@ -191,7 +204,7 @@ void Recorder::note(std::string_view id, std::string_view message, std::int64_t 
 }
 
 void Recorder::note_and_warn(std::string_view id, std::string_view message) {
-  warn(message);
+  if (file_.is_first_to_warn(id)) warn(message);
   note(id, message);
 }
 

@@ -53,6 +53,8 @@ class Recorder {
 
   bool in_window() const { return in_window_; }
   void set_window(bool open);
+  /// Closes it for good.
+  void end_window();
   /// Opens or closes a window of steps.
   void step_begins(std::int64_t step);
   /// `listener` is called now and at each change, with whether the window is open.
@@ -60,7 +62,7 @@ class Recorder {
 
   /// For `data_quality`.
   void note(std::string_view id, std::string_view message, std::int64_t count = 1);
-  /// The same, and tells the user.
+  /// The same, and tells the user unless another process has.
   void note_and_warn(std::string_view id, std::string_view message);
   /// A mark in the annotations' domain.
   void mark(std::string_view text, std::int64_t time);
@@ -89,6 +91,10 @@ class Recorder {
   std::uint64_t pid_ = static_cast<std::uint64_t>(::getpid());
   std::atomic<int> threshold_{0};
   std::atomic<bool> in_window_;
+  std::atomic<bool> window_ended_{false};
+  /// A step or CUDA has been seen, so this process is one whose window should open.
+  std::atomic<bool> could_open_{false};
+  std::atomic<bool> has_opened_{false};
   std::atomic<std::int64_t> dropping_since_{0};
   std::atomic<std::uint32_t> next_stream_{spool::kProcessStream + 1};
 

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "tracer/capture/library/cupti_api.hpp"
+#include "tracer/capture/library/recorder.hpp"
+
+namespace ampscope::capture {
+
+/// Turns CUPTI's buffers into spool records, one buffer at a time. It reads only fields that lie at the same
+/// place in every release of CUDA 12 and 13.
+class CuptiDecoder {
+ public:
+  CuptiDecoder(const CuptiApi& api, Recorder& recorder)
+      : api_(api), recorder_(recorder), stream_(recorder.new_stream(0)) {}
+
+  void decode(std::span<std::uint8_t> buffer);
+
+  /// The end of the latest API call so far, or 0.
+  std::int64_t latest_call() const { return latest_call_; }
+
+  /// Calls that frameworks make around every operator, and that neither launch nor wait.
+  static std::span<const CUpti_CallbackId> trivial_calls(CUpti_CallbackDomain domain);
+
+ private:
+  struct KernelName {
+    std::uint64_t id = 0;
+    bool communicates = false;
+  };
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+  /// A launch that the size limit dropped, in case its kernel proves to communicate; or such a kernel's
+  /// correlation, when it came first.
+  struct HeldLaunch {
+    spool::ApiCall call;
+    bool wanted = false;
+  };
+
+  void decode(const CUpti_Activity& record);
+  void add_kernel(const CUpti_ActivityKernel9& kernel);
+  void add_call(const CUpti_ActivityAPI& call, CUpti_CallbackDomain domain);
+  template <typename Transfer>
+  void add_copy(const Transfer& transfer, spool::Direction direction);
+  void add_device(const CUpti_ActivityDevice5& device);
+
+  bool is_timed(std::uint64_t start, std::uint64_t end);
+  bool is_past_limit(std::int64_t time) const;
+  void drop(const spool::GpuWork& work);
+  void keep_launch_of(std::uint32_t correlation);
+  HeldLaunch& held_launch(std::uint32_t correlation);
+  KernelName kernel_name(std::string_view name);
+  std::uint64_t call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+
+  const CuptiApi& api_;
+  Recorder& recorder_;
+  Stream stream_;
+  std::unordered_map<std::string, KernelName, TextHash, std::equal_to<>> kernel_names_;
+  std::size_t kernel_name_bytes_ = 0;
+  std::map<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>, std::uint64_t> call_names_;
+  std::vector<HeldLaunch> held_launches_;
+  std::int64_t latest_call_ = 0;
+  std::int64_t untimed_ = 0;
+};
+
+}  // namespace ampscope::capture
