@@ -45,6 +45,9 @@ class HorovodReduction final : public GradientReduction {
   }
 
   void serve(const std::stop_token& stop) {
+    // A new thread starts on GPU 0, and would open a context there.
+    const at::Device device = parameters_.front().device();
+    if (device.is_cuda()) c10::impl::VirtualGuardImpl(at::kCUDA).setDevice(device);
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [this] { return busy_; })) {
       lock.unlock();
