@@ -1,7 +1,7 @@
 # What needs no PyTorch: options, launching, faults and the loss scale's policy.
 ampscope_module(trainer_setup
   SOURCES setup/faults.cpp setup/launcher.cpp setup/options.cpp setup/placement.cpp setup/settings.cpp
-          workload/corpus.cpp
+          setup/stopping.cpp workload/corpus.cpp
   PRIVATE CLI11::CLI11)
 
 include(${PROJECT_SOURCE_DIR}/cmake/LibTorch.cmake)

@@ -12,6 +12,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "instrumented_trainer/distributed/nccl.hpp"
+#include "instrumented_trainer/setup/stopping.hpp"
 #include "instrumented_trainer/setup/text.hpp"
 #include "instrumented_trainer/setup/usage_error.hpp"
 
@@ -112,9 +113,8 @@ class AnnotatedGroup final : public Group {
       try {
         work->wait();
       } catch (const std::exception& error) {
-        throw std::runtime_error(
-            "a collective failed, because another rank died or took longer than --timeout: " +
-            std::string(error.what()));
+        stop_rank(1, "a collective failed, because another rank died or took longer than --timeout: " +
+                         std::string(error.what()));
       }
     };
   }

@@ -15,7 +15,9 @@ block = {
     "expand": "linear1.",
     "contract": "linear2.",
 }
-weights = {name[7:]: array.double().requires_grad_() for name, array in saved.items() if name[:7] == "weight/"}
+weights = {
+    name[7:]: array.double().requires_grad_() for name, array in saved.items() if name[:7] == "weight/"
+}
 layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, 0, "gelu", batch_first=True, norm_first=True)
 
 x = weights["embed.weight"][saved["input/0"]] + weights["embed.position"]

@@ -71,15 +71,17 @@ TEST(Options, RefusalsGiveTheirReason) {
       {"--inject nonfinite:step=20", "ends before"},
       {"--inject nonfinite:phase=data", "forward or the backward"}};
   for (const auto& each : cases) {
-    EXPECT_THAT(refusal([&] { check_for_ranks(parse(each.first), 3); }), HasSubstr(each.second)) << each.first;
+    EXPECT_THAT(refusal([&] { check_for_ranks(parse(each.first), 3); }), HasSubstr(each.second))
+        << each.first;
   }
 }
 
 TEST(Options, SettingsResolveDefaultsAndUnits) {
-  const Settings expected = {{"bucket_size", "1572864"}, {"samples_per_step", "24"}, {"comm_dtype", "bf16"},
-                             {"predivide", "3"},         {"data", "book.txt"},       {"loss_scale", "dynamic"}};
-  const Options options =
-      parse("--bucket-size 1.5MiB --batch-size 4 --accumulate 2 --opt-level O2 --dtype bf16 --data /a/book.txt");
+  const Settings expected = {{"bucket_size", "1572864"}, {"samples_per_step", "24"},
+                             {"comm_dtype", "bf16"},     {"predivide", "3"},
+                             {"data", "book.txt"},       {"loss_scale", "dynamic"}};
+  const Options options = parse(
+      "--bucket-size 1.5MiB --batch-size 4 --accumulate 2 --opt-level O2 --dtype bf16 --data /a/book.txt");
   EXPECT_THAT(settings_of(options, 3), IsSupersetOf(expected));
   EXPECT_EQ(parse("--bucket-size 2MB").reduction.bucket_bytes, 2'000'000);
 }
@@ -144,10 +146,14 @@ TEST(Placement, TorchrunWinsOverTheSlurmJobAroundIt) {
 }
 
 TEST(Placement, SlurmMeetsAtItsFirstNode) {
-  for (const auto& [list, host] : Environment{
-           {"gpu[03-05,9]-ib,login", "gpu03-ib"}, {"a-1,b", "a-1"}, {"r[1,2]n[07-09]", "r1n07"}, {"n7", "n7"}}) {
-    const Placement placement = find_placement(
-        {{"SLURM_PROCID", "3"}, {"SLURM_NTASKS", "4"}, {"SLURM_LOCALID", "1"}, {"SLURM_STEP_NODELIST", list}});
+  for (const auto& [list, host] : Environment{{"gpu[03-05,9]-ib,login", "gpu03-ib"},
+                                              {"a-1,b", "a-1"},
+                                              {"r[1,2]n[07-09]", "r1n07"},
+                                              {"n7", "n7"}}) {
+    const Placement placement = find_placement({{"SLURM_PROCID", "3"},
+                                                {"SLURM_NTASKS", "4"},
+                                                {"SLURM_LOCALID", "1"},
+                                                {"SLURM_STEP_NODELIST", list}});
     EXPECT_EQ(placement.store_host, host);
     EXPECT_EQ(placement.local_rank, 1);
     EXPECT_FALSE(placement.loopback);
@@ -163,7 +169,8 @@ TEST(Placement, OpenMpiNeedsAnAddressOnlyAcrossMachines) {
 }
 
 TEST(Placement, RefusesImpossibleRanks) {
-  EXPECT_THAT(refusal([] { find_placement({{"RANK", "2"}, {"WORLD_SIZE", "2"}}); }), HasSubstr("from 0 to 1"));
+  EXPECT_THAT(refusal([] { find_placement({{"RANK", "2"}, {"WORLD_SIZE", "2"}}); }),
+              HasSubstr("from 0 to 1"));
   EXPECT_THAT(refusal([] { find_placement({{"RANK", "0"}}); }), HasSubstr("without WORLD_SIZE"));
 }
 

@@ -32,13 +32,17 @@ def wait_for_first_step(process):
 
 def ranks_of(launcher):
     """Process ids, in the order in which they were started."""
-    return [int(pid) for pid in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()]
+    return [
+        int(pid) for pid in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+    ]
 
 
 def listening_addresses(pids):
     """As /proc/net/tcp writes them."""
     links = {os.readlink(entry) for pid in pids for entry in Path(f"/proc/{pid}/fd").iterdir()}
-    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
+    rows = [
+        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
+    ]
     return [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in links]
 
 
@@ -103,7 +107,10 @@ os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True")
 ranks = [subprocess.Popen(sys.argv[1:], env={**os.environ, "RANK": rank}) for rank in "01"]
 sys.exit(any([rank.wait() for rank in ranks]))
 """
-    assert "on 2 ranks" in run(TORCH_PYTHON, "-c", serve, TRAINER, "--steps", 2, "--check", "--timeout", 60).stdout
+    assert (
+        "on 2 ranks"
+        in run(TORCH_PYTHON, "-c", serve, TRAINER, "--steps", 2, "--check", "--timeout", 60).stdout
+    )
 
 
 def test_a_missing_rank_is_explained():

@@ -59,14 +59,18 @@ def test_mixed_precision_on_two_ranks_is_near_pytorch(reference, flags, toleranc
     # Pure half precision has no fp32 weights to update.
     weight = saved["weight/head.weight"]
     assert (weight.view(np.uint32) & 0x1FFF == 0).all() == ("O3" in flags)
-    assert_close({"w": weight}, {"w": reference[0]["weight/head.weight"] - 0.5 * gradients["head.weight"]}, 0.005)
+    assert_close(
+        {"w": weight}, {"w": reference[0]["weight/head.weight"] - 0.5 * gradients["head.weight"]}, 0.005
+    )
 
 
 def test_sgd_follows_its_formula(reference):
     start, first = part(reference[0], "weight"), reference[1]
     saved, _ = train(f"{SMALL} --opt-level O0 --steps 2 --batch-size 12 --lr 0.5 --momentum 0.75")
     second = part(saved, "gradient")
-    expected = {name: start[name] - 0.5 * first[name] - 0.5 * (0.75 * first[name] + second[name]) for name in start}
+    expected = {
+        name: start[name] - 0.5 * first[name] - 0.5 * (0.75 * first[name] + second[name]) for name in start
+    }
     assert_close(part(saved, "weight"), expected, 1e-5)
 
 
@@ -91,16 +95,19 @@ def test_without_averaging_gradients_are_summed(reference):
     assert_close(part(saved, "gradient"), {name: 3 / 2 * value for name, value in reference[1].items()}, 1e-5)
 
 
-@pytest.mark.parametrize("flags", ["--opt-level O1 --bucket-size 8KiB", "--opt-level O2 --allreduce apex --message-size 2000"])
+@pytest.mark.parametrize(
+    "flags", ["--opt-level O1 --bucket-size 8KiB", "--opt-level O2 --allreduce apex --message-size 2000"]
+)
 def test_replays_in_step_0_leave_no_trace(flags):
     """Dropout and BatchNorm must be rewound, and on three ranks the order of the sums must not change."""
-    common = f"--steps 4 --dropout 0.2 --batch-norm --accumulate 2 --growth-interval 0 --on-overflow replay {flags}"
-    replayed, output = train(f"{common} --init-scale {2**30}", ranks=3)
+    common = f"--steps 4 --dropout 0.2 --batch-norm --accumulate 2 {flags}"
+    common += " --growth-interval 0 --on-overflow replay"
+    replayed, output = train(f"{common} --init-scale {100 * 2**24}", ranks=3)
     overflows = re.findall(r"step (\d+): overflow", output)
     assert len(overflows) >= 5
     assert set(overflows) == {"0"}
 
-    direct, output = train(f"{common} --init-scale {2 ** (30 - len(overflows))}", ranks=3)
+    direct, output = train(f"{common} --init-scale {100 * 2 ** (24 - len(overflows))}", ranks=3)
     assert "0 skipped, 0 replays" in output
     assert part(direct, "buffer")["hidden0.norm.running_mean"].any()
     assert_identical(replayed, direct)
@@ -117,7 +124,9 @@ def race_test(flags, **options):
 
 
 def test_three_streams_do_not_race():
-    flags = "--allreduce apex --message-size 1 --trigger-params b --allreduce-streams 3 --no-average --steps 3"
+    flags = (
+        "--allreduce apex --message-size 1 --trigger-params b --allreduce-streams 3 --no-average --steps 3"
+    )
     assert "passed: 0 wrong" in race_test(flags)
 
 
