@@ -101,7 +101,8 @@ import os, socket, subprocess, sys
 from torch.distributed import TCPStore
 listener = socket.create_server(("127.0.0.1", 0))
 port = listener.getsockname()[1]
-store = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+options = {"is_master": True, "wait_for_workers": False, "master_listen_fd": listener.detach()}
+store = TCPStore("127.0.0.1", port, **options)
 os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE="2")
 os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True")
 ranks = [subprocess.Popen(sys.argv[1:], env={**os.environ, "RANK": rank}) for rank in "01"]
