@@ -10,6 +10,9 @@
 #include "cli/database_output.hpp"
 #include "cli/job_process.hpp"
 #include "cli/output_pattern.hpp"
+#include "cli/shared_library.hpp"
+#include "cli/shell_word.hpp"
+#include "reports/escaping.hpp"
 #include "tracer/capture/spool_directory.hpp"
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/records/text.hpp"
@@ -32,17 +35,8 @@ struct RecordOptions {
 };
 
 /// Never throws: a closed terminal must not cost the recording.
-void say(const std::string& message) { std::fprintf(stderr, "ampscope: %s\n", message.c_str()); }
-
-/// As one word of a shell command.
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains("./_-+:,@", {&c, 1});
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return word + "'";
+void say(const std::string& message) {
+  std::fprintf(stderr, "ampscope: %s\n", reports::terminal_text(message).c_str());
 }
 
 /// The command exactly as it was typed: the argument parser takes a word such as "[a,b]" for a list.
@@ -145,6 +139,8 @@ int record(const RecordOptions& options) {
 
   const spool::File in_use = spool::create_spool(spool, request, options.force);
   for (const std::string& warning : job.warnings) say(warning);
+  if (!options.no_cupti && !SharedLibrary(kCudaDriver))
+    say("no NVIDIA driver here, so only what runs on the CPU is recorded");
   int exit_code = 0;
   try {
     exit_code = run_job(command, job.variables, [&spool] { return spool::count_writers(spool); });
@@ -169,7 +165,7 @@ Command add_record_command(CLI::App& app) {
                    "The database. %h is the host, %r the rank, %p the process id, %q{NAME} a variable")
       ->type_name("FILE")
       ->capture_default_str();
-  parser->add_flag("--force", options->force, "Replace the database, and a spool that was left behind");
+  parser->add_flag("-f,--force", options->force, "Replace the database, and a spool that was left behind");
   CLI::Option* steps = parser
                            ->add_option("--steps", options->steps,
                                         "Record kernels and ranges only from step A up to, not including, B")

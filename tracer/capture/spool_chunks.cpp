@@ -11,7 +11,7 @@ std::int64_t visit_chunk(const ChunkHeader& chunk, std::string_view bytes,
   for (std::size_t at = sizeof chunk; at + sizeof(RecordHeader) <= bytes.size();) {
     RecordHeader header;
     std::memcpy(&header, &bytes[at], sizeof header);
-    if (header.bytes == 0 && header.kind == Kind{}) break;
+    if (header.bytes == 0 && header.kind == Kind::none) break;
     if (header.bytes < sizeof header || header.bytes > bytes.size() - at) return damaged + 1;
     RawRecord record{chunk, header.kind, header.domain,
                      bytes.substr(at + sizeof header, header.bytes - sizeof header)};

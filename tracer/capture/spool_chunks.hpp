@@ -16,7 +16,7 @@ struct DamagedRecord {};
 
 struct RawRecord {
   const ChunkHeader& chunk;
-  Kind kind{};
+  Kind kind = Kind::none;
   std::uint16_t domain = 0;
   std::string_view rest;
 

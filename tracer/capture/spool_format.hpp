@@ -62,6 +62,7 @@ struct ProcessHeader {
   std::int64_t dropped_detail = 0;
   std::int64_t first_dropped_correlation = 0;  ///< The lowest among the GPU work dropped, or 0.
   std::int64_t gpu_unflushed_since = 0;  ///< While CUPTI may hold records, when it was turned on; else 0.
+  std::uint64_t file_bytes = 0;          ///< A shorter file has been cut.
   char host[128] = {};
 };
 
@@ -81,6 +82,7 @@ inline constexpr std::uint16_t kNcclDomainId = 2;
 
 /// Each comment gives the fixed part of the record, then what fills the rest.
 enum class Kind : std::uint16_t {
+  none = 0,
   // In the process stream.
   command = 1,      ///< Nothing; arguments, each ended by a zero byte.
   environment = 2,  ///< Nothing; NAME=VALUE.
@@ -111,7 +113,7 @@ enum class Kind : std::uint16_t {
 /// next multiple of 8.
 struct RecordHeader {
   std::uint32_t bytes = 0;  ///< With this header.
-  Kind kind{};
+  Kind kind = Kind::none;
   std::uint16_t domain = 0;
 };
 
@@ -226,7 +228,7 @@ struct Device {
   std::uint8_t uuid[16] = {};
 };
 
-static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 208 && sizeof(ChunkHeader) == 24 &&
+static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 216 && sizeof(ChunkHeader) == 24 &&
               sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 &&
               sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 

@@ -83,7 +83,7 @@ class ProcessReader {
           if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
         },
         [](std::uint64_t) {});
-    std::int64_t damaged = snapshot_.header_is_damaged ? 1 : 0;
+    std::int64_t damaged = snapshot_.header_is_damaged || size < header_.file_bytes ? 1 : 0;
     for (const Streams streams : {Streams::process, Streams::others}) {
       damaged += visit_records(file, size, streams, [this](RawRecord& record) { read(record); }, progress);
     }
@@ -142,7 +142,8 @@ class ProcessReader {
     if (header_.gpu_unflushed_since != 0) {
       writer_.note("gpu_records_unflushed",
                    "processes are running or were killed, so CUPTI had not handed over their last kernels");
-      mark("gpu_capture_stop",
+      // Unlike gpu_capture_stop, this holds even if a window opens later.
+      mark("detail_dropped",
            std::max(gpu_.complete_until().value_or(0), time_or_zero(header_.gpu_unflushed_since)));
     }
     writer_.finish();

@@ -102,7 +102,8 @@ void NcclRanges::add(const NvtxEvent& event, const PayloadFields& fields) {
   if (event.text == "ncclGroupStart") {
     ++group.depth;
   } else if (event.text == "ncclGroupEnd") {
-    if (group.depth > 0 && --group.depth == 0) end_group(group, *event.end, event.open);
+    group.depth = std::max(group.depth - 1, 0);
+    if (group.depth == 0) end_group(group, *event.end, event.open);
   } else if (const CollectiveOp op = op_of_function(event.text); op != CollectiveOp::unknown) {
     const Pending pending{.call = {.start = event.start,
                                    .end = *event.end,

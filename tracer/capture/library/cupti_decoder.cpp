@@ -212,7 +212,8 @@ CuptiDecoder::KernelName CuptiDecoder::kernel_name(std::string_view name) {
   if (const auto found = kernel_names_.find(name); found != kernel_names_.end()) return found->second;
   // A job that keeps compiling kernels must not grow. The spool lets an id be defined again.
   constexpr std::size_t kEntryBytes = 96;
-  if ((kernel_name_bytes_ += name.size() + kEntryBytes) > kMaxKernelNameBytes) {
+  kernel_name_bytes_ += name.size() + kEntryBytes;
+  if (kernel_name_bytes_ > kMaxKernelNameBytes) {
     kernel_names_.clear();
     kernel_name_bytes_ = 0;
   }

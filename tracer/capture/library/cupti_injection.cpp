@@ -230,7 +230,7 @@ void Session::finish() {
   // Every cudaDeviceSynchronize makes a record, and torch.profiler calls it as it ends.
   const std::scoped_lock decoding(decoder_mutex_);
   if (last_synchronised_ > decoder_.latest_call()) {
-    recorder_.mark("gpu_capture_stop", decoder_.latest_call() != 0 ? decoder_.latest_call() : started_);
+    recorder_.mark("detail_dropped", decoder_.latest_call() != 0 ? decoder_.latest_call() : started_);
     recorder_.note_and_warn("cupti_displaced",
                             "CUPTI's records stopped coming, as when the job starts torch.profiler, so later "
                             "kernels are missing; pass --no-cupti, or turn that profiler off");

@@ -1,5 +1,6 @@
 #include "tracer/capture/library/nvtx_names.hpp"
 
+#include <bit>
 #include <map>
 #include <set>
 
@@ -65,7 +66,7 @@ std::uint64_t register_schema(std::uint16_t domain, const nvtxPayloadSchemaAttr_
 std::string to_utf8(const wchar_t* text) {
   std::string bytes;
   for (; text != nullptr && *text != 0; ++text) {
-    auto code = static_cast<std::uint32_t>(*text);
+    auto code = std::bit_cast<std::uint32_t>(*text);
     if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) code = 0xfffd;
     const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     constexpr std::uint32_t kLead[] = {0, 0xc0, 0xe0, 0xf0};

@@ -65,7 +65,7 @@ ProcessFile::ProcessFile(const std::string& spool_path) {
 
 void ProcessFile::count_against_limit(std::size_t bytes) {
   const std::atomic_ref used(reinterpret_cast<spool::Manifest*>(manifest_.data())->used_bytes);
-  if ((used += bytes) > request_.max_bytes) over_limit_ = true;
+  if (used.fetch_add(bytes) + bytes > request_.max_bytes) over_limit_ = true;
 }
 
 bool ProcessFile::is_first_to_warn(std::string_view id) {
@@ -88,6 +88,9 @@ Mapping ProcessFile::add_chunk(std::size_t bytes, std::uint32_t stream, std::int
       .bytes = static_cast<std::uint32_t>(bytes), .stream = stream, .thread = thread};
   std::memcpy(chunk.data(), &header, sizeof header);
   count_against_limit(bytes);
+  lock.lock();
+  const auto length = this->header(&spool::ProcessHeader::file_bytes);
+  length = std::max<std::uint64_t>(length, offset + bytes);
   return chunk;
 }
 

@@ -84,7 +84,8 @@ void Recorder::describe_process() {
   append(Kind::command, spool::Nothing{}, spool::read_small_file("/proc/self/cmdline"));
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
-    if (is_allowed_variable(variable.substr(0, variable.find('=')))) {
+    if (is_allowed_variable(variable.substr(0, variable.find('='))) &&
+        !variable.ends_with(spool::kLibraryName)) {
       append(Kind::environment, spool::Nothing{}, variable);
     }
   }
