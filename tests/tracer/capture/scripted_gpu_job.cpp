@@ -1,0 +1,129 @@
+// One of two ranks of a made-up GPU job: scripted_gpu_job RANK [OPTION=NUMBER]... Each step runs, in ms:
+//
+//   stream 7   copy 0-1   forward 1-5   backward 5-11                       optimizer graph 15-16
+//   stream 9                allreduce 7-9 (rank 0: 6-9)   two in one kernel 10-14   allgather 14-15
+//
+// It plays the CUDA driver too, by loading CUDA_INJECTION64_PATH.
+#include <cupti_runtime_cbid.h>
+#include <unistd.h>
+
+#include <ampscope/annotations.hpp>
+#include <chrono>
+#include <cstdio>
+
+#include "scripted_nccl.hpp"
+
+namespace {
+
+namespace annotate = ampscope::annotate;
+
+constexpr std::uint64_t kMillisecond = 1'000'000;
+constexpr std::uint32_t kComputeStream = 7;
+constexpr std::uint32_t kCommStream = 9;
+/// The plugin says NVLS and SIMPLE, so this name's protocol is wrong, as real ones are.
+constexpr const char* kAllReduceKernel = "_Z39ncclDevKernel_AllReduce_Sum_f16_RING_LLv";
+
+std::uint32_t runtime(CUpti_CallbackId id) { return stand_in::call(CUPTI_CB_DOMAIN_RUNTIME_API, id); }
+
+void initialise_cuda() {
+  const char* const path = std::getenv("CUDA_INJECTION64_PATH");
+  void* const library = path != nullptr ? ::dlopen(path, RTLD_LAZY) : nullptr;
+  if (library != nullptr && reinterpret_cast<int (*)()>(::dlsym(library, "InitializeInjection"))() != 1)
+    std::abort();
+}
+
+void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_collectives) {
+  const auto scope = annotate::step(step);
+  const auto launch_in = [](const annotate::Scope&, CUpti_CallbackId id) {
+    runtime(CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020);
+    return runtime(id);
+  };
+  const std::uint32_t input = launch_in(annotate::data(), CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyAsync_v3020);
+  const std::uint32_t forward =
+      launch_in(annotate::forward(), CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
+  std::uint32_t backward = 0;
+  std::uint32_t bucket = 0;
+  // PyTorch runs the backward pass, and so the first bucket's allreduce, on a thread of its own.
+  std::thread([&] {
+    backward = launch_in(annotate::backward(), CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
+    annotate::Span span;
+    if (annotates_collectives) {
+      span = annotate::collective(
+          {"allreduce", 8'000'000, "fp16", "world", step, 2, annotate::Timing::kernel, 0});
+    }
+    bucket = nccl.run({{"AllReduce", 4'000'000, "ncclFloat16", 2}});
+  }).join();
+  const std::uint32_t pair =
+      nccl.run({{"AllReduce", 250'000, "ncclFloat32", 4}, {"AllReduce", 750'000, "ncclFloat32", 4}});
+  const std::uint32_t gather = nccl.run({{"AllGather", 750'000, "ncclFloat32", 4}});
+  const std::uint32_t graph =
+      launch_in(annotate::optimizer(), CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000);
+
+  // The GPU starts once all is launched, so a slow host cannot bend the timeline.
+  const std::uint64_t origin = stand_in::now();
+  const auto at = [origin](double ms) { return origin + static_cast<std::uint64_t>(ms * kMillisecond); };
+  while (stand_in::now() < at(16)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  // CUPTI's own thread delivers the work in no order, and apart from its launches.
+  std::jthread worker([&] {
+    stand_in::kernel(graph, "clip", kComputeStream, at(15), at(15.5), 3);
+    stand_in::kernel(graph, "sgd", kComputeStream, at(15.5), at(16), 3);
+    stand_in::kernel(gather, "ncclDevKernel_AllGather_RING_LL", kCommStream, at(14), at(15));
+    stand_in::kernel(bucket, kAllReduceKernel, kCommStream, at(rank == 0 ? 6 : 7), at(9));
+    stand_in::kernel(pair, kAllReduceKernel, kCommStream, at(10), at(14));
+    stand_in::kernel(backward, "_Z8backwardIfEvPT_", kComputeStream, at(5), at(11));
+    stand_in::kernel(forward, "forward", kComputeStream, at(1), at(5));
+    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMCPY, 4096, at(0), at(0.5));
+    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMCPY2, 512, at(0.5), at(0.75));
+    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMSET, 64, at(0.75), at(1));
+    stand_in::deliver();
+  });
+  runtime(CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020);
+  annotate::update({.step = step, .outcome = annotate::Outcome::applied, .scale = 1024});
+}
+
+/// What torch.profiler does when it cannot subscribe: it takes the buffers all the same.
+void start_another_profiler() {
+  cuptiActivityFlushAll(0);
+  cuptiActivityRegisterCallbacks([](std::uint8_t** buffer, std::size_t* size,
+                                    std::size_t*) { *buffer = new std::uint8_t[*size = 1 << 16]; },
+                                 [](CUcontext, std::uint32_t, std::uint8_t*, std::size_t, std::size_t) {});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const int rank = std::stoi(argv[1]);
+  std::map<std::string, int> options{{"steps", 6},       {"plugin", 5},       {"annotate", 1},
+                                     {"cupti", 130001},  {"records", 7},      {"profile-from", -1},
+                                     {"profile-to", -1}, {"displaced-at", -1}};
+  for (int index = 2; index < argc; ++index) {
+    const std::string word = argv[index];
+    options[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
+  }
+  stand_in::configure({.version = static_cast<std::uint32_t>(options["cupti"]),
+                       .withholds = options["withhold"] != 0,
+                       .records_a_buffer = static_cast<std::size_t>(options["records"])});
+  if (options["subscribed"] != 0)
+    cuptiSubscribe(nullptr, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
+  initialise_cuda();
+  annotate::process(rank, 2, 0);
+  scripted::Nccl nccl(options["plugin"], rank, 2, options["callback"] != 0);
+
+  for (int step = 0; step < options["steps"]; ++step) {
+    if (step == options["profile-from"])
+      stand_in::call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
+    if (step == options["profile-to"])
+      stand_in::call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
+    if (step == options["displaced-at"]) start_another_profiler();
+    run_step(nccl, rank, step, options["annotate"] != 0);
+  }
+  stand_in::lose_records(static_cast<std::size_t>(options["lose"]));
+  if (options["unfinished"] != 0)
+    stand_in::kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "hung", 7, 0, 0);
+  if (options["fork"] != 0 && ::fork() == 0) std::exit(0);
+  if (options["hang"] != 0) {
+    std::puts("ready");
+    std::fflush(stdout);
+    std::getchar();
+  }
+}
