@@ -1,0 +1,169 @@
+"""The checks. Each takes a Host, asserts what must hold, and returns its figures as a line of text.
+
+To add one, write a function here under @check. It runs in an empty folder of its own, which is kept. Without
+a GPU it must still run its commands, and leave out only the assertions that need one.
+"""
+
+import collections
+import json
+import re
+import statistics
+
+CHECKS = {}
+
+
+def check(weight):
+    """`weight` is the check's share of the time, about one for each process that loads PyTorch."""
+
+    def register(function):
+        CHECKS[function.__name__] = (function, weight)
+        return function
+
+    return register
+
+
+def figures_of(output):
+    return json.loads(output.splitlines()[-1])
+
+
+@check(weight=1)
+def doctor(host):
+    lines = host.run(*host.ampscope, "doctor", "--python", host.python).splitlines()
+    status = dict(line.split()[:2] for line in lines if not line.startswith(" "))
+    needed = ["NVTX", "driver", "CUPTI", "NCCL"] if host.has_gpu else ["NVTX"]
+    assert all(status[name] == "ok" for name in needed), status
+    return ", ".join(f"{name} {value}" for name, value in status.items())
+
+
+@check(weight=4)
+def trainer(host):
+    """Whole, and through both kinds of window, which must hold the same kernels for their steps."""
+    train = [*host.trainer, "--model", "transformer", "--steps", 12, "--loss-scale", 128, "--prof", "4:8"]
+    per_step = "SELECT step, count(*) FROM kernels WHERE step NOT NULL GROUP BY step"
+    host.record("whole.db", train)
+    host.record("steps.db", train, "--steps", "4:8")
+    host.record("range.db", train, "--capture-range", "cudaProfilerApi")
+    result = host.report("whole.db")
+    assert [step["outcome"] for step in result["steps"]] == ["applied"] * 12
+    assert not host.losses("whole.db"), host.losses("whole.db")
+    kernels = dict(host.rows("whole.db", per_step))
+    if host.has_gpu:
+        assert len(kernels) == 12 and all(step["compute_ns"] > 0 for step in result["steps"]), kernels
+        for window in ("steps.db", "range.db"):
+            seen = dict(host.rows(window, per_step))
+            assert seen == {step: kernels[step] for step in range(4, 8)}, (window, seen, kernels)
+    return f"12 steps, {sum(kernels.values())} kernels"
+
+
+def compare_with_torch_profiler(host, *arguments):
+    work = host.job("train.py", "--steps", 20, *arguments)
+    host.record("run.db", work, *(["--capture-range", "cudaProfilerApi"] if host.has_gpu else []))
+    theirs = figures_of(host.run(*work, "--torch-profiler"))["kernels"]
+    ours = host.rows("run.db", "SELECT name, duration_ns FROM kernels")
+    assert host.rows("run.db", "SELECT count(*) FROM ranges WHERE name = 'step'") == [(20,)]
+    assert not host.losses("run.db"), host.losses("run.db")
+    if not host.has_gpu:
+        return "20 ranges, no kernels"
+
+    def counts(kernels):
+        # The two tools may demangle with different C++ runtimes.
+        return collections.Counter(re.sub(r"\W", "", name)[:60] for name, _ in kernels)
+
+    assert ours and counts(ours) == counts(theirs), (
+        counts(ours) - counts(theirs),
+        counts(theirs) - counts(ours),
+    )
+    ratio = sum(time for _, time in ours) / sum(time for _, time in theirs)
+    figures = f"{len(ours)} kernels in both; their time is {ratio:.3f} of torch.profiler's"
+    assert 0.95 < ratio < 1.05, figures
+
+    # Each step's range ends with a synchronisation, so on one clock its kernels lie inside it.
+    [(inside, early)] = host.rows(
+        "run.db",
+        "SELECT count(*), max(k.launch_ns - k.start_ns) FROM kernels k JOIN ranges r ON r.name = 'step' "
+        "AND k.launch_ns >= r.start_ns AND k.start_ns + k.duration_ns <= r.start_ns + r.duration_ns + 20000",
+    )
+    assert inside == len(ours), f"only {inside} of {len(ours)} kernels lie in their step's range"
+    assert early < 20_000, f"a kernel starts {early} ns before its launch"
+    return figures
+
+
+@check(weight=2)
+def kernels(host):
+    return compare_with_torch_profiler(host)
+
+
+@check(weight=2)
+def graphs(host):
+    figures = compare_with_torch_profiler(host, "--graph")
+    assert host.rows("run.db", "SELECT count(*) FROM kernels WHERE graph IS NULL") == [(0,)]
+    return figures
+
+
+@check(weight=2)
+def beside_torch_profiler(host):
+    work = host.job("train.py", "--steps", 5, "--torch-profiler")
+    theirs = figures_of(host.record("left.db", work, "--no-cupti"))["kernels"]
+    host.record("contested.db", work)
+    losses = host.losses("contested.db")
+    [(ours,)] = host.rows("contested.db", "SELECT count(*) FROM kernels WHERE range_name = 'step'")
+    if host.has_gpu:
+        assert theirs, "torch.profiler saw no kernels under --no-cupti"
+        assert ours > 0 or losses.keys() & {"cupti_displaced", "cupti_unavailable"}, (
+            "kernels were lost in silence"
+        )
+    return f"--no-cupti: torch.profiler has {len(theirs)} kernels; else we have {ours}, with {list(losses)}"
+
+
+@check(weight=4)
+def two_ranks(host):
+    if host.has_gpu:
+        try:
+            host.record("nccl.db", ["timeout", "-s", "KILL", 45, *host.job("two_ranks.py")])
+        except AssertionError:
+            host.log("NCCL did not run two ranks on one GPU")
+        else:
+            return check_nccl_recording(host)
+    host.record("gloo.db", [*host.trainer, "--nproc", 2, "--backend", "gloo", "--steps", 10])
+    result = host.report("gloo.db")
+    assert [(lane["rank"], lane["comm_ns"] > 0, bool(lane["kernels"])) for lane in result["lanes"]] == [
+        (rank, True, host.has_gpu) for rank in (0, 1)
+    ], result["lanes"]
+    return "Gloo, as NCCL did not run two ranks here; its plugin was not exercised"
+
+
+def check_nccl_recording(host):
+    rows = host.rows(
+        "nccl.db",
+        "SELECT op, bytes, count(*), count(transfer_ns), count(protocol) FROM collectives WHERE bytes > 1024 "
+        "GROUP BY op, bytes ORDER BY op, bytes",
+    )
+    sizes = [("allgather", 2 << 20), ("allreduce", 1 << 16), ("allreduce", 1 << 17), ("allreduce", 4 << 20)]
+    assert rows == [(op, size, 10, 10, 10) for op, size in sizes], rows
+    witnesses = dict(
+        host.rows(
+            "nccl.db", "SELECT witness, count(DISTINCT group_id) FROM collective_call_records GROUP BY 1"
+        )
+    )
+    assert witnesses == {"nccl_nvtx": 1, "nccl_plugin": 1}, witnesses
+    best = max(row["busbw_bytes_per_s"] or 0 for row in host.report("nccl.db")["bandwidth"])
+    return f"NCCL: 40 collectives, each with its size, protocol and kernel; best busbw {best / 1e9:.2f} GB/s"
+
+
+@check(weight=9)
+def overhead(host):
+    """Rounds are interleaved, so that a drift in the machine's speed falls on every tool alike."""
+    work = host.job("train.py", "--steps", 100 if host.has_gpu else 10, "--time")
+    times = collections.defaultdict(list)
+    for _ in range(3 if host.has_gpu else 1):
+        times["none"].append(figures_of(host.run(*work))["step_ns"])
+        times["ampscope"].append(figures_of(host.record("run.db", work))["step_ns"])
+        times["torch.profiler"].append(figures_of(host.run(*work, "--torch-profiler"))["step_ns"])
+    (host.folder / "run.db").unlink()
+    step = {tool: statistics.median(each) for tool, each in times.items()}
+    extra = {tool: step[tool] / step["none"] - 1 for tool in ("ampscope", "torch.profiler")}
+    figures = f"step {step['none'] / 1e6:.2f} ms; " + ", ".join(
+        f"{tool} {share:+.2%}" for tool, share in extra.items()
+    )
+    assert not host.has_gpu or extra["ampscope"] <= 0.01, figures
+    return figures
