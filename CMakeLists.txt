@@ -18,6 +18,7 @@ add_custom_target(ampscope_programs)
 
 add_subdirectory(tracer/records)
 add_subdirectory(tracer/capture)
+add_subdirectory(tracer/sqlite)
 add_subdirectory(tracer/import)
 add_subdirectory(tracer/store)
 add_subdirectory(analyzers)

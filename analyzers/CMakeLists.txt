@@ -1,0 +1,29 @@
+ampscope_module(ampscope_analyzers
+  SOURCES
+    # One process at a time.
+    classifier.cpp
+    collectives.cpp
+    collector.cpp
+    gpu_efficiency.cpp
+    gpu_work.cpp
+    lanes.cpp
+    outcomes.cpp
+    steps.cpp
+    timeline.cpp
+    # The whole run.
+    alignment.cpp
+    amp.cpp
+    amp_findings.cpp
+    bandwidth.cpp
+    hotspots.cpp
+    matching.cpp
+    merged_rows.cpp
+    ranks.cpp
+    report.cpp
+    run.cpp
+    step_statistics.cpp
+    # Arithmetic.
+    intervals.cpp
+    units.cpp
+  USES ampscope_records
+  PRIVATE fmt::fmt PkgConfig::re2)

@@ -18,5 +18,6 @@ struct Command {
 };
 
 Command add_report_command(CLI::App& app);
+Command add_import_command(CLI::App& app);
 
 }  // namespace ampscope::cli

@@ -1,0 +1,10 @@
+ampscope_module(ampscope_reports
+  SOURCES
+    csv.cpp
+    escaping.cpp
+    json_writer.cpp
+    page.cpp
+    report_data.cpp
+    report_page.cpp
+  USES ampscope_analyzers
+  PRIVATE fmt::fmt)

@@ -1,5 +1,6 @@
 #include "tracer/records/process_writer.hpp"
 
+#include <atomic>
 #include <utility>
 
 #include "tracer/records/environment.hpp"
@@ -43,6 +44,8 @@ void ProcessWriter::finish() {
   }
   for (const auto& [name, value] : environment_) add(Setting{SettingScope::environment, name, value});
   for (const auto& [id, counted] : notes_) add(counted);
+  static std::atomic<std::int64_t> finished = 0;
+  process_.serial = ++finished;
   sink_->finish(process_);
   sink_.reset();
 }

@@ -1,0 +1,176 @@
+#include "analyzers/alignment.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <map>
+
+#include "analyzers/matching.hpp"
+#include "analyzers/statistics.hpp"
+
+namespace ampscope {
+namespace {
+
+using Pairs = std::vector<std::pair<std::size_t, std::size_t>>;
+
+bool alike(const Collective& left, const Collective& right) {
+  if (left.op != right.op) return left.op == CollectiveOp::unknown || right.op == CollectiveOp::unknown;
+  if (left.ranks && right.ranks && left.ranks != right.ranks) return false;
+  // Ranks may send different amounts in an all-to-all.
+  return left.op == CollectiveOp::alltoall || !left.bytes || !right.bytes || left.bytes == right.bytes;
+}
+
+/// For each of `from`, the position in `to` of the like collective whose end is nearest.
+std::vector<std::optional<std::size_t>> nearest(const CollectiveList& from, const ClockFit& from_clock,
+                                                const CollectiveList& to, const ClockFit& to_clock) {
+  constexpr std::size_t kNeighbours = 4;
+  std::vector<std::optional<std::size_t>> result(from.size());
+  std::size_t cursor = 0;
+  for (std::size_t position = 0; position < from.size(); ++position) {
+    const Nanoseconds end = from_clock.aligned(from[position].time.end);
+    while (cursor < to.size() && to_clock.aligned(to[cursor].time.end) < end) ++cursor;
+    Nanoseconds best = std::numeric_limits<Nanoseconds>::max();
+    for (std::size_t near = cursor - std::min(cursor, kNeighbours);
+         near < std::min(to.size(), cursor + kNeighbours); ++near) {
+      const Nanoseconds distance = std::abs(to_clock.aligned(to[near].time.end) - end);
+      if (distance < best && alike(from[position], to[near])) {
+        best = distance;
+        result[position] = near;
+      }
+    }
+  }
+  return result;
+}
+
+Pairs pair_up(const CollectiveList& reference, const CollectiveList& other, const ClockFit& clock) {
+  const auto forward = nearest(reference, {}, other, clock);
+  const auto backward = nearest(other, clock, reference, {});
+  Pairs pairs;
+  for (std::size_t position = 0; position < reference.size(); ++position) {
+    if (!forward[position] || backward[*forward[position]] != position) continue;
+    const Interval left = reference[position].time;
+    const Interval right = other[*forward[position]].time;
+    // The clocks are never known better than this, and a small broadcast is shorter.
+    constexpr Nanoseconds kSlack = 20'000;
+    if (clock.aligned(right.start) <= left.end + kSlack && left.start <= clock.aligned(right.end) + kSlack) {
+      pairs.emplace_back(position, *forward[position]);
+    }
+  }
+  return pairs;
+}
+
+/// The clocks' difference by the last collective of the steps that both ranks have.
+std::optional<Nanoseconds> offset_by_steps(const CollectiveList& reference, const CollectiveList& other) {
+  const auto last_ends = [](const CollectiveList& list) {
+    std::map<std::int64_t, Nanoseconds> ends;
+    for (std::size_t position = 0; position < list.size(); ++position) {
+      if (const auto step = list[position].step) {
+        ends[list.rank->steps[static_cast<std::size_t>(*step)].number] = list[position].time.end;
+      }
+    }
+    return ends;
+  };
+  const auto reference_ends = last_ends(reference);
+  std::vector<Nanoseconds> offsets;
+  for (const auto& [step, end] : last_ends(other)) {
+    if (const auto found = reference_ends.find(step); found != reference_ends.end())
+      offsets.push_back(end - found->second);
+  }
+  // A capture's last step is often cut off, at another collective on each rank.
+  if (offsets.size() > 1) offsets.pop_back();
+  if (offsets.empty()) return std::nullopt;
+  std::ranges::sort(offsets);
+  return offsets[offsets.size() / 2];
+}
+
+struct Attempt {
+  Pairs pairs;
+  double agreement = 0;
+};
+
+Attempt try_offset(const CollectiveList& reference, const CollectiveList& other, Nanoseconds offset,
+                   double tolerance) {
+  Attempt attempt{pair_up(reference, other, {.offset = offset})};
+  std::vector<ClockSample> samples;
+  for (const auto& [left, right] : attempt.pairs) {
+    if (synchronises_ranks(reference[left].op))
+      samples.push_back({reference[left].time.end, other[right].time.end});
+  }
+  const ClockFit clock = samples.empty() ? ClockFit{.offset = offset} : fit_clock(std::move(samples));
+  attempt.pairs = pair_up(reference, other, clock);
+  for (const auto& [left, right] : attempt.pairs) {
+    const Nanoseconds distance = std::abs(clock.aligned(other[right].time.end) - reference[left].time.end);
+    attempt.agreement += tolerance / (tolerance + static_cast<double>(distance));
+  }
+  return attempt;
+}
+
+}  // namespace
+
+ClockFit fit_clock(std::vector<ClockSample> samples) {
+  std::ranges::sort(samples, {}, &ClockSample::own);
+  ClockFit fit{.at = samples[samples.size() / 2].own, .samples = std::ssize(samples)};
+  const auto residuals = [&] {
+    std::vector<Nanoseconds> values;
+    values.reserve(samples.size());
+    for (const ClockSample& sample : samples) values.push_back(fit.aligned(sample.own) - sample.reference);
+    return values;
+  };
+  const auto spread = [&] {
+    std::vector<Nanoseconds> values = residuals();
+    for (Nanoseconds& value : values) value = std::abs(value);
+    return *median(std::move(values));
+  };
+  fit.offset = *median(residuals());
+  fit.uncertainty = spread();
+
+  // Theil and Sen's slope, over pairs that lie half of the samples apart.
+  std::vector<double> slopes;
+  for (std::size_t low = 0, high = samples.size() / 2; low < samples.size() / 2; ++low, ++high) {
+    const Nanoseconds elapsed = samples[high].own - samples[low].own;
+    if (elapsed > 0)
+      slopes.push_back(share(elapsed - (samples[high].reference - samples[low].reference), elapsed));
+  }
+  if (slopes.size() < 4) return fit;
+  const ClockFit level = fit;
+  constexpr double kFastestDrift = 1e-3;
+  fit.drift = std::clamp(*median(slopes), -kFastestDrift, kFastestDrift);
+  fit.offset += *median(residuals());
+  fit.uncertainty = spread();
+  // A slope that explains little is noise.
+  return *fit.uncertainty < *level.uncertainty / 2 ? fit : level;
+}
+
+Pairs align(const CollectiveList& reference, const CollectiveList& other) {
+  const Nanoseconds extent = reference[reference.size() - 1].time.end - reference[0].time.end;
+  const double tolerance = std::max(10'000.0, 0.01 * share(extent, reference.size()));
+  const std::size_t fewer = std::min(reference.size(), other.size());
+
+  // Training repeats itself, so a wrong offset of whole steps also pairs most collectives. The offsets
+  // come in order of trust, and a later one must be clearly better.
+  Attempt best;
+  const auto consider = [&](Nanoseconds offset, std::size_t fewest_pairs) {
+    if (best.agreement > static_cast<double>(fewer) / 1.5) return;
+    Attempt attempt = try_offset(reference, other, offset, tolerance);
+    if (attempt.pairs.size() >= fewest_pairs && attempt.agreement > 1.5 * best.agreement)
+      best = std::move(attempt);
+  };
+  const std::optional<Nanoseconds> by_steps = offset_by_steps(reference, other);
+  if (by_steps) consider(*by_steps, 1);
+  consider(reference.rank->process.clock_offset - other.rank->process.clock_offset, 1);
+
+  // Ranks that mark their steps and share none were recorded at different times.
+  if (!by_steps && !reference.rank->steps.empty() && !other.rank->steps.empty()) return best.pairs;
+  constexpr std::ptrdiff_t kReach = 8;
+  const auto middle = static_cast<std::ptrdiff_t>(fewer / 2);
+  for (std::ptrdiff_t turn = 0; turn <= 2 * kReach; ++turn) {
+    const std::ptrdiff_t position = middle + (turn % 2 == 0 ? turn / 2 : -(turn + 1) / 2);
+    if (position < 0 || position >= std::ssize(other.indices)) continue;
+    consider(other[static_cast<std::size_t>(position)].time.end -
+                 reference[static_cast<std::size_t>(middle)].time.end,
+             std::max<std::size_t>(3, fewer * 4 / 5));
+  }
+  return best.pairs;
+}
+
+}  // namespace ampscope

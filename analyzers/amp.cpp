@@ -1,0 +1,303 @@
+#include "analyzers/amp.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "analyzers/ranks.hpp"
+#include "analyzers/statistics.hpp"
+#include "analyzers/units.hpp"
+
+namespace ampscope {
+namespace {
+
+/// The first search is over once this many steps have been applied, or the scale has grown.
+constexpr std::int64_t kSearchSteps = 20;
+/// Overflows in a row. Ten take a scale down a thousandfold.
+constexpr std::int64_t kCollapseStreak = 10;
+constexpr std::int64_t kUnstableStreak = 8;
+constexpr std::int64_t kStuckStreak = 3;
+constexpr double kUnstableShare = 0.02;
+
+using Attempt = std::tuple<int, std::int64_t, int>;  // scaler, step, attempt
+
+bool overflowed(Outcome outcome) { return outcome == Outcome::skipped || outcome == Outcome::replayed; }
+
+/// One history for each scaler, from all ranks.
+std::map<int, std::vector<Update>> merge_ranks(const Run& run) {
+  std::map<Attempt, Update> by_attempt;
+  std::map<int, std::vector<Update>> fullest_log;
+  for (const Rank& rank : run.ranks) {
+    // Lines of a log, and updates with no step, cannot be lined up with another rank's.
+    const bool lines_up = rank.is_traced() && std::ranges::all_of(rank.updates, [](const Update& each) {
+                            return each.step.has_value();
+                          });
+    std::map<int, std::vector<Update>> own;
+    for (const Update& update : rank.updates) {
+      if (!lines_up) {
+        own[update.scaler].push_back(update);
+        continue;
+      }
+      const auto [entry, is_new] =
+          by_attempt.try_emplace({update.scaler, *update.step, update.attempt}, update);
+      Update& kept = entry->second;
+      const std::optional<double> loss =
+          update.loss && (!kept.loss || !std::isfinite(*update.loss)) ? update.loss : kept.loss;
+      if (kept.outcome == Outcome::unknown || (overflowed(update.outcome) && !overflowed(kept.outcome)))
+        kept = update;
+      kept.loss = loss;
+    }
+    for (auto& [scaler, updates] : own) {
+      if (updates.size() > fullest_log[scaler].size()) fullest_log[scaler] = std::move(updates);
+    }
+  }
+  std::map<int, std::vector<Update>> histories;
+  for (const auto& [attempt, update] : by_attempt) histories[update.scaler].push_back(update);
+  for (auto& [scaler, updates] : fullest_log) {
+    const bool has_scale =
+        std::ranges::any_of(histories[scaler], [](const Update& each) { return each.scale.has_value(); });
+    if (!has_scale) histories[scaler] = std::move(updates);
+  }
+  return histories;
+}
+
+/// Follows one scaler through its updates.
+class ScalerWalk {
+ public:
+  ScalerWalk(int scaler, const std::set<Attempt>& flagged, AmpResult& amp) : flagged_(flagged), amp_(amp) {
+    result_.scaler = scaler;
+  }
+
+  void take(const Update& update) {
+    if (first_) {
+      constexpr std::int64_t kWellUnderWay = 100;
+      searching_ = update.step.value_or(0) - update.count < kWellUnderWay;
+      first_ = false;
+    }
+    // A log that shows only backoffs gives growth away when the next backoff ends no lower.
+    const bool grew = current_ && (update.scale ? *update.scale > *current_
+                                                : overflowed(update.outcome) && !update.step &&
+                                                      update.next_scale >= current_);
+    if (grew) end_streak();
+    if (grew || (update.scale && update.next_scale > update.scale)) searching_ = false;
+
+    if (overflowed(update.outcome)) {
+      take_overflow(update, grew);
+    } else if (update.outcome == Outcome::applied) {
+      take_applied(update);
+    } else {
+      result_.unknown += update.count;
+    }
+    for (const auto& scale : {update.scale, update.next_scale}) {
+      if (!scale) continue;
+      if (!result_.initial_scale) result_.initial_scale = scale;
+      result_.min_scale = std::min(result_.min_scale.value_or(*scale), *scale);
+      highest_ = std::max(highest_, *scale);
+      if (scale != current_) amp_.scale_history.push_back({result_.scaler, update.step, *scale});
+      current_ = scale;
+    }
+  }
+
+  ScalerResult finish(bool has_steps) {
+    result_.final_scale = current_;
+    if (has_steps) result_.applied = applied_;
+    std::tie(result_.verdict, result_.reason) = judge(has_steps);
+    return result_;
+  }
+
+ private:
+  void end_streak() {
+    result_.last_streak = stuck_ = 0;
+    result_.last_streak_step.reset();
+    trained_ = true;
+  }
+
+  OverflowEvent& add_event(const Update& update, OverflowKind kind) {
+    OverflowEvent event{update.step,    update.attempt, update.scaler, update.count,
+                        update.outcome, kind,           update.scale,  update.next_scale};
+    if (update.loss) event.loss_finite = std::isfinite(*update.loss);
+    return amp_.overflows.emplace_back(event);
+  }
+
+  void take_applied(const Update& update) {
+    applied_ += update.count;
+    if (update.count > 0) end_streak();
+    if (applied_ >= kSearchSteps) searching_ = false;
+    if (update.step && flagged_.contains({update.scaler, *update.step, update.attempt})) {
+      add_event(update, OverflowKind::other);
+      if (!poisoned_at_) poisoned_at_ = update.step;
+    }
+  }
+
+  void take_overflow(const Update& update, bool grew) {
+    (update.outcome == Outcome::skipped ? result_.skipped : result_.replays) += update.count;
+    const std::optional<double> used = update.scale ? update.scale : current_;
+    const std::optional<double> floor = settled_ ? settled_ : result_.initial_scale;
+    // A line that sums up an interval hides a growth that was undone within it.
+    const bool undone =
+        !update.scale && update.next_scale && update.next_scale >= current_ && update.count <= 2;
+    const bool probing = grew || undone || (used && floor && *used > *floor);
+    // No scale makes a loss finite, so such an overflow is no part of looking for one.
+    const bool curable = !update.loss || std::isfinite(*update.loss);
+    const OverflowKind kind = !curable     ? OverflowKind::other
+                              : searching_ ? OverflowKind::search
+                              : probing    ? OverflowKind::probe
+                                           : OverflowKind::other;
+    add_event(update, kind);
+    counts_[kind] += update.count;
+
+    if (result_.last_streak == 0) result_.last_streak_step = update.step;
+    result_.last_streak += update.count;
+    if (trained_ && kind != OverflowKind::search)
+      longest_streak_ = std::max(longest_streak_, result_.last_streak);
+    const bool backed_off = !used || !update.next_scale || *update.next_scale < *used || grew;
+    stuck_ = backed_off ? 0 : stuck_ + update.count;
+    if (backed_off && update.next_scale) settled_ = update.next_scale;
+  }
+
+  std::pair<AmpVerdict, std::string> judge(bool has_steps) {
+    using enum AmpVerdict;
+    const std::int64_t overflows = result_.skipped + result_.replays;
+    const std::int64_t steps = applied_ + result_.skipped;
+    const bool fell = result_.min_scale && *result_.min_scale < highest_;
+    const std::string since =
+        result_.last_streak_step ? fmt::format(" since step {}", *result_.last_streak_step) : "";
+
+    if (poisoned_at_)
+      return {collapsed,
+              fmt::format("non-finite gradients were applied to the weights at step {}", *poisoned_at_)};
+    if (current_ && *current_ < 1 && (fell || overflows > 0)) {
+      return {collapsed, fmt::format("the loss scale fell to {}, and below 1 it shrinks gradients",
+                                     scale_text(*current_))};
+    }
+    if (stuck_ >= kStuckStreak) {
+      return {collapsed, fmt::format("every attempt{} overflowed, and the scale can go no lower than {}",
+                                     since, scale_text(*current_))};
+    }
+    if (result_.last_streak >= kCollapseStreak &&
+        (trained_ || counts_[OverflowKind::other] >= kCollapseStreak)) {
+      return {collapsed, fmt::format("the last {} attempts{} all overflowed", result_.last_streak, since)};
+    }
+    if (steps == 0 && overflows == 0) return {unknown, "the trace does not show whether steps were applied"};
+    if (has_steps && applied_ == 0 && result_.unknown == 0) {
+      return {unknown,
+              fmt::format("no step was applied: the run ended during the first search for a scale, after {}",
+                          counted(overflows, "overflow"))};
+    }
+    if (fell && overflows > 0 && *result_.min_scale <= 1) {
+      return {unstable, fmt::format("the loss scale fell as low as {}", scale_text(*result_.min_scale))};
+    }
+    if (longest_streak_ >= kUnstableStreak)
+      return {unstable,
+              fmt::format("{} attempts in a row overflowed after training had begun", longest_streak_)};
+    const std::int64_t other = counts_[OverflowKind::other];
+    if (has_steps && other >= 3 && share(other, steps) > kUnstableShare) {
+      return {unstable,
+              fmt::format("{} in {} came neither from the first search for a scale nor from its growth",
+                          counted(other, "overflow"), counted(steps, "step"))};
+    }
+    if (overflows == 0) return {healthy, fmt::format("no overflow in {}", counted(steps, "step"))};
+    if (!current_ && steps < kCollapseStreak) {
+      return {unknown, fmt::format("{} of {} skipped: too few to judge without the scale", result_.skipped,
+                                   counted(steps, "step"))};
+    }
+    std::vector<std::string> parts;
+    if (const auto count = counts_[OverflowKind::search])
+      parts.push_back(fmt::format("{} in the first search for a scale", count));
+    if (const auto count = counts_[OverflowKind::probe])
+      parts.push_back(fmt::format("{} from routine probing", count));
+    if (other > 0) parts.push_back(fmt::format("{} isolated", other));
+    return {healthy, fmt::format("{}: {}", counted(overflows, "overflow"), fmt::join(parts, ", "))};
+  }
+
+  const std::set<Attempt>& flagged_;
+  AmpResult& amp_;
+  ScalerResult result_;
+  std::map<OverflowKind, std::int64_t> counts_;
+  std::optional<double> current_;
+  std::optional<double> settled_;  ///< The scale after the last backoff.
+  std::optional<std::int64_t> poisoned_at_;
+  double highest_ = 0;
+  std::int64_t applied_ = 0;
+  std::int64_t stuck_ = 0;
+  std::int64_t longest_streak_ = 0;
+  bool first_ = true;
+  bool searching_ = true;
+  bool trained_ = false;
+};
+
+void add_costs(const Run& run, AmpResult& amp) {
+  const auto slowest = slowest_durations(run, false);
+  if (slowest.empty() || !amp.skipped) return;
+  std::set<std::int64_t> skipped;
+  std::map<std::int64_t, Nanoseconds> replayed;
+  for (const Rank& rank : run.ranks) {
+    for (const Step& step : rank.steps) {
+      if (step.outcome == Outcome::skipped) skipped.insert(step.number);
+      if (step.replay_time > 0) replayed[step.number] = std::max(replayed[step.number], step.replay_time);
+    }
+  }
+  Nanoseconds all = 0;
+  Nanoseconds lost = 0;
+  amp.skipped_time = amp.replay_time = 0;
+  for (const auto& [number, duration] : slowest) {
+    const Nanoseconds replaying = replayed.contains(number) ? replayed[number] : 0;
+    all += duration;
+    lost += skipped.contains(number) ? duration : replaying;
+    *amp.replay_time += replaying;
+    if (skipped.contains(number)) *amp.skipped_time += duration;
+  }
+  amp.lost_share = share(lost, all);
+}
+
+}  // namespace
+
+AmpResult analyze_amp(const Run& run) {
+  AmpResult amp{.reason = "the input does not show whether steps were applied; `ampscope record` does"};
+  std::set<Attempt> flagged;
+  for (const Rank& rank : run.ranks) {
+    for (const Overflow& overflow : rank.overflows)
+      flagged.insert({overflow.scaler, overflow.step, overflow.attempt});
+  }
+
+  const auto histories = merge_ranks(run);
+  std::optional<std::int64_t> latest;
+  for (const auto& [scaler, updates] : histories) {
+    if (updates.empty()) continue;
+    ScalerWalk walk(scaler, flagged, amp);
+    for (const Update& update : updates) walk.take(update);
+    const bool has_steps = std::ranges::any_of(
+        updates, [](const Update& each) { return each.step || each.outcome == Outcome::applied; });
+    const ScalerResult& result = amp.scalers.emplace_back(walk.finish(has_steps));
+
+    if (amp.scalers.size() == 1 || result.verdict > amp.verdict) {
+      amp.verdict = result.verdict;
+      amp.reason = histories.size() > 1 ? fmt::format("scaler {}: {}", scaler, result.reason) : result.reason;
+    }
+    amp.unknown += result.unknown;
+    if (result.applied.value_or(0) + result.skipped + result.replays > 0) {
+      if (result.applied) amp.applied = amp.applied.value_or(0) + *result.applied;
+      amp.skipped = amp.skipped.value_or(0) + result.skipped;
+      amp.replays = amp.replays.value_or(0) + result.replays;
+    }
+    if (!result.final_scale) continue;
+    if (!amp.initial_scale) amp.initial_scale = result.initial_scale;
+    amp.min_scale = std::min(amp.min_scale.value_or(*result.min_scale), *result.min_scale);
+    if (updates.back().order >= latest) {
+      latest = updates.back().order;
+      amp.final_scale = result.final_scale;
+    }
+  }
+  std::ranges::stable_sort(amp.overflows, {}, &OverflowEvent::step);
+  if (run.ranks.size() == 1 && run.world_size == 1) {
+    for (OverflowEvent& event : amp.overflows) event.rank = run.ranks.front().rank;
+  }
+  add_costs(run, amp);
+  return amp;
+}
+
+}  // namespace ampscope

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "analyzers/amp.hpp"
+#include "analyzers/finding.hpp"
+
+namespace ampscope {
+
+/// What is wrong with the loss scale and with the updates of the weights.
+void add_amp_findings(const Run& run, const AmpResult& amp, Findings& findings);
+
+}  // namespace ampscope

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <span>
+
+#include "analyzers/process_trace.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+std::span<const RoleRange> starting_in(const ProcessTrace& trace, RangeRole role, Interval window) {
+  const std::vector<RoleRange>& ranges = trace.with_role(role);
+  const auto start = [](const RoleRange& range) { return range.time.start; };
+  const auto first = std::ranges::lower_bound(ranges, window.start, {}, start);
+  return {first, std::ranges::lower_bound(first, ranges.end(), window.end, {}, start)};
+}
+
+/// Optimizers that take found_inf to the GPU are called on skipped steps too.
+bool may_skip_on_the_device(const ProcessTrace& trace, const RoleRange& optimizer) {
+  return !starting_in(trace, RangeRole::fused_optimizer, optimizer.time).empty() ||
+         contains(trace.strings[optimizer.name], "Fused");
+}
+
+/// GradScaler checks the gradients, reads found_inf on the host, calls the optimizer only if they are
+/// finite, and updates the scale.
+Outcome outcome_under_grad_scaler(const ProcessTrace& trace, Interval window) {
+  const auto checks = starting_in(trace, RangeRole::unscale, window);
+  const auto updates = starting_in(trace, RangeRole::scale_update, window);
+  if (checks.empty() || updates.empty()) return Outcome::unknown;
+  const Interval decision{checks.front().time.start, updates.back().time.start};
+  // Two whole updates in one step may have ended differently.
+  if (updates.back().time.start > updates.front().time.end) return Outcome::unknown;
+
+  const auto optimizers = starting_in(trace, RangeRole::optimizer_step, decision);
+  for (const RoleRange& optimizer : optimizers) {
+    const bool host_decided =
+        !starting_in(trace, RangeRole::read_scalar, {decision.start, optimizer.time.start}).empty();
+    if (!host_decided || !starting_in(trace, RangeRole::fused_optimizer, optimizer.time).empty())
+      return Outcome::unknown;
+  }
+  if (!optimizers.empty()) return Outcome::applied;
+  return starting_in(trace, RangeRole::read_scalar, decision).empty() ? Outcome::unknown : Outcome::skipped;
+}
+
+void infer_updates(const ProcessTrace& trace, Rank& rank) {
+  rank.has_scaler =
+      !trace.with_role(RangeRole::unscale).empty() || !trace.with_role(RangeRole::scale_update).empty();
+  if (trace.with_role(RangeRole::optimizer_step).empty() && !rank.has_scaler) return;
+  // PyTorch annotates its optimizers in every release that names autograd's functions this way. In an
+  // older trace with neither, a skip cannot be told from an optimizer that is not annotated.
+  const bool optimizers_show =
+      !trace.with_role(RangeRole::optimizer_step).empty() || !trace.phase(Phase::backward).empty();
+
+  std::int64_t inferred = 0;
+  std::int64_t unknown = 0;
+  for (const Step& step : rank.steps) {
+    if (step.cut_short) continue;
+    Outcome outcome = Outcome::unknown;
+    const auto optimizers = starting_in(trace, RangeRole::optimizer_step, step.host);
+    if (rank.has_scaler) {
+      outcome = outcome_under_grad_scaler(trace, step.host);
+      if (outcome == Outcome::skipped && !optimizers_show) outcome = Outcome::unknown;
+    } else if (!optimizers.empty() && std::ranges::none_of(optimizers, [&](const RoleRange& each) {
+                 return may_skip_on_the_device(trace, each);
+               })) {
+      outcome = Outcome::applied;
+    }
+    ++(outcome == Outcome::unknown ? unknown : inferred);
+    rank.updates.push_back({.order = step.host.end, .step = step.number, .outcome = outcome});
+  }
+  rank.notes.add("outcomes_inferred", inferred,
+                 "step outcomes are inferred from whether the optimizer ran. The trace holds no loss scale; "
+                 "`ampscope record` keeps it");
+  rank.notes.add(
+      "outcomes_unknown", unknown,
+      "steps may or may not have been applied: a fused optimizer runs either way, or the update is not in "
+      "the trace. `ampscope record` reads found_inf itself");
+}
+
+}  // namespace
+
+void find_outcomes(const ProcessTrace& trace, Rank& rank) {
+  std::ranges::stable_sort(rank.updates, {}, &Update::order);
+  rank.has_scaler =
+      std::ranges::any_of(rank.updates, [](const Update& each) { return each.scale || each.next_scale; });
+  if (rank.updates.empty()) infer_updates(trace, rank);
+
+  // For each step and scaler, the last attempt.
+  std::map<std::pair<std::int64_t, int>, const Update*> last;
+  for (const Update& update : rank.updates) {
+    if (!update.step) continue;
+    const Update*& kept = last[{*update.step, update.scaler}];
+    if (kept == nullptr || update.attempt >= kept->attempt) kept = &update;
+  }
+  for (Step& step : rank.steps) {
+    bool first = true;
+    for (auto entry = last.lower_bound({step.number, std::numeric_limits<int>::min()});
+         entry != last.end() && entry->first.first == step.number; ++entry, first = false) {
+      const Update& update = *entry->second;
+      const Outcome outcome = update.outcome == Outcome::replayed ? Outcome::unknown : update.outcome;
+      // A step counts as applied only if every optimizer applied it.
+      if (first || outcome == Outcome::skipped || step.outcome == Outcome::applied) step.outcome = outcome;
+      step.replays = std::max(step.replays, update.attempt);
+      if (!step.loss_scale) step.loss_scale = update.scale;
+      if (!step.loss) step.loss = update.loss;
+    }
+  }
+}
+
+}  // namespace ampscope

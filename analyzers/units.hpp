@@ -1,0 +1,25 @@
+// Quantities as a person reads them, for findings and reports.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tracer/records/records.hpp"
+
+namespace ampscope {
+
+/// "850 ns", "12.3 ms", "4.20 s", "2 h 05 min"
+std::string duration_text(Nanoseconds time);
+/// "512 B", "25.0 MiB"
+std::string bytes_text(std::int64_t bytes);
+/// "31.2 MB/s", "480 GB/s". A GB is 10^9 bytes.
+std::string rate_text(double bytes_per_second);
+/// "0.4%", "37%"
+std::string percent_text(double share);
+/// "65536", "0.5", "2^-30", "1e-320"
+std::string scale_text(double scale);
+/// "1 step", "3 steps"
+std::string counted(std::int64_t count, std::string_view noun);
+
+}  // namespace ampscope

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tracer/records/sink.hpp"
+
+namespace ampscope::cli {
+
+/// The sources in these files, folders and spools, each told by its content. Throws InputError.
+std::vector<Source> open_inputs(const std::vector<std::string>& paths);
+
+/// Whether the file is a trace, a log or a database that ampscope reads.
+bool is_input_file(const std::string& path);
+
+/// The files and spools that the sources come from.
+std::vector<std::string> paths_of(const std::vector<Source>& sources);
+
+}  // namespace ampscope::cli

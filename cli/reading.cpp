@@ -1,0 +1,120 @@
+#include "cli/reading.hpp"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "analyzers/units.hpp"
+#include "cli/inputs.hpp"
+
+namespace ampscope::cli {
+namespace {
+
+unsigned usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return static_cast<unsigned>(CPU_COUNT(&allowed));
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::uint64_t total) : total_(total) {}
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() {
+    if (drawn_) std::fputs("\r\x1b[K", stderr);
+  }
+
+  void advance(std::uint64_t bytes) {
+    if (!on_terminal_) return;
+    const std::scoped_lock lock(mutex_);
+    done_ = std::min(done_ + bytes, total_);
+    const auto now = Clock::now();
+    if (now < next_drawing_ || total_ == 0) return;
+    next_drawing_ = now + std::chrono::milliseconds(100);
+    constexpr std::uint64_t kWidth = 30;
+    fmt::print(stderr, "\rreading [{:<{}}] {:3}% of {}", std::string(kWidth * done_ / total_, '#'), kWidth,
+               100 * done_ / total_, bytes_text(static_cast<std::int64_t>(total_)));
+    drawn_ = true;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const std::uint64_t total_;
+  const bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  std::mutex mutex_;
+  std::uint64_t done_ = 0;
+  bool drawn_ = false;
+  /// Work that is over at once shows no bar.
+  Clock::time_point next_drawing_ = Clock::now() + std::chrono::milliseconds(250);
+};
+
+}  // namespace
+
+void read_sources(const std::vector<Source>& sources, Sink& sink) {
+  if (sources.empty()) return;
+  std::uint64_t total = 0;
+  for (const Source& source : sources) total += source.bytes;
+  ProgressBar bar(total);
+
+  // Each source in progress holds one rank's kernels, so the number of them bounds memory. The other
+  // cores work inside the sources.
+  constexpr unsigned kMostSourcesAtOnce = 16;
+  const unsigned cores = usable_cores();
+  const auto workers =
+      static_cast<unsigned>(std::min<std::size_t>(sources.size(), std::min(cores, kMostSourcesAtOnce)));
+  std::vector<std::exception_ptr> errors(sources.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t index = 0; (index = next++) < sources.size();) {
+      std::atomic<std::uint64_t> reported = 0;
+      try {
+        sources[index].read({sink, cores / workers, [&](std::uint64_t bytes) {
+                               reported += bytes;
+                               bar.advance(bytes);
+                             }});
+        bar.advance(sources[index].bytes - std::min(sources[index].bytes, reported.load()));
+      } catch (...) {
+        errors[index] = std::current_exception();
+        next = sources.size();
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (unsigned worker = 1; worker < workers; ++worker) threads.emplace_back(work);
+    work();
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+Run read_run(const std::vector<Source>& sources, const CollectOptions& options) {
+  Collector collector(options);
+  read_sources(sources, collector);
+  return collector.take_run();
+}
+
+std::vector<BandwidthRow> read_baseline(const std::string& path) {
+  if (path.empty()) return {};
+  QualityNotes ignored;
+  std::vector<BandwidthRow> rows = measure_bandwidth(read_run(open_inputs({path})), ignored);
+  std::erase_if(rows, [](const BandwidthRow& row) { return !row.busbw || row.lower_bound; });
+  if (rows.empty()) {
+    throw InputError(path,
+                     "holds no bandwidth to compare with. Give --baseline the output of nccl-tests, or a "
+                     "recording of the trainer's allreduce sweep with all its ranks.");
+  }
+  return rows;
+}
+
+}  // namespace ampscope::cli

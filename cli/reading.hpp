@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "analyzers/bandwidth.hpp"
+#include "analyzers/collector.hpp"
+#include "tracer/records/sink.hpp"
+
+namespace ampscope::cli {
+
+/// Reads the sources on all cores, with a progress bar if standard error is a terminal.
+void read_sources(const std::vector<Source>& sources, Sink& sink);
+
+Run read_run(const std::vector<Source>& sources, const CollectOptions& options = {});
+
+/// The bandwidth that --baseline names; none for an empty path.
+std::vector<BandwidthRow> read_baseline(const std::string& path);
+
+}  // namespace ampscope::cli

@@ -1,0 +1,57 @@
+#include <memory>
+
+#include "analyzers/report.hpp"
+#include "cli/commands.hpp"
+#include "cli/inputs.hpp"
+#include "cli/reading.hpp"
+#include "cli/shared_options.hpp"
+#include "reports/report_data.hpp"
+#include "reports/report_page.hpp"
+
+namespace ampscope::cli {
+namespace {
+
+struct ReportOptions {
+  std::vector<std::string> inputs;
+  std::string baseline;
+  TraceOptions trace;
+  OutputOptions output;
+};
+
+int run_report(ReportOptions& options) {
+  options.output.prepare();
+  const CollectOptions collect = options.trace.collect_options();
+  const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
+  const std::vector<Source> sources = open_inputs(options.inputs);
+  const Report report = analyze(read_run(sources, collect), baseline);
+
+  options.output.write({
+      .page =
+          [&](bool full) {
+            return reports::report_page(report, full ? reports::Length::full : reports::Length::one_screen);
+          },
+      .json = [&](std::ostream& out) { reports::write_json(out, report); },
+      .tables = [&] { return reports::report_tables(report); },
+  });
+  return kExitDone;
+}
+
+}  // namespace
+
+Command add_report_command(CLI::App& app) {
+  const auto options = std::make_shared<ReportOptions>();
+  CLI::App* parser = app.add_subcommand("report", "Report on overlap, overflows and bandwidth in one run");
+  parser
+      ->add_option("INPUT", options->inputs,
+                   "The run's databases, spools, traces or logs, or folders of them")
+      ->required();
+  options->output.add_to(*parser);
+  options->trace.add_to(*parser);
+  parser
+      ->add_option("--baseline", options->baseline,
+                   "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
+      ->type_name("FILE");
+  return {parser, [options] { return run_report(*options); }};
+}
+
+}  // namespace ampscope::cli

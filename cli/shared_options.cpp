@@ -1,0 +1,97 @@
+#include "cli/shared_options.hpp"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "cli/inputs.hpp"
+#include "cli/output_file.hpp"
+#include "reports/csv.hpp"
+
+namespace ampscope::cli {
+namespace {
+
+reports::TextStyle style_for(const std::string& path) {
+  winsize size{};
+  if ((!path.empty() && path != "-") || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return {};
+  const char* terminal = std::getenv("TERM");
+  const bool plain =
+      std::getenv("NO_COLOR") != nullptr || (terminal != nullptr && std::string_view(terminal) == "dumb");
+  return {.width = size.ws_col == 0 ? 100 : std::clamp<std::size_t>(size.ws_col, 60, 140), .colour = !plain};
+}
+
+void write_tables(std::ostream& out, const std::vector<reports::DataTable>& tables,
+                  const std::string& chosen) {
+  if (chosen.empty() && tables.size() > 1) return reports::write_csv(out, tables);
+  std::vector<std::string_view> names;
+  for (const reports::DataTable& table : tables) {
+    if (chosen.empty() || table.name == chosen) return reports::write_csv(out, table);
+    names.push_back(table.name);
+  }
+  throw InputError("--table " + chosen,
+                   fmt::format("there is no such table. Choose from {}.", fmt::join(names, ", ")));
+}
+
+}  // namespace
+
+void TraceOptions::add_to(CLI::App& parser) {
+  parser
+      .add_option("--comm-kernel", comm_kernels,
+                  "Also count kernels whose name matches as communication; may be repeated")
+      ->type_name("REGEX")
+      ->allow_extra_args(false);
+  parser
+      .add_option("--step-range", step_range,
+                  "Ranges whose name matches are the steps; a first group gives the number")
+      ->type_name("REGEX");
+}
+
+void OutputOptions::add_format_to(CLI::App& parser) {
+  parser.add_option("--format", format, "The default is text, or what the output file's extension says")
+      ->check(CLI::IsMember({"text", "json", "markdown", "csv", "html"}));
+  parser.add_option("--table", table, "Write only this table as CSV, such as steps or bandwidth")
+      ->type_name("NAME");
+  parser.add_flag("--full", full, "Leave nothing out of the text format");
+}
+
+void OutputOptions::add_to(CLI::App& parser) {
+  add_format_to(parser);
+  parser.add_option("-o,--output", path, "Write to this file instead of standard output")->type_name("FILE");
+}
+
+void OutputOptions::prepare() {
+  if (format.empty()) {
+    static const std::map<std::string, std::string> kFormats{
+        {".json", "json"}, {".md", "markdown"}, {".csv", "csv"}, {".html", "html"}};
+    const auto known = kFormats.find(std::filesystem::path(path).extension());
+    format = !table.empty() ? "csv" : known != kFormats.end() ? known->second : "text";
+  }
+  if (!table.empty() && format != "csv") throw InputError("--table", "goes with --format csv.");
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored) && is_input_file(path)) {
+    throw InputError(path, "is a trace or a database, and would be lost. Choose another name with -o.");
+  }
+}
+
+void OutputOptions::write(const Renderers& result) const {
+  write_output(path, [&](std::ostream& out) {
+    if (format == "json") {
+      result.json(out);
+    } else if (format == "html") {
+      result.html(out);
+    } else if (format == "csv") {
+      write_tables(out, result.tables(), table);
+    } else if (format == "markdown") {
+      reports::write_markdown(out, result.page(true));
+    } else {
+      reports::write_text(out, result.page(full), style_for(path));
+    }
+  });
+}
+
+}  // namespace ampscope::cli

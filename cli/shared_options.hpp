@@ -1,0 +1,51 @@
+// Options that several commands have.
+#pragma once
+
+#include <functional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "analyzers/collector.hpp"
+#include "reports/page.hpp"
+#include "reports/value.hpp"
+
+namespace CLI {
+class App;
+}
+
+namespace ampscope::cli {
+
+/// --comm-kernel and --step-range
+struct TraceOptions {
+  std::vector<std::string> comm_kernels;
+  std::string step_range;
+
+  void add_to(CLI::App& parser);
+  CollectOptions collect_options() const { return {Classifier(comm_kernels, step_range)}; }
+};
+
+/// A command's result, ready for each format.
+struct Renderers {
+  /// Takes whether to leave nothing out.
+  std::function<reports::Page(bool)> page;
+  std::function<void(std::ostream&)> json;
+  std::function<void(std::ostream&)> html;
+  std::function<std::vector<reports::DataTable>()> tables;
+};
+
+/// --format, -o, --table and --full
+struct OutputOptions {
+  std::string format;
+  std::string path;
+  std::string table;
+  bool full = false;
+
+  void add_format_to(CLI::App& parser);
+  void add_to(CLI::App& parser);
+  /// Settles the format, and refuses to write over a trace or a database. Call before the work.
+  void prepare();
+  void write(const Renderers& result) const;
+};
+
+}  // namespace ampscope::cli

@@ -1,0 +1,275 @@
+#include "reports/report_data.hpp"
+
+#include "analyzers/merged_rows.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+Fields distribution_fields(const Distribution& each) {
+  return {{"mean", each.mean}, {"min", each.min}, {"p50", each.p50},
+          {"p90", each.p90},   {"p99", each.p99}, {"max", each.max}};
+}
+
+Fields lane_fields(const LaneResult& result) {
+  static const Lane kNone;
+  const Lane& lane = result.lane != nullptr ? *result.lane : kNone;
+  const Split& total = lane.total;
+  return {{"rank", result.rank != nullptr ? result.rank->rank : 0},
+          {"device", lane.device},
+          {"kernels", lane.kernels},
+          {"compute_ns", total.compute},
+          {"comm_ns", total.comm()},
+          {"overlapped_ns", total.overlapped},
+          {"exposed_comm_ns", total.exposed_comm},
+          {"copy_ns", lane.copy},
+          {"exposed_copy_ns", total.exposed_copy},
+          {"idle_ns", total.idle},
+          {"overlap_share", total.comm() > 0 ? Value(share(total.overlapped, total.comm())) : Value()},
+          {"overlap_slowdown", lane.overlap_slowdown},
+          {"device_name", lane.device_name}};
+}
+
+Fields step_fields(int rank, const MergedStep& step) {
+  return {{"rank", rank},
+          {"step", step.step},
+          {"duration_ns", step.end - step.start},
+          {"outcome", step.outcome},
+          {"replays", step.replays},
+          {"loss_scale", step.loss_scale},
+          {"loss", step.loss},
+          {"steady", step.steady},
+          {"compute_ns", step.compute},
+          {"exposed_comm_ns", step.exposed_comm},
+          {"exposed_copy_ns", step.exposed_copy},
+          {"idle_ns", step.idle},
+          {"overlapped_ns", step.overlapped}};
+}
+
+Fields bandwidth_fields(const BandwidthRow& row) {
+  return {{"op", row.op},
+          {"bytes", row.bytes},
+          {"ranks", row.ranks},
+          {"count", row.count},
+          {"transfer_ns", row.transfer},
+          {"algbw_bytes_per_s", row.algbw},
+          {"busbw_bytes_per_s", row.busbw},
+          {"lower_bound", row.lower_bound},
+          {"wait_ns", row.wait},
+          {"concurrent", row.concurrent},
+          {"combined_busbw_bytes_per_s", row.combined_busbw},
+          {"baseline_busbw_bytes_per_s", row.baseline_busbw},
+          {"baseline_share", row.baseline_share},
+          {"in_place_transfer_ns", row.in_place_transfer},
+          {"group", row.group},
+          {"dtype", row.dtype},
+          {"algorithm", row.algorithm},
+          {"protocol", row.protocol}};
+}
+
+Fields finding_fields(const Finding& finding) {
+  return {{"id", finding.id},        {"severity", finding.severity}, {"rank", finding.rank},
+          {"cost_ns", finding.cost}, {"message", finding.message},   {"advice", finding.advice},
+          {"phase", finding.phase},  {"step", finding.step}};
+}
+
+Fields overflow_fields(const OverflowEvent& event) {
+  return {{"step", event.step},
+          {"rank", event.rank},
+          {"module", {}},
+          {"pass", {}},
+          {"attempt", event.attempt},
+          {"scaler", event.scaler},
+          {"count", event.count},
+          {"outcome", event.outcome},
+          {"kind", event.kind},
+          {"scale", event.scale},
+          {"next_scale", event.next_scale},
+          {"loss_finite", event.loss_finite}};
+}
+
+Fields amp_fields(const AmpResult& amp) {
+  return {{"verdict", amp.verdict},
+          {"reason", amp.reason},
+          {"applied", amp.applied},
+          {"skipped", amp.skipped},
+          {"replays", amp.replays},
+          {"unknown", amp.unknown},
+          {"initial_scale", amp.initial_scale},
+          {"min_scale", amp.min_scale},
+          {"final_scale", amp.final_scale},
+          {"skipped_ns", amp.skipped_time},
+          {"replay_ns", amp.replay_time},
+          {"lost_share", amp.lost_share}};
+}
+
+Fields scaler_fields(const ScalerResult& scaler) {
+  return {{"scaler", scaler.scaler},       {"verdict", scaler.verdict},        {"reason", scaler.reason},
+          {"applied", scaler.applied},     {"skipped", scaler.skipped},        {"replays", scaler.replays},
+          {"min_scale", scaler.min_scale}, {"final_scale", scaler.final_scale}};
+}
+
+Fields scale_fields(const ScalePoint& point) {
+  return {{"scaler", point.scaler}, {"step", point.step}, {"scale", point.scale}};
+}
+
+Fields hotspot_fields(const Hotspot& hotspot) {
+  return {{"name", hotspot.name},
+          {"count", hotspot.total.count},
+          {"total_ns", hotspot.total.time},
+          {"share", hotspot.share},
+          {"is_comm", hotspot.is_comm}};
+}
+
+Fields rank_fields(const Rank& rank) {
+  const Process& process = rank.process;
+  return {{"rank", rank.rank},        {"rank_source", process.rank_source},
+          {"source", process.source}, {"format", process.format},
+          {"host", process.host},     {"pid", process.pid},
+          {"state", process.state}};
+}
+
+Fields summary_fields(const Report& report) {
+  const StepSummary& summary = report.summary;
+  return {{"step_ns", summary.step_time()},
+          {"step_count", summary.steps},
+          {"warm_up_steps", summary.warm_up},
+          {"step_source", summary.source},
+          {"world_size", report.run.world_size},
+          {"useful_samples_per_s", summary.useful_samples_per_second},
+          {"reduced_precision_share", report.hotspots.reduced_precision_share}};
+}
+
+DataTable single_row(std::string_view name, const Fields& row) {
+  return {name, row, [row](const auto& take) { take(row); }};
+}
+
+DataTable steps_table(const Run& run) {
+  return {"steps", step_fields(0, {}), [&run](const auto& take) {
+            for (const Rank& rank : run.ranks) {
+              for (const MergedStep& step : merged_steps(rank)) take(step_fields(rank.rank, step));
+            }
+          }};
+}
+
+DataTable open_ranges_table(const Run& run) {
+  const auto fields = [](int rank, const OpenRange& range) -> Fields {
+    return {{"rank", rank}, {"thread", range.thread}, {"name", range.name}, {"open_ns", range.time.length()}};
+  };
+  return {"open_ranges", fields(0, {}), [&run, fields](const auto& take) {
+            for (const Rank& rank : run.ranks) {
+              for (const OpenRange& range : rank.open_ranges) take(fields(rank.rank, range));
+            }
+          }};
+}
+
+DataTable quality_table(const Run& run) {
+  const auto fields = [](const QualityNote& note) -> Fields {
+    return {{"id", note.id}, {"count", note.count}, {"message", note.message}};
+  };
+  return {"data_quality", fields({}), [&run, fields](const auto& take) {
+            for (const auto& [id, note] : run.notes.by_id()) take(fields(note));
+          }};
+}
+
+void write_split(JsonWriter& json, const std::optional<SplitStatistics>& split) {
+  if (!split) return json.value("per_step", {});
+  json.object("per_step", [&] {
+    json.value("steps", split->steps);
+    json.row("duration_ns", distribution_fields(split->duration));
+    json.row("compute_ns", distribution_fields(split->compute));
+    json.row("exposed_comm_ns", distribution_fields(split->exposed_comm));
+    json.row("exposed_copy_ns", distribution_fields(split->exposed_copy));
+    json.row("idle_ns", distribution_fields(split->idle));
+    json.row("overlapped_ns", distribution_fields(split->overlapped));
+  });
+}
+
+void write_lanes(JsonWriter& json, const Report& report) {
+  json.array("lanes", [&] {
+    for (const LaneResult& result : report.lanes) {
+      json.object({}, [&] {
+        json.fields(lane_fields(result));
+        write_split(json, result.steps);
+        const Lane& lane = *result.lane;
+        if (lane.idle_steps == 0) return json.value("idle_ns_per_step", {});
+        json.object("idle_ns_per_step", [&] {
+          for (std::size_t cause = 0; cause < lane.idle.times.size(); ++cause) {
+            json.value(kNames<IdleCause>[cause], lane.idle.times[cause] / lane.idle_steps);
+          }
+        });
+      });
+    }
+  });
+}
+
+void write_settings(JsonWriter& json, std::string_view key, const Run& run,
+                    std::map<std::string, std::string> Rank::* settings) {
+  json.object(key, [&] {
+    if (run.ranks.empty()) return;
+    for (const auto& [name, value] : run.ranks.front().*settings) json.value(name, value);
+  });
+}
+
+}  // namespace
+
+std::vector<DataTable> report_tables(const Report& report) {
+  return {single_row("summary", summary_fields(report)),
+          table_of("findings", report.findings, finding_fields),
+          table_of("lanes", report.lanes, lane_fields),
+          steps_table(report.run),
+          single_row("amp", amp_fields(report.amp)),
+          table_of("overflows", report.amp.overflows, overflow_fields),
+          table_of("scale_history", report.amp.scale_history, scale_fields),
+          table_of("bandwidth", report.bandwidth, bandwidth_fields),
+          table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
+          table_of("top_ranges", report.hotspots.ranges, hotspot_fields),
+          open_ranges_table(report.run),
+          quality_table(report.run)};
+}
+
+void write_findings(JsonWriter& json, const Findings& findings) {
+  json.array("findings", [&] {
+    for (const Finding& finding : findings) {
+      json.object({}, [&] {
+        json.fields(finding_fields(finding));
+        json.values("evidence", finding.evidence);
+      });
+    }
+  });
+}
+
+void write_json(std::ostream& out, const Report& report) {
+  JsonWriter json(out);
+  json.object({}, [&] {
+    json.value("schema_version", kSchemaVersion);
+    json.fields(summary_fields(report));
+    write_findings(json, report.findings);
+    const auto& duration = report.summary.duration;
+    duration ? json.row("slowest_rank_step_ns", distribution_fields(*duration))
+             : json.value("slowest_rank_step_ns", {});
+    write_split(json, report.summary.split);
+    json.table(table_of("ranks", report.run.ranks, rank_fields));
+    write_lanes(json, report);
+    json.object("amp", [&] {
+      json.fields(amp_fields(report.amp));
+      json.table(table_of("scalers", report.amp.scalers, scaler_fields));
+      json.table(table_of("overflows", report.amp.overflows, overflow_fields));
+      json.table(table_of("scale_history", report.amp.scale_history, scale_fields));
+    });
+    json.table(table_of("bandwidth", report.bandwidth, bandwidth_fields));
+    json.table(table_of("top_kernels", report.hotspots.kernels, hotspot_fields));
+    json.table(table_of("top_ranges", report.hotspots.ranges, hotspot_fields));
+    json.object("matrix_ns", [&] {
+      for (std::size_t index = 0; index < kNames<Precision>.size(); ++index) {
+        json.value(kNames<Precision>[index], report.hotspots.matrix_time.times[index]);
+      }
+    });
+    write_settings(json, "config", report.run, &Rank::config);
+    write_settings(json, "environment", report.run, &Rank::environment);
+    json.table(open_ranges_table(report.run));
+    json.table(quality_table(report.run));
+    json.table(steps_table(report.run));
+  });
+}
+
+}  // namespace ampscope::reports

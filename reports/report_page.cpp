@@ -1,0 +1,285 @@
+#include "reports/report_page.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "analyzers/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+/// Keeps the `most` heaviest, in their order.
+template <typename Item, typename Weight>
+std::vector<const Item*> heaviest(const std::vector<Item>& items, std::size_t most, Weight weight) {
+  std::vector<const Item*> kept;
+  kept.reserve(items.size());
+  for (const Item& item : items) kept.push_back(&item);
+  std::ranges::stable_sort(kept, std::greater(), [&](const Item* item) { return weight(*item); });
+  if (kept.size() > most) kept.resize(most);
+  std::ranges::sort(kept);
+  return kept;
+}
+
+class PageBuilder {
+ public:
+  PageBuilder(const Report& report, Length length) : report_(report), full_(length == Length::full) {}
+
+  Page build() {
+    page_.title = title();
+    add_findings();
+    add_open_ranges();
+    add_steps();
+    add_amp();
+    add_bandwidth();
+    add_hotspots();
+    add_quality();
+    return std::move(page_);
+  }
+
+ private:
+  std::size_t limit(std::size_t on_one_screen) const { return full_ ? 1000 : on_one_screen; }
+
+  Section& add_section(std::string heading, std::string lead = {}) {
+    return page_.sections.emplace_back(Section{std::move(heading), std::move(lead)});
+  }
+
+  void mention_rest(Section& section, std::size_t shown_count, std::size_t all, std::string_view noun) const {
+    if (all <= shown_count) return;
+    section.blocks.emplace_back(Paragraph{fmt::format(
+        "and {} ({})", counted(static_cast<std::int64_t>(all - shown_count), fmt::format("more {}", noun)),
+        full_ ? "--format json" : "--full")});
+  }
+
+  std::string title() const {
+    const Run& run = report_.run;
+    const auto traced = std::ranges::count_if(run.ranks, &Rank::is_traced);
+    if (traced == 0) return fmt::format("ampscope report: {}", counted(std::ssize(run.ranks), "log"));
+    std::string text = run.world_size > traced
+                           ? fmt::format("ampscope report: {} of {} ranks", traced, *run.world_size)
+                           : fmt::format("ampscope report: {}", counted(traced, "rank"));
+    if (!report_.lanes.empty()) {
+      const Lane& lane = *report_.lanes.front().lane;
+      text += " on " + (!lane.device ? "CPU" : lane.device_name.empty() ? "GPU" : lane.device_name);
+    }
+    if (report_.summary.steps > 0) text += ", " + counted(report_.summary.steps, "step");
+    for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {
+      if (const auto value = run.config(key)) text += ", " + *value;
+    }
+    return text;
+  }
+
+  void add_findings() {
+    const Findings& findings = report_.findings;
+    Section& section = add_section("Findings", findings.empty() ? "none" : "");
+    const std::size_t count = std::min(findings.size(), limit(3));
+    for (const Finding& finding : std::span(findings).first(count)) {
+      Bullet bullet{finding.message, full_ ? finding.evidence : std::vector<std::string>(), finding.severity};
+      if (finding.cost > 0)
+        bullet.text = fmt::format("[{} a step] {}", duration_text(*finding.cost), finding.message);
+      if (!finding.advice.empty()) bullet.details.push_back(finding.advice);
+      section.blocks.emplace_back(std::move(bullet));
+    }
+    mention_rest(section, count, findings.size(), "finding");
+  }
+
+  void add_open_ranges() {
+    TextTable table{{"rank", "<state", "still for", "<open ranges, outermost first"}};
+    std::size_t ranks = 0;
+    for (const Rank& rank : report_.run.ranks) {
+      if (rank.open_ranges.empty() || ++ranks > limit(4)) continue;
+      std::vector<std::string_view> names;
+      names.reserve(rank.open_ranges.size());
+      for (const OpenRange& range : rank.open_ranges) names.push_back(range.name);
+      table.rows.push_back({std::to_string(rank.rank), std::string(name_of(rank.process.state)),
+                            duration_text(rank.span->end - rank.last_progress),
+                            fmt::format("{}", fmt::join(names, " > "))});
+    }
+    if (ranks == 0) return;
+    Section& section = add_section("Unfinished");
+    section.blocks.emplace_back(table);
+    mention_rest(section, table.rows.size(), ranks, "rank");
+  }
+
+  std::vector<std::string> lane_row(const LaneResult& result, bool per_step, bool has_copies) const {
+    Split split = result.lane->total;
+    if (per_step && result.steps) {
+      const SplitStatistics& steps = *result.steps;
+      split = {steps.compute.mean, steps.exposed_comm.mean, steps.exposed_copy.mean, steps.idle.mean,
+               steps.overlapped.mean};
+    }
+    std::vector<std::string> row{std::to_string(result.rank->rank),
+                                 result.lane->device ? fmt::format("GPU {}", *result.lane->device) : "CPU"};
+    if (per_step && !result.steps) return row;
+    const auto part = [&](Nanoseconds time) {
+      return fmt::format("{} {:>5}", duration_text(time), percent_text(share(time, split.duration())));
+    };
+    row.insert(row.end(), {part(split.compute), part(split.exposed_comm)});
+    if (has_copies) row.push_back(part(split.exposed_copy));
+    row.insert(row.end(), {part(split.idle),
+                           split.comm() > 0 ? percent_text(share(split.overlapped, split.comm())) : "-"});
+    return row;
+  }
+
+  void add_steps() {
+    const StepSummary& summary = report_.summary;
+    if (!summary.duration && report_.lanes.empty()) return;
+    const bool per_step = summary.split.has_value();
+    Section& section = add_section("Step time and overlap", "no steps were found");
+    if (summary.duration) {
+      section.lead = fmt::format("median {}, p90 {}, p99 {}", duration_text(summary.duration->p50),
+                                 duration_text(summary.duration->p90), duration_text(summary.duration->p99));
+      if (summary.warm_up > 0)
+        section.lead += fmt::format(" ({} left out)", counted(summary.warm_up, "warm-up step"));
+    }
+    if (report_.lanes.empty()) return;
+
+    const bool has_copies =
+        std::ranges::any_of(report_.lanes, [](const LaneResult& each) { return each.lane->copy > 0; });
+    TextTable table{
+        {"rank", per_step ? "<mean step" : "<whole trace", "compute", "exposed comm", "idle", "comm hidden"}};
+    if (has_copies) table.headings.insert(table.headings.begin() + 4, "exposed copies");
+    // The lanes that differ most from the others say the most.
+    std::vector<Nanoseconds> exposed;
+    exposed.reserve(report_.lanes.size());
+    for (const LaneResult& each : report_.lanes) exposed.push_back(each.lane->total.exposed_comm);
+    const Nanoseconds usual = *median(exposed);
+    for (const LaneResult* lane : heaviest(report_.lanes, limit(4), [=](const LaneResult& each) {
+           return std::abs(each.lane->total.exposed_comm - usual);
+         })) {
+      table.rows.push_back(lane_row(*lane, per_step, has_copies));
+      table.rows.back().resize(table.headings.size(), "-");
+    }
+    section.blocks.emplace_back(table);
+    mention_rest(section, table.rows.size(), report_.lanes.size(), "lane");
+    if (full_ && per_step) section.blocks.emplace_back(percentiles(*summary.split));
+  }
+
+  static TextTable percentiles(const SplitStatistics& split) {
+    TextTable table{{"<a step of any rank", "min", "p50", "p90", "p99", "max"}};
+    for (const auto& [name, part] : {std::pair("duration", split.duration),
+                                     {"compute", split.compute},
+                                     {"exposed comm", split.exposed_comm},
+                                     {"overlapped comm", split.overlapped},
+                                     {"exposed copies", split.exposed_copy},
+                                     {"idle", split.idle}}) {
+      table.rows.push_back({name, duration_text(part.min), duration_text(part.p50), duration_text(part.p90),
+                            duration_text(part.p99), duration_text(part.max)});
+    }
+    return table;
+  }
+
+  void add_amp() {
+    const AmpResult& amp = report_.amp;
+    if (std::ranges::all_of(report_.run.ranks, [](const Rank& rank) { return !rank.samples.empty(); }))
+      return;
+    Section& section = add_section("Overflows", fmt::format("{}; {}", name_of(amp.verdict), amp.reason));
+    if (!amp.skipped) return;
+    std::string counts = amp.applied ? fmt::format("{} applied, ", *amp.applied) : "";
+    counts += fmt::format("{} skipped, {}", *amp.skipped, counted(*amp.replays, "replay"));
+    if (amp.unknown > 0) counts += fmt::format(", {} unknown", amp.unknown);
+    if (amp.lost_share > 0.0)
+      counts += fmt::format(", costing {} of the time", percent_text(*amp.lost_share));
+    if (amp.final_scale) {
+      counts += fmt::format(". Loss scale: first {}, lowest {}, last {}", scale_text(*amp.initial_scale),
+                            scale_text(*amp.min_scale), scale_text(*amp.final_scale));
+    }
+    section.blocks.emplace_back(Paragraph{counts + "."});
+    if (!full_ || amp.overflows.empty()) return;
+
+    constexpr std::size_t kMostOverflows = 50;
+    TextTable table{{"step", "scaler", "count", "<outcome", "<kind", "scale", "next scale"}};
+    for (const OverflowEvent& event :
+         std::span(amp.overflows).first(std::min(amp.overflows.size(), kMostOverflows))) {
+      table.rows.push_back({shown(event.step), std::to_string(event.scaler), std::to_string(event.count),
+                            std::string(name_of(event.outcome)), std::string(name_of(event.kind)),
+                            shown(event.scale, scale_text), shown(event.next_scale, scale_text)});
+    }
+    section.blocks.emplace_back(table);
+    mention_rest(section, table.rows.size(), amp.overflows.size(), "overflow");
+  }
+
+  void add_bandwidth() {
+    const auto& all = report_.bandwidth;
+    if (all.empty()) return;
+    const bool only_result = report_.lanes.empty() && !report_.summary.duration;
+    const auto rows = heaviest(all, limit(only_result ? 32 : 5), [](const BandwidthRow& row) {
+      return std::pair(row.total_transfer, row.bytes);
+    });
+    const auto any = [&rows](auto BandwidthRow::* member) {
+      return std::ranges::any_of(rows, [=](const BandwidthRow* row) { return bool(row->*member); });
+    };
+    const bool groups_differ =
+        std::ranges::adjacent_find(all, [](const auto& left, const auto& right) {
+          return left.op == right.op && left.bytes == right.bytes && left.ranks == right.ranks;
+        }) != all.end();
+
+    TextTable table{{"<op", "size", "ranks", "count", "wait", "transfer", "algbw", "busbw"}};
+    if (any(&BandwidthRow::combined_busbw)) table.headings.emplace_back("combined");
+    if (any(&BandwidthRow::baseline_share)) table.headings.emplace_back("of baseline");
+    if (groups_differ) table.headings.emplace_back("<group");
+    for (const BandwidthRow* row : rows) {
+      const auto rate = [row](double value) { return (row->lower_bound ? ">" : "") + rate_text(value); };
+      auto& cells = table.rows.emplace_back(std::vector<std::string>{
+          std::string(name_of(row->op)), shown(row->bytes, bytes_text), shown(row->ranks),
+          std::to_string(row->count), shown(row->wait, duration_text), shown(row->transfer, duration_text),
+          shown(row->algbw, rate), shown(row->busbw, rate)});
+      if (any(&BandwidthRow::combined_busbw)) cells.push_back(shown(row->combined_busbw, rate));
+      if (any(&BandwidthRow::baseline_share)) cells.push_back(shown(row->baseline_share, percent_text));
+      if (groups_differ) cells.push_back(row->group);
+    }
+    std::string lead = "medians";
+    if (any(&BandwidthRow::combined_busbw)) lead += "; \"combined\" is the busbw of all in flight together";
+    if (std::ranges::any_of(rows, [](const BandwidthRow* row) { return row->lower_bound && row->algbw; }))
+      lead += "; \">\" is a lower bound";
+    Section& section = add_section("Bandwidth", lead);
+    section.blocks.emplace_back(table);
+    mention_rest(section, rows.size(), all.size(), "row");
+  }
+
+  void add_top(const char* heading, std::string lead, const std::vector<Hotspot>& hotspots) {
+    if (hotspots.empty()) return;
+    TextTable table{{"time", "count", "<name"}};
+    for (const Hotspot& each : std::span(hotspots).first(std::min(hotspots.size(), limit(3)))) {
+      table.rows.push_back({duration_text(each.total.time), std::to_string(each.total.count), each.name});
+    }
+    add_section(heading, std::move(lead)).blocks.emplace_back(table);
+  }
+
+  void add_hotspots() {
+    const Hotspots& hotspots = report_.hotspots;
+    const auto& reduced = hotspots.reduced_precision_share;
+    add_top("Top kernels",
+            reduced ? fmt::format("{} of matrix time is in reduced precision", percent_text(*reduced)) : "",
+            hotspots.kernels);
+    const bool says_nothing_new =
+        !hotspots.kernels.empty() || report_.summary.source == StepSource::annotations;
+    if (full_ || !says_nothing_new) add_top("Top ranges", "", hotspots.ranges);
+  }
+
+  void add_quality() {
+    const auto& notes = report_.run.notes.by_id();
+    if (notes.empty()) return;
+    Section& section = add_section("Data quality");
+    constexpr std::size_t kSpelledOut = 2;
+    std::vector<std::string> counts;
+    for (const auto& [id, note] : notes) {
+      counts.push_back(fmt::format("{} {}", id, note.count));
+      if (full_ || notes.size() <= kSpelledOut)
+        section.blocks.emplace_back(Bullet{fmt::format("{} ({}): {}", id, note.count, note.message)});
+    }
+    if (section.blocks.empty())
+      section.lead = fmt::format("{} (--full explains each)", fmt::join(counts, ", "));
+  }
+
+  const Report& report_;
+  bool full_;
+  Page page_;
+};
+
+}  // namespace
+
+Page report_page(const Report& report, Length length) { return PageBuilder(report, length).build(); }
+
+}  // namespace ampscope::reports

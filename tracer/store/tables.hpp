@@ -1,0 +1,105 @@
+// The table of each record: its name and its columns. Writing, reading and the schema all follow from
+// this list. Names and meanings are public and never change; docs/database.md describes them.
+// A later version may add tables and columns: what an older file lacks is read as the record's default.
+#pragma once
+
+#include <string_view>
+#include <tuple>
+
+#include "tracer/records/merged_records.hpp"
+#include "tracer/records/records.hpp"
+
+namespace ampscope::store {
+
+inline constexpr int kApplicationId = 0x414d5053;  // "AMPS"
+inline constexpr int kFormatVersion = 1;
+
+template <typename Row, typename Value>
+struct Column {
+  std::string_view name;
+  Value Row::* member;
+};
+template <typename Row, typename Value>
+Column(const char*, Value Row::*) -> Column<Row, Value>;
+
+template <typename... Columns>
+struct Table {
+  constexpr explicit Table(std::string_view table_name, Columns... each)
+      : name(table_name), columns(each...) {}
+
+  template <typename Visit>
+  void for_each_column(Visit visit) const {
+    std::apply([&](const auto&... column) { (visit(column), ...); }, columns);
+  }
+
+  std::string_view name;
+  std::tuple<Columns...> columns;
+  static constexpr int kColumns = sizeof...(Columns);
+};
+
+template <typename Row>
+inline constexpr auto kTable = nullptr;
+
+// clang-format off
+#define AMPSCOPE_TABLE(Row, ...) \
+  template <> inline constexpr auto kTable<Row> = [] { using R = Row; return Table(__VA_ARGS__); }()
+#define C(name, member) Column(name, &R::member)
+
+AMPSCOPE_TABLE(Process, "processes", C("source", source), C("format", format), C("host", host), C("pid", pid),
+    C("command", command), C("claimed_rank", rank), C("rank_source", rank_source), C("world_size", world_size),
+    C("device", device), C("clock_offset_ns", clock_offset), C("last_alive_ns", last_alive), C("state", state));
+AMPSCOPE_TABLE(Range, "range_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
+    C("name_id", name), C("domain_id", domain), C("kind", kind), C("open", open), C("value", value));
+AMPSCOPE_TABLE(Mark, "mark_records", C("time_ns", time), C("thread", thread), C("name_id", name),
+    C("domain_id", domain), C("value", value));
+AMPSCOPE_TABLE(ApiCall, "api_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
+    C("name_id", name), C("correlation", correlation));
+AMPSCOPE_TABLE(Kernel, "kernel_records", C("start_ns", start), C("end_ns", end), C("device", device),
+    C("stream", stream), C("name_id", name), C("correlation", correlation), C("graph", graph), C("blocks", blocks));
+AMPSCOPE_TABLE(Copy, "copy_records", C("start_ns", start), C("end_ns", end), C("device", device),
+    C("stream", stream), C("kind", kind), C("bytes", bytes), C("correlation", correlation));
+AMPSCOPE_TABLE(CollectiveCall, "collective_call_records", C("start_ns", start), C("end_ns", end),
+    C("thread", thread), C("witness", witness), C("timing", timing), C("open", open), C("correlation", correlation),
+    C("op", op), C("bytes", bytes), C("dtype_id", dtype), C("group_id", group), C("sequence", sequence),
+    C("ranks", ranks), C("bucket", bucket), C("algorithm_id", algorithm), C("protocol_id", protocol));
+AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), C("attempt", attempt),
+    C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
+    C("loss", loss));
+AMPSCOPE_TABLE(Overflow, "overflow_records", C("time_ns", time), C("step", step), C("attempt", attempt),
+    C("scaler", scaler));
+AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step), C("parameter", index),
+    C("bytes", bytes), C("name_id", name));
+AMPSCOPE_TABLE(Checksum, "checksum_records", C("step", step), C("value", value), C("agrees", agrees));
+AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
+    C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));
+AMPSCOPE_TABLE(Setting, "setting_records", C("scope", scope), C("key", key), C("value", value));
+AMPSCOPE_TABLE(Device, "device_records", C("device", device), C("name", name), C("uuid", uuid));
+AMPSCOPE_TABLE(ThreadName, "thread_records", C("thread", thread), C("name", name));
+AMPSCOPE_TABLE(QualityNote, "quality_records", C("note", id), C("count", count), C("message", message));
+
+AMPSCOPE_TABLE(MergedStep, "merged_steps", C("step", step), C("start_ns", start), C("end_ns", end),
+    C("host_start_ns", host_start), C("host_end_ns", host_end), C("steady", steady), C("outcome", outcome),
+    C("replays", replays), C("loss_scale", loss_scale), C("loss", loss), C("compute_ns", compute),
+    C("exposed_comm_ns", exposed_comm), C("exposed_copy_ns", exposed_copy), C("idle_ns", idle),
+    C("overlapped_ns", overlapped));
+AMPSCOPE_TABLE(MergedCollective, "merged_collectives", C("step", step), C("op", op), C("bytes", bytes),
+    C("dtype", dtype), C("group_name", group), C("sequence", sequence), C("ranks", ranks), C("bucket", bucket),
+    C("algorithm", algorithm), C("protocol", protocol), C("device", device), C("launch_ns", launch),
+    C("start_ns", start), C("end_ns", end), C("match_id", match), C("wait_ns", wait), C("transfer_ns", transfer));
+
+#undef C
+#undef AMPSCOPE_TABLE
+// clang-format on
+
+template <typename Value>
+inline constexpr bool kIsOptional = false;
+template <typename Value>
+inline constexpr bool kIsOptional<std::optional<Value>> = true;
+
+/// Calls `visit` with a default record of each kind.
+template <typename Visit>
+void for_each_record_kind(Visit visit) {
+  [&]<typename... Kinds>(std::variant<Kinds...>*) { (visit(Kinds{}), ...); }(static_cast<Record*>(nullptr));
+}
+
+}  // namespace ampscope::store
