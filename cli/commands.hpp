@@ -17,6 +17,8 @@ struct Command {
   std::function<int()> run;
 };
 
+Command add_record_command(CLI::App& app);
+Command add_doctor_command(CLI::App& app);
 Command add_report_command(CLI::App& app);
 Command add_import_command(CLI::App& app);
 

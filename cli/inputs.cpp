@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "tracer/capture/spool_reader.hpp"
 #include "tracer/store/database_reader.hpp"
 
 namespace ampscope::cli {
@@ -15,8 +16,9 @@ bool is_input_file(const std::string& path) {
 std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
   std::vector<Source> sources;
   for (const std::string& path : paths) {
-    if (!is_input_file(path)) throw InputError(path, "is not an ampscope database");
-    for (Source& source : store::open_database(path)) sources.push_back(std::move(source));
+    if (!is_spool(path) && !is_input_file(path)) throw InputError(path, "is not an ampscope database");
+    for (Source& source : is_spool(path) ? open_spool(path) : store::open_database(path))
+      sources.push_back(std::move(source));
   }
   return sources;
 }
