@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo test lint format bench sanitize setup dev-tools configure
+.PHONY: all demo test lint format bench gpu-bundle sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -55,3 +55,7 @@ bench: dev-tools configure
 	  AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) PYTHONPATH=tests \
 	    $(VENV)/python $$script || status=1; \
 	done; exit $$status
+
+# What travels to a GPU host, for tests/gpu/run.
+gpu-bundle: all
+	@tests/gpu/prepare $(BUILD)

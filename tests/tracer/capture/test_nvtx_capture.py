@@ -96,7 +96,7 @@ def test_sigkill_loses_no_range_and_shows_the_open_ones(recording):
     assert not recording.path.exists()
     left = report(recording.spool)
     assert [each["state"] for each in left["ranks"]] == ["abandoned"]
-    assert {each["name"] for each in left["open_ranges"]} == {"step", "stuck"}
+    assert {each["name"] for each in left["open_ranges"]} == {"step 300", "stuck"}
     assert min(each["open_ns"] for each in left["open_ranges"]) > 3e8
     assert sum(step["outcome"] == "applied" for step in left["steps"]) == 300
     recording.import_spool()

@@ -134,7 +134,7 @@ def test_the_output_name_is_expanded(tmp_path):
         (["--capture-range", "nvtx"], "cudaProfilerApi"),
         (["--capture-range", "cudaProfilerApi", "--no-cupti"], "excludes"),
         (["--spool-dir", "/dev/null/spools"], "cannot make the spool"),
-        (["stray"], "before `--`"),
+        (["stray"], "not expected"),
     ],
 )
 def test_bad_usage_runs_nothing(tmp_path, flags, message):

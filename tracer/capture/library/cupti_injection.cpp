@@ -71,6 +71,7 @@ class Session {
 
   std::mutex flush_mutex_;
   bool finished_ = false;
+  bool any_dropped_ = false;
 };
 
 void Session::start() {
@@ -199,6 +200,7 @@ void Session::take_back(std::span<std::uint8_t> filled) {
 
 void Session::count_dropped() {
   if (std::size_t dropped = 0; api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped > 0) {
+    any_dropped_ = true;
     recorder_.note(
         "gpu_records_dropped",
         "CUPTI records were lost for lack of buffers, so compute, comm and overlap are too low; record "
@@ -229,7 +231,7 @@ void Session::finish() {
 
   // Every cudaDeviceSynchronize makes a record, and torch.profiler calls it as it ends.
   const std::scoped_lock decoding(decoder_mutex_);
-  if (last_synchronised_ > decoder_.latest_call()) {
+  if (!any_dropped_ && last_synchronised_ > decoder_.latest_call()) {
     recorder_.mark("detail_dropped", decoder_.latest_call() != 0 ? decoder_.latest_call() : started_);
     recorder_.note_and_warn("cupti_displaced",
                             "CUPTI's records stopped coming, as when the job starts torch.profiler, so later "
