@@ -115,6 +115,8 @@ void hang(long count) {
 }
 
 void threads(long count) {
+  // ThreadSanitizer cannot see how NVTX guards its own first call.
+  nvtxInitialize(nullptr);
   std::vector<std::jthread> workers;
   workers.reserve(8);
   for (int index = 0; index < 8; ++index) workers.emplace_back(ranges, "work", count);

@@ -186,6 +186,10 @@ def test_the_whole_path_is_clean_under_thread_sanitizer(recording):
     assert "ThreadSanitizer" not in result.stderr
     check_known_figures(recording.report(), steps=70)
 
+    busy = ["setarch", "-R", TEST_PROGRAMS / "nvtx_job_tsan", "threads", 25_000]
+    assert "ThreadSanitizer" not in run(program, "record", "-fo", recording.path, "--", *busy).stderr
+    assert recording.counts() == {"work": 200_000}
+
 
 def wheel_library(path):
     script = "import importlib.util as u; print(*u.find_spec('nvidia').submodule_search_locations)"

@@ -35,7 +35,7 @@ Clock::Clock() {
   while (last.monotonic - first.monotonic < kCalibrationNs) last = pair_with_monotonic(ticks);
   base_ticks_ = last.time;
   base_ns_ = last.monotonic;
-  ns_per_tick_ = static_cast<double>(last.monotonic - first.monotonic) / (last.time - first.time);
+  ns_per_tick_ = ((last.monotonic - first.monotonic) << kFractionBits) / (last.time - first.time);
 #endif
 }
 

@@ -15,7 +15,10 @@ class Clock {
 
   std::int64_t now() const {
 #ifdef __x86_64__
-    if (ns_per_tick_ > 0) return base_ns_ + static_cast<std::int64_t>((ticks() - base_ticks_) * ns_per_tick_);
+    if (ns_per_tick_ > 0) {
+      return base_ns_ +
+             static_cast<std::int64_t>(__int128_t{ticks() - base_ticks_} * ns_per_tick_ >> kFractionBits);
+    }
 #endif
     return spool::read_clock(CLOCK_MONOTONIC);
   }
@@ -27,7 +30,8 @@ class Clock {
   static std::int64_t ticks() { return static_cast<std::int64_t>(__builtin_ia32_rdtsc()); }
 #endif
 
-  double ns_per_tick_ = 0;  ///< 0 where the counter cannot be trusted.
+  static constexpr int kFractionBits = 24;
+  std::int64_t ns_per_tick_ = 0;  ///< In fixed point. 0 where the counter cannot be trusted.
   std::int64_t base_ticks_ = 0;
   std::int64_t base_ns_ = 0;
 };

@@ -72,7 +72,7 @@ bool admit(ThreadLog& log, const Event& event) {
   return log.recorder.admits(importance_of(event));
 }
 
-void append_extras(ThreadLog& log, const Event& event) {
+[[gnu::noinline]] void append_extras(ThreadLog& log, Event event) {
   if (event.value) log.stream.append(Kind::value, spool::Value{*event.value});
   for (const nvtxPayloadData_t& data : event.payloads) {
     // A size of SIZE_MAX leaves the length to the schema, and cannot be copied blindly.
@@ -137,8 +137,8 @@ nvtxRangeId_t start(ThreadLog& log, const Event& event) {
 }
 
 /// Calls `action` for the calling thread, if this process records.
-template <typename Action, typename MakeEvent>
-auto dispatch(Action action, MakeEvent with_event) noexcept {
+template <auto action, typename MakeEvent>
+auto dispatch(MakeEvent with_event) noexcept {
   using Result = decltype(action(std::declval<ThreadLog&>(), Event{}));
   try {
     if (ThreadLog* const log = ThreadLog::get()) {
@@ -150,16 +150,16 @@ auto dispatch(Action action, MakeEvent with_event) noexcept {
   return Result();
 }
 
-// NVTX has each action in five forms.
+// NVTX has each action in five forms. Flattening one drops the branches that it never takes.
 
 template <auto action, typename Char>
-auto with_text(const Char* text) {
-  return dispatch(action, [&](auto act) { return act({.text = text_of(text)}); });
+[[gnu::flatten]] auto with_text(const Char* text) {
+  return dispatch<action>([&](auto act) { return act({.text = text_of(text)}); });
 }
 
 template <auto action>
-auto in_domain(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* attributes) {
-  return dispatch(action, [&](auto act) {
+[[gnu::flatten]] auto in_domain(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* attributes) {
+  return dispatch<action>([&](auto act) {
     Event event{.domain = id_of(domain)};
     if (attributes == nullptr || attributes->size < sizeof *attributes) return act(event);
     event.value = value_of(*attributes);
@@ -186,13 +186,12 @@ auto with_attributes(const nvtxEventAttributes_t* attributes) {
 
 template <auto action>
 auto with_payloads(nvtxDomainHandle_t domain, const nvtxPayloadData_t* payloads, std::size_t count) {
-  return dispatch(action, [&](auto act) {
-    return act({.domain = id_of(domain), .payloads = payloads_of(payloads, count)});
-  });
+  return dispatch<action>(
+      [&](auto act) { return act({.domain = id_of(domain), .payloads = payloads_of(payloads, count)}); });
 }
 
-int domain_pop(nvtxDomainHandle_t domain) { return with_payloads<pop>(domain, nullptr, 0); }
-int plain_pop() { return domain_pop(nullptr); }
+[[gnu::flatten]] int domain_pop(nvtxDomainHandle_t domain) { return with_payloads<pop>(domain, nullptr, 0); }
+[[gnu::flatten]] int plain_pop() { return domain_pop(nullptr); }
 
 void end_with_payloads(nvtxDomainHandle_t domain, nvtxRangeId_t id, const nvtxPayloadData_t* payloads,
                        std::size_t count) {

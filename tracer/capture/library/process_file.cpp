@@ -13,6 +13,7 @@ namespace ampscope::capture {
 namespace {
 
 constexpr std::size_t kLargestChunk = 256 << 10;
+constexpr std::size_t kSpareChunks = 4;
 
 [[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
 
@@ -74,32 +75,60 @@ bool ProcessFile::is_first_to_warn(std::string_view id) {
   return (warned.fetch_or(bit) & bit) == 0;
 }
 
-Mapping ProcessFile::add_chunk(std::size_t bytes, std::uint32_t stream, std::int64_t thread) {
-  const SystemCalls unnoticed;
+Chunk ProcessFile::make_chunk(std::size_t bytes) {
   const spool::File file(path_, O_RDWR);
   if (!file) fail(errno);
-  std::unique_lock lock(growing_);
-  const std::uint64_t offset = std::exchange(size_, size_ + bytes);
-  lock.unlock();
-
+  // An aligned chunk takes the kernel one large page of cache. Readers skip the hole before it.
+  const std::uint64_t offset = bytes == kLargestChunk ? spool::round_up(size_, bytes) : size_;
   reserve(file, offset, bytes);
-  Mapping chunk(file, offset, bytes);
-  const spool::ChunkHeader header{
-      .bytes = static_cast<std::uint32_t>(bytes), .stream = stream, .thread = thread};
-  std::memcpy(chunk.data(), &header, sizeof header);
+  size_ = offset + bytes;
+  header(&spool::ProcessHeader::file_bytes) = size_;
   count_against_limit(bytes);
-  lock.lock();
-  const auto length = this->header(&spool::ProcessHeader::file_bytes);
-  length = std::max<std::uint64_t>(length, offset + bytes);
-  return chunk;
+  return {Mapping(file, offset, bytes), offset};
+}
+
+std::optional<Chunk> ProcessFile::take_spare(std::uint64_t after) {
+  const std::scoped_lock lock(spares_mutex_);
+  spares_wanted_ = true;
+  spare_taken_.notify_one();
+  // A stream's chunks must lie in order, so the spares made before it grew busy stay empty.
+  while (!spares_.empty() && spares_.front().offset < after) spares_.pop_front();
+  if (spares_.empty()) return std::nullopt;
+  Chunk spare = std::move(spares_.front());
+  spares_.pop_front();
+  return spare;
+}
+
+Chunk ProcessFile::take_chunk(std::size_t bytes, std::uint64_t after) {
+  const auto spare = [&] { return bytes == kLargestChunk ? take_spare(after) : std::nullopt; };
+  if (std::optional<Chunk> ready = spare()) return std::move(*ready);
+  const std::scoped_lock lock(growing_);
+  if (std::optional<Chunk> just_made = spare()) return std::move(*just_made);
+  return make_chunk(bytes);
+}
+
+void ProcessFile::make_spares_for(std::chrono::nanoseconds duration) {
+  const auto deadline = std::chrono::steady_clock::now() + duration;
+  const auto is_short = [this] { return spares_wanted_ && spares_.size() < kSpareChunks; };
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (std::unique_lock lock(spares_mutex_); !spare_taken_.wait_until(lock, deadline, is_short)) return;
+    const std::scoped_lock growing(growing_);
+    Chunk spare = make_chunk(kLargestChunk);
+    const std::scoped_lock lock(spares_mutex_);
+    spares_.push_back(std::move(spare));
+  }
 }
 
 void Stream::grow(std::size_t record_bytes) {
   // Chunks start small, because most threads write little.
   const std::size_t wanted = std::min(2 * chunk_bytes_, kLargestChunk);
   chunk_bytes_ = spool::round_up(std::max(wanted, record_bytes + sizeof(spool::ChunkHeader)), page_bytes());
-  chunk_ = file_.add_chunk(chunk_bytes_, id_, thread_);
-  next_ = chunk_.data() + sizeof(spool::ChunkHeader);
+  const SystemCalls unnoticed;
+  chunk_ = file_.take_chunk(chunk_bytes_, chunk_.offset);
+  const spool::ChunkHeader header{
+      .bytes = static_cast<std::uint32_t>(chunk_bytes_), .stream = id_, .thread = thread_};
+  std::memcpy(chunk_.mapping.data(), &header, sizeof header);
+  next_ = chunk_.mapping.data() + sizeof header;
   room_ = chunk_bytes_ - sizeof(spool::ChunkHeader);
 }
 

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <atomic>
-#include <bit>
+#include <chrono>
+#include <condition_variable>
 #include <cstring>
+#include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -13,6 +16,11 @@
 #include "tracer/capture/spool_format.hpp"
 
 namespace ampscope::capture {
+
+struct Chunk {
+  Mapping mapping;
+  std::uint64_t offset = 0;
+};
 
 /// This process's file in the spool. It keeps no descriptor, because a job may close them all. Its
 /// methods throw std::system_error.
@@ -34,11 +42,17 @@ class ProcessFile {
     return std::atomic_ref(reinterpret_cast<spool::ProcessHeader*>(header_.data())->*field);
   }
 
-  /// Thread-safe. `bytes` is a multiple of the page size.
-  Mapping add_chunk(std::size_t bytes, std::uint32_t stream, std::int64_t thread);
+  /// Thread-safe. An empty chunk that lies past the offset `after`. `bytes` is a multiple of the page size.
+  Chunk take_chunk(std::size_t bytes, std::uint64_t after);
+
+  /// Spends this long making chunks ahead for busy writers, whom finding fresh pages would slow down.
+  void make_spares_for(std::chrono::nanoseconds duration);
 
  private:
   void count_against_limit(std::size_t bytes);
+  std::optional<Chunk> take_spare(std::uint64_t after);
+  /// The caller holds `growing_`.
+  Chunk make_chunk(std::size_t bytes);
 
   spool::Manifest request_;
   std::atomic<bool> over_limit_{false};
@@ -47,6 +61,11 @@ class ProcessFile {
   Mapping header_;
   std::mutex growing_;
   std::uint64_t size_ = 0;
+
+  std::mutex spares_mutex_;
+  std::condition_variable spare_taken_;
+  std::deque<Chunk> spares_;
+  bool spares_wanted_ = false;
 };
 
 /// Appends records for one writer at a time. Only its newest chunk is in memory.
@@ -58,15 +77,17 @@ class Stream {
   void append(spool::Kind kind, const Body& body, std::string_view rest = {}, std::uint16_t domain = 0) {
     constexpr std::size_t kFixed = sizeof(spool::RecordHeader) + (std::is_empty_v<Body> ? 0 : sizeof body);
     rest = rest.substr(0, spool::kMaxTextBytes);
-    const spool::RecordHeader header{static_cast<std::uint32_t>(kFixed + rest.size()), kind, domain};
-    const std::size_t padded = spool::round_up(header.bytes, 8);
+    const std::size_t bytes = kFixed + rest.size();
+    const std::size_t padded = spool::round_up(bytes, 8);
     if (padded > room_) grow(padded);
-    if constexpr (!std::is_empty_v<Body>) std::memcpy(next_ + sizeof header, &body, sizeof body);
-    if (!rest.empty()) std::memcpy(next_ + kFixed, rest.data(), rest.size());
-    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(next_))
-        .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
-    next_ += padded;
+    char* const record = std::exchange(next_, next_ + padded);
     room_ -= padded;
+    if constexpr (!std::is_empty_v<Body>)
+      std::memcpy(record + sizeof(spool::RecordHeader), &body, sizeof body);
+    if (!rest.empty()) std::memcpy(record + kFixed, rest.data(), rest.size());
+    // A RecordHeader, built in a register: reading one back from its fields' stores stalls the CPU.
+    const std::uint64_t header = bytes | static_cast<std::uint64_t>(kind) << 32 | std::uint64_t{domain} << 48;
+    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(record)).store(header, std::memory_order_release);
   }
 
  private:
@@ -77,7 +98,7 @@ class Stream {
   ProcessFile& file_;
   std::uint32_t id_;
   std::int64_t thread_;
-  Mapping chunk_;
+  Chunk chunk_;
   std::size_t chunk_bytes_ = 0;
 };
 
