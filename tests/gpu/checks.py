@@ -124,6 +124,8 @@ def two_ranks(host):
             host.log("NCCL did not run two ranks on one GPU")
         else:
             return check_nccl_recording(host)
+    else:
+        host.record("nccl.db", host.job("two_ranks.py"))
     host.record("gloo.db", [*host.trainer, "--nproc", 2, "--backend", "gloo", "--steps", 10])
     result = host.report("gloo.db")
     assert [(lane["rank"], lane["comm_ns"] > 0, bool(lane["kernels"])) for lane in result["lanes"]] == [
@@ -160,10 +162,12 @@ def overhead(host):
         times["ampscope"].append(figures_of(host.record("run.db", work))["step_ns"])
         times["torch.profiler"].append(figures_of(host.run(*work, "--torch-profiler"))["step_ns"])
     (host.folder / "run.db").unlink()
+    if not host.has_gpu:
+        return "ran with each tool; too short to time"
     step = {tool: statistics.median(each) for tool, each in times.items()}
     extra = {tool: step[tool] / step["none"] - 1 for tool in ("ampscope", "torch.profiler")}
     figures = f"step {step['none'] / 1e6:.2f} ms; " + ", ".join(
         f"{tool} {share:+.2%}" for tool, share in extra.items()
     )
-    assert not host.has_gpu or extra["ampscope"] <= 0.01, figures
+    assert extra["ampscope"] <= 0.01, figures
     return figures
