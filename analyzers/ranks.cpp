@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <tuple>
 
 #include "analyzers/statistics.hpp"
 #include "tracer/records/sink.hpp"
@@ -25,11 +26,17 @@ Interval unix_span(const Rank& rank) {
   return {span.start + rank.process.clock_offset, span.end + rank.process.clock_offset};
 }
 
+/// The input that the user named.
+const std::string& file_of(const Rank& rank) {
+  return rank.process.database.empty() ? rank.process.source : rank.process.database;
+}
+
 bool comes_before(const Rank& left, const Rank& right) {
   if (const int order = strverscmp(left.process.source.c_str(), right.process.source.c_str()))
     return order < 0;
   const auto key = [](const Rank& rank) {
-    return std::pair(rank.lanes.empty() ? std::nullopt : rank.main_lane()->device, rank.process.pid);
+    return std::tuple(file_of(rank), rank.lanes.empty() ? std::nullopt : rank.main_lane()->device,
+                      rank.process.pid);
   };
   return key(left) < key(right);
 }
@@ -47,7 +54,7 @@ std::vector<const Rank*> settle_claim(int number, std::vector<Rank*>& claimants,
 
   const Rank& first = *claimants.front();
   const Rank& last = *claimants.back();
-  const bool one_file = first.process.source == last.process.source;
+  const bool one_file = file_of(first) == file_of(last) && first.process.source == last.process.source;
   const bool side_by_side =
       unix_span(first).start < unix_span(last).end && unix_span(last).start < unix_span(first).end;
   if (one_file && !side_by_side) {
@@ -62,8 +69,7 @@ std::vector<const Rank*> settle_claim(int number, std::vector<Rank*>& claimants,
     throw InputError(fmt::format(
         "{} and {} both claim rank {} (by their {}). The inputs of one report are the ranks of one "
         "run: pass one file for each rank, or use `ampscope compare` for several runs.",
-        first.process.source, last.process.source, number,
-        best == RankSource::file_name ? "file names" : "contents"));
+        file_of(first), file_of(last), number, best == RankSource::file_name ? "file names" : "contents"));
   }
   run.notes.add(
       "rank_claimed_twice", std::ssize(claimants),

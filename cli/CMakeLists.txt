@@ -1,18 +1,23 @@
 ampscope_module(ampscope_cli
   SOURCES
+    child_process.cpp
     database_output.cpp
     doctor_command.cpp
+    export_command.cpp
+    gzip_output.cpp
     import_command.cpp
     inputs.cpp
     job_environment.cpp
     job_process.cpp
+    nsys_export.cpp
     output_file.cpp
     output_pattern.cpp
     reading.cpp
     record_command.cpp
     report_command.cpp
     shared_options.cpp
-  USES ampscope_reports ampscope_spool ampscope_store CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  USES ampscope_import ampscope_reports ampscope_spool ampscope_store CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE PkgConfig::isal)
 
 add_executable(ampscope main.cpp)
 target_link_libraries(ampscope PRIVATE ampscope_cli)

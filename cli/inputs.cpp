@@ -1,26 +1,105 @@
 #include "cli/inputs.hpp"
 
-#include <fstream>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <set>
+
+#include "cli/nsys_export.hpp"
+#include "reports/escaping.hpp"
 #include "tracer/capture/spool_reader.hpp"
+#include "tracer/import/byte_stream.hpp"
+#include "tracer/import/formats.hpp"
 #include "tracer/store/database_reader.hpp"
 
 namespace ampscope::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using import::Format;
+
+bool is_our_database(const std::string& path) {
+  import::ByteStream stream(path);
+  std::string head;
+  stream.append_to(head, 100);
+  return !stream.is_compressed() && store::is_ampscope_database(head);
+}
+
+class Opener {
+ public:
+  void open(const std::string& path, int depth) {
+    std::error_code error;
+    const fs::file_status status = fs::status(path, error);
+    if (error) throw InputError(path, fmt::format("cannot be opened ({}). Check the path.", error.message()));
+    if (!seen_.insert(fs::canonical(path, error)).second && !error) return;
+
+    if (is_spool(path)) return add(open_spool(path));
+    if (fs::is_directory(status)) return open_folder(path, depth);
+    if (!fs::is_regular_file(status))
+      return refuse(path,
+                    "is a pipe or a device, and an input is read more than once. Save it to a file first.",
+                    depth);
+    if (is_our_database(path)) return add(store::open_database(path));
+    const import::Recognition found = import::recognise(path);
+    if (found.format == Format::foreign) return refuse(path, found.why_foreign, depth);
+    if (found.format != Format::nsys_report) return add(import::open_file(path, found.format));
+    // nsys leaves its export beside the report, and they are the same processes.
+    if (depth == 0 || !fs::exists(fs::path(path).replace_extension(".sqlite"), error))
+      add(open_nsys_report(path));
+  }
+
+  std::vector<Source> sources;
+
+ private:
+  void add(std::vector<Source> more) { std::ranges::move(more, std::back_inserter(sources)); }
+
+  /// A folder may hold other things than traces.
+  static void refuse(const std::string& path, const std::string& why, int depth) {
+    if (depth == 0) throw InputError(path, why);
+    fmt::print(stderr, "ampscope: passing over {}\n",
+               reports::terminal_text(path + ", which " + why.substr(0, why.find(". "))));
+  }
+
+  void open_folder(const std::string& path, int depth) {
+    constexpr int kDeepest = 8;
+    if (depth > kDeepest)
+      throw InputError(path,
+                       "is more than 8 folders below the input. Name the folder that holds the traces.");
+    std::vector<std::string> entries;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+      if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
+    }
+    std::ranges::sort(entries, [](const std::string& left, const std::string& right) {
+      return strverscmp(left.c_str(), right.c_str()) < 0;
+    });
+    const std::size_t before = sources.size();
+    const std::size_t seen_before = seen_.size();
+    for (const std::string& entry : entries) open(entry, depth + 1);
+    const bool named_already = seen_.size() - seen_before < entries.size();
+    if (depth == 0 && sources.size() == before && !named_already)
+      throw InputError(path, "holds no trace, log or database that ampscope reads. Check the path.");
+  }
+
+  std::set<fs::path> seen_;
+};
+
+}  // namespace
 
 bool is_input_file(const std::string& path) {
-  std::string head(100, '\0');
-  std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head));
-  return store::is_ampscope_database(head);
+  try {
+    return is_our_database(path) || import::recognise(path).format != Format::foreign;
+  } catch (const InputError&) {
+    // A damaged trace is still someone's only copy.
+    return true;
+  }
 }
 
 std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
-  std::vector<Source> sources;
-  for (const std::string& path : paths) {
-    if (!is_spool(path) && !is_input_file(path)) throw InputError(path, "is not an ampscope database");
-    for (Source& source : is_spool(path) ? open_spool(path) : store::open_database(path))
-      sources.push_back(std::move(source));
-  }
-  return sources;
+  Opener opener;
+  for (const std::string& path : paths) opener.open(path, 0);
+  return std::move(opener.sources);
 }
 
 std::vector<std::string> paths_of(const std::vector<Source>& sources) {

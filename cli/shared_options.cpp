@@ -51,6 +51,21 @@ void TraceOptions::add_to(CLI::App& parser) {
       ->type_name("REGEX");
 }
 
+void ConversionOptions::add_to(CLI::App& parser, const std::string& output_help) {
+  parser.add_option("INPUT", inputs, "The run's databases, spools, traces or logs, or folders of them")
+      ->required();
+  parser.add_option("-o,--output", output, output_help)->required()->type_name("FILE");
+  parser.add_flag("-f,--force", force, "Replace the output if it exists");
+  trace.add_to(parser);
+}
+
+std::vector<Source> ConversionOptions::open() const {
+  check_output_is_free(output, force);
+  std::vector<Source> sources = open_inputs(inputs);
+  check_output_is_no_input(output, paths_of(sources));
+  return sources;
+}
+
 void OutputOptions::add_format_to(CLI::App& parser) {
   parser.add_option("--format", format, "The default is text, or what the output file's extension says")
       ->check(CLI::IsMember({"text", "json", "markdown", "csv", "html"}));

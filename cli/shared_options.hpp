@@ -25,6 +25,18 @@ struct TraceOptions {
   CollectOptions collect_options() const { return {Classifier(comm_kernels, step_range)}; }
 };
 
+/// What `import` and `export` take.
+struct ConversionOptions {
+  std::vector<std::string> inputs;
+  std::string output;
+  bool force = false;
+  TraceOptions trace;
+
+  void add_to(CLI::App& parser, const std::string& output_help);
+  /// Opens the inputs, once it is sure that the output will replace nothing that it should not.
+  std::vector<Source> open() const;
+};
+
 /// A command's result, ready for each format.
 struct Renderers {
   /// Takes whether to leave nothing out.

@@ -6,5 +6,6 @@ ampscope_module(ampscope_reports
     page.cpp
     report_data.cpp
     report_page.cpp
+    timeline_export.cpp
   USES ampscope_analyzers
   PRIVATE fmt::fmt)

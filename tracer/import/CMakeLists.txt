@@ -1,0 +1,15 @@
+ampscope_module(ampscope_import
+  SOURCES
+    byte_stream.cpp
+    formats.cpp
+    json_scanning.cpp
+    kineto.cpp
+    kineto_events.cpp
+    nccl_tests.cpp
+    nsys.cpp
+    nvprof.cpp
+    profiler_collectives.cpp
+    readers.cpp
+    training_log.cpp
+  USES ampscope_records
+  PRIVATE ampscope_sqlite fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2 Threads::Threads)

@@ -33,6 +33,7 @@ struct Process {
   Nanoseconds clock_offset = 0;           ///< Added to its times, gives Unix time where the source knows it.
   std::optional<Nanoseconds> last_alive;  ///< The last heartbeat of a recording.
   ProcessState state = ProcessState::finished;
+  std::string database;     ///< The database that it was read back from, if any.
   std::int64_t serial = 0;  ///< Set by ProcessWriter, so that two sinks can name the same process.
 };
 

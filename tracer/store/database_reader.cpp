@@ -23,8 +23,7 @@ class ProcessReader {
 
   void read() {
     read_rows<Process>("id", "", [this](Process process) {
-      // Two imports of files with one name are different sources.
-      process.source = database_.path() + ": " + process.source;
+      process.database = database_.path();
       writer_.process() = std::move(process);
     });
     for_each_record_kind([this]<typename Row>(const Row&) {

@@ -1,0 +1,39 @@
+#include <algorithm>
+#include <memory>
+
+#include "cli/commands.hpp"
+#include "cli/gzip_output.hpp"
+#include "cli/output_file.hpp"
+#include "cli/reading.hpp"
+#include "cli/shared_options.hpp"
+#include "reports/timeline_export.hpp"
+
+namespace ampscope::cli {
+namespace {
+
+int run_export(const ConversionOptions& options) {
+  const std::vector<Source> sources = options.open();
+  const Run run = read_run(sources, options.trace.collect_options());
+  if (std::ranges::none_of(run.ranks, [](const Rank& rank) { return rank.span.has_value(); })) {
+    throw InputError(options.inputs.front(),
+                     "has no timed event, so there is no timeline. Use `ampscope report` on logs.");
+  }
+  const auto write = [&](std::ostream& out) {
+    reports::TimelineExport::write(out, run, [&](Sink& sink) { read_sources(sources, sink); });
+  };
+  write_output(options.output, [&](std::ostream& out) {
+    options.output.ends_with(".gz") ? write_gzipped(out, write) : write(out);
+  });
+  return kExitDone;
+}
+
+}  // namespace
+
+Command add_export_command(CLI::App& app) {
+  const auto options = std::make_shared<ConversionOptions>();
+  CLI::App* parser = app.add_subcommand("export", "Write all ranks as one timeline for Perfetto");
+  options->add_to(*parser, "The JSON file to write; gzipped if its name ends in .gz");
+  return {parser, [options] { return run_export(*options); }};
+}
+
+}  // namespace ampscope::cli

@@ -1,0 +1,284 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "tracer/import/json_scanning.hpp"
+#include "tracer/import/kineto_events.hpp"
+#include "tracer/import/profiler_collectives.hpp"
+#include "tracer/import/readers.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope::import {
+namespace {
+
+/// Small enough for a stretch and the parser's index of it to stay in a core's cache.
+constexpr std::size_t kStretchBytes = std::size_t{128} << 10;
+constexpr std::size_t kLargestPiece = std::size_t{64} << 20;
+
+/// Cuts a trace into what comes before its events, and stretches of whole events.
+class Splitter {
+ public:
+  explicit Splitter(ByteStream& stream) : stream_(stream) {}
+
+  std::string take_header() {
+    for (std::size_t searched = 0;;) {
+      const std::size_t first = skip_space(pending_, 0);
+      std::size_t bracket = first;
+      if (first == pending_.size() || pending_[first] != '[') {
+        const std::size_t key = pending_.find("\"traceEvents\"", searched);
+        bracket = key == kNowhere ? kNowhere : pending_.find('[', key);
+        searched = key == kNowhere ? pending_.size() - std::min<std::size_t>(pending_.size(), 16) : key;
+      }
+      if (bracket != kNowhere) {
+        std::string header = pending_.substr(0, bracket);
+        pending_.erase(0, offset_ = bracket + 1);
+        return header;
+      }
+      if (!read_more())
+        throw InputError(
+            stream_.path(),
+            "has no traceEvents array: it is cut off before its events, or is not a PyTorch profiler trace.");
+    }
+  }
+
+  bool next(Stretch& stretch) {
+    if (ended_) return false;
+    std::size_t cut = kNowhere;
+    while (cut == kNowhere && !ended_) {
+      ended_ = !read_more();
+      cut = ended_ ? pending_.size() : last_event_start(pending_);
+    }
+    stretch.text.swap(pending_);
+    pending_.assign(stretch.text, cut);
+    stretch.text.resize(cut);
+    stretch.offset = std::exchange(offset_, offset_ + cut);
+    stretch.is_last = ended_;
+    return true;
+  }
+
+ private:
+  bool read_more() {
+    if (pending_.size() > kLargestPiece) {
+      throw InputError(stream_.path(), fmt::format("has over 64 MiB without a whole event, after byte {}. It "
+                                                   "is damaged, or is not a PyTorch profiler trace.",
+                                                   offset_));
+    }
+    // Doubling keeps the repeated searches of a long piece linear.
+    return stream_.append_to(pending_, std::max(kStretchBytes, pending_.size()));
+  }
+
+  ByteStream& stream_;
+  std::string pending_;
+  std::uint64_t offset_ = 0;
+  bool ended_ = false;
+};
+
+class RecordMaker {
+ public:
+  RecordMaker(Sink& sink, const std::string& path)
+      : writer_(sink, {.source = path, .format = "kineto"}), collectives_(writer_) {}
+
+  void take_header(std::string_view members) {
+    read_header_members(members, header_);
+    if (header_.is_our_export)
+      throw InputError(path(),
+                       "is a timeline that `ampscope export` wrote. Give the files that it was made from.");
+  }
+
+  void take(const ParsedStretch& parsed) {
+    for (const Event& event : parsed.events) take(event);
+    if (parsed.damaged > 0) {
+      writer_.note(
+          "damaged_events",
+          fmt::format(
+              "events are cut off or are not valid JSON, and are left out; the first is at byte {} of {}",
+              parsed.first_damage, path()),
+          parsed.damaged);
+    }
+    damaged_ += parsed.damaged;
+    writer_.note("repaired_events", "events had raw quotes or stray bytes in their name, which was mended",
+                 parsed.repaired);
+    writer_.note(
+        "unsupported_events",
+        "events are begin and end pairs, or the old autograd profiler's CUDA timings, and are left out",
+        parsed.unsupported);
+    if (parsed.after_events) take_header(*parsed.after_events);
+    closed_ = parsed.after_events.has_value();
+  }
+
+  void finish(const ByteStream& stream) {
+    if (events_ == 0) {
+      throw InputError(
+          path(),
+          damaged_ > 0 || !closed_
+              ? "is cut off or damaged, and has no whole event. Export the trace again."
+              : "has no operator, annotation or kernel. It is empty, or is not from the PyTorch profiler.");
+    }
+    note_if_cut_off(stream, writer_);
+    if (!closed_ && !stream.was_cut_off())
+      writer_.note("truncated_files",
+                   "files end early, such as " + path() + "; what comes before the cut is used");
+    if (pids_.size() > 1) {
+      throw InputError(path(), fmt::format("holds the operators of {} processes, whose kernels cannot be "
+                                           "told apart. Give each rank's own trace, not a merged one.",
+                                           pids_.size()));
+    }
+
+    Process& process = writer_.process();
+    if (!pids_.empty()) process.pid = *pids_.begin();
+    process.host = header_.host;
+    process.world_size = header_.world_size;
+    // Traces of spring 2024 may state a base and still hold whole epoch times.
+    constexpr Nanoseconds kEpochTimes = 1'000'000'000'000'000'000;
+    if (latest_ < kEpochTimes) process.clock_offset = header_.base_time.value_or(0);
+    take_rank_from_path(path(), writer_);
+    if (header_.rank) writer_.set_rank(*header_.rank, RankSource::metadata);
+    for (const Device& device : header_.devices) writer_.add(device);
+    for (const Setting& setting : header_.settings) writer_.add(setting);
+    for (const auto& [owner, name] : thread_names_) {
+      if (owner.first == process.pid) writer_.add(ThreadName{owner.second, name});
+    }
+    const std::set<int> sizes(header_.group_sizes.begin(), header_.group_sizes.end());
+    collectives_.finish(sizes.size() == 1 && *sizes.begin() > 0 ? std::optional(*sizes.begin())
+                        : header_.world_size == 2               ? header_.world_size
+                                                                : std::nullopt);
+    writer_.finish();
+  }
+
+ private:
+  const std::string& path() { return writer_.process().source; }
+
+  void take(const Event& event) {
+    if (event.kind == EventKind::thread_name) {
+      thread_names_[{event.pid, event.thread}] = event.name;
+      return;
+    }
+    ++events_;
+    latest_ = std::max(latest_, event.start);
+    const Nanoseconds end = event.start + event.duration;
+    const auto device = static_cast<std::int32_t>(event.device.value_or(event.pid));
+    const std::int64_t stream = event.stream.value_or(event.thread);
+    switch (event.kind) {
+      case EventKind::kernel:
+        writer_.add(Kernel{event.start, end, device, stream, kernel_name(event.name), event.correlation,
+                           event.graph, event.blocks});
+        return collectives_.add_kernel(event);
+      case EventKind::copy:
+      case EventKind::memset:
+        return writer_.add(
+            Copy{event.start, end, device, stream, copy_kind(event), event.bytes, event.correlation});
+      case EventKind::api_call:
+        return writer_.add(
+            ApiCall{event.start, end, event.thread, writer_.intern(event.name), event.correlation});
+      default:
+        break;
+    }
+    // Until 2021, annotations and operators shared a category. An operator's name has a namespace.
+    const RangeKind kind = event.kind == EventKind::python ? RangeKind::python
+                           : event.kind == EventKind::operation && contains(event.name, "::")
+                               ? RangeKind::operation
+                               : RangeKind::annotation;
+    if (kind == RangeKind::operation) pids_.insert(event.pid);
+    writer_.add(Range{.start = event.start,
+                      .end = end,
+                      .thread = event.thread,
+                      .name = writer_.intern(event.name),
+                      .kind = kind});
+    if (kind != RangeKind::python) collectives_.add_host_range(event);
+  }
+
+  StringId kernel_name(std::string_view name) {
+    if (!name.starts_with("_Z")) return writer_.intern(name);
+    const auto [entry, is_new] = demangled_.try_emplace(writer_.intern(name));
+    if (is_new) entry->second = writer_.intern(demangle(name));
+    return entry->second;
+  }
+
+  static CopyKind copy_kind(const Event& event) {
+    if (event.kind == EventKind::memset) return CopyKind::memset;
+    if (contains(event.name, "HtoD")) return CopyKind::host_to_device;
+    if (contains(event.name, "DtoH")) return CopyKind::device_to_host;
+    if (contains(event.name, "DtoD")) return CopyKind::device_to_device;
+    return contains(event.name, "PtoP") ? CopyKind::peer_to_peer : CopyKind::other;
+  }
+
+  ProcessWriter writer_;
+  ProfilerCollectives collectives_;
+  TraceHeader header_;
+  std::set<std::int64_t> pids_;
+  std::map<std::pair<std::int64_t, ThreadId>, std::string> thread_names_;
+  std::map<StringId, StringId> demangled_;
+  std::int64_t events_ = 0;
+  std::int64_t damaged_ = 0;
+  Nanoseconds latest_ = 0;
+  bool closed_ = false;
+};
+
+/// Each thread takes a stretch, parses it while others do the same, and hands it over in the file's order.
+class Pipeline {
+ public:
+  Pipeline(Splitter& splitter, RecordMaker& maker) : splitter_(splitter), maker_(maker) {}
+
+  void run(unsigned threads) {
+    {
+      std::vector<std::jthread> others;
+      for (unsigned thread = 1; thread < threads; ++thread) others.emplace_back([this] { work(); });
+      work();
+    }
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  void work() try {
+    EventParser parser;
+    for (Stretch stretch;;) {
+      std::unique_lock reading(reading_);
+      if (!splitter_.next(stretch)) return;
+      const std::uint64_t ticket = tickets_++;
+      reading.unlock();
+
+      const ParsedStretch& parsed = parser.parse(stretch);
+      std::unique_lock handing(handing_);
+      turn_changed_.wait(handing, [&] { return turn_ == ticket || error_; });
+      if (error_) return;
+      maker_.take(parsed);
+      ++turn_;
+      turn_changed_.notify_all();
+    }
+  } catch (...) {
+    const std::scoped_lock lock(handing_);
+    if (!error_) error_ = std::current_exception();
+    turn_changed_.notify_all();
+  }
+
+  Splitter& splitter_;
+  RecordMaker& maker_;
+  std::mutex reading_;
+  std::mutex handing_;
+  std::condition_variable turn_changed_;
+  std::uint64_t tickets_ = 0;
+  std::uint64_t turn_ = 0;
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+void read_kineto(const std::string& path, const ReadContext& context) {
+  ByteStream stream(path, context.progress);
+  Splitter splitter(stream);
+  RecordMaker maker(context.sink, path);
+  maker.take_header(splitter.take_header());
+  // Inflating and handing over are serial, so more threads than this only wait.
+  constexpr unsigned kMostThreads = 6;
+  Pipeline(splitter, maker).run(std::min(context.threads, kMostThreads));
+  maker.finish(stream);
+}
+
+}  // namespace ampscope::import

@@ -1,0 +1,347 @@
+#include "tracer/import/kineto_events.hpp"
+
+#include <simdjson.h>
+
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#include "tracer/import/json_scanning.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope::import {
+namespace {
+
+namespace json = simdjson::ondemand;
+using namespace std::string_view_literals;
+
+EventKind kind_of(std::string_view category) {
+  using enum EventKind;
+  static constexpr std::pair<std::string_view, EventKind> kKinds[] = {{"cpu_op", operation},
+                                                                      {"cuda_runtime", api_call},
+                                                                      {"kernel", kernel},
+                                                                      {"python_function", python},
+                                                                      {"user_annotation", annotation},
+                                                                      {"cuda_driver", api_call},
+                                                                      {"gpu_memcpy", copy},
+                                                                      {"gpu_memset", memset},
+                                                                      {"Operator", operation},
+                                                                      {"Runtime", api_call},
+                                                                      {"Kernel", kernel},
+                                                                      {"Memcpy", copy},
+                                                                      {"Memset", memset},
+                                                                      {"xpu_runtime", api_call},
+                                                                      {"xpu_driver", api_call}};
+  for (const auto& [name, kind] : kKinds) {
+    if (name == category) return kind;
+  }
+  return other;
+}
+
+/// A view of a string's own bytes, for the short ones that never hold an escape.
+std::string_view plain_text(json::value value) {
+  std::string_view token = value.raw_json_token();
+  if (!token.starts_with('"')) return {};
+  token.remove_prefix(1);
+  return token.substr(0, token.find('"'));
+}
+
+/// A number, or the number at the end of a string such as "1681643328" or "stream 7".
+std::optional<std::int64_t> integer_in(json::value value) {
+  std::string_view token = value.raw_json_token();
+  if (token.starts_with('"')) {
+    token = plain_text(value);
+    token.remove_prefix(token.rfind(' ') + 1);
+  }
+  std::int64_t number = 0;
+  const char* const begin = token.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+  if (std::from_chars(begin, begin + token.size(), number).ec != std::errc{}) return std::nullopt;
+  return number;
+}
+
+std::int64_t identifier_in(json::value value) {
+  if (const auto number = integer_in(value)) return *number;
+  return static_cast<std::int64_t>(std::hash<std::string_view>()(plain_text(value)) >> 33);
+}
+
+bool is_array(json::value value) { return value.raw_json_token().starts_with('['); }
+
+/// The product of an array of numbers.
+std::optional<std::int64_t> product_of(json::value value) {
+  if (!is_array(value)) return std::nullopt;
+  std::int64_t product = 1;
+  bool known = true;
+  for (json::value element : value.get_array()) {
+    const auto factor = integer_in(element);
+    known = known && factor && *factor >= 0 && !__builtin_mul_overflow(product, *factor, &product);
+  }
+  return known ? std::optional(product) : std::nullopt;
+}
+
+/// Compares a key without unescaping it or finding its end.
+bool is(json::raw_json_string key, std::string_view name) {
+  return std::memcmp(key.raw(), name.data(), name.size()) == 0 && key.raw()[name.size()] == '"';
+}
+
+bool may_be_collective(std::string_view name) {
+  return name.starts_with("nccl:") || name.starts_with("gloo:") || name.starts_with("c10d::") ||
+         name == "record_param_comms";
+}
+
+}  // namespace
+
+class EventParser::Implementation {
+ public:
+  const ParsedStretch& parse(const Stretch& stretch) {
+    if (!parse_whole(stretch)) parse_one_by_one(stretch);
+    return parsed_;
+  }
+
+ private:
+  void clear() {
+    parsed_.events.clear();
+    parsed_ = {.events = std::move(parsed_.events)};
+    kept_.clear();
+  }
+
+  simdjson::padded_string_view padded(std::string_view before, std::string_view text,
+                                      std::string_view after) {
+    buffer_.assign(before).append(text).append(after);
+    const std::size_t size = buffer_.size();
+    buffer_.append(simdjson::SIMDJSON_PADDING, ' ');
+    return simdjson::padded_string_view(buffer_.data(), size, buffer_.size());
+  }
+
+  /// The fast way, for a stretch with no damage.
+  bool parse_whole(const Stretch& stretch) {
+    clear();
+    if (stretch.is_last) return false;
+    try {
+      const std::string_view text = stretch.text;
+      json::document document = parser_.iterate(padded("[", text.substr(0, text.rfind(',')), "]"));
+      for (json::value event : document.get_array()) {
+        if (!read_event(event.get_object())) return false;
+      }
+      // Anything left over means that a stray bracket ended the array early.
+      return document.current_location().error() != simdjson::SUCCESS;
+    } catch (const simdjson::simdjson_error&) {
+      return false;
+    }
+  }
+
+  bool parse_one(std::string_view text) {
+    keep_strings_ = true;
+    const std::size_t before = parsed_.events.size();
+    bool sound = false;
+    try {
+      json::document document = parser_.iterate(padded({}, text, {}));
+      sound = read_event(document.get_object());
+    } catch (const simdjson::simdjson_error&) {
+      parsed_.events.resize(before);
+    }
+    keep_strings_ = false;
+    return sound;
+  }
+
+  void parse_one_by_one(const Stretch& stretch) {
+    clear();
+    const std::string_view text = stretch.text;
+    for (std::size_t at = 0; (at = text.find_first_not_of(" \n\r\t,", at)) != kNowhere;) {
+      if (text[at] == ']' && stretch.is_last) {
+        parsed_.after_events = text.substr(at + 1);
+        return;
+      }
+      const std::optional<std::size_t> end = text[at] == '{' ? value_end(text, at) : std::nullopt;
+      if (end && parse_one(text.substr(at, *end - at))) {
+        at = *end;
+        continue;
+      }
+      std::size_t next = std::min(next_element_start(text, at), text.size());
+      const std::optional<std::string> repaired =
+          text[at] == '{' ? with_repaired_name(text.substr(at, next - at)) : std::nullopt;
+      const std::optional<std::size_t> repaired_end = repaired ? value_end(*repaired, 0) : std::nullopt;
+      if (repaired_end && parse_one(std::string_view(*repaired).substr(0, *repaired_end))) {
+        ++parsed_.repaired;
+        next -= repaired->size() - *repaired_end;
+      } else {
+        if (parsed_.damaged++ == 0) parsed_.first_damage = stretch.offset + at;
+        // Stray bytes between two events cost neither of them.
+        if (text[at] != '{') next = std::min(text.find('{', at), text.size());
+        if (end) next = std::min(next, *end);
+      }
+      at = std::max(next, at + 1);
+    }
+  }
+
+  std::string_view text_of(json::value value) {
+    if (!value.raw_json_token().starts_with('"')) return {};
+    const std::string_view text = value.get_string();
+    return keep_strings_ ? kept_.emplace_back(text) : text;
+  }
+
+  /// False if it is a complete event that lacks its times.
+  bool read_event(json::object object) {
+    Event event;
+    char phase = 0;
+    bool has_category = false;
+    std::optional<Nanoseconds> start;
+    std::optional<Nanoseconds> duration;
+    std::string_view label;
+    for (json::field field : object) {
+      const json::raw_json_string key = field.key();
+      json::value value = field.value();
+      if (is(key, "ph")) {
+        const std::string_view text = plain_text(value);
+        phase = text.empty() ? '?' : text[0];
+        if (phase != 'X' && phase != 'M') break;
+      } else if (is(key, "cat")) {
+        event.kind = kind_of(plain_text(value));
+        has_category = true;
+      } else if (is(key, "name")) {
+        event.name = text_of(value);
+      } else if (is(key, "pid")) {
+        event.pid = identifier_in(value);
+        // The autograd profiler, before Kineto, wrote no categories.
+        if (plain_text(value) == "CPU functions") event.kind = EventKind::operation;
+        if (plain_text(value) == "CUDA functions") ++parsed_.unsupported;
+      } else if (is(key, "tid")) {
+        event.thread = identifier_in(value);
+      } else if (is(key, "ts")) {
+        start = microseconds_as_nanoseconds(value.raw_json_token());
+      } else if (is(key, "dur")) {
+        duration = microseconds_as_nanoseconds(value.raw_json_token());
+      } else if (is(key, "args") && value.raw_json_token().starts_with('{')) {
+        const bool on_host = has_category && event.kind < EventKind::api_call;
+        if (!on_host || event.name.empty() || may_be_collective(event.name))
+          read_arguments(value.get_object(), event, label);
+      }
+    }
+
+    if (phase == 'B') ++parsed_.unsupported;
+    if (phase == 'M' && event.name == "thread_name")
+      parsed_.events.push_back(
+          {.kind = EventKind::thread_name, .name = label, .pid = event.pid, .thread = event.thread});
+    if (phase != 'X' || event.kind == EventKind::other) return phase != 0 || !has_category;
+    if (!start || !duration) return false;
+    event.start = *start;
+    event.duration = *duration;
+    parsed_.events.push_back(event);
+    return true;
+  }
+
+  void read_arguments(json::object arguments, Event& event, std::string_view& label) {
+    CollectiveArguments* made = nullptr;
+    const auto collective = [&]() -> CollectiveArguments& {
+      if (made == nullptr) event.collective = made = &parsed_.collectives.emplace_back();
+      return *made;
+    };
+    for (json::field field : arguments) {
+      const json::raw_json_string key = field.key();
+      json::value value = field.value();
+      if (is(key, "correlation")) {
+        event.correlation = integer_in(value).value_or(0);
+        if (event.kind == EventKind::api_call) return;
+      } else if (is(key, "device")) {
+        event.device = integer_in(value);
+      } else if (is(key, "stream")) {
+        event.stream = value.raw_json_token().starts_with('"') ? std::nullopt : integer_in(value);
+      } else if (is(key, "bytes")) {
+        event.bytes = integer_in(value);
+      } else if (is(key, "grid")) {
+        event.blocks = product_of(value);
+      } else if (is(key, "graph id")) {
+        if (const auto graph = integer_in(value); graph > 0) event.graph = graph;
+      } else if (is(key, "name")) {
+        label = text_of(value);
+      } else if (is(key, "Collective name")) {
+        collective().name = text_of(value);
+      } else if (is(key, "dtype")) {
+        collective().dtype = text_of(value);
+      } else if (is(key, "Process Group Name")) {
+        collective().group = text_of(value);
+      } else if (is(key, "In msg nelems")) {
+        collective().elements_in = integer_in(value);
+      } else if (is(key, "Out msg nelems")) {
+        collective().elements_out = integer_in(value);
+      } else if (is(key, "Group size")) {
+        collective().group_size = integer_in(value);
+      } else if (is(key, "Seq")) {
+        collective().sequence = integer_in(value);
+      } else if ((is(key, "Input Dims") || is(key, "Input dims")) && is_array(value)) {
+        for (json::value shape : value.get_array()) collective().input_elements.push_back(product_of(shape));
+      } else if (is(key, "Input type") && is_array(value)) {
+        for (json::value type : value.get_array()) collective().input_types.push_back(text_of(type));
+      }
+    }
+  }
+
+  json::parser parser_;
+  std::string buffer_;
+  ParsedStretch parsed_;
+  /// One by one, the parser's own copy of a string lasts only until the next event.
+  std::deque<std::string> kept_;
+  bool keep_strings_ = false;
+};
+
+EventParser::EventParser() : implementation_(std::make_unique<Implementation>()) {}
+EventParser::~EventParser() = default;
+const ParsedStretch& EventParser::parse(const Stretch& stretch) { return implementation_->parse(stretch); }
+
+namespace {
+
+template <typename Wanted>
+std::optional<Wanted> get(simdjson::simdjson_result<simdjson::dom::element> element) {
+  Wanted value{};
+  return element.get(value) == simdjson::SUCCESS ? std::optional(value) : std::nullopt;
+}
+
+std::optional<int> small_number(simdjson::simdjson_result<simdjson::dom::element> element) {
+  const auto number = get<std::int64_t>(element);
+  return number >= 0 && number < 1 << 24 ? std::optional(static_cast<int>(*number)) : std::nullopt;
+}
+
+void read_member(std::string_view key, simdjson::simdjson_result<simdjson::dom::element> value,
+                 TraceHeader& header) {
+  if (key == "baseTimeNanoseconds") header.base_time = get<std::int64_t>(value);
+  if (key == "host_name") header.host = get<std::string_view>(value).value_or("");
+  if (key == "ampscopeExport") header.is_our_export = true;
+  if (const auto devices = get<simdjson::dom::array>(value);
+      devices && (key == "deviceProperties" || key == "computeProperties")) {
+    for (const simdjson::dom::element device : *devices) {
+      if (const auto id = small_number(device["id"]))
+        header.devices.push_back({*id, std::string(get<std::string_view>(device["name"]).value_or(""))});
+    }
+  }
+  if (key != "distributedInfo") return;
+  header.rank = small_number(value["rank"]);
+  header.world_size = small_number(value["world_size"]);
+  for (const char* setting : {"backend", "nccl_version"}) {
+    if (const auto text = get<std::string_view>(value[setting]))
+      header.settings.push_back({SettingScope::config, setting, std::string(*text)});
+  }
+  if (const auto groups = get<simdjson::dom::array>(value["pg_config"])) {
+    for (const simdjson::dom::element group : *groups)
+      header.group_sizes.push_back(small_number(group["pg_size"]).value_or(0));
+  }
+}
+
+}  // namespace
+
+void read_header_members(std::string_view members, TraceHeader& header) {
+  simdjson::dom::parser parser;
+  for (const std::string_view key : {"distributedInfo"sv, "deviceProperties"sv, "computeProperties"sv,
+                                     "baseTimeNanoseconds"sv, "host_name"sv, "ampscopeExport"sv}) {
+    const std::size_t found = members.find('"' + std::string(key) + '"');
+    if (found == kNowhere) continue;
+    const std::size_t start =
+        skip_space(members, std::min(skip_space(members, found + key.size() + 2) + 1, members.size()));
+    const bool bracketed = start < members.size() && contains("{[\"", members.substr(start, 1));
+    const std::size_t end =
+        bracketed ? value_end(members, start).value_or(start) : members.find_first_of(",}", start);
+    if (end == kNowhere) continue;
+    const simdjson::padded_string text(members.substr(start, end - start));
+    read_member(key, parser.parse(text), header);
+  }
+}
+
+}  // namespace ampscope::import

@@ -1,0 +1,91 @@
+// The events of a PyTorch profiler trace, parsed a stretch at a time so that cores can share the work.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tracer/records/records.hpp"
+
+namespace ampscope::import {
+
+enum class EventKind { other, operation, annotation, python, api_call, kernel, copy, memset, thread_name };
+
+/// What an event's arguments say about a collective.
+struct CollectiveArguments {
+  std::string_view name;
+  std::string_view dtype;
+  std::string_view group;
+  std::optional<std::int64_t> elements_in;
+  std::optional<std::int64_t> elements_out;
+  std::optional<std::int64_t> group_size;
+  std::optional<std::int64_t> sequence;
+  std::vector<std::optional<std::int64_t>> input_elements;  ///< From the recorded shapes.
+  std::vector<std::string_view> input_types;
+};
+
+struct Event {
+  EventKind kind = EventKind::other;
+  std::string_view name;
+  Nanoseconds start = 0;
+  Nanoseconds duration = 0;
+  std::int64_t pid = 0;
+  ThreadId thread = 0;
+  CorrelationId correlation = 0;
+  std::optional<std::int64_t> device;
+  std::optional<std::int64_t> stream;
+  std::optional<std::int64_t> bytes;
+  std::optional<std::int64_t> graph;
+  std::optional<std::int64_t> blocks;
+  const CollectiveArguments* collective = nullptr;
+};
+
+/// Text that begins at an event and ends before one, or at the end of the file.
+struct Stretch {
+  std::string text;
+  std::uint64_t offset = 0;  ///< In the uncompressed file.
+  bool is_last = false;
+};
+
+struct ParsedStretch {
+  std::vector<Event> events;
+  std::deque<CollectiveArguments> collectives;
+  std::int64_t repaired = 0;
+  std::int64_t damaged = 0;
+  std::int64_t unsupported = 0;
+  std::uint64_t first_damage = 0;
+  std::optional<std::string> after_events;  ///< What follows the array, if it ends here.
+};
+
+class EventParser {
+ public:
+  EventParser();
+  ~EventParser();
+
+  /// The result, and the names in it, are valid until the next call.
+  const ParsedStretch& parse(const Stretch& stretch);
+
+ private:
+  class Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+/// What a trace says about itself, outside its events.
+struct TraceHeader {
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::vector<int> group_sizes;
+  std::optional<Nanoseconds> base_time;
+  std::string host;
+  std::vector<Device> devices;
+  std::vector<Setting> settings;
+  bool is_our_export = false;
+};
+
+/// Reads the members `"key": value, ...` of the top-level object, passing over any that are damaged.
+void read_header_members(std::string_view members, TraceHeader& header);
+
+}  // namespace ampscope::import

@@ -1,0 +1,287 @@
+// A log may hold the lines of several frameworks and of several ranks, all about the same steps. Each
+// framework on each rank gets its own account, and the fullest one is used.
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "tracer/import/readers.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope::import {
+namespace {
+
+#define NUMBER R"((-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?))"
+
+enum class Framework { apex, deepspeed, megatron, fairseq };
+
+/// A line that says how far training has come.
+struct Progress {
+  std::int64_t line = 0;
+  std::int64_t step = 0;
+  std::optional<std::int64_t> skipped;  ///< DeepSpeed's total, or Megatron's count since the last such line.
+  std::optional<double> scale;
+  bool loss_was_nan = false;
+};
+
+struct Account {
+  std::vector<Update> overflows;
+  std::vector<Progress> progress;
+  std::vector<Update>
+      announced;  ///< DeepSpeed's "Grad overflow on iteration N", which a skip line may repeat.
+};
+
+template <typename... Groups>
+bool find(std::string_view line, const RE2& pattern, Groups*... groups) {
+  return RE2::PartialMatch({line.data(), line.size()}, pattern, groups...);
+}
+
+/// Unlike RE2's own conversion, this takes denormal numbers.
+std::optional<double> number(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(std::strtod(text.c_str(), nullptr));
+}
+
+bool may_matter(std::string_view line) {
+  static const RE2 kWords("overflow|OVERFLOW|skipp|loss_scale");
+  return find(line, kWords);
+}
+
+/// The rank in a prefix of torchrun, srun --label, mpirun --tag-output or the like, or -1.
+int prefixed_rank(std::string_view line) {
+  static const RE2 kPrefix(R"(^\s*(?:\[(?:rank|default|\d+,)? ?(\d{1,6})\]|(\d{1,6}): ))");
+  std::string bracketed;
+  std::string labelled;
+  return find(line, kPrefix, &bracketed, &labelled) ? parse_number<int>(bracketed + labelled).value_or(-1)
+                                                    : -1;
+}
+
+class LineReader {
+ public:
+  /// False if no framework writes such a line.
+  bool take(std::string_view line) {
+    ++line_number_;
+    if (!may_matter(line)) return false;
+    rank_ = prefixed_rank(line);
+    return take_apex(line) || take_deepspeed(line) || take_megatron(line) || take_fairseq(line);
+  }
+
+  std::map<std::pair<Framework, int>, Account> accounts;
+
+ private:
+  Account& account(Framework framework) { return accounts[{framework, rank_}]; }
+  Update overflow(std::optional<double> next_scale) const {
+    return {.order = line_number_, .outcome = Outcome::skipped, .next_scale = next_scale};
+  }
+
+  bool take_apex(std::string_view line) {
+    static const RE2 kOverflow(
+        R"(Gradient overflow\.\s+Skipping step,\s+(?:loss scaler (\d{1,6})\s+)?reducing loss scale to\s+)" NUMBER);
+    static const RE2 kSetting(R"(loss_scale\s+: dynamic)");
+    bool found = find(line, kSetting);
+    // Ranks that share an output run their lines together.
+    re2::StringPiece rest(line.data(), line.size());
+    for (std::string scaler, scale; RE2::FindAndConsume(&rest, kOverflow, &scaler, &scale); found = true) {
+      account(Framework::apex).overflows.emplace_back(overflow(number(scale))).scaler =
+          parse_number<int>(scaler).value_or(0);
+    }
+    return found;
+  }
+
+  bool take_deepspeed(std::string_view line) {
+    static const RE2 kSkip(R"(\[deepspeed\].*(?:OVERFLOW|overflow)! (?:Rank (\d{1,6}) )?Skipping step)");
+    static const RE2 kScales(R"(Attempted loss scale: )" NUMBER R"((?:, reducing to )" NUMBER ")?");
+    static const RE2 kAnnounced(R"(Grad overflow on iteration:? (\d{1,15}))");
+    static const RE2 kProgress(
+        R"((?:\[Rank (\d{1,6})\] |rank:(\d{1,6}) )?step=(\d{1,15}), skipped=(\d{1,15}),)");
+    std::string first;
+    std::string second;
+    std::int64_t step = 0;
+    std::int64_t skipped = 0;
+    if (find(line, kSkip, &first)) {
+      rank_ = parse_number<int>(first).value_or(std::max(rank_, 0));
+      Update update = overflow(std::nullopt);
+      if (find(line, kScales, &first, &second)) {
+        update.scale = number(first);
+        update.next_scale = second.empty() ? update.scale : number(second);
+      }
+      Account& own = account(Framework::deepspeed);
+      if (!own.announced.empty() &&
+          (own.overflows.empty() || own.announced.back().order > own.overflows.back().order)) {
+        update.step = own.announced.back().step;
+      }
+      own.overflows.push_back(update);
+    } else if (find(line, kAnnounced, &step)) {
+      rank_ = std::max(rank_, 0);
+      account(Framework::deepspeed).announced.emplace_back(overflow(std::nullopt)).step = step;
+    } else if (find(line, kProgress, &first, &second, &step, &skipped)) {
+      rank_ = parse_number<int>(first + second).value_or(std::max(rank_, 0));
+      account(Framework::deepspeed).progress.push_back({line_number_, step, skipped});
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  bool take_megatron(std::string_view line) {
+    static const RE2 kRow(
+        R"(iteration\s+(\d{1,15})\s*/\s*\d+\s*\|.*number of skipped iterations:\s*(\d{1,15}))");
+    static const RE2 kScale(R"(loss scale:\s*)" NUMBER);
+    static const RE2 kNan(R"(number of nan iterations:\s*0*[1-9])");
+    std::int64_t step = 0;
+    std::int64_t skipped = 0;
+    if (!find(line, kRow, &step, &skipped)) return false;
+    std::string scale;
+    find(line, kScale, &scale);
+    account(Framework::megatron)
+        .progress.push_back({line_number_, step, skipped, number(scale), find(line, kNan)});
+    return true;
+  }
+
+  bool take_fairseq(std::string_view line) {
+    static const RE2 kSkip(R"(overflow detected,(?: ignoring gradient,)? setting loss scale to:\s*)" NUMBER);
+    static const RE2 kRetry(R"(AMP: overflow detected, setting scale to (?:to )?)" NUMBER);
+    static const RE2 kUpdates(R"re(\bnum_updates"?(?:=|: "?| )(\d{1,15}))re");
+    static const RE2 kScale(R"re(\bloss_scale"?(?:=|: "?| ))re" NUMBER);
+    std::string scale;
+    std::int64_t step = 0;
+    if (find(line, kSkip, &scale)) {
+      account(Framework::fairseq).overflows.push_back(overflow(number(scale)));
+    } else if (find(line, kRetry, &scale)) {
+      account(Framework::fairseq).overflows.emplace_back(overflow(number(scale))).outcome = Outcome::replayed;
+    } else if (contains(line, "AMP: skipping this batch")) {
+      // The retries have run out, so the overflow before this line was not replayed.
+      auto& overflows = account(Framework::fairseq).overflows;
+      if (overflows.empty()) overflows.push_back(overflow(std::nullopt));
+      overflows.back().outcome = Outcome::skipped;
+    } else if (find(line, kUpdates, &step) && find(line, kScale, &scale)) {
+      // An epoch's summary repeats the count with an averaged scale; the first line of a count stands.
+      account(Framework::fairseq)
+          .progress.push_back({.line = line_number_, .step = step, .scale = number(scale)});
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  std::int64_t line_number_ = 0;
+  int rank_ = -1;
+};
+
+#undef NUMBER
+
+/// Without a prefix, N ranks print each overflow N times. A scale can also come back by growing, but
+/// then not every line is repeated, and not at once. Returns how many lines were taken out.
+std::int64_t remove_other_ranks_copies(std::vector<Update>& overflows) {
+  const auto key = [](const Update& each) {
+    return std::tuple(each.scaler, each.step, each.scale, each.next_scale);
+  };
+  std::map<decltype(key(Update{})), std::int64_t> counts;
+  for (const Update& update : overflows) ++counts[key(update)];
+  if (counts.empty()) return 0;
+  std::map<std::int64_t, std::size_t> values_by_count;
+  for (const auto& [value, count] : counts) ++values_by_count[count];
+  const std::int64_t copies =
+      std::ranges::max_element(values_by_count, {}, [](const auto& each) { return each.second; })->first;
+  const auto multiples =
+      std::ranges::count_if(counts, [copies](const auto& each) { return each.second % copies == 0; });
+  if (copies < 2 || !overflows.front().next_scale || 5 * (multiples + 1) < 4 * std::ssize(counts)) return 0;
+  const bool at_once =
+      overflows[static_cast<std::size_t>(copies) - 1].order - overflows.front().order < 4 * copies;
+  const bool first_is_repeated = counts[key(overflows.front())] >= copies;
+  if (!at_once || !first_is_repeated) return 0;
+
+  counts.clear();
+  return static_cast<std::int64_t>(
+      std::erase_if(overflows, [&](const Update& each) { return counts[key(each)]++ % copies != 0; }));
+}
+
+/// The step before the first progress line's interval. A resumed job's log begins in the middle.
+std::int64_t step_before(const std::vector<Progress>& progress, std::size_t index) {
+  const std::int64_t step = progress[index].step;
+  for (std::size_t next = index + 1; next < std::min(progress.size(), index + 64); ++next) {
+    if (progress[next].step > step) return std::max<std::int64_t>(0, step - (progress[next].step - step));
+  }
+  return 0;
+}
+
+/// Adds the steps that the progress lines count and the overflow lines do not show.
+std::vector<Update> updates_of(Framework framework, const Account& account) {
+  std::vector<Update> updates = account.overflows;
+  auto overflow = account.overflows.begin();
+  std::optional<Progress> previous;
+  for (std::size_t index = 0; index < account.progress.size(); ++index) {
+    const Progress& row = account.progress[index];
+    if (previous && row.step == previous->step) continue;
+    const bool begins = !previous || row.step < previous->step;
+    const std::int64_t from = begins ? step_before(account.progress, index) : previous->step;
+    std::int64_t shown = 0;
+    for (; overflow != account.overflows.end() && overflow->order < row.line; ++overflow)
+      shown += overflow->outcome == Outcome::skipped ? 1 : 0;
+
+    std::int64_t skipped = row.skipped.value_or(0);
+    // DeepSpeed's total includes the skips before a restart.
+    if (framework == Framework::deepspeed) skipped -= !begins ? *previous->skipped : from > 0 ? skipped : 0;
+    skipped = std::max(skipped, shown);
+    // fairseq counts only the updates that it applied.
+    const std::int64_t applied = row.step - from - (framework == Framework::fairseq ? 0 : skipped);
+    Update update{.order = row.line,
+                  .step = row.step,
+                  .outcome = Outcome::skipped,
+                  .count = skipped - shown,
+                  .next_scale = row.scale};
+    if (row.loss_was_nan) update.loss = NAN;
+    if (update.count > 0) updates.push_back(update);
+    if (applied > 0)
+      updates.push_back({.order = row.line,
+                         .step = row.step,
+                         .outcome = Outcome::applied,
+                         .count = applied,
+                         .next_scale = row.scale});
+    previous = row;
+  }
+  std::ranges::stable_sort(updates, {}, &Update::order);
+  return updates;
+}
+
+std::pair<std::int64_t, std::size_t> fullness(const std::vector<Update>& updates) {
+  std::int64_t overflows = 0;
+  for (const Update& update : updates)
+    overflows = saturating_add(overflows, update.outcome == Outcome::applied ? 0 : update.count);
+  return {overflows, updates.size()};
+}
+
+}  // namespace
+
+bool is_training_log_line(std::string_view line) { return LineReader().take(line); }
+
+void read_training_log(const std::string& path, const ReadContext& context) {
+  ByteStream stream(path, context.progress);
+  LineReader reader;
+  for_each_line(stream, [&reader](std::string_view line) {
+    reader.take(line);
+    return true;
+  });
+
+  ProcessWriter writer(context.sink, {.source = path, .format = "log"});
+  std::vector<Update> fullest;
+  std::int64_t repeated = 0;
+  for (auto& [owner, account] : reader.accounts) {
+    if (account.overflows.empty()) account.overflows = account.announced;
+    repeated += remove_other_ranks_copies(account.overflows) + std::ssize(account.overflows);
+    std::vector<Update> updates = updates_of(owner.first, account);
+    if (fullness(updates) > fullness(fullest)) fullest = std::move(updates);
+  }
+  for (const Update& update : fullest) writer.add(update);
+  repeated -=
+      std::ranges::count_if(fullest, [](const Update& each) { return each.outcome != Outcome::applied; });
+  writer.note("repeated_log_lines", "overflow lines repeat what another rank printed, and count once",
+              repeated);
+  if (fullest.empty())
+    writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
+  note_if_cut_off(stream, writer);
+  take_rank_from_path(path, writer);
+  writer.finish();
+}
+
+}  // namespace ampscope::import
