@@ -1,0 +1,67 @@
+"""Two network namespaces joined by a link of known speed."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import uuid
+from dataclasses import dataclass
+
+import pytest
+
+
+@dataclass(frozen=True)
+class End:
+    namespace: str
+    interface: str
+    address: str
+
+    @property
+    def prefix(self):
+        """The words that run a command at this end, with Gloo and NCCL bound to the link."""
+        bind = [f"{library}_SOCKET_IFNAME={self.interface}" for library in ("GLOO", "NCCL")]
+        return ["ip", "netns", "exec", self.namespace, "env", *bind]
+
+
+@dataclass(frozen=True)
+class Link:
+    ends: tuple
+    bytes_per_s: float
+
+    def rank(self, rank):
+        """The words that run a command as rank 0 or 1 of a job across the link."""
+        placement = f"RANK={rank} WORLD_SIZE=2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_PORT=29500"
+        return [*self.ends[rank].prefix, *placement.split(), f"MASTER_ADDR={self.ends[0].address}"]
+
+
+def _run(command):
+    subprocess.run(command.split(), check=True, capture_output=True, text=True)
+
+
+@contextlib.contextmanager
+def limited_link(mbit=250):
+    """Yields a Link of `mbit` Mbit/s each way. Skips the test where namespaces cannot be made."""
+    if os.geteuid() != 0 or not (shutil.which("ip") and shutil.which("tc")):
+        pytest.skip("a rate-limited link needs root, ip and tc")
+    name = f"ampscope-{uuid.uuid4().hex[:8]}"
+    first, second = ends = tuple(End(f"{name}-{i}", f"link{i}", f"10.77.0.{i + 1}") for i in range(2))
+    with contextlib.ExitStack() as cleanup:
+        try:
+            for end in ends:
+                _run(f"ip netns add {end.namespace}")
+                cleanup.callback(_run, f"ip netns delete {end.namespace}")
+            _run(
+                f"ip -n {first.namespace} link add {first.interface} type veth "
+                f"peer name {second.interface} netns {second.namespace}"
+            )
+            for end in ends:
+                _run(f"ip -n {end.namespace} address add {end.address}/24 dev {end.interface}")
+                _run(f"ip -n {end.namespace} link set lo up")
+                _run(f"ip -n {end.namespace} link set {end.interface} up")
+                _run(
+                    f"tc -n {end.namespace} qdisc add dev {end.interface} root "
+                    f"tbf rate {mbit}mbit burst 128kb latency 50ms"
+                )
+        except subprocess.CalledProcessError as error:
+            pytest.skip(f"cannot make a rate-limited link here: {error.stderr.strip()}")
+        yield Link(ends, mbit * 1e6 / 8)

@@ -1,0 +1,1 @@
+"""Annotates a PyTorch job for `ampscope record` and nsys."""

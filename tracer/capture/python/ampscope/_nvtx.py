@@ -1,0 +1,69 @@
+"""Annotations as NVTX text: a kind, then key=value fields. docs/annotations.md describes them."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import functools
+import os
+import sys
+from typing import Any
+from urllib.parse import quote
+
+_LIBRARY = "libampscope_nvtx.so"
+_notes: collections.Counter[str] = collections.Counter()
+
+
+@functools.cache
+def _library() -> Any:
+    package = os.path.dirname(os.path.realpath(__file__))
+    path = os.environ.get("AMPSCOPE_NVTX_LIBRARY") or os.path.join(package, "..", "..", "..", _LIBRARY)
+    try:
+        # PyDLL keeps the GIL: handing it over would cost far more than the call.
+        library = ctypes.PyDLL(path)
+    except OSError as error:
+        print(f"ampscope: this job is not annotated: {error}. Set AMPSCOPE_NVTX_LIBRARY.", file=sys.stderr)
+        return None
+    library.ampscope_mark.restype = library.ampscope_end.restype = None
+    library.ampscope_start.restype = ctypes.c_uint64
+    library.ampscope_end.argtypes = [ctypes.c_uint64]
+    return library
+
+
+@functools.lru_cache(maxsize=4096)
+def _escaped(text: str) -> str:
+    return quote(text, safe="()[],:#/+", errors="backslashreplace")
+
+
+def _message(kind: str, fields: dict[str, object]) -> bytes:
+    for key, value in fields.items():
+        if isinstance(value, (int, float)):
+            kind += f" {_escaped(key.rstrip('_'))}={+value}"
+        elif value is not None:
+            kind += f" {_escaped(key.rstrip('_'))}={_escaped(str(value))}"
+    return kind.encode()
+
+
+def mark(kind: str, /, **fields: object) -> None:
+    """A field of None is left out. A key such as `pass_` loses its underscore."""
+    if library := _library():
+        library.ampscope_mark(_message(kind, fields))
+
+
+def start(kind: str, /, **fields: object) -> int:
+    """Begins a range, which may end on any thread."""
+    library = _library()
+    return int(library.ampscope_start(_message(kind, fields))) if library else 0
+
+
+def end(span: int) -> None:
+    if library := _library():
+        library.ampscope_end(span)
+
+
+def note(name: str, message: str, *, once: bool = False) -> None:
+    """Adds to a data_quality counter."""
+    key = name + message
+    _notes[key] += 1
+    if not once or _notes[key] == 1:
+        mark("note", id=name, message=message)

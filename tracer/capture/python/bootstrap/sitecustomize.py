@@ -1,0 +1,55 @@
+"""Python runs this at start-up when its folder is on PYTHONPATH. It only waits for `import torch`."""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _load_hook() -> None:
+    import importlib.util
+
+    # By its path, so that the hook and `record` are of one version whatever the job has installed.
+    path = os.path.join(os.path.dirname(_HERE), "ampscope", "__init__.py")
+    spec = importlib.util.spec_from_file_location("ampscope", path)
+    if "ampscope" not in sys.modules and spec and spec.loader:
+        sys.modules["ampscope"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["ampscope"])
+
+
+class _Waiter:
+    """An import finder that finds nothing itself."""
+
+    def __init__(self) -> None:
+        self.waiting = True
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name not in ("torch", "ampscope") or not self.waiting:
+            return None
+        self.waiting = False
+        import importlib.util
+
+        try:
+            _load_hook()
+            sys.modules["ampscope"].install()
+        except Exception as error:
+            print(f"ampscope: this process is not annotated: {error!r}", file=sys.stderr)
+        return importlib.util.find_spec(name)
+
+
+def _run_the_jobs_own() -> None:
+    """Only one sitecustomize is imported, so this one gives its place to the next on the path."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _Waiter())  # type: ignore[arg-type]
+    _run_the_jobs_own()
