@@ -34,14 +34,25 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
 }
 
 /// A kernel's name without its template and function arguments, which may name anything.
-std::string function_name(std::string_view name) {
-  std::string text = lower_case(name);
+std::string bare_name(std::string_view name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)";
-  for (std::size_t at = 0; (at = text.find(kAnonymous, at)) != std::string::npos;)
-    text.erase(at, kAnonymous.size());
-  text.resize(std::min(text.size(), text.find_first_of("<(")));
+  std::string text;
+  int depth = 0;
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    const char c = name[at];
+    if (c == '(' && depth == 0) {
+      if (!name.substr(at).starts_with(kAnonymous)) break;
+      at += kAnonymous.size() - 1;
+    } else if (c == '<' || c == '>') {
+      depth = std::max(0, depth + (c == '<' ? 1 : -1));
+    } else if (depth == 0) {
+      text += c;
+    }
+  }
   return text;
 }
+
+std::string function_name(std::string_view name) { return lower_case(bare_name(name)); }
 
 RangeRole role_of_annotation(std::string_view name) {
   using enum RangeRole;
@@ -98,12 +109,15 @@ Classifier::Classifier(const std::vector<std::string>& comm_kernels, const std::
 bool Classifier::is_comm_kernel(std::string_view name) const {
   if (std::ranges::any_of(comm_kernels_, [name](const auto& pattern) { return found(*pattern, name); }))
     return true;
-  const std::string function = function_name(name);
+  const std::string function = bare_name(name);
   // Inductor names a compute kernel after the operators that it fuses, collectives included.
   if (function.starts_with("triton_")) return false;
-  return contains_any(function, {"nccl", "rccl", "msccl", "all_reduce", "allreduce", "all_gather",
-                                 "allgather", "reduce_scatter", "reducescatter", "all_to_all", "alltoall",
-                                 "cross_device_reduce", "multimem_broadcast", "multimem_one_shot"});
+  // Each must begin a word, or small_reduce and AsyncClone would match.
+  static const RE2 kCommunication(
+      R"((^|[^a-zA-Z])(?i:nccl|rccl|msccl|nvshmem|k?userbuffers|deep_ep::(intra|inter)node|symmetric_memory::|)"
+      R"(multimem_|cross_device_reduce|all_?(reduce|gather|to_?all)|reduce_?scatter)|)"
+      R"(Nccl|NCCL|All(?i:reduce|gather|toall)|Reduce[Ss]catter)");
+  return found(kCommunication, function);
 }
 
 RangeRole Classifier::role_of(std::string_view domain, std::string_view name) const {
@@ -131,7 +145,10 @@ CollectiveOp op_of_kernel(std::string_view name) {
 
 std::optional<Precision> matrix_precision(std::string_view name) {
   const std::string text = lower_case(name);
-  const std::string function = function_name(name);
+  std::string function = function_name(name);
+  // Most of this library is embedding lookups, whatever its name says.
+  static const RE2 kLibrary("fbgemm");
+  RE2::GlobalReplace(&function, kLibrary, "");
   if (function.starts_with("triton_") && !function.starts_with("triton_tem_")) return std::nullopt;
   const bool is_attention = contains_any(function, {"flash", "fmha", "attention", "attn_", "sdpa"});
   const bool is_product =
@@ -142,7 +159,7 @@ std::optional<Precision> matrix_precision(std::string_view name) {
   if (!is_attention && !is_product) return std::nullopt;
   // Helpers of a convolution or a split product move data and multiply no matrices.
   if (contains_any(function, {"nchwtonhwc", "nhwctonchw", "transform", "splitkreduce", "computeoffsets",
-                              "computewgrad", "computebo", "reshape_and_cache", "init_device_workspace"})) {
+                              "computewgrad", "computebo", "merge_attn_states", "reshape_and_cache", "init_device_workspace"})) {
     return std::nullopt;
   }
 

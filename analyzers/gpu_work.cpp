@@ -45,7 +45,13 @@ const Launch* ProcessTrace::launch_of(CorrelationId correlation) const {
 
 void prepare_gpu_work(ProcessTrace& trace, QualityNotes& notes) {
   const auto sort = [](auto& values, auto key) {
-    if (!std::ranges::is_sorted(values, {}, key)) std::ranges::sort(values, {}, key);
+    // Traces are nearly in order, which is std::sort's worst case. A merge sort is faster, but
+    // needs a copy.
+    const auto less = [&key](const auto& left, const auto& right) { return key(left) < key(right); };
+    if (std::is_sorted(values.begin(), values.end(), less)) return;
+    constexpr std::size_t kMostToCopy = std::size_t{1} << 20;
+    values.size() <= kMostToCopy ? std::stable_sort(values.begin(), values.end(), less)
+                                 : std::sort(values.begin(), values.end(), less);
   };
   sort(trace.work,
        [](const GpuWork& each) { return std::tuple(each.time.start, each.correlation, each.time.end); });

@@ -20,9 +20,25 @@ bool may_skip_on_the_device(const ProcessTrace& trace, const RoleRange& optimize
          contains(trace.strings[optimizer.name], "Fused");
 }
 
+/// The most optimizer calls that any step has, by its number of gradient checks.
+using OptimizerCounts = std::map<std::size_t, std::size_t>;
+
+OptimizerCounts count_optimizers(const ProcessTrace& trace, const Rank& rank) {
+  OptimizerCounts counts;
+  for (const Step& step : rank.steps) {
+    const auto checks = starting_in(trace, RangeRole::unscale, step.host);
+    const auto updates = starting_in(trace, RangeRole::scale_update, step.host);
+    if (checks.empty() || updates.empty()) continue;
+    const Interval decision{checks.front().time.start, updates.back().time.start};
+    std::size_t& most = counts[checks.size()];
+    most = std::max(most, starting_in(trace, RangeRole::optimizer_step, decision).size());
+  }
+  return counts;
+}
+
 /// GradScaler checks the gradients, reads found_inf on the host, calls the optimizer only if they are
 /// finite, and updates the scale.
-Outcome outcome_under_grad_scaler(const ProcessTrace& trace, Interval window) {
+Outcome outcome_under_grad_scaler(const ProcessTrace& trace, Interval window, const OptimizerCounts& counts) {
   const auto checks = starting_in(trace, RangeRole::unscale, window);
   const auto updates = starting_in(trace, RangeRole::scale_update, window);
   if (checks.empty() || updates.empty()) return Outcome::unknown;
@@ -37,7 +53,9 @@ Outcome outcome_under_grad_scaler(const ProcessTrace& trace, Interval window) {
     if (!host_decided || !starting_in(trace, RangeRole::fused_optimizer, optimizer.time).empty())
       return Outcome::unknown;
   }
-  if (!optimizers.empty()) return Outcome::applied;
+  // Each optimizer has its own checks, and is skipped on its own.
+  if (!optimizers.empty())
+    return checks.size() > 1 && optimizers.size() < counts.at(checks.size()) ? Outcome::skipped : Outcome::applied;
   return starting_in(trace, RangeRole::read_scalar, decision).empty() ? Outcome::unknown : Outcome::skipped;
 }
 
@@ -50,6 +68,7 @@ void infer_updates(const ProcessTrace& trace, Rank& rank) {
   const bool optimizers_show =
       !trace.with_role(RangeRole::optimizer_step).empty() || !trace.phase(Phase::backward).empty();
 
+  const OptimizerCounts counts = count_optimizers(trace, rank);
   std::int64_t inferred = 0;
   std::int64_t unknown = 0;
   for (const Step& step : rank.steps) {
@@ -57,7 +76,7 @@ void infer_updates(const ProcessTrace& trace, Rank& rank) {
     Outcome outcome = Outcome::unknown;
     const auto optimizers = starting_in(trace, RangeRole::optimizer_step, step.host);
     if (rank.has_scaler) {
-      outcome = outcome_under_grad_scaler(trace, step.host);
+      outcome = outcome_under_grad_scaler(trace, step.host, counts);
       if (outcome == Outcome::skipped && !optimizers_show) outcome = Outcome::unknown;
     } else if (!optimizers.empty() && std::ranges::none_of(optimizers, [&](const RoleRange& each) {
                  return may_skip_on_the_device(trace, each);

@@ -29,10 +29,13 @@ bool is_our_database(const std::string& path) {
 
 class Opener {
  public:
+  explicit Opener(const std::vector<std::string>& named) : named_(named.begin(), named.end()) {}
+
   void open(const std::string& path, int depth) {
     std::error_code error;
     const fs::file_status status = fs::status(path, error);
-    if (error) throw InputError(path, fmt::format("cannot be opened ({}). Check the path.", error.message()));
+    if (error)
+      return refuse(path, fmt::format("cannot be opened ({}). Check the path.", error.message()), depth);
     if (!seen_.insert(fs::canonical(path, error)).second && !error) return;
 
     if (is_spool(path)) return add(open_spool(path));
@@ -46,8 +49,9 @@ class Opener {
     if (found.format == Format::foreign) return refuse(path, found.why_foreign, depth);
     if (found.format != Format::nsys_report) return add(import::open_file(path, found.format));
     // nsys leaves its export beside the report, and they are the same processes.
-    if (depth == 0 || !fs::exists(fs::path(path).replace_extension(".sqlite"), error))
-      add(open_nsys_report(path));
+    const fs::path exported = fs::path(path).replace_extension(".sqlite");
+    const bool given = depth > 0 ? fs::exists(exported, error) : std::ranges::count(named_, exported) > 0;
+    if (!given || exported == path) add(open_nsys_report(path));
   }
 
   std::vector<Source> sources;
@@ -82,6 +86,7 @@ class Opener {
       throw InputError(path, "holds no trace, log or database that ampscope reads. Check the path.");
   }
 
+  std::vector<fs::path> named_;
   std::set<fs::path> seen_;
 };
 
@@ -97,7 +102,7 @@ bool is_input_file(const std::string& path) {
 }
 
 std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
-  Opener opener;
+  Opener opener(paths);
   for (const std::string& path : paths) opener.open(path, 0);
   return std::move(opener.sources);
 }

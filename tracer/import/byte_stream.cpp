@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -88,6 +89,9 @@ class ByteStream::File {
     if (state_->block_state == ISAL_BLOCK_FINISH) {
       if (filled_ - used_ < kHeaderRoom) refill();
       ended_ = !at_gzip_member();
+      // Zeros are padding. Anything else was a member, whose header is damaged.
+      cut_off = ended_ && std::any_of(input_.data() + used_, input_.data() + filled_,
+                                      [](std::uint8_t byte) { return byte != 0; });
       begin_member();
     } else if (consumed == 0 && produced == 0) {
       cut_off = ended_ = true;

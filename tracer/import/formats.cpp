@@ -70,6 +70,8 @@ Recognition recognise(const std::string& path) {
     return foreign("is a compressed database. Unpack it with gunzip first.");
   if (is_report) return {Format::nsys_report};
   if (sqlite::has_signature(head)) return recognise_database(path);
+  if (contains(std::string_view(head).substr(0, 128), "\"ampscopeExport\""))
+    return foreign("is a timeline that `ampscope export` wrote. Give the files that it was made from.");
   if (is_trace_json(head)) return {Format::kineto};
   for (const auto signature :
        {"PK\x03\x04"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh"sv, "\x1f\x8b"sv}) {

@@ -87,9 +87,7 @@ class RecordMaker {
 
   void take_header(std::string_view members) {
     read_header_members(members, header_);
-    if (header_.is_our_export)
-      throw InputError(path(),
-                       "is a timeline that `ampscope export` wrote. Give the files that it was made from.");
+    is_bare_array_ = skip_space(members, 0) == members.size();
   }
 
   void take(const ParsedStretch& parsed) {
@@ -109,8 +107,11 @@ class RecordMaker {
         "unsupported_events",
         "events are begin and end pairs, or the old autograd profiler's CUDA timings, and are left out",
         parsed.unsupported);
-    if (parsed.after_events) take_header(*parsed.after_events);
-    closed_ = parsed.after_events.has_value();
+    if (!parsed.after_events) return;
+    // The base time and the rank may follow the events, so a cut there is a loss too.
+    const std::string_view trailer = *parsed.after_events;
+    read_header_members(trailer, header_);
+    closed_ = is_bare_array_ || trailer.substr(0, trailer.find_last_not_of(" \t\r\n\x1a") + 1).ends_with('}');
   }
 
   void finish(const ByteStream& stream) {
@@ -218,6 +219,7 @@ class RecordMaker {
   std::int64_t events_ = 0;
   std::int64_t damaged_ = 0;
   Nanoseconds latest_ = 0;
+  bool is_bare_array_ = false;
   bool closed_ = false;
 };
 

@@ -210,6 +210,8 @@ class EventParser::Implementation {
         start = microseconds_as_nanoseconds(value.raw_json_token());
       } else if (is(key, "dur")) {
         duration = microseconds_as_nanoseconds(value.raw_json_token());
+        // An unsigned difference that wrapped is sound JSON, and an impossible duration.
+        if (!duration && value.type() == json::json_type::number) duration = -1;
       } else if (is(key, "args") && value.raw_json_token().starts_with('{')) {
         const bool on_host = has_category && event.kind < EventKind::api_call;
         if (!on_host || event.name.empty() || may_be_collective(event.name))
@@ -304,7 +306,6 @@ void read_member(std::string_view key, simdjson::simdjson_result<simdjson::dom::
                  TraceHeader& header) {
   if (key == "baseTimeNanoseconds") header.base_time = get<std::int64_t>(value);
   if (key == "host_name") header.host = get<std::string_view>(value).value_or("");
-  if (key == "ampscopeExport") header.is_our_export = true;
   if (const auto devices = get<simdjson::dom::array>(value);
       devices && (key == "deviceProperties" || key == "computeProperties")) {
     for (const simdjson::dom::element device : *devices) {
@@ -330,7 +331,7 @@ void read_member(std::string_view key, simdjson::simdjson_result<simdjson::dom::
 void read_header_members(std::string_view members, TraceHeader& header) {
   simdjson::dom::parser parser;
   for (const std::string_view key : {"distributedInfo"sv, "deviceProperties"sv, "computeProperties"sv,
-                                     "baseTimeNanoseconds"sv, "host_name"sv, "ampscopeExport"sv}) {
+                                     "baseTimeNanoseconds"sv, "host_name"sv}) {
     const std::size_t found = members.find('"' + std::string(key) + '"');
     if (found == kNowhere) continue;
     const std::size_t start =

@@ -82,7 +82,6 @@ struct TraceHeader {
   std::string host;
   std::vector<Device> devices;
   std::vector<Setting> settings;
-  bool is_our_export = false;
 };
 
 /// Reads the members `"key": value, ...` of the top-level object, passing over any that are damaged.

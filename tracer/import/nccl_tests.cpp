@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
 
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
@@ -24,6 +25,7 @@ std::vector<std::string_view> words_of(std::string_view text) {
 struct Test {
   CollectiveOp op = CollectiveOp::unknown;
   std::optional<int> ranks;
+  std::map<int, int> group_sizes;  ///< NCCL_TESTS_SPLIT divides the ranks into groups.
   std::vector<std::string> columns;
   std::vector<BandwidthSample> samples;
   bool reduces = false;
@@ -71,17 +73,27 @@ class Reader {
  private:
   void take_comment(std::string_view text) {
     static const RE2 kProgram(R"((\w+)_perf\b)");
-    static const RE2 kRank(R"(#\s+Rank\s+(\d{1,6})\s)");
+    static const RE2 kRank(R"(#\s+(?:Rank|Device)\s+(\d{1,6})\s(?:Group\s+(\d{1,6}))?)");
     const re2::StringPiece line(text.data(), text.size());
     std::string program;
     int rank = 0;
+    std::string group;
     if (RE2::PartialMatch(line, kProgram, &program) && !contains(text, "concluded")) {
       end_test();
       test_.op = collective_op_in(program);
     } else if (contains(text, "nThread")) {
       end_test();
-    } else if (RE2::PartialMatch(line, kRank, &rank)) {
-      test_.ranks = std::max(test_.ranks.value_or(0), rank + 1);
+      // A test that failed before its first row leaves its devices behind.
+      test_ = {.op = test_.op};
+    } else if (RE2::PartialMatch(line, kRank, &rank, &group)) {
+      if (rank == 0) {
+        if (!test_.samples.empty()) end_test();
+        test_.ranks.reset();
+        test_.group_sizes.clear();
+      }
+      ++test_.group_sizes[parse_number<int>(group).value_or(0)];
+      test_.ranks = test_.group_sizes.size() > 1 ? test_.group_sizes.begin()->second
+                                                 : std::max(test_.ranks.value_or(0), rank + 1);
     } else if (is_nccl_tests_line(text)) {
       const auto words = words_of(text.substr(text.find('#') + 1));
       test_.columns.assign(words.begin(), words.end());
@@ -131,8 +143,17 @@ class Reader {
       const auto algbw = parse_number<double>(words[column - blank + 1]);
       const auto busbw = parse_number<double>(words[column - blank + 2]);
       if (!time || !algbw || !busbw || !(*time >= 0 && *time < 1e12)) return false;
+      // The layout that calls the size "bytes" gives milliseconds.
+      double transfer = *time * (test_.columns.front() == "bytes" ? 1e6 : 1e3);
+      if (test_.columns[column] == "cputime") {
+        writer_.note("time_from_bandwidth",
+                     "nccl-tests results give the CPU's time, so the transfer time comes from the rounded "
+                     "algbw, or is left out where that is 0. Run without --report_cputime");
+        if (!(*algbw >= 0.01)) continue;
+        transfer = static_cast<double>(*bytes) / *algbw;
+      }
       samples.push_back({.bytes = *bytes,
-                         .transfer = std::llround(*time * 1000),
+                         .transfer = std::llround(transfer),
                          .dtype = writer_.intern(dtype ? dtype->name : words[2]),
                          .in_place = column > first_time});
       if (*algbw > test_.largest_algbw) {
@@ -194,7 +215,7 @@ class Reader {
 }  // namespace
 
 bool is_nccl_tests_line(std::string_view line) {
-  return contains(line, "#") && contains(line, " size ") && contains(line, "algbw") &&
+  return contains(line, "#") && (contains(line, " size ") || contains(line, " bytes ")) && contains(line, "algbw") &&
          contains(line, "busbw");
 }
 

@@ -242,22 +242,27 @@ class ProcessReader {
 std::vector<Source> open_nsys(const std::string& path, const std::string& shown_path) {
   const auto database = sqlite::Database::read_only(path);
   std::set<std::int64_t> processes;
+  std::set<std::int64_t> on_gpu;
   for (const std::string_view base : {kKernels, kGraphs, kCopies, kCalls, kNvtx}) {
     const std::string table = table_name(database, base);
     if (!database.has_table(table)) continue;
     for (Row row(database, fmt::format("SELECT DISTINCT {} FROM {}", process_of(database, table), table));
          row.next();)
       processes.insert(row.integer(0));
+    if (base == kGraphs || base == kKernels) on_gpu = processes;
   }
   constexpr std::size_t kMostProcesses = 4096;
   if (processes.size() > kMostProcesses)
     throw InputError(shown_path, "names over 4096 processes, so it is probably damaged. Export it again.");
   if (processes.empty()) processes.insert(0);
+  // A rank's data loaders may emit NVTX too. The file's name and environment are still that rank's.
+  const std::set<std::int64_t>& ranks = on_gpu.empty() ? processes : on_gpu;
 
   std::vector<Source> sources;
   const std::uint64_t bytes = std::filesystem::file_size(path) / processes.size();
   for (const std::int64_t process : processes) {
-    sources.push_back({shown_path, bytes, [=, alone = processes.size() == 1](const ReadContext& context) {
+    const bool alone = ranks.size() == 1 && ranks.contains(process);
+    sources.push_back({shown_path, bytes, [=](const ReadContext& context) {
                          ProcessReader(path, shown_path, process, alone, context).read([&] {
                            context.progress(bytes / 3);
                          });

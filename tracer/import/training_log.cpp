@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
@@ -28,8 +29,8 @@ struct Progress {
 struct Account {
   std::vector<Update> overflows;
   std::vector<Progress> progress;
-  std::vector<Update>
-      announced;  ///< DeepSpeed's "Grad overflow on iteration N", which a skip line may repeat.
+  std::vector<Update> announced;  ///< DeepSpeed's "Grad overflow on iteration N", once for each N.
+  bool from_one_rank = false;     ///< The overflow lines name their rank, so none is another rank's copy.
 };
 
 template <typename... Groups>
@@ -43,7 +44,7 @@ std::optional<double> number(const std::string& text) {
 }
 
 bool may_matter(std::string_view line) {
-  static const RE2 kWords("overflow|OVERFLOW|skipp|loss_scale");
+  static const RE2 kWords("verflow|OVERFLOW|skipp|loss_scale|Reducing dynamic");
   return find(line, kWords);
 }
 
@@ -88,35 +89,45 @@ class LineReader {
     return found;
   }
 
+  /// DeepSpeed's optimizers began as copies of Apex's first FP16_Optimizer, whose line is among these.
   bool take_deepspeed(std::string_view line) {
-    static const RE2 kSkip(R"(\[deepspeed\].*(?:OVERFLOW|overflow)! (?:Rank (\d{1,6}) )?Skipping step)");
-    static const RE2 kScales(R"(Attempted loss scale: )" NUMBER R"((?:, reducing to )" NUMBER ")?");
+    static const RE2 kSkip(R"((?:\[Rank (\d{1,6})\] )?(?:OVERFLOW!|overflow!|Overflow detected\.) )"
+                           R"((?:Rank (\d{1,6}) )?Skipping step)");
+    static const RE2 kScales(R"(Attempted loss scale: )" NUMBER R"((?:, reducing to )" NUMBER
+                             R"(|(, but hysteresis))?)");
     static const RE2 kAnnounced(R"(Grad overflow on iteration:? (\d{1,15}))");
+    static const RE2 kReduced("Reducing dynamic loss scale from " NUMBER " to " NUMBER);
     static const RE2 kProgress(
         R"((?:\[Rank (\d{1,6})\] |rank:(\d{1,6}) )?step=(\d{1,15}), skipped=(\d{1,15}),)");
     std::string first;
     std::string second;
     std::int64_t step = 0;
     std::int64_t skipped = 0;
-    if (find(line, kSkip, &first)) {
-      rank_ = parse_number<int>(first).value_or(std::max(rank_, 0));
+    const auto account_of = [this](const std::string& rank) -> Account& {
+      rank_ = parse_number<int>(rank).value_or(std::max(rank_, 0));
+      return account(Framework::deepspeed);
+    };
+    if (find(line, kSkip, &first, &second)) {
+      Account& own = account_of(first + second);
+      own.from_one_rank = !first.empty() || !second.empty();
       Update update = overflow(std::nullopt);
-      if (find(line, kScales, &first, &second)) {
+      if (std::string held; find(line, kScales, &first, &second, &held)) {
         update.scale = number(first);
-        update.next_scale = second.empty() ? update.scale : number(second);
+        update.next_scale = held.empty() ? number(second) : update.scale;
       }
-      Account& own = account(Framework::deepspeed);
-      if (!own.announced.empty() &&
-          (own.overflows.empty() || own.announced.back().order > own.overflows.back().order)) {
-        update.step = own.announced.back().step;
-      }
+      if (!own.announced.empty()) update.step = own.announced.back().step;
       own.overflows.push_back(update);
     } else if (find(line, kAnnounced, &step)) {
-      rank_ = std::max(rank_, 0);
-      account(Framework::deepspeed).announced.emplace_back(overflow(std::nullopt)).step = step;
+      std::vector<Update>& announced = account_of({}).announced;
+      if (announced.empty() || announced.back().step != step)
+        announced.emplace_back(overflow(std::nullopt)).step = step;
+    } else if (find(line, kReduced, &first, &second)) {
+      if (std::vector<Update>& announced = account_of({}).announced; !announced.empty()) {
+        announced.back().scale = number(first);
+        announced.back().next_scale = number(second);
+      }
     } else if (find(line, kProgress, &first, &second, &step, &skipped)) {
-      rank_ = parse_number<int>(first + second).value_or(std::max(rank_, 0));
-      account(Framework::deepspeed).progress.push_back({line_number_, step, skipped});
+      account_of(first + second).progress.push_back({line_number_, step, skipped});
     } else {
       return false;
     }
@@ -141,10 +152,10 @@ class LineReader {
   bool take_fairseq(std::string_view line) {
     static const RE2 kSkip(R"(overflow detected,(?: ignoring gradient,)? setting loss scale to:\s*)" NUMBER);
     static const RE2 kRetry(R"(AMP: overflow detected, setting scale to (?:to )?)" NUMBER);
-    static const RE2 kUpdates(R"re(\bnum_updates"?(?:=|: "?| )(\d{1,15}))re");
+    static const RE2 kUpdates(R"re(\bnum_updates"?(?:=|: "?| )(\d{1,9}(?:(?:\.\d+)?e\+0\d)?))re");
     static const RE2 kScale(R"re(\bloss_scale"?(?:=|: "?| ))re" NUMBER);
     std::string scale;
-    std::int64_t step = 0;
+    double step = 0;  // From a million on, it is printed as 1e+06.
     if (find(line, kSkip, &scale)) {
       account(Framework::fairseq).overflows.push_back(overflow(number(scale)));
     } else if (find(line, kRetry, &scale)) {
@@ -157,7 +168,7 @@ class LineReader {
     } else if (find(line, kUpdates, &step) && find(line, kScale, &scale)) {
       // An epoch's summary repeats the count with an averaged scale; the first line of a count stands.
       account(Framework::fairseq)
-          .progress.push_back({.line = line_number_, .step = step, .scale = number(scale)});
+          .progress.push_back({.line = line_number_, .step = std::llround(step), .scale = number(scale)});
     } else {
       return false;
     }
@@ -170,30 +181,42 @@ class LineReader {
 
 #undef NUMBER
 
-/// Without a prefix, N ranks print each overflow N times. A scale can also come back by growing, but
-/// then not every line is repeated, and not at once. Returns how many lines were taken out.
-std::int64_t remove_other_ranks_copies(std::vector<Update>& overflows) {
-  const auto key = [](const Update& each) {
-    return std::tuple(each.scaler, each.step, each.scale, each.next_scale);
-  };
-  std::map<decltype(key(Update{})), std::int64_t> counts;
-  for (const Update& update : overflows) ++counts[key(update)];
-  if (counts.empty()) return 0;
-  std::map<std::int64_t, std::size_t> values_by_count;
-  for (const auto& [value, count] : counts) ++values_by_count[count];
-  const std::int64_t copies =
-      std::ranges::max_element(values_by_count, {}, [](const auto& each) { return each.second; })->first;
+auto key_of(const Update& each) { return std::tuple(each.scaler, each.scale, each.next_scale); }
+
+/// How often the first overflow is printed at once. A scale also comes back by growing, or when the job
+/// restarts, but that is many lines or several other scales later.
+std::int64_t copies_of_the_first(const std::vector<Update>& overflows) {
+  constexpr std::int64_t kLongestGap = 8;
+  const Update& first = overflows.front();
+  std::set<decltype(key_of(first))> others;
+  std::int64_t copies = 0;
+  std::int64_t last_line = first.order;
+  for (const Update& update : overflows) {
+    if (update.order - last_line > kLongestGap || others.size() > 1) break;
+    if (key_of(update) == key_of(first)) {
+      ++copies;
+      last_line = update.order;
+    } else if (update.scaler == first.scaler) {
+      others.insert(key_of(update));
+    }
+  }
+  return copies;
+}
+
+/// Without a prefix, N ranks print each overflow N times.
+void remove_other_ranks_copies(std::vector<Update>& overflows) {
+  if (overflows.empty() || (!overflows.front().scale && !overflows.front().next_scale)) return;
+  const std::int64_t copies = copies_of_the_first(overflows);
+  if (copies < 2) return;
+  std::map<decltype(key_of(Update{})), std::int64_t> counts;
+  for (const Update& update : overflows) ++counts[key_of(update)];
+  // A few copies may be garbled, or lost when the job was killed.
   const auto multiples =
       std::ranges::count_if(counts, [copies](const auto& each) { return each.second % copies == 0; });
-  if (copies < 2 || !overflows.front().next_scale || 5 * (multiples + 1) < 4 * std::ssize(counts)) return 0;
-  const bool at_once =
-      overflows[static_cast<std::size_t>(copies) - 1].order - overflows.front().order < 4 * copies;
-  const bool first_is_repeated = counts[key(overflows.front())] >= copies;
-  if (!at_once || !first_is_repeated) return 0;
+  if (5 * (multiples + 1) < 4 * std::ssize(counts)) return;
 
   counts.clear();
-  return static_cast<std::int64_t>(
-      std::erase_if(overflows, [&](const Update& each) { return counts[key(each)]++ % copies != 0; }));
+  std::erase_if(overflows, [&](const Update& each) { return counts[key_of(each)]++ % copies != 0; });
 }
 
 /// The step before the first progress line's interval. A resumed job's log begins in the middle.
@@ -202,7 +225,9 @@ std::int64_t step_before(const std::vector<Progress>& progress, std::size_t inde
   for (std::size_t next = index + 1; next < std::min(progress.size(), index + 64); ++next) {
     if (progress[next].step > step) return std::max<std::int64_t>(0, step - (progress[next].step - step));
   }
-  return 0;
+  // With one line after the restart, the interval is taken to be what it was before.
+  const std::int64_t interval = index > 1 ? progress[index - 1].step - progress[index - 2].step : 0;
+  return interval > 0 ? std::max<std::int64_t>(0, step - interval) : 0;
 }
 
 /// Adds the steps that the progress lines count and the overflow lines do not show.
@@ -267,8 +292,12 @@ void read_training_log(const std::string& path, const ReadContext& context) {
   std::vector<Update> fullest;
   std::int64_t repeated = 0;
   for (auto& [owner, account] : reader.accounts) {
-    if (account.overflows.empty()) account.overflows = account.announced;
-    repeated += remove_other_ranks_copies(account.overflows) + std::ssize(account.overflows);
+    repeated += std::ssize(account.overflows);
+    if (!account.from_one_rank && !account.announced.empty()) {
+      account.overflows = account.announced;
+    } else if (!account.from_one_rank) {
+      remove_other_ranks_copies(account.overflows);
+    }
     std::vector<Update> updates = updates_of(owner.first, account);
     if (fullness(updates) > fullness(fullest)) fullest = std::move(updates);
   }
