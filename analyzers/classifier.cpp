@@ -158,8 +158,9 @@ std::optional<Precision> matrix_precision(std::string_view name) {
       (contains(function, "cutlass") && contains_any(text, {"gemm", "fprop", "dgrad", "wgrad", "flash"}));
   if (!is_attention && !is_product) return std::nullopt;
   // Helpers of a convolution or a split product move data and multiply no matrices.
-  if (contains_any(function, {"nchwtonhwc", "nhwctonchw", "transform", "splitkreduce", "computeoffsets",
-                              "computewgrad", "computebo", "merge_attn_states", "reshape_and_cache", "init_device_workspace"})) {
+  if (contains_any(function,
+                   {"nchwtonhwc", "nhwctonchw", "transform", "splitkreduce", "computeoffsets", "computewgrad",
+                    "computebo", "merge_attn_states", "reshape_and_cache", "init_device_workspace"})) {
     return std::nullopt;
   }
 

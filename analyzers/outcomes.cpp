@@ -55,7 +55,8 @@ Outcome outcome_under_grad_scaler(const ProcessTrace& trace, Interval window, co
   }
   // Each optimizer has its own checks, and is skipped on its own.
   if (!optimizers.empty())
-    return checks.size() > 1 && optimizers.size() < counts.at(checks.size()) ? Outcome::skipped : Outcome::applied;
+    return checks.size() > 1 && optimizers.size() < counts.at(checks.size()) ? Outcome::skipped
+                                                                             : Outcome::applied;
   return starting_in(trace, RangeRole::read_scalar, decision).empty() ? Outcome::unknown : Outcome::skipped;
 }
 

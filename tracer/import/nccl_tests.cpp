@@ -215,8 +215,8 @@ class Reader {
 }  // namespace
 
 bool is_nccl_tests_line(std::string_view line) {
-  return contains(line, "#") && (contains(line, " size ") || contains(line, " bytes ")) && contains(line, "algbw") &&
-         contains(line, "busbw");
+  return contains(line, "#") && (contains(line, " size ") || contains(line, " bytes ")) &&
+         contains(line, "algbw") && contains(line, "busbw");
 }
 
 void read_nccl_tests(const std::string& path, const ReadContext& context) {

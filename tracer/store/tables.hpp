@@ -43,7 +43,7 @@ inline constexpr auto kTable = nullptr;
 // clang-format off
 #define AMPSCOPE_TABLE(Row, ...) \
   template <> inline constexpr auto kTable<Row> = [] { using R = Row; return Table(__VA_ARGS__); }()
-#define C(name, member) Column(name, &R::member)
+#define C(name, member) Column{name, &R::member}
 
 AMPSCOPE_TABLE(Process, "processes", C("source", source), C("format", format), C("host", host), C("pid", pid),
     C("command", command), C("claimed_rank", rank), C("rank_source", rank_source), C("world_size", world_size),

@@ -63,8 +63,9 @@ std::string sql_value(FuzzedDataProvider& input, const Column& column) {
       return fmt::format("(SELECT [{}] FROM [{}] LIMIT 1 OFFSET {})", column.name, column.table,
                          input.ConsumeIntegralInRange(0, 15));
     default:
-      return fmt::format("x'{:02x}'",
-                         fmt::join(input.ConsumeBytes<std::uint8_t>(input.ConsumeIntegral<std::uint8_t>()), ""));
+      return fmt::format(
+          "x'{:02x}'",
+          fmt::join(input.ConsumeBytes<std::uint8_t>(input.ConsumeIntegral<std::uint8_t>()), ""));
   }
 }
 
@@ -77,8 +78,8 @@ void write_edited_database(const std::string& path, FuzzedDataProvider input) {
     const Column& column = kColumns[input.ConsumeIntegralInRange<std::size_t>(0, kColumns.size() - 1)];
     const int every = input.ConsumeIntegralInRange(1, 16);
     const int first = input.ConsumeIntegralInRange(0, every - 1);
-    const std::string sql = fmt::format("UPDATE OR IGNORE [{}] SET [{}] = {} WHERE rowid % {} = {};", column.table,
-                                        column.name, sql_value(input, column), every, first);
+    const std::string sql = fmt::format("UPDATE OR IGNORE [{}] SET [{}] = {} WHERE rowid % {} = {};",
+                                        column.table, column.name, sql_value(input, column), every, first);
     if (!option("show").empty()) fmt::print(stderr, "{}\n", sql);
     database.execute(sql);
   }
