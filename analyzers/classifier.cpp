@@ -171,7 +171,7 @@ std::optional<Precision> matrix_precision(std::string_view name) {
   // An "s1688" with no type is the tensor cores' fp32 mode.
   static const RE2 kTf32(R"(tf32|tensorop_s1688|nvjet_(sm\d+_)?s)");
   static const RE2 kFull(
-      R"(sgemm|dgemm|cgemm|zgemm|scudnn|f32f32|fp32|_f32|f64|<(\w+, )?(float|double)|cijk_[a-z]+_[a-z]+_[sd])");
+      R"(sgemm|dgemm|cgemm|zgemm|scudnn|f32f32|fp32|_f32|f64|<(\w+, )*(float|double)|cijk_[a-z]+_[a-z]+_[sd])");
   if (found(kReduced, text)) return Precision::reduced;
   if (found(kTf32, text)) return Precision::tf32;
   return found(kFull, text) ? Precision::full : Precision::unknown;

@@ -64,6 +64,14 @@ class StringTable {
     return entry->second;
   }
 
+  StringId kernel_name(std::int64_t id) {
+    const StringId found = name(id);
+    writer_.note("kernels_without_name",
+                 "kernels have no name in the file, so they count as compute. Export it again",
+                 found == kNoString ? 1 : 0);
+    return found;
+  }
+
  private:
   ProcessWriter& writer_;
   std::optional<sqlite::Statement> query_;

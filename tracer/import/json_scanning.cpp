@@ -29,6 +29,8 @@ std::optional<std::size_t> string_end(std::string_view text, std::size_t at) {
 bool starts_element(std::string_view text, std::size_t at) {
   const std::size_t key = skip_space(text, at + 1);
   if (key == text.size() || text[key] != '"') return false;
+  const std::size_t key_end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", key + 1);
+  if (key_end == key + 1 || key_end == kNowhere || text[key_end] != '"') return false;
   for (const char expected : {',', '}'}) {
     while (at > 0 && is_space(text[at - 1])) --at;
     if (at == 0 || text[--at] != expected) return false;

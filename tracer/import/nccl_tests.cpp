@@ -38,12 +38,14 @@ class Reader {
   Reader(const std::string& path, Sink& sink) : writer_(sink, {.source = path, .format = "nccl-tests"}) {}
 
   void take(std::string_view raw) {
-    static const RE2 kPrefix(R"(^\s*(?:\[[\w, ]+\](?:<\w+>)?:?|\d+: |[\w.-]+: (?:#|\s)))");
     static const RE2 kLogText(R"(\S+:\d+:\d+ \[\d+\] .*NCCL [A-Z]+|NCCL version \d)");
+    // What launchers and log collectors put before a line: "[1,0]<stdout>:", "3: ", "node1: ", a time.
+    static const RE2 kPrefix(
+        R"(\s*(?:\[[^\]]*\](?:<\w+>)?:?|\([^)]* pid=[^)]*\)|[\w.-]+:\s|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\S+))");
     re2::StringPiece line(raw.data(), raw.size());
     re2::StringPiece found;
-    if (kPrefix.Match(line, 0, line.size(), RE2::ANCHOR_START, &found, 1))
-      line.remove_prefix(found.size() - (found[found.size() - 1] == '#' ? 1 : 0));
+    while (RE2::Consume(&line, kPrefix)) {
+    }
     // NCCL's own log can land in the middle of a row, whose rest then comes on a later line.
     const bool interrupted = kLogText.Match(line, 0, line.size(), RE2::UNANCHORED, &found, 1);
     std::string text(line.data(),

@@ -86,8 +86,8 @@ class ProcessReader {
               "graphId", "graphNodeId", "gridX", "gridY", "gridZ"},
              [&](const Row& row) {
                const bool in_graph = row.integer(7) != 0 || row.integer(8) != 0;
-               add(Kernel{row.integer(0), row.integer(1), device(row), row.integer(3),
-                          strings_.name(row.integer(row.is_null(5) ? 6 : 5)), row.integer(4),
+               const StringId name = strings_.kernel_name(row.integer(row.is_null(5) ? 6 : 5));
+               add(Kernel{row.integer(0), row.integer(1), device(row), row.integer(3), name, row.integer(4),
                           in_graph ? std::optional(row.integer(7)) : std::nullopt, blocks_in(row, 9)});
              });
     own_rows(kGraphs, {"start", "end", "deviceId", "streamId", "correlationId", "graphId"},
@@ -113,15 +113,22 @@ class ProcessReader {
                                                       : std::string(row.text(text));
   }
 
-  /// Each payload is a header (domain, schema, size, and its whole length) and then its bytes.
+  /// A blob is the number of payloads, then the schema, size and offset of each, and then their bytes.
   PayloadFields payload_fields(std::int64_t domain, std::string_view blob) const {
     PayloadFields fields;
-    for (std::array<std::uint64_t, 4> header{}; blob.size() >= sizeof header;) {
-      std::memcpy(header.data(), blob.data(), sizeof header);
-      blob.remove_prefix(sizeof header);
-      const auto schema = schemas_.find({domain, static_cast<std::int64_t>(header[1])});
-      if (schema != schemas_.end()) decode_payload(schema->second, blob.substr(0, header[2]), fields);
-      blob.remove_prefix(std::min<std::uint64_t>(header[2], blob.size()));
+    std::uint64_t count = 0;
+    struct {
+      std::int64_t schema;
+      std::uint64_t size;
+      std::uint64_t offset;
+    } entry{};
+    if (blob.size() >= sizeof count) std::memcpy(&count, blob.data(), sizeof count);
+    for (std::size_t at = sizeof count; count > 0 && at + sizeof entry <= blob.size();
+         --count, at += sizeof entry) {
+      std::memcpy(&entry, &blob[at], sizeof entry);
+      const auto schema = schemas_.find({domain, entry.schema});
+      if (schema != schemas_.end() && entry.offset <= blob.size())
+        decode_payload(schema->second, blob.substr(entry.offset, entry.size), fields);
     }
     return fields;
   }

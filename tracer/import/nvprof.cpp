@@ -68,7 +68,7 @@ class Reader {
                                row.integer(1),
                                device(row),
                                row.integer(3),
-                               strings_.name(row.integer(5)),
+                               strings_.kernel_name(row.integer(5)),
                                row.integer(4),
                                {},
                                blocks_in(row, 6)});
