@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo test lint format bench gpu-bundle sanitize setup dev-tools configure
+.PHONY: all demo test lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -46,6 +46,12 @@ format: dev-tools
 
 sanitize: setup
 	cmake --preset sanitize && cmake --build --preset sanitize && ctest --preset sanitize
+
+# Needs Clang and its libFuzzer. FUZZ="--seconds 600 --reader kineto" changes what runs.
+fuzz: dev-tools configure
+	cmake --build $(BUILD) --target ampscope
+	CXX=clang++ cmake --preset fuzz --log-level=NOTICE && cmake --build build-fuzz --target fuzz_readers
+	AMPSCOPE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(VENV)/python tests/tracer/import/fuzz/run.py $(FUZZ)
 
 # Runs every tests/benchmarks/bench_*.py, or only bench_$(ONLY).py.
 bench: dev-tools configure

@@ -1,0 +1,94 @@
+"""make fuzz: fuzzes each reader in turn, on one core. The corpus and any failing input stay in build-fuzz."""
+
+import argparse
+import gzip
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support import ROOT, ampscope, foreign
+
+FUZZ = ROOT / "build-fuzz"
+SPOOL = ROOT / "tests/tracer/capture/version-1.spool"
+LOG = "".join(
+    [
+        foreign.apex(64) * 2,
+        "[Rank 0] step=10, skipped=2, lr\nGrad overflow on iteration 3\nReducing dynamic loss scale from 8 to 4\n",
+        "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8, reducing to 4\n",
+        "AMP: overflow detected, setting scale to to 8\nAMP: skipping this batch\nnum_updates=5, loss_scale=2\n",
+        foreign.megatron(10, 8, 3) + "1: " + foreign.megatron(20, 4, 1, 1),
+    ]
+)
+SCALER = [
+    foreign.host("aten::_amp_foreach_non_finite_check_and_unscale_", 1800, 9, "cpu_op"),
+    foreign.host("aten::item", 1820, 9, "cpu_op"),
+    foreign.host("aten::_amp_update_scale_", 1960, 9, "cpu_op"),
+    foreign.host("gloo:all_gather", 1100, 90, **{"Input Dims": [[8, 4]], "Input type": ["float"]}),
+]
+TRACE = foreign.kineto(foreign.training(2) + SCALER, world=2, indent=None)
+SEEDS = {
+    "kineto": [TRACE, gzip.compress(TRACE), foreign.kineto(SCALER)],
+    "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]],
+    "nccl-tests": [foreign.nccl_tests().encode(), foreign.nccl_tests(program="").encode()],
+    "spool": [path.read_bytes() for path in SPOOL.glob("*.events")],
+    "nsys": [],
+    "nvprof": [],
+    "database": [],
+}
+
+
+def sample_database(reader):
+    """The database that a reader's inputs edit."""
+    path = FUZZ / f"{reader}.sample"
+    path.unlink(missing_ok=True)
+    if reader != "database":
+        return foreign.write_database(
+            path, foreign.nsys_tables() if reader == "nsys" else foreign.nvprof_tables()
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        for rank in range(2):
+            Path(folder, f"{rank}.json").write_bytes(
+                foreign.kineto(foreign.training() + SCALER, rank + 8, 10)
+            )
+        Path(folder, "log").write_text(LOG)
+        Path(folder, "nccl").write_text(foreign.nccl_tests())
+        ampscope("import", folder, SPOOL, "-o", path)
+    return path
+
+
+def fuzz(reader, seconds, replay):
+    corpus = FUZZ / "corpus" / reader
+    corpus.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(SEEDS[reader]):
+        (corpus / f"seed-{index}").write_bytes(seed)
+    flags = [] if SEEDS[reader] else [f"--base={sample_database(reader)}", "-max_len=128", "-len_control=0"]
+    flags += [f"-max_total_time={seconds}", "-timeout=10", f"-artifact_prefix={FUZZ}/{reader}-"]
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copy(SPOOL / "manifest", scratch)
+        command = [FUZZ / "tests/bin/fuzz_readers", f"--reader={reader}", f"--scratch={scratch}", *flags]
+        command += ["--show=1", replay] if replay else [corpus]
+        result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    lines = [line for line in result.stderr.splitlines() if not line.startswith("#") or "DONE" in line]
+    print(
+        f"{reader}:",
+        *(lines if result.returncode else [line for line in lines if "DONE" in line]),
+        sep="\n  ",
+        flush=True,
+    )
+    return result.returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=30, help="for each reader")
+    parser.add_argument("--reader", choices=SEEDS, action="append")
+    parser.add_argument("--replay", help="run this one input, and show its edits as SQL")
+    options = parser.parse_args()
+    passed = [fuzz(reader, options.seconds, options.replay) for reader in options.reader or SEEDS]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
