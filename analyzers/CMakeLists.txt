@@ -22,6 +22,16 @@ ampscope_module(ampscope_analyzers
     report.cpp
     run.cpp
     step_statistics.cpp
+    # Diagnosis.
+    exposure.cpp
+    hang.cpp
+    idle_findings.cpp
+    overlap_findings.cpp
+    straggler.cpp
+    # Several runs, and gates.
+    checks.cpp
+    comparison.cpp
+    ratio.cpp
     # Arithmetic.
     intervals.cpp
     units.cpp

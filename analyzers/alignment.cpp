@@ -59,6 +59,33 @@ Pairs pair_up(const CollectiveList& reference, const CollectiveList& other, cons
   return pairs;
 }
 
+/// The root of a broadcast may be done before another rank begins. Such collectives are paired by their
+/// place, where both ranks have the same ones between two pairs.
+Pairs with_gaps_filled(const CollectiveList& reference, const CollectiveList& other, const Pairs& pairs) {
+  Pairs filled;
+  std::pair<std::size_t, std::size_t> from;
+  const auto fill = [&](std::pair<std::size_t, std::size_t> until, bool bounded) {
+    if (until.second < from.second || until.first - from.first != until.second - from.second) return;
+    Pairs gap;
+    for (auto at = from; at.first < until.first; ++at.first, ++at.second) {
+      if (!alike(reference[at.first], other[at.second]) ||
+          (!bounded && synchronises_ranks(reference[at.first].op)))
+        return;
+      gap.push_back(at);
+    }
+    filled.insert(filled.end(), gap.begin(), gap.end());
+  };
+  // Collectives that are in flight together may end in another order on each rank, and have no places.
+  if (pairs.empty() || !std::ranges::is_sorted(pairs, {}, &Pairs::value_type::second)) return pairs;
+  for (const auto& pair : pairs) {
+    fill(pair, &pair != pairs.data());
+    filled.push_back(pair);
+    from = {pair.first + 1, pair.second + 1};
+  }
+  fill({reference.size(), other.size()}, false);
+  return filled;
+}
+
 /// The clocks' difference by the last collective of the steps that both ranks have.
 std::optional<Nanoseconds> offset_by_steps(const CollectiveList& reference, const CollectiveList& other) {
   const auto last_ends = [](const CollectiveList& list) {
@@ -160,7 +187,8 @@ Pairs align(const CollectiveList& reference, const CollectiveList& other) {
   consider(reference.rank->process.clock_offset - other.rank->process.clock_offset, 1);
 
   // Ranks that mark their steps and share none were recorded at different times.
-  if (!by_steps && !reference.rank->steps.empty() && !other.rank->steps.empty()) return best.pairs;
+  if (!by_steps && !reference.rank->steps.empty() && !other.rank->steps.empty())
+    return with_gaps_filled(reference, other, best.pairs);
   constexpr std::ptrdiff_t kReach = 8;
   const auto middle = static_cast<std::ptrdiff_t>(fewer / 2);
   for (std::ptrdiff_t turn = 0; turn <= 2 * kReach; ++turn) {
@@ -170,7 +198,7 @@ Pairs align(const CollectiveList& reference, const CollectiveList& other) {
                  reference[static_cast<std::size_t>(middle)].time.end,
              std::max<std::size_t>(3, fewer * 4 / 5));
   }
-  return best.pairs;
+  return with_gaps_filled(reference, other, best.pairs);
 }
 
 }  // namespace ampscope

@@ -154,7 +154,8 @@ class ScalerWalk {
     result_.last_streak += update.count;
     if (trained_ && kind != OverflowKind::search)
       longest_streak_ = std::max(longest_streak_, result_.last_streak);
-    const bool backed_off = !used || !update.next_scale || *update.next_scale < *used || grew;
+    const bool backed_off =
+        !used || !update.next_scale || *update.next_scale < *used || (grew && !update.scale);
     stuck_ = backed_off ? 0 : stuck_ + update.count;
     if (backed_off && update.next_scale) settled_ = update.next_scale;
   }

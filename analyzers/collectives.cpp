@@ -89,6 +89,20 @@ class KernelJoin {
     return count > 0;
   }
 
+  /// Until 1.9, PyTorch closed a collective's range just before NCCL launched its kernel.
+  bool attach_to_next_launch(const CollectiveCall& call) {
+    constexpr Nanoseconds kSoon = 1'000'000;
+    const std::optional<ThreadId> thread = call.thread;
+    const auto next = std::ranges::lower_bound(kernels_, std::pair(thread, call.end), {}, launch_key);
+    if (call.witness != Witness::host_op || next == kernels_.end() || next->thread != thread ||
+        !next->sightings.empty() || next->work->launch > call.end + kSoon ||
+        op_of_kernel(trace_.strings[next->work->name]) != call.op) {
+      return false;
+    }
+    next->sightings[call.witness].push_back(&call);
+    return true;
+  }
+
   void emit() {
     // Kernels that the closest witness saw as the same calls belong together.
     std::map<Calls, std::vector<const CommKernel*>> clusters;
@@ -204,7 +218,7 @@ void find_collectives(const ProcessTrace& trace, Rank& rank) {
   const IntervalSet joined(std::move(joined_spans));
   for (auto& [witness, calls] : without_kernel) {
     std::erase_if(calls, [&](const CollectiveCall* call) {
-      return joined.length_within({call->start, call->end + 1}) > 0;
+      return joined.length_within({call->start, call->end + 1}) > 0 || join.attach_to_next_launch(*call);
     });
   }
   join.emit();
@@ -213,8 +227,16 @@ void find_collectives(const ProcessTrace& trace, Rank& rank) {
   std::ranges::stable_sort(rank.collectives, {}, [](const Collective& each) {
     return std::tuple(each.launch, each.time.start, each.sequence);
   });
-  for (Collective& collective : rank.collectives)
+  const bool has_buckets =
+      std::ranges::any_of(rank.collectives, [](const Collective& each) { return each.bucket.has_value(); });
+  const IntervalSet& backward = trace.phase(Phase::backward);
+  for (Collective& collective : rank.collectives) {
     collective.step = step_launching(rank.steps, collective.launch);
+    const bool reduces =
+        collective.op == CollectiveOp::allreduce || collective.op == CollectiveOp::reducescatter;
+    collective.reduces_gradients =
+        has_buckets ? collective.bucket.has_value() : reduces && backward.holds(collective.launch);
+  }
 }
 
 }  // namespace ampscope

@@ -10,10 +10,6 @@
 namespace ampscope {
 namespace {
 
-bool is_point_to_point(CollectiveOp op) {
-  return op == CollectiveOp::send || op == CollectiveOp::recv || op == CollectiveOp::sendrecv;
-}
-
 class Matcher {
  public:
   explicit Matcher(Run& run) : run_(run) {}
@@ -179,6 +175,10 @@ void settle_group_size(Run& run, Match& match, std::int64_t traced_ranks) {
 }
 
 }  // namespace
+
+bool is_point_to_point(CollectiveOp op) {
+  return op == CollectiveOp::send || op == CollectiveOp::recv || op == CollectiveOp::sendrecv;
+}
 
 bool synchronises_ranks(CollectiveOp op) {
   using enum CollectiveOp;

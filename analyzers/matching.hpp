@@ -9,6 +9,8 @@ namespace ampscope {
 /// only with itself.
 void match_collectives(Run& run);
 
+bool is_point_to_point(CollectiveOp op);
+
 /// Whether no rank can finish the operation before the last one has begun it.
 bool synchronises_ranks(CollectiveOp op);
 

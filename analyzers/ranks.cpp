@@ -150,9 +150,10 @@ void settle_ranks(Run& run) {
   if (traced > 0 && run.world_size > traced) {
     run.notes.add(
         "ranks_missing", *run.world_size - traced,
-        fmt::format("of the {} ranks are not among the inputs, so waiting for them counts as transfer, and "
-                    "bandwidth is a lower bound",
-                    *run.world_size));
+        fmt::format(
+            "some of the {} ranks are not among the inputs, so waiting for them counts as transfer, and "
+            "bandwidth is a lower bound",
+            *run.world_size));
   }
 }
 

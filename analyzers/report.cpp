@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "analyzers/amp_findings.hpp"
+#include "analyzers/step_findings.hpp"
+#include "analyzers/straggler.hpp"
 
 namespace ampscope {
 namespace {
@@ -45,11 +47,19 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
   constexpr std::size_t kTop = 20;
   report.hotspots = find_hotspots(report.run, kTop);
 
+  report.exposure = analyze_exposure(report.run);
+  report.unfinished = unfinished_standings(report.run);
+
   note_what_is_missing(report);
+  add_hang_findings(report.run, report.summary.step_time(), report.findings);
+  add_straggler_findings(report.run, report.findings);
+  add_overlap_findings(report, report.findings);
+  add_idle_findings(report, report.findings);
   add_amp_findings(report.run, report.amp, report.findings);
-  // What stops training comes first, whatever it costs. The rest go by their cost.
+  // What stops training, or puts the figures in doubt, comes first. The rest go by their cost.
   std::ranges::stable_sort(report.findings, std::greater(), [](const Finding& each) {
-    return std::tuple(each.severity == Severity::critical, each.severity != Severity::info, each.cost);
+    return std::tuple(each.severity == Severity::critical, each.id == "no_communication", each.cost,
+                      each.severity);
   });
   return report;
 }

@@ -5,7 +5,9 @@
 
 #include "analyzers/amp.hpp"
 #include "analyzers/bandwidth.hpp"
+#include "analyzers/exposure.hpp"
 #include "analyzers/finding.hpp"
+#include "analyzers/hang.hpp"
 #include "analyzers/hotspots.hpp"
 #include "analyzers/run.hpp"
 #include "analyzers/step_statistics.hpp"
@@ -24,6 +26,8 @@ struct Report {
   std::vector<LaneResult> lanes;  ///< By rank and device. They point into `run`.
   AmpResult amp;
   std::vector<BandwidthRow> bandwidth;
+  std::optional<Exposure> exposure;
+  std::vector<RankStanding> unfinished;
   Hotspots hotspots;
   Findings findings;  ///< Worst first.
 };

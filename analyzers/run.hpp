@@ -91,8 +91,9 @@ struct Collective {
   CollectiveOp op = CollectiveOp::unknown;
   bool timed = true;  ///< False when its kernel is not in the trace.
   bool open = false;
-  int sharing = 1;           ///< How many collectives share its kernel.
-  std::optional<int> match;  ///< An index into Run::matches.
+  bool reduces_gradients = false;  ///< It names its bucket, or is a reduction that backward launched.
+  int sharing = 1;                 ///< How many collectives share its kernel.
+  std::optional<int> match;        ///< An index into Run::matches.
 
   bool measured() const { return timed && !open; }
 };

@@ -1,6 +1,7 @@
 ampscope_module(ampscope_cli
   SOURCES
     child_process.cpp
+    compare_command.cpp
     database_output.cpp
     doctor_command.cpp
     export_command.cpp
@@ -16,6 +17,8 @@ ampscope_module(ampscope_cli
     record_command.cpp
     report_command.cpp
     shared_options.cpp
+    sweep_command.cpp
+    sweep_plan.cpp
   USES ampscope_import ampscope_reports ampscope_spool ampscope_store CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE PkgConfig::isal)
 

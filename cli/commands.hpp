@@ -21,6 +21,8 @@ Command add_record_command(CLI::App& app);
 Command add_doctor_command(CLI::App& app);
 Command add_report_command(CLI::App& app);
 Command add_import_command(CLI::App& app);
+Command add_compare_command(CLI::App& app);
+Command add_sweep_command(CLI::App& app);
 Command add_export_command(CLI::App& app);
 
 }  // namespace ampscope::cli

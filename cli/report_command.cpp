@@ -2,6 +2,7 @@
 
 #include "analyzers/report.hpp"
 #include "cli/commands.hpp"
+#include "cli/gate.hpp"
 #include "cli/inputs.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
@@ -16,6 +17,7 @@ struct ReportOptions {
   std::string baseline;
   TraceOptions trace;
   OutputOptions output;
+  Gate<Report> gate;
 };
 
 int run_report(ReportOptions& options) {
@@ -33,7 +35,7 @@ int run_report(ReportOptions& options) {
       .json = [&](std::ostream& out) { reports::write_json(out, report); },
       .tables = [&] { return reports::report_tables(report); },
   });
-  return kExitDone;
+  return options.gate.exit_code(report);
 }
 
 }  // namespace
@@ -47,6 +49,7 @@ Command add_report_command(CLI::App& app) {
       ->required();
   options->output.add_to(*parser);
   options->trace.add_to(*parser);
+  options->gate.add_to(*parser, report_check, "warning, collapsed, straggler, 'skipped>1%', 'step>120ms'");
   parser
       ->add_option("--baseline", options->baseline,
                    "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")

@@ -1,5 +1,6 @@
 ampscope_module(ampscope_reports
   SOURCES
+    comparison_output.cpp
     csv.cpp
     escaping.cpp
     json_writer.cpp

@@ -120,12 +120,54 @@ Fields hotspot_fields(const Hotspot& hotspot) {
           {"is_comm", hotspot.is_comm}};
 }
 
-Fields rank_fields(const Rank& rank) {
+Fields rank_fields(const Rank& rank, Nanoseconds reference_offset) {
+  const ClockFit& clock = rank.clock;
   const Process& process = rank.process;
-  return {{"rank", rank.rank},        {"rank_source", process.rank_source},
-          {"source", process.source}, {"format", process.format},
-          {"host", process.host},     {"pid", process.pid},
-          {"state", process.state}};
+  return {{"rank", rank.rank},
+          {"rank_source", process.rank_source},
+          {"source", process.source},
+          {"format", process.format},
+          {"host", process.host},
+          {"pid", process.pid},
+          {"state", process.state},
+          {"clock_offset_ns",
+           clock.uncertainty ? Value(clock.offset + process.clock_offset - reference_offset) : Value()},
+          {"clock_drift_ppm", clock.uncertainty ? Value(clock.drift * 1e6) : Value()},
+          {"clock_uncertainty_ns", clock.uncertainty}};
+}
+
+DataTable ranks_table(const Run& run) {
+  const Nanoseconds reference_offset = run.ranks.empty() ? 0 : run.ranks.front().process.clock_offset;
+  return table_of("ranks", run.ranks, [=](const Rank& rank) { return rank_fields(rank, reference_offset); });
+}
+
+Fields standing_fields(const RankStanding& standing) {
+  return {{"rank", standing.rank},
+          {"state", standing.state},
+          {"still_ns", standing.still_for},
+          {"last_collective", standing.last_collective},
+          {"last_sequence", standing.last_sequence},
+          {"open_ranges", standing.open_ranges}};
+}
+
+Fields exposure_fields(const Exposure& exposure) {
+  return {{"wait_ns", exposure.wait},
+          {"tail_ns", exposure.tail},
+          {"recoverable_ns", exposure.recoverable},
+          {"other_ns", exposure.other},
+          {"backward_ns", exposure.backward},
+          {"gradient_transfer_ns", exposure.gradient_transfer}};
+}
+
+DataTable buckets_table(const Report& report) {
+  static const std::vector<BucketTimes> kNone;
+  return table_of("buckets", report.exposure ? report.exposure->buckets : kNone,
+                  [](const BucketTimes& bucket) -> Fields {
+                    return {{"bucket", bucket.position},     {"bytes", bucket.bytes},
+                            {"ready_ns", bucket.ready},      {"launched_ns", bucket.launched},
+                            {"started_ns", bucket.started},  {"finished_ns", bucket.finished},
+                            {"overlapped_ns", bucket.hidden}};
+                  });
 }
 
 Fields summary_fields(const Report& report) {
@@ -223,6 +265,9 @@ std::vector<DataTable> report_tables(const Report& report) {
           table_of("bandwidth", report.bandwidth, bandwidth_fields),
           table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
           table_of("top_ranges", report.hotspots.ranges, hotspot_fields),
+          buckets_table(report),
+          ranks_table(report.run),
+          table_of("unfinished", report.unfinished, standing_fields),
           open_ranges_table(report.run),
           quality_table(report.run)};
 }
@@ -248,7 +293,9 @@ void write_json(std::ostream& out, const Report& report) {
     duration ? json.row("slowest_rank_step_ns", distribution_fields(*duration))
              : json.value("slowest_rank_step_ns", {});
     write_split(json, report.summary.split);
-    json.table(table_of("ranks", report.run.ranks, rank_fields));
+    report.exposure ? json.row("exposure", exposure_fields(*report.exposure)) : json.value("exposure", {});
+    json.table(buckets_table(report));
+    json.table(ranks_table(report.run));
     write_lanes(json, report);
     json.object("amp", [&] {
       json.fields(amp_fields(report.amp));
@@ -266,6 +313,7 @@ void write_json(std::ostream& out, const Report& report) {
     });
     write_settings(json, "config", report.run, &Rank::config);
     write_settings(json, "environment", report.run, &Rank::environment);
+    json.table(table_of("unfinished", report.unfinished, standing_fields));
     json.table(open_ranges_table(report.run));
     json.table(quality_table(report.run));
     json.table(steps_table(report.run));

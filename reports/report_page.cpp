@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "analyzers/units.hpp"
@@ -29,11 +30,13 @@ class PageBuilder {
   Page build() {
     page_.title = title();
     add_findings();
-    add_open_ranges();
+    add_unfinished();
     add_steps();
+    add_buckets();
     add_amp();
     add_bandwidth();
     add_hotspots();
+    add_clocks();
     add_quality();
     return std::move(page_);
   }
@@ -84,22 +87,53 @@ class PageBuilder {
     mention_rest(section, count, findings.size(), "finding");
   }
 
-  void add_open_ranges() {
-    TextTable table{{"rank", "<state", "still for", "<open ranges, outermost first"}};
-    std::size_t ranks = 0;
-    for (const Rank& rank : report_.run.ranks) {
-      if (rank.open_ranges.empty() || ++ranks > limit(4)) continue;
-      std::vector<std::string_view> names;
-      names.reserve(rank.open_ranges.size());
-      for (const OpenRange& range : rank.open_ranges) names.push_back(range.name);
-      table.rows.push_back({std::to_string(rank.rank), std::string(name_of(rank.process.state)),
-                            duration_text(rank.span->end - rank.last_progress),
-                            fmt::format("{}", fmt::join(names, " > "))});
+  void add_unfinished() {
+    if (report_.unfinished.empty()) return;
+    const auto named = report_.findings.empty() ? std::nullopt : report_.findings.front().rank;
+    TextTable table{{"rank", "<state", "still for", "<last collective", "<open ranges"}};
+    for (const RankStanding* each : heaviest(report_.unfinished, limit(4),
+                                             [=](const RankStanding& rank) { return rank.rank == named; })) {
+      table.rows.push_back({std::to_string(each->rank), std::string(name_of(each->state)),
+                            duration_text(each->still_for), each->last_collective, each->open_ranges});
     }
-    if (ranks == 0) return;
     Section& section = add_section("Unfinished");
     section.blocks.emplace_back(table);
-    mention_rest(section, table.rows.size(), ranks, "rank");
+    mention_rest(section, table.rows.size(), report_.unfinished.size(), "rank");
+  }
+
+  void add_buckets() {
+    if (!full_ || !report_.exposure || report_.exposure->buckets.empty()) return;
+    constexpr std::size_t kMostBuckets = 64;
+    TextTable table{{"bucket", "size", "ready", "launched", "started", "finished", "hidden"}};
+    for (const BucketTimes* each : heaviest(report_.exposure->buckets, kMostBuckets,
+                                            [](const BucketTimes& bucket) { return bucket.bytes; })) {
+      table.rows.push_back({std::to_string(each->position), shown(each->bytes, bytes_text),
+                            duration_text(each->ready), duration_text(each->launched),
+                            duration_text(each->started), duration_text(each->finished),
+                            duration_text(each->hidden)});
+    }
+    Section& section = add_section("Buckets", "medians, from the step's start");
+    section.blocks.emplace_back(table);
+    mention_rest(section, table.rows.size(), report_.exposure->buckets.size(), "bucket");
+  }
+
+  void add_clocks() {
+    const auto& ranks = report_.run.ranks;
+    TextTable table{{"rank", "<host", "offset", "uncertainty", "drift"}};
+    std::set<std::string> hosts;
+    for (const Rank& rank : ranks) {
+      const ClockFit& clock = rank.clock;
+      if (!full_ || !(clock.uncertainty > 0) ||
+          (!rank.process.host.empty() && !hosts.insert(rank.process.host).second))
+        continue;
+      table.rows.push_back(
+          {std::to_string(rank.rank), rank.process.host,
+           duration_text(clock.offset + rank.process.clock_offset - ranks.front().process.clock_offset),
+           duration_text(*clock.uncertainty), fmt::format("{:.1f} ppm", clock.drift * 1e6)});
+    }
+    if (!table.rows.empty())
+      add_section("Clocks", "against the first rank's, from the ends of collectives")
+          .blocks.emplace_back(table);
   }
 
   std::vector<std::string> lane_row(const LaneResult& result, bool per_step, bool has_copies) const {
@@ -153,6 +187,12 @@ class PageBuilder {
     }
     section.blocks.emplace_back(table);
     mention_rest(section, table.rows.size(), report_.lanes.size(), "lane");
+    if (const auto& exposure = report_.exposure; exposure && exposure->reductions > 0) {
+      section.blocks.emplace_back(Paragraph{fmt::format(
+          "Exposed comm: {} recoverable, {} tail, {} other collectives{}.",
+          duration_text(exposure->recoverable), duration_text(exposure->tail), duration_text(exposure->other),
+          exposure->wait ? ", " + duration_text(*exposure->wait) + " waiting for ranks" : "")});
+    }
     if (full_ && per_step) section.blocks.emplace_back(percentiles(*summary.split));
   }
 

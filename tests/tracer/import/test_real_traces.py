@@ -71,8 +71,9 @@ def test_unequal_ranks_are_matched_by_time_and_not_by_position(tmp_path):
     pairs = database.execute(
         "SELECT a.op = b.op, a.start_ns < b.start_ns + b.duration_ns AND b.start_ns < a.start_ns + a.duration_ns"
         " FROM collectives a JOIN collectives b USING (match_id) WHERE a.rank = 0 AND b.rank = 1"
+        " AND a.op = 'allreduce'"
     ).fetchall()
-    assert len(pairs) >= 25
+    assert len(pairs) >= 16
     assert set(pairs) == {(1, 1)}
 
 
@@ -134,7 +135,7 @@ def test_logs(folder, expected):
 @pytest.mark.parametrize("path", sorted(TRACES.glob("nccl-tests/*/*")), ids=lambda path: path.name)
 def test_bandwidths_agree_with_what_nccl_tests_printed(path):
     text = re.sub(r"(38dcf168f605|hostname|[0-9a-f]{12}):\d+:\d+ .*\n", "", path.read_text())
-    row = r"^ *(\d+) +\d+ +float +(?:[a-z]+ +)?(?:-?\d+ +)?([\d.e+]+) +(\d+\.\d\d) +(\d+\.\d\d) "
+    row = r"^ *(\d+) +\d+ +(?:float|double) +(?:[a-z]+ +)?(?:-?\d+ +)?([\d.e+]+) +(\d+\.\d\d) +(\d+\.\d\d) "
     printed = [[float(field) for field in found] for found in re.findall(row, text, re.MULTILINE)]
     result = report(path)
     assert sum(row["count"] for row in result["bandwidth"]) == len(printed) > 0

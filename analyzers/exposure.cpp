@@ -1,0 +1,184 @@
+#include "analyzers/exposure.hpp"
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "analyzers/statistics.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+struct StepView {
+  const Rank* rank = nullptr;
+  const Step* step = nullptr;
+  Split split;
+  std::span<const Collective> collectives;
+
+  std::vector<const Collective*> gradients() const {
+    std::vector<const Collective*> found;
+    for (const Collective& each : collectives) {
+      if (each.reduces_gradients && each.measured()) found.push_back(&each);
+    }
+    return found;
+  }
+};
+
+/// A replayed step runs its buckets several times, which is no habit of the configuration.
+template <typename Visit>
+void for_each_plain_step(const Run& run, Visit visit) {
+  for (const Rank& rank : run.ranks) {
+    for (std::size_t index = 0; index < rank.steps.size(); ++index) {
+      const Step& step = rank.steps[index];
+      const auto split = rank.split_of(index);
+      if (!step.steady || step.replays > 0 || !split || split->comm() == 0) continue;
+      const auto first = std::ranges::lower_bound(rank.collectives, step.host.start, {}, &Collective::launch);
+      visit(StepView{&rank,
+                     &step,
+                     *split,
+                     {first, std::ranges::lower_bound(first, rank.collectives.end(), step.host.end, {},
+                                                      &Collective::launch)}});
+    }
+  }
+}
+
+Interval transfer_window(const Run& run, const Collective& collective) {
+  return {collective.time.start + run.wait_in(collective).value_or(0), collective.time.end};
+}
+
+int count_rounds(const std::vector<const Collective*>& gradients) {
+  if (gradients.empty()) return 1;
+  if (const auto first = gradients.front()->bucket)
+    return static_cast<int>(std::ranges::count(gradients, first, &Collective::bucket));
+  // Without bucket numbers, only a repeated pattern of unequal sizes shows it.
+  for (std::size_t period = 2; period <= gradients.size() / 2; ++period) {
+    if (gradients.size() % period != 0) continue;
+    const auto all = std::span(gradients);
+    const bool repeats = std::ranges::equal(all.first(all.size() - period), all.subspan(period), {},
+                                            &Collective::bytes, &Collective::bytes);
+    if (repeats) return all[0]->bytes == all[period - 1]->bytes ? 1 : static_cast<int>(all.size() / period);
+  }
+  return 1;
+}
+
+/// Splits the exposed comm of the rank that arrived last, which waits for nobody.
+Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
+  Exposure parts{.step = view.step->time.length()};
+  const auto gradients = view.gradients();
+  parts.rounds = count_rounds(gradients);
+  // Backward is about two thirds of a step's compute, where the trace does not mark it.
+  const Nanoseconds marked = view.step->phases[Phase::backward];
+  parts.backward =
+      (marked > 0 ? marked : view.split.compute * 2 / 3) / (parts.rounds > 1 ? 1 : micro_batches);
+
+  std::vector<Interval> carrying;
+  std::vector<Interval> others;
+  std::int64_t bytes = 0;
+  for (const Collective& each : view.collectives) {
+    if (!each.measured()) continue;
+    if (each.reduces_gradients) carrying.push_back(transfer_window(run, each));
+    if (each.reduces_gradients) bytes = saturating_add(bytes, each.bytes.value_or(0));
+    if (!each.reduces_gradients) others.push_back({each.time.start + each.hidden, each.time.end});
+  }
+  const IntervalSet link(std::move(carrying));
+  parts.gradient_transfer = link.length();
+  const Nanoseconds exposed = view.split.exposed_comm;
+  parts.other =
+      gradients.empty() ? exposed : std::min(exposed, IntervalSet(std::move(others)).without(link).length());
+
+  Nanoseconds last_bucket = 0;
+  if (gradients.size() > 1) {
+    // Its own duration may include its turn in a queue, so take its share of the link's time.
+    const Collective& last = *gradients.back();
+    last_bucket = transfer_window(run, last).length();
+    if (last.bytes && bytes > 0)
+      last_bucket = std::min<Nanoseconds>(
+          last_bucket, std::llround(share(*last.bytes, bytes) * static_cast<double>(link.length())) + 1);
+  }
+  parts.tail =
+      std::min(exposed - parts.other, std::max(last_bucket, parts.gradient_transfer - parts.backward));
+  parts.recoverable = exposed - parts.other - parts.tail;
+  return parts;
+}
+
+void add_bucket_times(const Run& run, Exposure& exposure) {
+  struct Samples {
+    std::vector<Nanoseconds> bytes, ready, launched, started, finished, hidden;
+  };
+  constexpr std::size_t kMostSamples = 2000;
+  std::vector<Samples> buckets(static_cast<std::size_t>(exposure.reductions));
+  for_each_plain_step(run, [&](const StepView& view) {
+    const auto gradients = view.gradients();
+    if (gradients.empty() || gradients.size() != buckets.size() || buckets[0].ready.size() >= kMostSamples)
+      return;
+    exposure.rounds = count_rounds(gradients);
+    exposure.gradient_dtype = run.text((*std::ranges::max_element(gradients, {}, &Collective::bytes))->dtype);
+    const Nanoseconds origin = view.step->time.start;
+    for (std::size_t position = 0; position < buckets.size(); ++position) {
+      const Collective& each = *gradients[position];
+      Samples& samples = buckets[position];
+      if (each.bytes) samples.bytes.push_back(*each.bytes);
+      samples.ready.push_back(each.ready - origin);
+      samples.launched.push_back(each.launch - origin);
+      // A host's collective has no kernel to show its start: it can move data once all ranks have come.
+      samples.started.push_back((each.device ? each.time.start : transfer_window(run, each).start) - origin);
+      samples.finished.push_back(each.time.end - origin);
+      samples.hidden.push_back(each.hidden);
+    }
+  });
+  for (const Samples& each : buckets) {
+    exposure.buckets.push_back({static_cast<int>(exposure.buckets.size()), median(each.bytes),
+                                *median(each.ready), *median(each.launched), *median(each.started),
+                                *median(each.finished), *median(each.hidden)});
+    if (const auto bytes = exposure.buckets.back().bytes)
+      exposure.gradient_bytes = exposure.gradient_bytes.value_or(0) + *bytes;
+  }
+}
+
+}  // namespace
+
+std::optional<Exposure> analyze_exposure(const Run& run) {
+  struct AcrossRanks {
+    StepView last_to_arrive;
+    double exposed = 0;
+    int ranks = 0;
+  };
+  std::map<std::int64_t, AcrossRanks> steps;
+  std::map<std::size_t, int> steps_by_reductions;
+  for_each_plain_step(run, [&](const StepView& view) {
+    AcrossRanks& step = steps[view.step->number];
+    if (step.ranks++ == 0 || view.split.exposed_comm < step.last_to_arrive.split.exposed_comm)
+      step.last_to_arrive = view;
+    step.exposed += static_cast<double>(view.split.exposed_comm);
+    ++steps_by_reductions[view.gradients().size()];
+  });
+  if (steps.empty()) return std::nullopt;
+
+  const int micro_batches = std::max(1, parse_number<int>(run.config("accumulate").value_or("")).value_or(1));
+  Exposure total;
+  const auto summed = {&Exposure::tail, &Exposure::recoverable, &Exposure::other,
+                       &Exposure::step, &Exposure::backward,    &Exposure::gradient_transfer};
+  for (const auto& [number, step] : steps) {
+    const Exposure parts = split_step(run, step.last_to_arrive, micro_batches);
+    for (const auto part : summed) total.*part += parts.*part;
+    if (step.ranks > 1)
+      total.wait = total.wait.value_or(0) + std::llround(step.exposed / step.ranks) - parts.without_wait();
+  }
+  for (const auto part : summed) total.*part /= std::ssize(steps);
+  if (total.wait) *total.wait /= std::ssize(steps);
+
+  total.reductions = static_cast<int>(std::ranges::max_element(steps_by_reductions, {}, [](const auto& each) {
+                                        return std::pair(each.second, each.first);
+                                      })->first);
+  add_bucket_times(run, total);
+  std::vector<Nanoseconds> transfers;
+  for (const Match& match : run.matches) {
+    if (match.transfer && run[match.members.front()].op == CollectiveOp::allreduce)
+      transfers.push_back(*match.transfer);
+  }
+  total.fastest_transfer = quantile(std::move(transfers), 0.1).value_or(0);
+  return total;
+}
+
+}  // namespace ampscope

@@ -1,0 +1,38 @@
+// What `compare` and `sweep` share.
+#pragma once
+
+#include "analyzers/comparison.hpp"
+#include "cli/gate.hpp"
+#include "cli/inputs.hpp"
+#include "cli/reading.hpp"
+#include "cli/shared_options.hpp"
+#include "reports/comparison_output.hpp"
+
+namespace ampscope::cli {
+
+struct ComparisonOptions {
+  TraceOptions trace;
+  OutputOptions output;
+  Gate<Comparison> gate;
+
+  void add_to(CLI::App& parser) {
+    trace.add_to(parser);
+    gate.add_to(parser, comparison_check, "slower, different, 'slower>5%'");
+  }
+
+  RunProfile profile(const std::string& input) const {
+    return profile_of(analyze(read_run(open_inputs({input}), trace.collect_options())));
+  }
+
+  /// Returns the exit code.
+  int present(const Comparison& comparison) const {
+    output.write({
+        .page = [&](bool) { return reports::comparison_page(comparison); },
+        .json = [&](std::ostream& out) { reports::write_json(out, comparison); },
+        .tables = [&] { return std::vector{reports::comparison_table(comparison)}; },
+    });
+    return gate.exit_code(comparison);
+  }
+};
+
+}  // namespace ampscope::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "analyzers/checks.hpp"
+#include "cli/commands.hpp"
+#include "reports/escaping.hpp"
+
+namespace ampscope::cli {
+
+/// --fail-on
+template <typename Result>
+class Gate {
+ public:
+  /// Each check is parsed with the arguments, so that a mistyped one stops the command before its work.
+  void add_to(CLI::App& parser, Check<Result> (*parse)(const std::string&), const std::string& examples) {
+    const auto take = [this, parse](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) checks_.emplace_back(text, parse(text));
+    };
+    parser
+        .add_option_function<std::vector<std::string>>(
+            "--fail-on", take, "Exit with 1 if this holds or cannot be judged; may be repeated. " + examples)
+        ->type_name("CHECK")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  }
+
+  int exit_code(const Result& result) const {
+    int code = kExitDone;
+    for (const auto& [text, check] : checks_) {
+      const auto failure = check(result);
+      if (!failure) continue;
+      fmt::print(stderr, "ampscope: --fail-on {}: {}\n", text, reports::terminal_text(*failure));
+      code = kExitCheckFailed;
+    }
+    return code;
+  }
+
+ private:
+  std::vector<std::pair<std::string, Check<Result>>> checks_;
+};
+
+}  // namespace ampscope::cli
