@@ -27,6 +27,7 @@ class IntervalSet {
 
   /// Adds an interval that starts no earlier than any before it.
   void append(Interval interval);
+  void reserve(std::size_t parts) { parts_.reserve(parts); }
 
   const std::vector<Interval>& parts() const { return parts_; }
   bool empty() const { return parts_.empty(); }

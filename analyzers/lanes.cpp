@@ -145,12 +145,17 @@ void measure_gpus(const ProcessTrace& trace, Rank& rank) {
   std::map<int, LaneActivity> activities;
   std::map<int, std::int64_t> kernels;
   for (const GpuWork& work : trace.work) {
+    if (work.activity != Activity::copy) ++kernels[work.device];
+  }
+  // Growing by doubling would add a fifth to the peak memory of a long trace.
+  for (const auto& [device, count] : kernels)
+    activities[device].compute.reserve(static_cast<std::size_t>(count));
+  for (const GpuWork& work : trace.work) {
     LaneActivity& activity = activities[work.device];
     (work.activity == Activity::compute ? activity.compute
      : work.activity == Activity::comm  ? activity.comm
                                         : activity.copy)
         .append(work.time);
-    if (work.activity != Activity::copy) ++kernels[work.device];
   }
   const IntervalSet on_host = host_collectives(rank);
   for (const auto& [device, count] : kernels) {

@@ -141,7 +141,7 @@ bool ByteStream::append_to(std::string& buffer, std::size_t wanted) {
   return count > 0;
 }
 
-void for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take) {
+bool for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take) {
   constexpr std::size_t kLongestLine = std::size_t{1} << 20;
   std::string block;
   std::string line;
@@ -151,20 +151,23 @@ void for_each_line(ByteStream& stream, const std::function<bool(std::string_view
     for (const char c : block) {
       if (std::exchange(after_return, c == '\r') && c == '\n') continue;
       if (c == '\n' || c == '\r') {
-        if (!take(line)) return;
+        if (!take(line)) return false;
         line.clear();
         in_escape = false;
       } else if (in_escape) {
         in_escape = c == '[' || c < '@';
       } else if (c == '\x1b') {
         in_escape = true;
-      } else if (line.size() < kLongestLine) {
+      } else if (c == '\xa0' && line.ends_with('\xc2')) {
+        line.back() = ' ';  // A no-break space, in a log that was copied from a web page.
+      } else if (c != '\0' && line.size() < kLongestLine) {
         line += c;
       }
     }
     block.clear();
   }
   if (!line.empty()) take(line);
+  return !line.empty();
 }
 
 }  // namespace ampscope::import

@@ -33,8 +33,9 @@ class ByteStream {
   int utf16_low_byte_ = -1;  ///< Which byte of a UTF-16 unit is the low one, if the text is UTF-16.
 };
 
-/// Calls `take` with each line, without its end and its terminal colour codes, until it returns false.
-/// A carriage return ends a line too, as progress bars use it. Lines are cut at 1 MiB.
-void for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take);
+/// Calls `take` with each line, without its end, its terminal colour codes and its NULs, until it returns
+/// false. A carriage return ends a line too, as progress bars use it. Lines are cut at 1 MiB.
+/// Returns whether the text stops in the middle of a line.
+bool for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take);
 
 }  // namespace ampscope::import

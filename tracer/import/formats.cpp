@@ -35,6 +35,12 @@ bool is_trace_json(std::string_view head) {
          std::ranges::any_of(keys, [head](auto key) { return contains(head, key); });
 }
 
+bool is_text_between_nuls(std::string_view head) {
+  const auto controls = std::ranges::count_if(
+      head, [](char c) { return c > 0 && c < ' ' && !contains("\t\n\r\x1b", std::string_view(&c, 1)); });
+  return 100 * controls < std::ssize(head);
+}
+
 Recognition recognise_text(const std::string& path, std::string_view head) {
   Format format = Format::foreign;
   ByteStream stream(path);
@@ -78,8 +84,8 @@ Recognition recognise(const std::string& path) {
     if (head.starts_with(signature))
       return foreign("is an archive, or is compressed with something other than one gzip. Unpack it first.");
   }
-  // A log on a network file system may have a run of NULs, but does not begin with them.
-  if (contains(std::string_view(head).substr(0, 512), "\0"sv)) {
+  // A log may have NULs, where it was truncated while open. A checkpoint is not worth reading to its end.
+  if (contains(std::string_view(head).substr(0, 512), "\0"sv) && !is_text_between_nuls(head)) {
     return foreign(
         "is in no format that ampscope reads. It reads its own databases and spools, PyTorch profiler JSON, "
         "nsys and nvprof files, training logs and nccl-tests output.");

@@ -298,7 +298,8 @@ std::optional<Wanted> get(simdjson::simdjson_result<simdjson::dom::element> elem
 }
 
 std::optional<int> small_number(simdjson::simdjson_result<simdjson::dom::element> element) {
-  const auto number = get<std::int64_t>(element);
+  const auto text = get<std::string_view>(element);
+  const auto number = text ? parse_number<double>(*text) : get<double>(element);
   return number >= 0 && number < 1 << 24 ? std::optional(static_cast<int>(*number)) : std::nullopt;
 }
 

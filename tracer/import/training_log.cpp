@@ -64,9 +64,31 @@ class LineReader {
     ++line_number_;
     if (!may_matter(line)) return false;
     rank_ = prefixed_rank(line);
-    return take_apex(line) || take_deepspeed(line) || take_megatron(line) || take_fairseq(line);
+    if (take_apex(line) || take_deepspeed(line) || take_megatron(line) || take_fairseq(line)) return true;
+    static const RE2 kRemains(
+        R"(Gradient overflow\.\s+Skipping|overflow detected, ignoring|number of skipp)");
+    damaged += find(line, kRemains) ? 1 : 0;
+    return false;
   }
 
+  /// For a log that stops inside its last line. A scale that lost digits there would look like a collapse.
+  void distrust_the_last_line() {
+    for (auto& [owner, each] : accounts) {
+      for (std::vector<Update>* updates : {&each.overflows, &each.announced}) {
+        if (updates->empty() || updates->back().order != line_number_) continue;
+        Update& last = updates->back();
+        const auto earlier =
+            std::find_if(std::next(updates->rbegin()), updates->rend(),
+                         [&last](const Update& other) { return other.scaler == last.scaler; });
+        const auto before = last.scale || earlier == updates->rend() ? last.scale : earlier->next_scale;
+        if (!before || !last.next_scale || *last.next_scale > *before / 10) continue;
+        last.next_scale.reset();
+        ++damaged;
+      }
+    }
+  }
+
+  std::int64_t damaged = 0;
   std::map<std::pair<Framework, int>, Account> accounts;
 
  private:
@@ -283,10 +305,11 @@ bool is_training_log_line(std::string_view line) { return LineReader().take(line
 void read_training_log(const std::string& path, const ReadContext& context) {
   ByteStream stream(path, context.progress);
   LineReader reader;
-  for_each_line(stream, [&reader](std::string_view line) {
+  const bool stops_inside_a_line = for_each_line(stream, [&reader](std::string_view line) {
     reader.take(line);
     return true;
   });
+  if (stops_inside_a_line) reader.distrust_the_last_line();
 
   ProcessWriter writer(context.sink, {.source = path, .format = "log"});
   std::vector<Update> fullest;
@@ -306,6 +329,8 @@ void read_training_log(const std::string& path, const ReadContext& context) {
       std::ranges::count_if(fullest, [](const Update& each) { return each.outcome != Outcome::applied; });
   writer.note("repeated_log_lines", "overflow lines repeat what another rank printed, and count once",
               repeated);
+  writer.note("damaged_log_lines",
+              "overflow lines are cut off or garbled, and are left out in whole or in part", reader.damaged);
   if (fullest.empty())
     writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
   note_if_cut_off(stream, writer);

@@ -144,6 +144,24 @@ def test_colours_and_launcher_prefixes_change_nothing(save, content, form):
     assert report(save("".join(form.format(line) + "\n" for line in content.splitlines()))) == expected
 
 
+def test_logs_with_nuls_and_no_break_spaces(save):
+    expected = report(save(LOG))
+    for text in (LOG.replace(" ", "\xa0"), "\0" * 100_000 + LOG, LOG.replace("step", "st\0ep"), LOG.strip()):
+        assert report(save(text)) == expected
+
+
+@pytest.mark.parametrize(("lost", "skipped"), [(6, 3), (20, 2)])
+def test_a_log_cut_inside_its_last_line_shows_no_false_scale(save, lost, skipped):
+    result = report(save(LOG[:-lost]))
+    assert (result["amp"]["skipped"], result["amp"]["min_scale"]) == (skipped, 16384)
+    assert quality(result)["damaged_log_lines"] == 1
+
+
+@pytest.mark.parametrize("rank", [3.0, "3"])
+def test_a_rank_that_another_tool_rewrote(save, rank):
+    assert report(save(kineto(training(), rank, 4)))["ranks"][0]["rank"] == 3
+
+
 def test_a_damaged_later_gzip_member_is_counted(save):
     result = report(save(gzip.compress(LOG.encode()) + b"XX" + gzip.compress(LOG.encode())[2:]))
     assert (result["amp"]["skipped"], damage(result)) == (3, {"truncated_files": 1})
