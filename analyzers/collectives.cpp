@@ -230,12 +230,14 @@ void find_collectives(const ProcessTrace& trace, Rank& rank) {
   const bool has_buckets =
       std::ranges::any_of(rank.collectives, [](const Collective& each) { return each.bucket.has_value(); });
   const IntervalSet& backward = trace.phase(Phase::backward);
+  const bool trains_unmarked = backward.empty() && !trace.phase(Phase::optimizer).empty();
   for (Collective& collective : rank.collectives) {
     collective.step = step_launching(rank.steps, collective.launch);
     const bool reduces =
         collective.op == CollectiveOp::allreduce || collective.op == CollectiveOp::reducescatter;
-    collective.reduces_gradients =
-        has_buckets ? collective.bucket.has_value() : reduces && backward.holds(collective.launch);
+    collective.reduces_gradients = has_buckets
+                                       ? collective.bucket.has_value()
+                                       : reduces && (backward.holds(collective.launch) || trains_unmarked);
   }
 }
 

@@ -62,7 +62,7 @@ int count_rounds(const std::vector<const Collective*>& gradients) {
   return 1;
 }
 
-/// Splits the exposed comm of the rank that arrived last, which waits for nobody.
+/// Splits the exposed comm of the rank that arrived last, which waits the least.
 Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
   Exposure parts{.step = view.step->time.length()};
   const auto gradients = view.gradients();
@@ -74,21 +74,27 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
 
   std::vector<Interval> carrying;
   std::vector<Interval> others;
+
   std::int64_t bytes = 0;
   for (const Collective& each : view.collectives) {
     if (!each.measured()) continue;
-    if (each.reduces_gradients) carrying.push_back(transfer_window(run, each));
-    if (each.reduces_gradients) bytes = saturating_add(bytes, each.bytes.value_or(0));
-    if (!each.reduces_gradients) others.push_back({each.time.start + each.hidden, each.time.end});
+    const Interval transfer = transfer_window(run, each);
+    if (each.reduces_gradients) {
+      carrying.push_back(transfer);
+      bytes = saturating_add(bytes, each.bytes.value_or(0));
+    } else {
+      others.push_back({std::max(transfer.start, each.time.start + each.hidden), each.time.end});
+    }
   }
   const IntervalSet link(std::move(carrying));
   parts.gradient_transfer = link.length();
-  const Nanoseconds exposed = view.split.exposed_comm;
-  parts.other =
-      gradients.empty() ? exposed : std::min(exposed, IntervalSet(std::move(others)).without(link).length());
+  const Nanoseconds other = IntervalSet(std::move(others)).without(link).length();
+  // Even this rank waits when others are late in turn, and that is not the link's time.
+  const Nanoseconds exposed = std::min(view.split.exposed_comm, link.length() + other);
+  parts.other = std::min(exposed, other);
 
   Nanoseconds last_bucket = 0;
-  if (gradients.size() > 1) {
+  if (gradients.size() > 1 && share(gradients.back()->bytes.value_or(0), bytes) <= kNearlyAll) {
     // Its own duration may include its turn in a queue, so take its share of the link's time.
     const Collective& last = *gradients.back();
     last_bucket = transfer_window(run, last).length();

@@ -9,6 +9,9 @@
 
 namespace ampscope {
 
+/// A bucket with this share of the gradients is as bad as a single one.
+inline constexpr double kNearlyAll = 0.9;
+
 /// Medians over the steady steps of all ranks. Times count from the step's start.
 struct BucketTimes {
   int position = 0;  ///< Among the step's gradient reductions.

@@ -62,7 +62,7 @@ class OverlapDiagnosis {
     // One bucket for each dtype, or one large bucket and a scrap, is no better.
     const auto largest = std::ranges::max_element(exposure_.buckets, {}, &BucketTimes::bytes)->bytes;
     const bool nearly_one =
-        largest && exposure_.gradient_bytes && share(*largest, *exposure_.gradient_bytes) > 0.9;
+        largest && exposure_.gradient_bytes && share(*largest, *exposure_.gradient_bytes) > kNearlyAll;
     if (exposure_.reductions > 1 && !nearly_one) return false;
     const std::string strategy = report_.run.config("allreduce").value_or("");
     const std::string size = largest ? fmt::format(" of about {}", bytes_text(*largest / 4)) : "";
@@ -82,7 +82,7 @@ class OverlapDiagnosis {
     // Equal sizes cannot tell latency from rate, so the size itself must be small for any such link.
     const std::int64_t small = on_gpu_ ? 1 << 20 : 32 << 10;
     const bool are_small = exposure_.gradient_bytes ? *exposure_.gradient_bytes / exposure_.reductions < small
-                                                    : exposure_.fastest_transfer < 50'000;
+                                                    : exposure_.fastest_transfer < 200'000;
     const Nanoseconds latency =
         std::min(exposure_.gradient_transfer, exposure_.fastest_transfer * (exposure_.reductions - kFew));
     return are_small && add("small_buckets", std::min(gradient_exposure(), latency),

@@ -36,7 +36,7 @@ void note_what_is_missing(Report& report) {
 }  // namespace
 
 Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
-  Report report{.run = std::move(run)};
+  Report report{.run = std::move(run), .baseline = baseline};
   report.summary = summarize_steps(report.run);
   for (const Rank& rank : report.run.ranks) {
     for (const Lane& lane : rank.lanes) report.lanes.push_back({&rank, &lane, split_statistics(rank, lane)});

@@ -26,6 +26,7 @@ struct Report {
   std::vector<LaneResult> lanes;  ///< By rank and device. They point into `run`.
   AmpResult amp;
   std::vector<BandwidthRow> bandwidth;
+  std::vector<BandwidthRow> baseline;
   std::optional<Exposure> exposure;
   std::vector<RankStanding> unfinished;
   Hotspots hotspots;

@@ -6,6 +6,7 @@
 #include "cli/inputs.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
+#include "reports/figures.hpp"
 #include "reports/report_data.hpp"
 #include "reports/report_page.hpp"
 
@@ -22,9 +23,15 @@ struct ReportOptions {
 
 int run_report(ReportOptions& options) {
   options.output.prepare();
-  const CollectOptions collect = options.trace.collect_options();
+  CollectOptions collect = options.trace.collect_options();
   const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
   const std::vector<Source> sources = open_inputs(options.inputs);
+  if (options.output.format == "html") {
+    // Which steps are typical and worst is known only after all ranks, whose detail is gone by then.
+    const Run run = read_run(sources, collect);
+    collect.timeline_steps = reports::timeline_steps(summarize_steps(run));
+    collect.timeline_segments = reports::timeline_segments(run.ranks.size());
+  }
   const Report report = analyze(read_run(sources, collect), baseline);
 
   options.output.write({

@@ -98,7 +98,7 @@ void OutputOptions::write(const Renderers& result) const {
     if (format == "json") {
       result.json(out);
     } else if (format == "html") {
-      result.html(out);
+      reports::write_html(out, result.page(true));
     } else if (format == "csv") {
       write_tables(out, result.tables(), table);
     } else if (format == "markdown") {

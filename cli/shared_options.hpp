@@ -42,7 +42,7 @@ struct Renderers {
   /// Takes whether to leave nothing out.
   std::function<reports::Page(bool)> page;
   std::function<void(std::ostream&)> json;
-  std::function<void(std::ostream&)> html;
+
   std::function<std::vector<reports::DataTable>()> tables;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzers/units.hpp"
+#include "reports/figures.hpp"
 #include "reports/json_writer.hpp"
 
 namespace ampscope::reports {
@@ -51,6 +52,35 @@ std::string headline(const Comparison& comparison, const ComparedRun& fastest) {
   return all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline";
 }
 
+Figure ratio_figure(const std::vector<const ComparedRun*>& runs) {
+  return {"Step time as a ratio of the baseline's, with 95% intervals. The band is 2% either way.",
+          [runs](JsonWriter& json) {
+            json.fields({{"type", "intervals"}, {"margin", kSameMargin}});
+            json.array("rows", [&] {
+              for (const ComparedRun* run : runs) {
+                const auto interval = interval_of(*run);
+                if (!run->ratio) continue;
+                json.row({}, {{"name", run->name},
+                              {"ratio", run->ratio->value},
+                              {"verdict", run->verdict},
+                              {"low", interval ? Value(interval->first) : Value()},
+                              {"high", interval ? Value(interval->second) : Value()}});
+              }
+            });
+          }};
+}
+
+std::optional<Figure> split_figure(const Comparison& comparison) {
+  std::vector<std::pair<std::string, Split>> rows;
+  for (const ComparedRun& run : comparison.runs) {
+    const RunFigures& each = run.figures;
+    if (each.compute)
+      rows.emplace_back(run.name, Split{std::llround(*each.compute), std::llround(*each.exposed_comm),
+                                        std::llround(*each.exposed_copy), std::llround(*each.idle)});
+  }
+  return split_bars("The mean step", std::move(rows));
+}
+
 Section ranking(const Comparison& comparison) {
   std::vector<const ComparedRun*> runs;
   runs.reserve(comparison.runs.size());
@@ -74,7 +104,9 @@ Section ranking(const Comparison& comparison) {
         return fmt::format("{:.1f} (#{})", rate, *run->place_by_samples);
       }));
   }
-  return {"Step time", headline(comparison, *runs.front()), {table}};
+  Section section{"Step time", headline(comparison, *runs.front()), {table}};
+  if (comparison.runs.front().ratio) add_figure(section, ratio_figure(runs));
+  return section;
 }
 
 }  // namespace
@@ -88,6 +120,7 @@ Page comparison_page(const Comparison& comparison) {
     if (!run.explanation.empty() && run.verdict != RatioVerdict::same)
       causes.blocks.emplace_back(Bullet{run.name + ": " + run.explanation});
   }
+  if (!causes.blocks.empty()) add_figure(causes, split_figure(comparison));
   Section settings{"Settings that differ"};
   for (const auto& [key, values] : comparison.differences) {
     std::vector<std::string> each = values;

@@ -78,6 +78,18 @@ std::string markdown_text(std::string_view text) {
   return escaped;
 }
 
+std::string html_text(std::string_view text) {
+  std::string escaped;
+  for (const char c : terminal_text(text)) {
+    escaped += c == '&'   ? "&amp;"
+               : c == '<' ? "&lt;"
+               : c == '>' ? "&gt;"
+               : c == '"' ? "&quot;"
+                          : std::string(1, c);
+  }
+  return escaped;
+}
+
 std::string csv_text(std::string_view text) {
   std::string cell = terminal_text(text);
   if (!cell.empty() && std::string_view("=+-@").find(cell.front()) != std::string_view::npos)

@@ -15,6 +15,8 @@ std::string terminal_text(std::string_view text);
 /// One line in which no character has a meaning to Markdown or to HTML.
 std::string markdown_text(std::string_view text);
 
+std::string html_text(std::string_view text);
+
 /// Quoted where needed. A leading character that starts a spreadsheet formula gets an apostrophe.
 std::string csv_text(std::string_view text);
 

@@ -8,20 +8,15 @@
 #include "reports/escaping.hpp"
 
 namespace ampscope::reports {
-namespace {
-
-constexpr std::size_t kLevelsWithLines = 2;
-
-}  // namespace
 
 void JsonWriter::begin_member(std::string_view key) {
   if (levels_.empty()) return;
   Level& level = levels_.back();
   if (std::exchange(level.has_members, true)) buffer_ += ',';
-  if (levels_.size() <= kLevelsWithLines) buffer_.append(1, '\n').append(2 * levels_.size(), ' ');
+  if (levels_.size() <= levels_with_lines_) buffer_.append(1, '\n').append(2 * levels_.size(), ' ');
   if (level.is_array) return;
   append_json_string(buffer_, key);
-  buffer_ += levels_.size() <= kLevelsWithLines ? ": " : ":";
+  buffer_ += levels_.size() <= levels_with_lines_ ? ": " : ":";
 }
 
 void JsonWriter::open(std::string_view key, char bracket) {
@@ -31,7 +26,7 @@ void JsonWriter::open(std::string_view key, char bracket) {
 }
 
 void JsonWriter::close(char bracket) {
-  if (levels_.back().has_members && levels_.size() <= kLevelsWithLines)
+  if (levels_.back().has_members && levels_.size() <= levels_with_lines_)
     buffer_.append(1, '\n').append(2 * (levels_.size() - 1), ' ');
   levels_.pop_back();
   buffer_ += bracket;

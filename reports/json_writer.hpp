@@ -12,7 +12,10 @@ namespace ampscope::reports {
 /// line for each member. Inside an array, keys are left out.
 class JsonWriter {
  public:
-  explicit JsonWriter(std::ostream& out) : out_(out) {}
+  enum class Layout { lines, compact };
+
+  explicit JsonWriter(std::ostream& out, Layout layout = Layout::lines)
+      : out_(out), levels_with_lines_(layout == Layout::lines ? 2 : 0) {}
 
   template <typename Body>
   void object(std::string_view key, Body body) {
@@ -52,6 +55,7 @@ class JsonWriter {
   void close(char bracket);
 
   std::ostream& out_;
+  std::size_t levels_with_lines_;
   std::string buffer_;
   std::vector<Level> levels_;
 };

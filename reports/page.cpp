@@ -11,8 +11,11 @@
 namespace ampscope::reports {
 namespace {
 
-bool is_text_column(const std::string& heading) { return heading.starts_with('<'); }
-std::string title_of(const std::string& heading) { return heading.substr(is_text_column(heading) ? 1 : 0); }
+bool is_only_figures(const Section& section) {
+  return section.lead.empty() && std::ranges::all_of(section.blocks, [](const auto& block) {
+           return std::holds_alternative<Figure>(block);
+         });
+}
 
 class TextWriter {
  public:
@@ -59,6 +62,8 @@ class TextWriter {
     }
   }
 
+  void operator()(const Figure& /*unused*/) {}
+
   void heading(const std::string& title, const std::string& lead) {
     const std::string text = terminal_text(title);
     wrap(paint("1", text) + (lead.empty() ? "" : ": "), 2, lead, display_width(text) + 2);
@@ -99,6 +104,8 @@ struct MarkdownWriter {
   std::ostream& out;
   bool in_list = false;
 
+  void operator()(const Figure& /*unused*/) {}
+
   void operator()(const Paragraph& paragraph) {
     in_list = false;
     out << '\n' << markdown_text(paragraph.text) << '\n';
@@ -133,6 +140,7 @@ void write_text(std::ostream& out, const Page& page, TextStyle style) {
   TextWriter writer(out, style);
   writer.heading(page.title, "");
   for (const Section& section : page.sections) {
+    if (is_only_figures(section)) continue;
     out << '\n';
     writer.heading(section.title, section.lead);
     for (const auto& block : section.blocks) std::visit(writer, block);
@@ -142,6 +150,7 @@ void write_text(std::ostream& out, const Page& page, TextStyle style) {
 void write_markdown(std::ostream& out, const Page& page) {
   out << "# " << markdown_text(page.title) << '\n';
   for (const Section& section : page.sections) {
+    if (is_only_figures(section)) continue;
     out << "\n## " << markdown_text(section.title) << '\n';
     MarkdownWriter writer{out};
     if (!section.lead.empty()) writer(Paragraph{section.lead});

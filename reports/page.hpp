@@ -1,6 +1,7 @@
-// Results as a person reads them: what the text and Markdown formats share.
+// Results as a person reads them: what the text, Markdown and HTML formats share.
 #pragma once
 
+#include <functional>
 #include <ostream>
 #include <string>
 #include <variant>
@@ -24,12 +25,26 @@ struct Bullet {
 struct TextTable {
   std::vector<std::string> headings;
   std::vector<std::vector<std::string>> rows;
+  std::string caption;  ///< For where the table is folded away.
+};
+
+inline bool is_text_column(const std::string& heading) { return heading.starts_with('<'); }
+inline std::string title_of(const std::string& heading) {
+  return heading.substr(is_text_column(heading) ? 1 : 0);
+}
+
+class JsonWriter;
+
+/// Only HTML shows these.
+struct Figure {
+  std::string caption;
+  std::function<void(JsonWriter&)> describe;
 };
 
 struct Section {
   std::string title;
   std::string lead;  ///< Its result, in a line.
-  std::vector<std::variant<Paragraph, Bullet, TextTable>> blocks;
+  std::vector<std::variant<Paragraph, Bullet, TextTable, Figure>> blocks;
 };
 
 /// Holds raw text. Each writer escapes it.
@@ -45,6 +60,8 @@ struct TextStyle {
 
 void write_text(std::ostream& out, const Page& page, TextStyle style);
 void write_markdown(std::ostream& out, const Page& page);
+/// One file that needs nothing else.
+void write_html(std::ostream& out, const Page& page);
 
 /// Shows a value that may be unknown.
 template <typename Quantity, typename Show>

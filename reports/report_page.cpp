@@ -7,6 +7,7 @@
 #include <span>
 
 #include "analyzers/units.hpp"
+#include "reports/figures.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -32,9 +33,10 @@ class PageBuilder {
     add_findings();
     add_unfinished();
     add_steps();
-    add_buckets();
+    add_timelines();
     add_amp();
     add_bandwidth();
+    add_buckets();
     add_hotspots();
     add_clocks();
     add_quality();
@@ -136,13 +138,32 @@ class PageBuilder {
           .blocks.emplace_back(table);
   }
 
-  std::vector<std::string> lane_row(const LaneResult& result, bool per_step, bool has_copies) const {
-    Split split = result.lane->total;
-    if (per_step && result.steps) {
-      const SplitStatistics& steps = *result.steps;
-      split = {steps.compute.mean, steps.exposed_comm.mean, steps.exposed_copy.mean, steps.idle.mean,
-               steps.overlapped.mean};
+  static Split split_of(const LaneResult& result, bool per_step) {
+    if (!per_step || !result.steps) return result.lane->total;
+    const SplitStatistics& steps = *result.steps;
+    return {steps.compute.mean, steps.exposed_comm.mean, steps.exposed_copy.mean, steps.idle.mean,
+            steps.overlapped.mean};
+  }
+
+  std::optional<Figure> lane_bars(bool per_step) const {
+    std::vector<std::pair<std::string, Split>> rows;
+    for (const LaneResult& each : report_.lanes) {
+      const std::string device =
+          each.rank->lanes.size() > 1 ? fmt::format(", GPU {}", *each.lane->device) : "";
+      if (!per_step || each.steps)
+        rows.emplace_back(fmt::format("rank {}{}", each.rank->rank, device), split_of(each, per_step));
     }
+    return split_bars(per_step ? "The mean step" : "The whole trace", std::move(rows));
+  }
+
+  void add_timelines() {
+    if (!full_) return;
+    if (auto figure = timeline_figure(report_)) add_figure(add_section("Timeline"), std::move(figure));
+    if (auto figure = heat_map(report_)) add_figure(add_section("Ranks by steps"), std::move(figure));
+  }
+
+  static std::vector<std::string> lane_row(const LaneResult& result, bool per_step, bool has_copies) {
+    const Split split = split_of(result, per_step);
     std::vector<std::string> row{std::to_string(result.rank->rank),
                                  result.lane->device ? fmt::format("GPU {}", *result.lane->device) : "CPU"};
     if (per_step && !result.steps) return row;
@@ -169,10 +190,12 @@ class PageBuilder {
     }
     if (report_.lanes.empty()) return;
 
+    if (full_) add_figure(section, lane_bars(per_step));
     const bool has_copies =
         std::ranges::any_of(report_.lanes, [](const LaneResult& each) { return each.lane->copy > 0; });
     TextTable table{
         {"rank", per_step ? "<mean step" : "<whole trace", "compute", "exposed comm", "idle", "comm hidden"}};
+    table.caption = "Table of lanes";
     if (has_copies) table.headings.insert(table.headings.begin() + 4, "exposed copies");
     // The lanes that differ most from the others say the most.
     std::vector<Nanoseconds> exposed;
@@ -197,7 +220,7 @@ class PageBuilder {
   }
 
   static TextTable percentiles(const SplitStatistics& split) {
-    TextTable table{{"<a step of any rank", "min", "p50", "p90", "p99", "max"}};
+    TextTable table{{"<a step of any rank", "min", "p50", "p90", "p99", "max"}, {}, "Percentiles"};
     for (const auto& [name, part] : {std::pair("duration", split.duration),
                                      {"compute", split.compute},
                                      {"exposed comm", split.exposed_comm},
@@ -226,6 +249,10 @@ class PageBuilder {
                             scale_text(*amp.min_scale), scale_text(*amp.final_scale));
     }
     section.blocks.emplace_back(Paragraph{counts + "."});
+    if (full_) {
+      add_figure(section, scale_figure(report_));
+      add_figure(section, loss_figure(report_));
+    }
     if (!full_ || amp.overflows.empty()) return;
 
     constexpr std::size_t kMostOverflows = 50;
@@ -274,6 +301,7 @@ class PageBuilder {
     if (std::ranges::any_of(rows, [](const BandwidthRow* row) { return row->lower_bound && row->algbw; }))
       lead += "; \">\" is a lower bound";
     Section& section = add_section("Bandwidth", lead);
+    if (full_) add_figure(section, bandwidth_figure(report_));
     section.blocks.emplace_back(table);
     mention_rest(section, rows.size(), all.size(), "row");
   }

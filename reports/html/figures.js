@@ -1,0 +1,180 @@
+// One function for each kind of figure that reports/figures.cpp describes.
+"use strict";
+
+/** Stacked bars: how each row's time splits. */
+function bars(figure, controls, { parts, rows }) {
+  legend(controls, parts);
+  const pitch = Math.max(3, Math.min(26, Math.floor(420 / rows.length)));
+  const bottom = rows.length * pitch;
+  const total = (row) => row.values.reduce((sum, value) => sum + value, 0);
+  drawing(figure, bottom + 24, (pen, width) => {
+    const left = pen.widthOf(rows.map((row) => row.name), width / 3);
+    const x = scale([0, extent(rows.map(total))[1]], [left, width - 30], { unit: "time" });
+    pen.xAxis(x, 0, bottom);
+    rows.forEach((row, index) => {
+      const [y, gap] = [index * pitch, pitch > 8 ? pitch / 4 : 0];
+      if (index % Math.ceil(14 / pitch) === 0) pen.text(row.name, left - 8, Math.max(6, y + pitch / 2), "right", "ink", left - 10);
+      let from = 0;
+      row.values.forEach((value, part) => {
+        pen.box(x(from), y + gap / 2, x(from + value) - x(from), pitch - gap, parts[part][1]);
+        from += value;
+      });
+      const line = (value, part) => `${parts[part][0]}: ${UNITS.time(value)} (${Math.round((100 * value) / total(row))}%)`;
+      pen.hint(0, y, width, pitch, () => [row.name, ...row.values.map(line)].join("\n"));
+    });
+  });
+}
+
+/** Lines, steps and dots. A point is [x, y] or [x, y, note]. */
+function plot(figure, controls, { x: across, y: up, series }) {
+  if (series.length > 1) legend(controls, series.map(({ name, tone }) => [name, tone]));
+  const points = series.flatMap((each) => each.points);
+  const [low, high] = extent(points.map((point) => point[1]));
+  const [top, bottom] = [10, 180];
+  drawing(figure, bottom + 40, (pen, width) => {
+    const y = scale(up.log ? [low / 1.5, high * 1.5] : [Math.min(0, low), high * 1.08], [bottom, top], up);
+    const left = pen.widthOf(y.ticks(32).map(y.text), 120) + 4;
+    const x = scale(extent(points.map((point) => point[0])), [left + 14, width - 30], across);
+    pen.xAxis(x, top, bottom);
+    pen.text(across.name, (left + width) / 2, bottom + 30, "center");
+    for (const tick of y.ticks(32)) {
+      pen.line([[left, y(tick)], [width - 16, y(tick)]], "line");
+      pen.text(y.text(tick), left - 6, y(tick), "right");
+    }
+    for (const { name, tone, shape, points: own } of series) {
+      const at = own.map((point) => [x(point[0]), y(point[1])]);
+      const stairs = () => at.flatMap((point, index) => (index === 0 ? [point] : [[point[0], at[index - 1][1]], point]));
+      if (shape !== "dots") pen.line(shape === "steps" ? stairs() : at, tone, 2, shape === "dashed" ? [5, 4] : []);
+      own.forEach(([px, py, note], index) => {
+        if (shape === "dots") pen.dot(...at[index], 4, tone);
+        pen.hint(at[index][0] - 7, at[index][1] - 7, 14, 14, () =>
+          [name, `${across.name}: ${x.text(px)}`, `${up.name}: ${y.text(py)}`, note].filter(Boolean).join("\n"));
+      });
+    }
+  });
+}
+
+/** Ratios with their intervals, over the band that counts as the same. */
+function intervals(figure, controls, { rows, margin }) {
+  const tones = { baseline: "soft", faster: "copy", slower: "wait", same: "compute", inconclusive: "comm" };
+  legend(controls, Object.entries(tones).filter(([verdict]) => rows.some((row) => row.verdict === verdict)));
+  const bottom = rows.length * 28;
+  const ratios = rows.map((row) => row.ratio);
+  // One very wide interval must not squeeze the others into a point.
+  const limits = [extent(ratios)[0] / 1.5, extent(ratios)[1] * 1.5];
+  const clamp = (value) => Math.min(limits[1], Math.max(limits[0], value));
+  const ends = (row) => [clamp(row.low ?? row.ratio), clamp(row.high ?? row.ratio)];
+  drawing(figure, bottom + 24, (pen, width) => {
+    const left = pen.widthOf(rows.map((row) => row.name), width / 3);
+    const x = scale(extent([1 - 2 * margin, 1 + 2 * margin, ...rows.flatMap(ends)]), [left + 14, width - 30]);
+    pen.box(x(1 - margin), 0, x(1 + margin) - x(1 - margin), bottom, "phase");
+    pen.xAxis(x, 0, bottom);
+    rows.forEach((row, index) => {
+      const y = index * 28 + 14;
+      pen.text(row.name, left - 8, y, "right", "ink", left - 10);
+      pen.line(ends(row).map((end) => [x(end), y]), tones[row.verdict], 3);
+      pen.dot(x(row.ratio), y, 5, tones[row.verdict]);
+      const interval = row.low === null ? "no interval" : `${row.low.toFixed(3)} to ${row.high.toFixed(3)}`;
+      pen.hint(0, y - 14, width, 28, () => `${row.name}\n${row.ratio.toFixed(3)} (${interval}): ${row.verdict}`);
+    });
+  });
+}
+
+/** Ranks by steps. A cell is in microseconds, or null. */
+function heat(figure, controls, { rows, columns, layers }) {
+  let layer = layers[0];
+  const pitch = Math.max(3, Math.min(22, Math.floor(384 / rows.length)));
+  const bottom = rows.length * pitch;
+  const shade = (part) => `color-mix(in oklab, ${colour("wait")} ${Math.round(100 * part)}%, ${colour("phase")})`;
+  chooser(controls, "Measure", layers.map((each) => each.name), (index) => ((layer = layers[index]), canvas.redraw()));
+  const canvas = drawing(figure, bottom + 48, (pen, width) => {
+    const left = pen.widthOf(rows, 120);
+    const cell = (width - 30 - left) / columns.length;
+    const sorted = layer.cells.filter((value) => value !== null).sort((a, b) => a - b);
+    // Warm-up would take the whole range, and a range of a few percent would make noise look like a fault.
+    const low = sorted[0];
+    const high = Math.max(sorted[Math.floor(0.98 * (sorted.length - 1))], 1.5 * low, low + 1);
+    const shades = Array.from({ length: 33 }, (_, level) => shade(level / 32));
+    layer.cells.forEach((value, index) => {
+      if (value === null) return;
+      const level = Math.round(32 * Math.min(1, (value - low) / (high - low)));
+      pen.box(left + (index % columns.length) * cell, Math.floor(index / columns.length) * pitch, cell + 0.5, pitch - (pitch > 8), shades[level]);
+    });
+    rows.forEach((name, row) => row % Math.ceil(14 / pitch) || pen.text(name, left - 8, Math.max(6, (row + 0.5) * pitch), "right", "ink"));
+    columns.forEach(([first], column) => column % Math.ceil(80 / cell) || pen.text(`step ${first}`, left + (column + 0.5) * cell, bottom + 12, "center"));
+    shades.forEach((fill, level) => pen.box(left + 64 + 4 * level, bottom + 30, 4.5, 10, fill));
+    pen.text(UNITS.time(1000 * low), left + 58, bottom + 35, "right");
+    pen.text(`${UNITS.time(1000 * high)} or more`, left + 204, bottom + 35);
+    pen.hint(left, 0, cell * columns.length - 0.01, bottom - 0.01, (x, y) => {
+      const [row, column] = [Math.floor(y / pitch), Math.floor((x - left) / cell)];
+      const [[first, last], value] = [columns[column], layer.cells[row * columns.length + column]];
+      return `${rows[row]}, ${first === last ? `step ${first}` : `worst of steps ${first} to ${last}`}\n${value === null ? "not recorded" : UNITS.time(1000 * value)}`;
+    });
+  });
+}
+
+/** A row for each rank. A segment is [kind, start, duration, name], in nanoseconds. */
+function timeline(figure, controls, { steps, names }) {
+  const kinds = [["phase", "phase"], ["compute", "compute"], ["copy", "copy"], ["transfer", "comm"], ["wait", "wait"]];
+  const count = extent(steps.map((each) => each.ranks.length))[1];
+  const pitch = count <= 8 ? 54 : count <= 32 ? 18 : 8;
+  // The top and the height of each kind within a row.
+  const bands = pitch === 54 ? [[0, 14], [15, 16], [15, 16], [32, 16], [32, 16]] : [null, ...[0, 0, 1, 1].map((half) => [(half * (pitch - 2)) / 2, (pitch - 2) / 2])];
+  let step, view, left, right;
+  const show = (chosen) => {
+    step = chosen;
+    view = [0, step.length];
+    for (const each of figure.querySelectorAll("canvas")) each.redraw();
+  };
+  const move = (start, length) => {
+    length = Math.min(step.length, Math.max(1000, length));
+    start = Math.max(0, Math.min(step.length - length, start));
+    view = [start, start + length];
+    axis.redraw();
+    canvas.redraw();
+  };
+  const zoom = (factor, part = 0.5) => move(view[0] + (view[1] - view[0]) * part * (1 - factor), (view[1] - view[0]) * factor);
+  show(steps[0]);
+  chooser(controls, "Step", steps.map((each) => each.name), (index) => show(steps[index]));
+  for (const [label, factor] of [["Zoom in", 0.5], ["Zoom out", 2]]) element(controls, "button", "", label).onclick = () => zoom(factor);
+  legend(controls, kinds.filter((_, kind) => bands[kind] && steps[0].ranks.some((rank) => rank.segments.some((each) => each[0] === kind))));
+
+  const place = () => {
+    [left, right] = [64, (canvas.clientWidth || figure.clientWidth) - 30];
+    const x = scale(view, [left, right], { unit: "time" });
+    // Zoomed in, three digits would give every tick the same label.
+    if (view[1] > 20 * (view[1] - view[0])) x.text = (time) => `${+(time / 1e6).toFixed(4)} ms`;
+    return x;
+  };
+  const axis = drawing(figure, 18, (pen) => pen.xAxis(place(), 15, 18, 7));
+  const canvas = drawing(element(figure, "div", "scroller"), count * pitch, (pen) => {
+    const x = place();
+    pen.xAxis(x, 0, count * pitch, -20);
+    step.ranks.forEach(({ rank, segments }, row) => {
+      if (row % Math.ceil(14 / pitch) === 0) pen.text(`rank ${rank}`, left - 8, Math.max(6, (row + 0.45) * pitch), "right", "ink");
+      for (const [kind, start, length, name] of segments) {
+        const [from, to] = [Math.max(left, x(start)), Math.min(right, x(start + length))];
+        if (!bands[kind] || to < from) continue;
+        const [y, tall, wide] = [row * pitch + bands[kind][0], bands[kind][1], to - from];
+        pen.box(from, y, Math.max(0.6, wide > 4 ? wide - 1 : wide), tall, kinds[kind][1]);
+        if (tall >= 14 && wide > 44) pen.text(kind === 4 ? "wait" : names[name], from + 4, y + tall / 2 + 1, "left", kind === 0 ? "ink" : "card", wide - 8);
+        pen.hint(from, y, Math.max(1, wide), tall, () => `${names[name]}\nrank ${rank}, ${kinds[kind][0]}: ${UNITS.time(length)}, from ${UNITS.time(start)}`);
+      }
+    });
+  });
+  canvas.style.cursor = "grab";
+  canvas.addEventListener("wheel", (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    zoom(Math.exp(event.deltaY / 300), (event.offsetX - left) / (right - left));
+  });
+  canvas.addEventListener("dblclick", (event) => zoom(0.25, (event.offsetX - left) / (right - left)));
+  canvas.addEventListener("pointermove", (event) => {
+    if (event.buttons === 1) move(view[0] - (event.movementX * (view[1] - view[0])) / (right - left), view[1] - view[0]);
+  });
+}
+
+for (const figure of document.querySelectorAll("figure")) {
+  const description = JSON.parse(figure.querySelector("script").textContent);
+  ({ bars, plot, intervals, heat, timeline })[description.type](figure, element(figure, "div", "controls"), description);
+}
