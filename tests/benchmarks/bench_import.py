@@ -72,8 +72,8 @@ def beside_the_peer(scratch):
     ours = our_costs(folder, scratch, rounds=9)
     print(f"{folder.name}, medians\n  HolisticTraceAnalysis {peer}")
     for name, cost in ours.items():
-        ratios = f"1/{peer.cpu / cost.cpu:.0f} of its CPU time, 1/{peer.megabytes / cost.megabytes:.0f} of its memory"
-        print(f"  {name:21} {cost}  {ratios}")
+        time, memory = peer.cpu / cost.cpu, peer.megabytes / cost.megabytes
+        print(f"  {name:21} {cost}  1/{time:.0f} of its CPU time, 1/{memory:.0f} of its memory")
     cost = ours["report"]
     return cost.cpu <= MOST_CPU_SHARE * peer.cpu and cost.megabytes <= MOST_MEMORY_SHARE * peer.megabytes
 
@@ -82,6 +82,10 @@ def step_text(kernels, kernels_only):
     """One step in the layout of PyTorch's files. "@" stands for the leading digits of its times and ids."""
     sizes = {"Collective name": "allreduce", "In msg nelems": MIB, "Group size": 256, "dtype": "Float"}
     usual = {"queued": 0, "context": 1, "registers per thread": 32, "shared memory": 0, "grid": [80, 1, 1]}
+    if kernels_only:
+        # The rest of what PyTorch writes for every kernel.
+        usual |= {"External id": 1, "blocks per SM": 0.740741, "warps per SM": 2.962963, "block": [128, 1, 1]}
+        usual |= {"est. achieved occupancy %": 5}
     events = [host("ProfilerStep#@", "<@00000>", 100_000)]
     for index in range(kernels):
         offset = 90_000 * index // kernels

@@ -118,9 +118,10 @@ def nsys_tables(pids=(10, 11), origin=0):
             kernels += [(at + 400_000, at + 700_000, device, 20, first + 1, process, 2)]
     entries = [(1, 1, 0, 18, "NCCL communicator ID", None), (1, 1, 1, 5, "No. of ranks", 8)]
     entries += [(1, 2, 0, 18, "NCCL communicator ID", None), (1, 2, 1, 22, "Message size [bytes]", 8)]
+    columns = "start, end, deviceId, streamId, correlationId, globalPid, demangledName"
     return {
         "StringIds(id, value)": [(1, GEMM), (2, ALLREDUCE), (3, "cudaLaunchKernel_v7000")],
-        "CUPTI_ACTIVITY_KIND_KERNEL(start, end, deviceId, streamId, correlationId, globalPid, demangledName)": kernels,
+        f"CUPTI_ACTIVITY_KIND_KERNEL({columns})": kernels,
         "CUPTI_ACTIVITY_KIND_RUNTIME(start, end, globalTid, correlationId, nameId)": calls,
         "NVTX_EVENTS(start, end, eventType, text, globalTid, domainId, binaryData)": ranges,
         "NVTX_PAYLOAD_SCHEMA_ENTRIES(domainId, schemaId, idx, type, name, offset)": entries,

@@ -33,7 +33,8 @@ bool starts_element(std::string_view text, std::size_t at) {
   if (key_end == key + 1 || key_end == kNowhere || text[key_end] != '"') return false;
   for (const char expected : {',', '}'}) {
     while (at > 0 && is_space(text[at - 1])) --at;
-    if (at == 0 || text[--at] != expected) return false;
+    if (at == 0 || text[at - 1] != expected) return false;
+    --at;
   }
   return true;
 }

@@ -9,11 +9,11 @@ SCALES = [32768, 16384, 8192, 8192, 4096]
 
 
 def zero(scale):
-    return f"[INFO] [deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: {2 * scale}, reducing to {scale}\n"
+    return "[INFO] [deepspeed] " + first_apex(scale).replace("Skipping", "Rank 0 Skipping")
 
 
 def fairseq(scale):
-    return f"INFO | fairseq.trainer | NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {scale}\n"
+    return f"INFO | NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {scale}\n"
 
 
 def first_apex(scale):

@@ -69,7 +69,8 @@ def test_unequal_ranks_are_matched_by_time_and_not_by_position(tmp_path):
     database = sqlite3.connect(tmp_path / "run.db")
     assert database.execute("SELECT count(*) FROM collectives GROUP BY rank").fetchall() == [(27,), (29,)]
     pairs = database.execute(
-        "SELECT a.op = b.op, a.start_ns < b.start_ns + b.duration_ns AND b.start_ns < a.start_ns + a.duration_ns"
+        "SELECT a.op = b.op,"
+        " a.start_ns < b.start_ns + b.duration_ns AND b.start_ns < a.start_ns + a.duration_ns"
         " FROM collectives a JOIN collectives b USING (match_id) WHERE a.rank = 0 AND b.rank = 1"
         " AND a.op = 'allreduce'"
     ).fetchall()

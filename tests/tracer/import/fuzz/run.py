@@ -15,9 +15,11 @@ SPOOL = ROOT / "tests/tracer/capture/version-1.spool"
 LOG = "".join(
     [
         foreign.apex(64) * 2,
-        "[Rank 0] step=10, skipped=2, lr\nGrad overflow on iteration 3\nReducing dynamic loss scale from 8 to 4\n",
+        "[Rank 0] step=10, skipped=2, lr\nGrad overflow on iteration 3\n",
+        "Reducing dynamic loss scale from 8 to 4\n",
         "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8, reducing to 4\n",
-        "AMP: overflow detected, setting scale to to 8\nAMP: skipping this batch\nnum_updates=5, loss_scale=2\n",
+        "AMP: overflow detected, setting scale to to 8\nAMP: skipping this batch\n",
+        "num_updates=5, loss_scale=2\n",
         foreign.megatron(10, 8, 3) + "1: " + foreign.megatron(20, 4, 1, 1),
     ]
 )
