@@ -202,7 +202,8 @@ Finding describe_hang(const Run& run, const std::vector<Wait>& waits) {
 
   constexpr std::size_t kMostEvidence = 8;
   std::vector<RankStanding> standings = unfinished_standings(run);
-  std::ranges::stable_partition(standings, [&](const RankStanding& each) {
+  // NOLINTNEXTLINE(modernize-use-ranges): Clang 14, which builds the fuzzer, cannot compile a subrange.
+  std::stable_partition(standings.begin(), standings.end(), [&](const RankStanding& each) {
     return unexplained.contains(each.rank) || each.rank == finding.rank;
   });
   for (const RankStanding& each : std::span(standings).first(std::min(standings.size(), kMostEvidence)))
