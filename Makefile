@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo test lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo test test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -28,9 +28,20 @@ demo: all
 
 test: dev-tools configure
 	@scripts/install-nsys
+ifndef PYTHON
+	@scripts/install-python-packages requirements-frameworks.txt "Accelerate and Lightning (about 30 MB)"
+endif
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 	$(PYTEST)
+
+# The hook's tests on another release of PyTorch, which gets an environment of its own (about 3 GB).
+OTHER_TORCH ?= 2.5.1
+test-other-torch: dev-tools all
+	python3 -m venv $(BUILD)/torch-$(OTHER_TORCH)
+	$(BUILD)/torch-$(OTHER_TORCH)/bin/pip install --quiet --no-compile torch==$(OTHER_TORCH) numpy
+	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(abspath $(BUILD))/torch-$(OTHER_TORCH)/bin/python \
+	  $(VENV)/python -m pytest tests/tracer/hook
 
 lint: dev-tools configure
 	@$(VENV)/clang-format --dry-run --Werror $(SOURCES)

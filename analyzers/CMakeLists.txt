@@ -14,10 +14,12 @@ ampscope_module(ampscope_analyzers
     alignment.cpp
     amp.cpp
     amp_findings.cpp
+    amp_update_findings.cpp
     bandwidth.cpp
     hotspots.cpp
     matching.cpp
     merged_rows.cpp
+    origins.cpp
     ranks.cpp
     report.cpp
     run.cpp

@@ -6,8 +6,10 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <sstream>
 #include <tuple>
 
+#include "analyzers/origins.hpp"
 #include "analyzers/ranks.hpp"
 #include "analyzers/statistics.hpp"
 #include "analyzers/units.hpp"
@@ -91,6 +93,7 @@ class ScalerWalk {
       take_applied(update);
     } else {
       result_.unknown += update.count;
+      if (is_flagged(update)) add_event(update, OverflowKind::other);
     }
     for (const auto& scale : {update.scale, update.next_scale}) {
       if (!scale) continue;
@@ -105,11 +108,16 @@ class ScalerWalk {
   ScalerResult finish(bool has_steps) {
     result_.final_scale = current_;
     if (has_steps) result_.applied = applied_;
+    result_.poisoned_step = poisoned_at_ || bad_losses_ < kStuckStreak ? poisoned_at_ : bad_losses_since_;
     std::tie(result_.verdict, result_.reason) = judge(has_steps);
     return result_;
   }
 
  private:
+  bool is_flagged(const Update& update) const {
+    return update.step && flagged_.contains({update.scaler, *update.step, update.attempt});
+  }
+
   void end_streak() {
     result_.last_streak = stuck_ = 0;
     result_.last_streak_step.reset();
@@ -127,7 +135,9 @@ class ScalerWalk {
     applied_ += update.count;
     if (update.count > 0) end_streak();
     if (applied_ >= kSearchSteps) searching_ = false;
-    if (update.step && flagged_.contains({update.scaler, *update.step, update.attempt})) {
+    bad_losses_ = update.loss && !std::isfinite(*update.loss) ? bad_losses_ + 1 : 0;
+    if (bad_losses_ == 1) bad_losses_since_ = update.step;
+    if (is_flagged(update)) {
       add_event(update, OverflowKind::other);
       if (!poisoned_at_) poisoned_at_ = update.step;
     }
@@ -171,6 +181,10 @@ class ScalerWalk {
     if (poisoned_at_)
       return {collapsed,
               fmt::format("non-finite gradients were applied to the weights at step {}", *poisoned_at_)};
+    if (bad_losses_ >= kStuckStreak && bad_losses_since_) {
+      return {collapsed, fmt::format("the loss has not been finite since step {}, and every step was applied",
+                                     *bad_losses_since_)};
+    }
     if (current_ && *current_ < 1 && (fell || overflows > 0)) {
       return {collapsed, fmt::format("the loss scale fell to {}, and below 1 it shrinks gradients",
                                      scale_text(*current_))};
@@ -222,6 +236,8 @@ class ScalerWalk {
   std::optional<double> current_;
   std::optional<double> settled_;  ///< The scale after the last backoff.
   std::optional<std::int64_t> poisoned_at_;
+  std::optional<std::int64_t> bad_losses_since_;
+  std::int64_t bad_losses_ = 0;
   double highest_ = 0;
   std::int64_t applied_ = 0;
   std::int64_t stuck_ = 0;
@@ -230,6 +246,24 @@ class ScalerWalk {
   bool searching_ = true;
   bool trained_ = false;
 };
+
+std::set<Attempt> attempts_with_origins(const Run& run) {
+  std::set<Attempt> attempts;
+  for (const Rank& rank : run.ranks) {
+    for (const Origin& origin : rank.origins) attempts.insert({origin.scaler, origin.step, origin.attempt});
+  }
+  return attempts;
+}
+
+void count_optimizer_skips(const Run& run, const std::vector<Update>& updates, AmpResult& amp) {
+  std::map<std::string, std::int64_t> counts;
+  for (const Update& update : updates) {
+    std::istringstream list(run.text(update.skipped_by));
+    for (std::string name; std::getline(list, name, ',');) ++counts[name];
+  }
+  for (const auto& [name, count] : counts)
+    amp.optimizer_skips.push_back({name, updates.front().scaler, count});
+}
 
 void add_costs(const Run& run, AmpResult& amp) {
   const auto slowest = slowest_durations(run, false);
@@ -266,6 +300,14 @@ AmpResult analyze_amp(const Run& run) {
   }
 
   const auto histories = merge_ranks(run);
+  // Under a scaler that the hook does not know, only an origin shows that a step overflowed.
+  const std::set<Attempt> located = attempts_with_origins(run);
+  for (const auto& [scaler, updates] : histories) {
+    for (const Update& update : updates) {
+      const Attempt attempt{scaler, update.step.value_or(-1), update.attempt};
+      if (update.outcome == Outcome::unknown && located.contains(attempt)) flagged.insert(attempt);
+    }
+  }
   std::optional<std::int64_t> latest;
   for (const auto& [scaler, updates] : histories) {
     if (updates.empty()) continue;
@@ -279,6 +321,7 @@ AmpResult analyze_amp(const Run& run) {
       amp.verdict = result.verdict;
       amp.reason = histories.size() > 1 ? fmt::format("scaler {}: {}", scaler, result.reason) : result.reason;
     }
+    count_optimizer_skips(run, updates, amp);
     amp.unknown += result.unknown;
     if (result.applied.value_or(0) + result.skipped + result.replays > 0) {
       if (result.applied) amp.applied = amp.applied.value_or(0) + *result.applied;
@@ -297,6 +340,8 @@ AmpResult analyze_amp(const Run& run) {
   if (run.ranks.size() == 1 && run.world_size == 1) {
     for (OverflowEvent& event : amp.overflows) event.rank = run.ranks.front().rank;
   }
+  locate_overflows(run, histories, amp.overflows);
+  amp.layers = summarize_layers(run);
   add_costs(run, amp);
   return amp;
 }

@@ -22,6 +22,14 @@ enum class OverflowKind {
 template <>
 inline constexpr auto kNames<OverflowKind> = names("search", "probe", "other");
 
+enum class OverflowCause {
+  unknown,
+  scale,  ///< The scale was merely too high.
+  fault,  ///< No scale cures it.
+};
+template <>
+inline constexpr auto kNames<OverflowCause> = names("unknown", "scale", "fault");
+
 struct OverflowEvent {
   std::optional<std::int64_t> step;
   int attempt = 0;
@@ -33,6 +41,28 @@ struct OverflowEvent {
   std::optional<double> next_scale;
   std::optional<bool> loss_finite;
   std::optional<int> rank;  ///< Where it arose, if that is known.
+  OverflowCause cause = OverflowCause::unknown;
+  std::optional<Origin> origin;   ///< On `rank`.
+  std::vector<Magnitude> before;  ///< Nearest first.
+  std::vector<int> ranks;         ///< All that made a non-finite value of their own.
+};
+
+/// A layer over all ranks and sampled steps. Headroom is the factor left to fp16's largest number.
+struct LayerResult {
+  std::string module;
+  std::int64_t samples = 0;
+  std::optional<double> activation;
+  std::optional<double> activation_headroom;
+  std::optional<double> gradient;
+  std::optional<double> gradient_headroom;
+  std::optional<double> underflow_share;  ///< Of the gradient's elements that are not zero.
+  std::optional<double> zero_share;
+};
+
+struct OptimizerSkips {
+  std::string name;
+  int scaler = 0;
+  std::int64_t skipped = 0;
 };
 
 struct ScalePoint {
@@ -53,6 +83,7 @@ struct ScalerResult {
   /// The overflows in a row that end the run, and the step at which they began.
   std::int64_t last_streak = 0;
   std::optional<std::int64_t> last_streak_step;
+  std::optional<std::int64_t> poisoned_step;  ///< Where non-finite values reached the weights.
   AmpVerdict verdict = AmpVerdict::unknown;
   std::string reason;
 };
@@ -73,6 +104,8 @@ struct AmpResult {
   std::optional<double> lost_share;  ///< Of the time of all steps.
   std::vector<ScalerResult> scalers;
   std::vector<OverflowEvent> overflows;
+  std::vector<LayerResult> layers;  ///< In the order in which they ran.
+  std::vector<OptimizerSkips> optimizer_skips;
   std::vector<ScalePoint> scale_history;  ///< Each change.
 };
 

@@ -184,6 +184,10 @@ class Collector::ProcessCollector : public ProcessSink {
   }
 
   void take(const Overflow& overflow) { rank_.overflows.push_back(overflow); }
+  void take(const Origin& origin) { rank_.origins.push_back(origin); }
+  void take(const Magnitude& magnitude) { rank_.magnitudes.push_back(magnitude); }
+  void take(const LayerSample& layer) { rank_.layers.push_back(layer); }
+  void take(const SchedulerTick& tick) { rank_.scheduler_ticks.push_back(tick); }
   void take(const Checksum& checksum) { rank_.checksums.push_back(checksum); }
   void take(const BandwidthSample& sample) { rank_.samples.push_back(sample); }
   void take(const Device& device) { trace_.device_names[device.device] = device.name; }
@@ -239,6 +243,7 @@ class Collector::ProcessCollector : public ProcessSink {
         share_string(*id);
     }
     for (BandwidthSample& sample : rank_.samples) share_string(sample.dtype);
+    for (Update& update : rank_.updates) share_string(update.skipped_by);
     for (Gradient& gradient : rank_.gradients) share_string(gradient.name);
     for (StringId id = 0; id < facts_.size(); ++id) {
       const NameFacts& facts = facts_[id];

@@ -178,6 +178,10 @@ struct Rank {
   std::vector<Collective> collectives;  ///< By launch.
   std::vector<Update> updates;          ///< In order.
   std::vector<Overflow> overflows;
+  std::vector<Origin> origins;
+  std::vector<Magnitude> magnitudes;
+  std::vector<LayerSample> layers;
+  std::vector<SchedulerTick> scheduler_ticks;
   std::vector<Gradient> gradients;  ///< On a GPU, `time` is when the work launched before it ended.
   std::vector<Checksum> checksums;
   std::vector<BandwidthSample> samples;

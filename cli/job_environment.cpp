@@ -25,14 +25,35 @@ std::filesystem::path capture_library_path() {
   return program.parent_path().parent_path() / "lib" / spool::kLibraryName;
 }
 
+namespace {
+
+void add_python_hook(JobEnvironment& job) {
+  const std::string folder = capture_library_path().parent_path() / "ampscope" / "python" / "bootstrap";
+  const bool missing = ::access((folder + "/sitecustomize.py").c_str(), R_OK) != 0;
+  if (missing || folder.find(':') != std::string::npos) {
+    job.warnings.push_back(fmt::format("{} {}, so a PyTorch job will show no steps", folder,
+                                       missing ? "is missing" : "cannot go on PYTHONPATH with its colon"));
+    return;
+  }
+  // An empty entry would stand for the working directory.
+  std::string& path = job.variables["PYTHONPATH"];
+  path = path.empty() ? folder : folder + ':' + path;
+}
+
+}  // namespace
+
 JobEnvironment build_job_environment(Environment inherited, const JobRequest& request) {
+  JobEnvironment job{std::move(inherited)};
+  if (request.python_hook) add_python_hook(job);
+  if (request.locate_overflow) job.variables["AMPSCOPE_LOCATE_OVERFLOW"] = "1";
+  if (request.spool.empty()) return job;
+
   const std::string library = capture_library_path();
   if (::access(library.c_str(), R_OK) != 0) {
     throw InputError(library,
                      "the capture library is missing. Build or install all of ampscope, and keep its "
                      "bin and lib folders side by side.");
   }
-  JobEnvironment job{std::move(inherited)};
   // An outer `record` gives way to this one. Any other tool keeps its place.
   std::erase_if(job.variables, [](const auto& variable) {
     return (variable.first.ends_with("_INJECTION64_PATH") || variable.first == "NCCL_PROFILER_PLUGIN") &&

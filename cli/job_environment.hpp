@@ -16,8 +16,10 @@ Environment current_environment();
 std::filesystem::path capture_library_path();
 
 struct JobRequest {
-  std::string spool;  ///< Absolute.
+  std::string spool;  ///< Absolute. Empty to leave the capturing to another tool.
   bool cupti = true;
+  bool python_hook = true;
+  bool locate_overflow = false;
 };
 
 struct JobEnvironment {

@@ -29,6 +29,9 @@ struct RecordOptions {
   std::string spool_dir;
   std::string max_size = "10GiB";
   bool no_cupti = false;
+  bool no_hook = false;
+  bool locate_overflow = false;
+  bool annotate_only = false;
   bool keep_spool = false;
   bool force = false;
   std::vector<std::string> command;
@@ -129,13 +132,21 @@ int record(const RecordOptions& options) {
     throw InputError(options.command.front(), "stands before `--`. Put the whole command after it.");
   }
   const Environment inherited = current_environment();
+  JobRequest wanted{.cupti = !options.no_cupti,
+                    .python_hook = !options.no_hook,
+                    .locate_overflow = options.locate_overflow};
+  if (options.annotate_only) {
+    const JobEnvironment job = build_job_environment(inherited, wanted);
+    for (const std::string& warning : job.warnings) say(warning);
+    return run_job(command, job.variables, [] { return 0; });
+  }
   const spool::Manifest request = request_from(options);
   const std::string output = expand_output_pattern(options.output, inherited);
   check_output_is_free(output, options.force);
   check_folder_is_writable(output);
   const std::string spool = spool_for(output, options.spool_dir);
-  const JobEnvironment job =
-      build_job_environment(inherited, {.spool = fs::absolute(spool), .cupti = !options.no_cupti});
+  wanted.spool = fs::absolute(spool);
+  const JobEnvironment job = build_job_environment(inherited, wanted);
 
   const spool::File in_use = spool::create_spool(spool, request, options.force);
   for (const std::string& warning : job.warnings) say(warning);
@@ -186,6 +197,15 @@ Command add_record_command(CLI::App& app) {
                    "Past this size of spool, keep only steps, collectives and AMP records")
       ->type_name("SIZE")
       ->capture_default_str();
+  parser->add_flag("--locate-overflow", options->locate_overflow,
+                   "Find the rank, module and pass of each overflow. This slows a Python job");
+  parser->add_flag("--no-hook", options->no_hook, "Leave Python processes as they are");
+  CLI::Option* annotate_only = parser->add_flag("--annotate-only", options->annotate_only,
+                                                "Record nothing, and only hook the job, for nsys to record");
+  for (const char* other : {"--output", "--force", "--steps", "--no-cupti", "--capture-range", "--spool-dir",
+                            "--keep-spool", "--max-size", "--no-hook"}) {
+    annotate_only->excludes(other);
+  }
   parser->add_option("COMMAND", options->command, "The job, after --")->required();
   return {parser, [options] { return record(*options); }};
 }

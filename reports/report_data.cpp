@@ -73,10 +73,20 @@ Fields finding_fields(const Finding& finding) {
 }
 
 Fields overflow_fields(const OverflowEvent& event) {
+  const auto origin = [&](auto Origin::* member) {
+    return event.origin ? Value(*event.origin.*member) : Value();
+  };
   return {{"step", event.step},
           {"rank", event.rank},
-          {"module", {}},
-          {"pass", {}},
+          {"module", origin(&Origin::module)},
+          {"pass", origin(&Origin::pass)},
+          {"value", origin(&Origin::value)},
+          {"cause", event.cause},
+          {"dtype", origin(&Origin::dtype)},
+          {"op", origin(&Origin::op)},
+          {"compiled", origin(&Origin::compiled)},
+          {"micro_batch", origin(&Origin::micro_batch)},
+          {"largest_before", event.before.empty() ? Value() : Value(event.before.front().largest)},
           {"attempt", event.attempt},
           {"scaler", event.scaler},
           {"count", event.count},
@@ -85,6 +95,37 @@ Fields overflow_fields(const OverflowEvent& event) {
           {"scale", event.scale},
           {"next_scale", event.next_scale},
           {"loss_finite", event.loss_finite}};
+}
+
+Fields magnitude_fields(const Magnitude& each) {
+  return {{"module", each.module}, {"largest", each.largest}};
+}
+
+void write_overflows(JsonWriter& json, const AmpResult& amp) {
+  json.array("overflows", [&] {
+    for (const OverflowEvent& event : amp.overflows) {
+      json.object({}, [&] {
+        json.fields(overflow_fields(event));
+        json.values("ranks", event.ranks);
+        json.table(table_of("before", event.before, magnitude_fields));
+      });
+    }
+  });
+}
+
+Fields layer_fields(const LayerResult& layer) {
+  return {{"module", layer.module},
+          {"samples", layer.samples},
+          {"largest_activation", layer.activation},
+          {"activation_headroom", layer.activation_headroom},
+          {"largest_gradient", layer.gradient},
+          {"gradient_headroom", layer.gradient_headroom},
+          {"underflow_share", layer.underflow_share},
+          {"zero_share", layer.zero_share}};
+}
+
+Fields optimizer_fields(const OptimizerSkips& each) {
+  return {{"optimizer", each.name}, {"scaler", each.scaler}, {"skipped", each.skipped}};
 }
 
 Fields amp_fields(const AmpResult& amp) {
@@ -261,6 +302,7 @@ std::vector<DataTable> report_tables(const Report& report) {
           steps_table(report.run),
           single_row("amp", amp_fields(report.amp)),
           table_of("overflows", report.amp.overflows, overflow_fields),
+          table_of("layers", report.amp.layers, layer_fields),
           table_of("scale_history", report.amp.scale_history, scale_fields),
           table_of("bandwidth", report.bandwidth, bandwidth_fields),
           table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
@@ -300,7 +342,9 @@ void write_json(std::ostream& out, const Report& report) {
     json.object("amp", [&] {
       json.fields(amp_fields(report.amp));
       json.table(table_of("scalers", report.amp.scalers, scaler_fields));
-      json.table(table_of("overflows", report.amp.overflows, overflow_fields));
+      write_overflows(json, report.amp);
+      json.table(table_of("optimizer_skips", report.amp.optimizer_skips, optimizer_fields));
+      json.table(table_of("layers", report.amp.layers, layer_fields));
       json.table(table_of("scale_history", report.amp.scale_history, scale_fields));
     });
     json.table(table_of("bandwidth", report.bandwidth, bandwidth_fields));

@@ -253,18 +253,52 @@ class PageBuilder {
       add_figure(section, scale_figure(report_));
       add_figure(section, loss_figure(report_));
     }
-    if (!full_ || amp.overflows.empty()) return;
+    add_overflows(section);
+    add_layers(section);
+  }
 
-    constexpr std::size_t kMostOverflows = 50;
+  void add_overflows(Section& section) const {
+    const auto& all = report_.amp.overflows;
+    const bool located = std::ranges::any_of(all, [](const auto& each) { return each.origin.has_value(); });
+    if (all.empty() || !(full_ || located)) return;
     TextTable table{{"step", "scaler", "count", "<outcome", "<kind", "scale", "next scale"}};
-    for (const OverflowEvent& event :
-         std::span(amp.overflows).first(std::min(amp.overflows.size(), kMostOverflows))) {
-      table.rows.push_back({shown(event.step), std::to_string(event.scaler), std::to_string(event.count),
-                            std::string(name_of(event.outcome)), std::string(name_of(event.kind)),
-                            shown(event.scale, scale_text), shown(event.next_scale, scale_text)});
+    if (located)
+      table.headings = {"step",    "<outcome", "scale",  "<cause", "rank",
+                        "<module", "<pass",    "<value", "before"};
+    constexpr std::size_t kMostOverflows = 50;
+    const auto is_fault = [](const OverflowEvent& each) { return each.cause == OverflowCause::fault; };
+    for (const OverflowEvent* event : heaviest(all, full_ ? kMostOverflows : 5, is_fault)) {
+      const auto name = [](auto value) { return std::string(name_of(value)); };
+      const std::optional<Origin>& origin = event->origin;
+      if (located) {
+        table.rows.push_back(
+            {shown(event->step), name(event->outcome), shown(event->scale, scale_text), name(event->cause),
+             shown(event->rank), origin ? origin->module : "-", origin ? name(origin->pass) : "-",
+             origin ? name(origin->value) : "-",
+             event->before.empty() ? "-" : fmt::format("{:.4g}", event->before.front().largest)});
+      } else {
+        table.rows.push_back({shown(event->step), std::to_string(event->scaler), std::to_string(event->count),
+                              name(event->outcome), name(event->kind), shown(event->scale, scale_text),
+                              shown(event->next_scale, scale_text)});
+      }
     }
     section.blocks.emplace_back(table);
-    mention_rest(section, table.rows.size(), amp.overflows.size(), "overflow");
+    mention_rest(section, table.rows.size(), all.size(), "overflow");
+  }
+
+  void add_layers(Section& section) const {
+    const auto& all = report_.amp.layers;
+    if (all.empty()) return;
+    const auto factor = [](double headroom) { return fmt::format("{:.3g}x", headroom); };
+    const auto largest = [](const LayerResult& each) { return std::max(each.activation, each.gradient); };
+    TextTable table{{"<layer", "activation headroom", "gradient headroom", "underflow", "zeros"}};
+    for (const LayerResult* layer : heaviest(all, limit(3), largest)) {
+      table.rows.push_back(
+          {layer->module, shown(layer->activation_headroom, factor), shown(layer->gradient_headroom, factor),
+           shown(layer->underflow_share, percent_text), shown(layer->zero_share, percent_text)});
+    }
+    section.blocks.emplace_back(table);
+    mention_rest(section, table.rows.size(), all.size(), "layer");
   }
 
   void add_bandwidth() {

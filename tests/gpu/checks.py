@@ -57,7 +57,9 @@ def trainer(host):
 
 def compare_with_torch_profiler(host, *arguments):
     work = host.job("train.py", "--steps", 20, *arguments)
-    host.record("run.db", work, *(["--capture-range", "cudaProfilerApi"] if host.has_gpu else []))
+    host.record(
+        "run.db", work, "--no-hook", *(["--capture-range", "cudaProfilerApi"] if host.has_gpu else [])
+    )
     theirs = figures_of(host.run(*work, "--torch-profiler"))["kernels"]
     ours = host.rows("run.db", "SELECT name, duration_ns FROM kernels")
     assert host.rows("run.db", "SELECT count(*) FROM ranges WHERE name = 'step'") == [(20,)]
@@ -104,7 +106,7 @@ def graphs(host):
 def beside_torch_profiler(host):
     work = host.job("train.py", "--steps", 5, "--torch-profiler")
     theirs = figures_of(host.record("left.db", work, "--no-cupti"))["kernels"]
-    host.record("contested.db", work)
+    host.record("contested.db", work, "--no-hook")
     losses = host.losses("contested.db")
     [(ours,)] = host.rows("contested.db", "SELECT count(*) FROM kernels WHERE range_name = 'step'")
     if host.has_gpu:
@@ -119,7 +121,7 @@ def beside_torch_profiler(host):
 def two_ranks(host):
     if host.has_gpu:
         try:
-            host.record("nccl.db", ["timeout", "-s", "KILL", 45, *host.job("two_ranks.py")])
+            host.record("nccl.db", ["timeout", "-s", "KILL", 45, *host.job("two_ranks.py")], "--no-hook")
         except AssertionError:
             host.log("NCCL did not run two ranks on one GPU")
         else:
@@ -150,6 +152,36 @@ def check_nccl_recording(host):
     assert witnesses == {"nccl_nvtx": 1, "nccl_plugin": 1}, witnesses
     best = max(row["busbw_bytes_per_s"] or 0 for row in host.report("nccl.db")["bandwidth"])
     return f"NCCL: 40 collectives, each with its size, protocol and kernel; best busbw {best / 1e9:.2f} GB/s"
+
+
+@check(weight=3)
+def python_hook(host):
+    """The job makes any synchronisation an error, and plants an overflow in layer 2 at step 9."""
+    work = host.job("hooked.py")
+    alone = figures_of(host.run(*work))
+    assert figures_of(host.record("run.db", work)) == alone
+    assert figures_of(host.record("located.db", work, "--locate-overflow")) == alone
+    for name in ("run.db", "located.db"):
+        result = host.report(name)
+        outcomes = [step["outcome"] for step in result["steps"]]
+        assert outcomes == ["skipped" if step == 9 else "applied" for step in range(16)], outcomes
+        assert result["amp"]["final_scale"] == alone["scale"]
+        assert not host.losses(name).keys() & {"hook_failed", "values_not_read"}, host.losses(name)
+        buckets = host.rows(name, "SELECT count(*) FROM collective_call_records WHERE bucket NOT NULL")
+        assert buckets == [(16,)], buckets
+    [overflow] = result["amp"]["overflows"]
+    assert (overflow["module"], overflow["pass"], overflow["value"]) == ("2", "forward", "inf"), overflow
+    assert len(result["amp"]["layers"]) == 4
+    return f"16 steps on {alone['backend']}, the same weights, one overflow located"
+
+
+@check(weight=2)
+def race_test(host):
+    flags = "--mode race_test --nproc 2 --steps 50 --no-average --allreduce apex --message-size 1"
+    flags += f" --trigger-params b --allreduce-streams 3 --device {'cuda' if host.has_gpu else 'cpu'}"
+    output = host.run(*host.trainer, *flags.split())
+    assert "race test passed" in output, output
+    return "50 steps with 3 streams"
 
 
 @check(weight=9)

@@ -1,5 +1,6 @@
 #include "tracer/records/nvtx_events.hpp"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -48,6 +49,11 @@ class Annotation {
     return parse_number<Number>(raw(key));
   }
 
+  std::optional<bool> flag(std::string_view key) const {
+    const auto value = number<int>(key);
+    return value ? std::optional(*value != 0) : std::nullopt;
+  }
+
  private:
   std::string_view raw(std::string_view key) const {
     for (const auto& [name, value] : fields_) {
@@ -92,7 +98,7 @@ void add_collective(ProcessWriter& writer, const NvtxEvent& event, const Annotat
 
 bool lacks_field(ProcessWriter& writer) {
   writer.note("malformed_annotations",
-              "ampscope annotations lack a number that they need, and were kept as plain ranges and marks");
+              "ampscope annotations lack a field that they need, and were kept as plain ranges and marks");
   return false;
 }
 
@@ -108,6 +114,94 @@ bool add_annotated_range(ProcessWriter& writer, const NvtxEvent& event, const An
   add_range(writer, event, kind, static_cast<double>(*number));
   return true;
 }
+
+/// What the marks that name a step have in common.
+struct StepMark {
+  ProcessWriter& writer;
+  const Annotation& fields;
+  Nanoseconds time;
+  std::int64_t step;
+  int attempt;
+  int scaler;
+};
+
+std::optional<Record> read_update(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return Update{.order = mark.time,
+                .step = mark.step,
+                .attempt = mark.attempt,
+                .scaler = mark.scaler,
+                .outcome = from_name<Outcome>(fields.text("outcome")).value_or(Outcome::unknown),
+                .scale = fields.number<double>("scale"),
+                .next_scale = fields.number<double>("next_scale"),
+                .loss = fields.number<double>("loss"),
+                .weights_changed = fields.flag("weights_changed"),
+                .skipped_by = mark.writer.intern(fields.text("skipped_by"))};
+}
+
+std::optional<Record> read_overflow(const StepMark& mark) {
+  return Overflow{mark.time, mark.step, mark.attempt, mark.scaler};
+}
+
+std::optional<Record> read_scheduler(const StepMark& mark) { return SchedulerTick{mark.step, mark.scaler}; }
+
+std::optional<Record> read_checksum(const StepMark& mark) {
+  return Checksum{mark.step, mark.fields.text("value"), mark.fields.flag("agrees")};
+}
+
+std::optional<Record> read_gradient(const StepMark& mark) {
+  const auto index = mark.fields.number<int>("index");
+  const auto bytes = mark.fields.number<std::int64_t>("bytes");
+  if (!index || !bytes) return std::nullopt;
+  return Gradient{mark.time, mark.step, *index, *bytes, mark.writer.intern(mark.fields.text("name"))};
+}
+
+std::optional<Record> read_origin(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto pass = from_name<Pass>(fields.text("pass"));
+  const auto value = from_name<NonFinite>(fields.text("value"));
+  if (!pass || !value) return std::nullopt;
+  return Origin{.step = mark.step,
+                .attempt = mark.attempt,
+                .scaler = mark.scaler,
+                .module = fields.text("module"),
+                .pass = *pass,
+                .value = *value,
+                .dtype = fields.text("dtype"),
+                .op = fields.text("op"),
+                .compiled = fields.flag("compiled").value_or(false),
+                .micro_batch = fields.number<int>("micro_batch").value_or(0),
+                .position = fields.number<std::int64_t>("position").value_or(0),
+                .curable = fields.flag("curable")};
+}
+
+std::optional<Record> read_magnitude(const StepMark& mark) {
+  const auto distance = mark.fields.number<int>("distance");
+  const auto largest = mark.fields.number<double>("largest");
+  if (!distance || !largest) return std::nullopt;
+  return Magnitude{mark.step, mark.attempt, mark.scaler, *distance, mark.fields.text("module"), *largest};
+}
+
+std::optional<Record> read_layer(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return LayerSample{.step = mark.step,
+                     .module = fields.text("module"),
+                     .activation = fields.number<double>("activation"),
+                     .gradient = fields.number<double>("gradient"),
+                     .elements = fields.number<std::int64_t>("elements").value_or(0),
+                     .zeros = fields.number<std::int64_t>("zeros").value_or(0),
+                     .subnormal = fields.number<std::int64_t>("subnormal").value_or(0)};
+}
+
+struct MarkOfStep {
+  std::string_view kind;
+  std::optional<Record> (*read)(const StepMark&);  ///< Nothing if a field that it needs is missing.
+};
+
+constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},       {"overflow", read_overflow},
+                                        {"scheduler", read_scheduler}, {"checksum", read_checksum},
+                                        {"gradient", read_gradient},   {"origin", read_origin},
+                                        {"magnitude", read_magnitude}, {"layer", read_layer}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();
@@ -128,33 +222,15 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
                 annotation.number<std::int64_t>("count").value_or(1));
     return true;
   }
-  if (kind != "update" && kind != "overflow" && kind != "gradient" && kind != "checksum") return false;
-
+  const auto* reader = std::ranges::find(kMarksOfSteps, kind, &MarkOfStep::kind);
+  if (reader == std::end(kMarksOfSteps)) return false;
   const auto step = annotation.number<std::int64_t>("step");
   if (!step) return lacks_field(writer);
-  const int attempt = annotation.number<int>("attempt").value_or(0);
-  const int scaler = annotation.number<int>("scaler").value_or(0);
-  if (kind == "overflow") {
-    writer.add(Overflow{.time = event.start, .step = *step, .attempt = attempt, .scaler = scaler});
-  } else if (kind == "gradient") {
-    const auto index = annotation.number<int>("index");
-    const auto bytes = annotation.number<std::int64_t>("bytes");
-    if (!index || !bytes) return lacks_field(writer);
-    writer.add(Gradient{event.start, *step, *index, *bytes, writer.intern(annotation.text("name"))});
-  } else if (kind == "checksum") {
-    const auto agrees = annotation.number<int>("agrees");
-    writer.add(
-        Checksum{*step, annotation.text("value"), agrees ? std::optional(*agrees != 0) : std::nullopt});
-  } else {
-    writer.add(Update{.order = event.start,
-                      .step = step,
-                      .attempt = attempt,
-                      .scaler = scaler,
-                      .outcome = from_name<Outcome>(annotation.text("outcome")).value_or(Outcome::unknown),
-                      .scale = annotation.number<double>("scale"),
-                      .next_scale = annotation.number<double>("next_scale"),
-                      .loss = annotation.number<double>("loss")});
-  }
+  const std::optional<Record> record =
+      reader->read({writer, annotation, event.start, *step, annotation.number<int>("attempt").value_or(0),
+                    annotation.number<int>("scaler").value_or(0)});
+  if (!record) return lacks_field(writer);
+  writer.add(*record);
   return true;
 }
 

@@ -163,6 +163,14 @@ struct Update {
   std::optional<double> scale;
   std::optional<double> next_scale;
   std::optional<double> loss;
+  std::optional<bool> weights_changed;  ///< Of a sample of the weights, on a sampled step.
+  StringId skipped_by = kNoString;      ///< The optimizers that skipped, with commas between.
+};
+
+/// A learning-rate scheduler advanced after this update.
+struct SchedulerTick {
+  std::int64_t step = 0;
+  int scaler = 0;
 };
 
 /// The process found a non-finite gradient.
@@ -171,6 +179,46 @@ struct Overflow {
   std::int64_t step = 0;
   int attempt = 0;
   int scaler = 0;
+};
+
+enum class Pass { forward, backward };
+enum class NonFinite { inf, nan };
+
+/// Where the process itself first made a non-finite value in an attempt, before any allreduce.
+struct Origin {
+  std::int64_t step = 0;
+  int attempt = 0;
+  int scaler = 0;
+  std::string module;
+  Pass pass = Pass::forward;
+  NonFinite value = NonFinite::inf;
+  std::string dtype;
+  std::string op;         ///< The backward function, if it is known.
+  bool compiled = false;  ///< `module` is a compiled region, and was seen only from outside.
+  int micro_batch = 0;
+  std::int64_t position = 0;    ///< Rises through an attempt, in the same way on each rank.
+  std::optional<bool> curable;  ///< Whether the batch was finite without scaling, if that was tried.
+};
+
+/// The largest magnitude in a module just before an origin. The nearest has distance 1.
+struct Magnitude {
+  std::int64_t step = 0;
+  int attempt = 0;
+  int scaler = 0;
+  int distance = 1;
+  std::string module;
+  double largest = 0;
+};
+
+/// A layer on a sampled step. The counts are of its output's gradient. Gradients are as scaled.
+struct LayerSample {
+  std::int64_t step = 0;
+  std::string module;
+  std::optional<double> activation;  ///< The largest magnitudes.
+  std::optional<double> gradient;
+  std::int64_t elements = 0;
+  std::int64_t zeros = 0;
+  std::int64_t subnormal = 0;  ///< Not zero, and below fp16's smallest normal number.
 };
 
 /// A parameter's gradient became ready, on a sampled step.
@@ -226,7 +274,8 @@ struct QualityNote {
 };
 
 using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
-                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote>;
+                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
+                            SchedulerTick, Origin, Magnitude, LayerSample>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -250,6 +299,10 @@ template <>
 inline constexpr auto kNames<Timing> = names("host", "kernel");
 template <>
 inline constexpr auto kNames<Outcome> = names("applied", "skipped", "replayed", "unknown");
+template <>
+inline constexpr auto kNames<Pass> = names("forward", "backward");
+template <>
+inline constexpr auto kNames<NonFinite> = names("inf", "nan");
 template <>
 inline constexpr auto kNames<SettingScope> = names("config", "environment");
 

@@ -61,6 +61,14 @@ CREATE VIEW overflows AS
 SELECT p.rank, o.step, o.attempt, o.scaler
 FROM overflow_records o JOIN processes p ON p.id = o.process_id;
 
+CREATE VIEW origins AS
+SELECT p.rank, o.step, o.attempt, o.scaler, o.module, o.pass, o.value, o.dtype, o.op, o.compiled, o.micro_batch
+FROM origin_records o JOIN processes p ON p.id = o.process_id;
+
+CREATE VIEW layers AS
+SELECT p.rank, l.step, l.module, l.activation, l.gradient, l.elements, l.zeros, l.subnormal
+FROM layer_records l JOIN processes p ON p.id = l.process_id;
+
 CREATE VIEW ranges AS
 SELECT p.rank, p.pid, r.thread, d.text AS domain, n.text AS name, r.kind, r.start_ns + p.clock_offset_ns AS start_ns,
   r.end_ns - r.start_ns AS duration_ns, r.open, r.value

@@ -64,7 +64,15 @@ AMPSCOPE_TABLE(CollectiveCall, "collective_call_records", C("start_ns", start), 
     C("ranks", ranks), C("bucket", bucket), C("algorithm_id", algorithm), C("protocol_id", protocol));
 AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), C("attempt", attempt),
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
-    C("loss", loss));
+    C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by));
+AMPSCOPE_TABLE(SchedulerTick, "scheduler_records", C("step", step), C("scaler", scaler));
+AMPSCOPE_TABLE(Origin, "origin_records", C("step", step), C("attempt", attempt), C("scaler", scaler),
+    C("module", module), C("pass", pass), C("value", value), C("dtype", dtype), C("op", op), C("compiled", compiled),
+    C("micro_batch", micro_batch), C("position", position), C("curable", curable));
+AMPSCOPE_TABLE(Magnitude, "magnitude_records", C("step", step), C("attempt", attempt), C("scaler", scaler),
+    C("distance", distance), C("module", module), C("largest", largest));
+AMPSCOPE_TABLE(LayerSample, "layer_records", C("step", step), C("module", module), C("activation", activation),
+    C("gradient", gradient), C("elements", elements), C("zeros", zeros), C("subnormal", subnormal));
 AMPSCOPE_TABLE(Overflow, "overflow_records", C("time_ns", time), C("step", step), C("attempt", attempt),
     C("scaler", scaler));
 AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step), C("parameter", index),

@@ -1,1 +1,75 @@
-"""Annotates a PyTorch job for `ampscope record` and nsys."""
+"""Annotates a PyTorch job for `ampscope record` and nsys.
+
+`record` installs the hook by itself. The other calls are for loops whose steps it cannot see, and cost next
+to nothing when no profiler is attached. docs/pytorch-jobs.md describes them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Literal, SupportsFloat
+
+from . import _patching, _steps
+
+__all__ = ["Step", "config", "install", "phase", "step"]
+
+
+@functools.cache
+def install() -> None:
+    """Hooks PyTorch, now or when it is imported. Call it before the model and the optimizer are made."""
+
+    def hook(_torch: object) -> None:
+        from . import _hook
+
+        _hook.install()
+
+    _patching.when_imported("torch", hook)
+
+
+class Step:
+    """The step under way."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def update(
+        self,
+        outcome: Literal["applied", "skipped", "unknown"],
+        *,
+        scale: SupportsFloat | None = None,
+        next_scale: SupportsFloat | None = None,
+        loss: SupportsFloat | None = None,
+        scaler: int = 0,
+    ) -> None:
+        """Says how the step ended, in place of what the hook saw. Tensors are read without waiting."""
+        if outcome not in ("applied", "skipped", "unknown"):
+            raise ValueError(f"the outcome is 'applied', 'skipped' or 'unknown', not {outcome!r}")
+        _steps.job.report_own(self.number, scaler, outcome, scale, next_scale, loss)
+
+
+@contextlib.contextmanager
+def step() -> Iterator[Step]:
+    """One attempt to update the weights. From the first call on, the hook marks no steps of its own."""
+    number = _steps.job.begin_own_step()
+    try:
+        yield Step(number)
+    finally:
+        _steps.job.end_step()
+
+
+def phase(
+    name: Literal["data", "forward", "backward", "optimizer"],
+) -> contextlib.AbstractContextManager[None]:
+    """Counts the time inside it for that phase."""
+    if name not in ("data", "forward", "backward", "optimizer"):
+        raise ValueError(f"the phase is 'data', 'forward', 'backward' or 'optimizer', not {name!r}")
+    return _steps.Phase(name)
+
+
+def config(**settings: object) -> None:
+    """Adds settings to the run's configuration, which reports show and compare."""
+    _steps.job.own_settings.difference_update(settings)
+    _steps.job.configure(**settings)
+    _steps.job.own_settings.update(settings)

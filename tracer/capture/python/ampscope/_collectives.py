@@ -1,0 +1,263 @@
+"""Every collective that passes through a ProcessGroup's Python methods, and the host's waits for them."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from . import _models, _nvtx, _patching
+from ._patching import Watch
+from ._steps import job
+
+
+class _Method(NamedTuple):
+    op: str
+    argument: int = 0  # The one that holds the whole array,
+    per_rank: bool = False  # or one rank's part of it.
+
+
+_METHODS = {
+    **dict.fromkeys(("allreduce", "allreduce_coalesced"), _Method("allreduce")),
+    **dict.fromkeys(
+        ("allgather", "_allgather_base", "allgather_coalesced", "allgather_into_tensor_coalesced"),
+        _Method("allgather"),
+    ),
+    **dict.fromkeys(("all_gather_single", "all_gather_single_coalesced"), _Method("allgather")),
+    **dict.fromkeys(
+        ("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+        _Method("reducescatter", 1),
+    ),
+    **dict.fromkeys(
+        ("reduce_scatter_single", "reduce_scatter_single_coalesced"), _Method("reducescatter", 1)
+    ),
+    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), _Method("alltoall", 1)),
+    **dict.fromkeys(("recv", "recv_anysource"), _Method("recv")),
+    **{op: _Method(op) for op in ("broadcast", "reduce", "send", "barrier")},
+    "gather": _Method("gather", 1, per_rank=True),
+    "scatter": _Method("scatter", 0, per_rank=True),
+}
+_MOST_IN_FLIGHT = 10_000
+
+
+class _Bucket(threading.local):
+    """The bucket of gradients that this thread is handing over."""
+
+    index: int | None = None
+
+
+class State:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.bucket = _Bucket()
+        self.next_bucket = 0
+        self.compressed_element_size: int | None = None
+        self.sequences: collections.Counter[str] = collections.Counter()
+        # Collectives that the host times, by the id of their Work, which each entry keeps alive.
+        self.in_flight: dict[int, tuple[Any, int]] = {}
+        self.callbacks_due: set[object] = set()
+        self._buckets_in_flight: set[int] = set()
+        self._blocked: list[int] = []
+        self._awaits_backward = False
+
+    def follow(self, work: Any, span: int, is_bucket: bool) -> None:
+        """Ends the span when the work completes or, if it has no future, when it has been waited for."""
+        key, token = id(work), object()
+        if len(self.in_flight) >= _MOST_IN_FLIGHT:
+            _nvtx.note("collectives_not_awaited", "collectives were never waited for, and are left open")
+            self.in_flight.pop(next(iter(self.in_flight)), None)
+        self.in_flight[key] = work, span
+        if is_bucket:
+            self._buckets_in_flight.add(key)
+        try:
+            future = work.get_future()
+        except RuntimeError:
+            return
+
+        def completed(_: object) -> None:
+            # The id may have gone to another Work since a wait() ended this one.
+            if self.in_flight.get(key, (None, None))[1] == span:
+                self.finish(key)
+            self.callbacks_due.discard(token)
+
+        self.callbacks_due.add(token)
+        future.add_done_callback(_patching.shielded(completed))
+
+    def finish(self, key: int) -> None:
+        if entry := self.in_flight.pop(key, None):
+            _nvtx.end(entry[1])
+        self._buckets_in_flight.discard(key)
+        if not self._buckets_in_flight:
+            self._unblock()
+
+    def expect_wait_after_backward(self) -> None:
+        """DDP waits in a callback of autograd's, which it queues after its last bucket, and so after this."""
+        if job.in_backward and not self._awaits_backward and torch._C._current_graph_task_id() != -1:
+            self._awaits_backward = True
+            torch.autograd.Variable._execution_engine.queue_callback(_patching.shielded(self._block))
+
+    def _block(self) -> None:
+        self._awaits_backward = False
+        if self._buckets_in_flight:
+            self._blocked.append(_nvtx.start("blocked"))
+            if not self._buckets_in_flight:
+                self._unblock()
+
+    def _unblock(self) -> None:
+        try:
+            while True:
+                _nvtx.end(self._blocked.pop())
+        except IndexError:
+            pass
+
+    def backward_ends(self) -> None:
+        self.next_bucket, self._awaits_backward = 0, False
+        self._unblock()
+
+    def settle(self) -> None:
+        """Python aborts if a backend's thread calls into it while it shuts down."""
+        deadline = time.monotonic() + 1
+        while self.callbacks_due and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if self.sequences:
+            # That thread needs the GIL once more, to let go of the callback.
+            time.sleep(0.02)
+
+
+state = State()
+os.register_at_fork(after_in_child=state.reset)
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for each in value:
+            yield from _tensors_in(each)
+
+
+def _runs_as_kernel(group: Any, device: Any) -> bool:
+    if device is not None and device.type == "cpu":
+        return False
+    try:
+        backend = type(group._get_backend(device)).__name__
+    except (RuntimeError, TypeError):
+        backend = group.name()
+    return "ccl" in backend.lower()
+
+
+def _group_name(group: Any) -> str | None:
+    try:
+        return str(group.group_name) or None
+    except (AttributeError, RuntimeError):
+        return None
+
+
+def _collective(method: _Method, group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
+    if not job.trains:
+        job.announce()
+    job.readback.poll()
+    tensors = list(_tensors_in(args[method.argument])) if len(args) > method.argument else []
+    device = tensors[0].device if tensors else getattr(kwargs.get("opts"), "device", None)
+    name, ranks = _group_name(group), group.size()
+    size = None
+    if tensors and not any(tensor.is_sparse for tensor in tensors):
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        size *= ranks if method.per_rank else 1
+    if method.op in ("send", "recv"):
+        # Each direction and tag between two ranks is a queue of its own. recv_anysource names no peer.
+        ranks = 2
+        ends = (group.rank(), args[1]) if method.op == "send" else (args[1], group.rank())
+        name = f"{name}:{ends[0]}:{ends[1]}:{args[2]}" if name and len(args) == 3 else None
+    sequence = state.sequences[name or ""]
+    state.sequences[name or ""] += 1
+    dtype = _models.dtype_name(tensors[0].dtype) if tensors else None
+    bucket = state.bucket.index
+    if bucket is not None and method.op == "allreduce":
+        job.configure(comm_dtype=dtype if job.step <= 1 else None)
+        state.compressed_element_size = 2 if dtype in ("fp16", "bf16") else None
+    as_kernel = _runs_as_kernel(group, device)
+    if bucket is not None and not as_kernel:
+        state.expect_wait_after_backward()
+
+    span = _nvtx.start(
+        "collective",
+        op=method.op,
+        bytes=size,
+        dtype=dtype,
+        group=name,
+        seq=sequence if name else None,
+        ranks=ranks,
+        timing="kernel" if as_kernel else "host",
+        bucket=bucket,
+    )
+    work = None
+    try:
+        work = yield
+    finally:
+        if as_kernel or work is None:
+            _nvtx.end(span)
+        else:
+            state.follow(work, span, is_bucket=bucket is not None)
+
+
+def blocked(*args: Any, **kwargs: Any) -> Watch:
+    span = _nvtx.start("blocked")
+    try:
+        yield
+    finally:
+        _nvtx.end(span)
+
+
+def _wait_for_work(work: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if id(work) in state.in_flight:
+        try:
+            yield from blocked()
+        finally:
+            state.finish(id(work))
+
+
+def _wait_for_future(future: Any) -> Watch:
+    if state.in_flight and not future.done():
+        yield from blocked()
+
+
+def _group_destroyed(*args: Any, **kwargs: Any) -> Watch:
+    state.settle()
+    yield
+    job.readback.poll()
+
+
+def _functional_collectives_used(*args: Any, **kwargs: Any) -> Watch:
+    message = "processes use functional collectives (DTensor), which show only as NCCL's kernels"
+    _nvtx.note("collectives_not_seen", message, once=True)
+    yield
+
+
+def install() -> None:
+    def watcher_of(method: _Method) -> _patching.Watcher:
+        def collective(group: Any, /, *args: Any, **kwargs: Any) -> Watch:
+            return _collective(method, group, args, kwargs)
+
+        return collective
+
+    for name, method in _METHODS.items():
+        if hasattr(dist.ProcessGroup, name):
+            _patching.watch(dist.ProcessGroup, name, watcher_of(method))
+    _patching.watch(dist.Work, "wait", _wait_for_work)
+    _patching.watch(torch._C.Future, "wait", _wait_for_future)
+    _patching.watch(dist, "destroy_process_group", _group_destroyed)
+    _patching.when_imported(
+        "torch.distributed._functional_collectives",
+        lambda module: _patching.watch(module, "_maybe_wrap_tensor", _functional_collectives_used),
+    )
+    atexit.register(lambda: state.settle())

@@ -1,0 +1,18 @@
+"""Installs every part of the hook. A part that fails leaves a note, and the others go on."""
+
+from __future__ import annotations
+
+import torch
+
+from . import _collectives, _ddp, _passes, _patching, _scalers, _updates
+
+
+def install() -> None:
+    with _patching.contained("torch.compile"):
+        _patching.hide_from_compiler(torch)
+    parts = [_passes, _updates, _scalers]
+    if torch.distributed.is_available():
+        parts += [_collectives, _ddp]
+    for part in parts:
+        with _patching.contained(part.__name__):
+            part.install()

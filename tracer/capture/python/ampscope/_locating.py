@@ -1,0 +1,209 @@
+"""Finds where a step's first non-finite value arose, for --locate-overflow.
+
+Every tensor that enters or leaves a module, and every result of the backward pass, is reduced to its least
+and greatest element, in the order of execution. The values are read after the update, without waiting.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _models, _nvtx, _origins, _patching
+from ._origins import Place, Reading
+from ._patching import Watch
+from ._readback import can_read
+from ._steps import job
+
+enabled = os.environ.get("AMPSCOPE_LOCATE_OVERFLOW") == "1"
+
+_MOST_READINGS = 200_000
+_FP16_SMALLEST_NORMAL = 2.0**-14
+# These only rearrange the gradient that they are given.
+_REARRANGING = {
+    f"{op}Backward0"
+    for op in ("T", "Transpose", "View", "UnsafeView", "Permute", "Squeeze", "Unsqueeze", "Clone", "Alias")
+}
+
+
+class _Region(NamedTuple):
+    name: str
+    compiled: bool = False
+
+
+_LOSS = _Region("(loss)")
+_INPUT = _Region("(input)")
+_BETWEEN = _Region("(between modules)")
+
+
+def _tensors_in(value: Any, depth: int = 4) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth > 0 and isinstance(value, (list, tuple, dict)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(each, depth - 1)
+
+
+def _is_measurable(tensor: Any) -> bool:
+    if tensor is None or not tensor.is_floating_point() or tensor.element_size() < 2:
+        return False
+    if can_read(tensor):
+        return bool(tensor.numel() > 0)
+    message = "processes have sparse or distributed tensors, in which overflows cannot be located"
+    _nvtx.note("tensors_not_measured", message, once=True)
+    return False
+
+
+def _extremes(tensor: Any) -> list[Any]:
+    """Both are NaN if any element is."""
+    return [extreme.float() for extreme in torch.aminmax(tensor.detach())]
+
+
+def check_gradients(weights: list[Any]) -> list[Any]:
+    """found_inf, for an optimizer that has no scaler to compute it."""
+    by_device: dict[Any, list[Any]] = {}
+    for weight in weights:
+        if _is_measurable(weight.grad):
+            by_device.setdefault(weight.device, []).extend(_extremes(weight.grad))
+    return [torch.stack(values).isfinite().all().logical_not().float() for values in by_device.values()]
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.regions: list[_Region] = []
+
+
+class Locator:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._stack = _Stack()
+        self._judge = _origins.Judge()
+        self._readings: list[tuple[Place, list[Any]]] = []
+        self._hooked_weights: dict[int, weakref.ref[Any]] = {}
+        self._measured: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._has_loss = False
+
+    def _measure(self, tensor: Any, region: _Region, kind: str, op: str = "", shares: bool = False) -> None:
+        if not _is_measurable(tensor) or not job.in_step or torch._C._get_tracing_state():
+            return
+        if len(self._readings) >= _MOST_READINGS:
+            message = f"processes had over {_MOST_READINGS} tensors in a step, and the rest went unchecked"
+            _nvtx.note("tensors_not_measured", message, once=True)
+            return
+        values = _extremes(tensor)
+        if shares:
+            size = tensor.detach().abs()
+            values += [(size == 0).sum().float(), (size < _FP16_SMALLEST_NORMAL).sum().float()]
+        place = Place(
+            module=region.name,
+            compiled=region.compiled,
+            kind=kind,
+            op=op,
+            dtype=_models.dtype_name(tensor.dtype),
+            micro_batch=job.backwards - job.in_backward,
+            differentiable=tensor.requires_grad,
+            elements=tensor.numel(),
+        )
+        self._readings.append((place, values))
+
+    def _measure_once(self, tensor: Any, region: _Region, kind: str) -> bool:
+        """False for a tensor that is as it was when it was last measured."""
+        if job.in_backward or tensor.is_inference():
+            return False
+        known, version = self._measured.get(id(tensor)), tensor._version
+        if known and known[0]() is tensor and known[1] == version:
+            return False
+        if len(self._measured) < _MOST_READINGS:
+            self._measured[id(tensor)] = weakref.ref(tensor), version
+        self._measure(tensor, region, kind)
+        return True
+
+    def _claim(self, tensor: Any, region: _Region) -> None:
+        """Gives the region every node behind the tensor that no other region has made."""
+        pending = [tensor.grad_fn]
+        while pending:
+            node = pending.pop()
+            if node is None:
+                continue
+            op = node.name()
+            if op.endswith("AccumulateGrad"):
+                self._hook_weight(node.variable, region)
+            elif "ampscope" not in node.metadata:
+                node.metadata["ampscope"] = True
+                if op not in _REARRANGING:
+                    node.register_hook(_patching.shielded(functools.partial(self._node_ran, region, op)))
+                pending.extend(following for following, _ in node.next_functions)
+
+    def _node_ran(self, region: _Region, op: str, results: Any, _given: Any) -> None:
+        for gradient in results:
+            self._measure(gradient, region, "gradient", op)
+
+    def _hook_weight(self, weight: Any, region: _Region) -> None:
+        """This hook runs before DDP's, and so sees the rank's own gradient."""
+        key, hooked = id(weight), self._hooked_weights
+        if key in hooked or not isinstance(weight, torch.nn.Parameter):
+            return
+        hooked[key] = weakref.ref(weight, lambda _: hooked.pop(key, None))
+
+        def accumulated(weight: Any) -> None:
+            self._measure(weight.grad, region, "weight_gradient", "AccumulateGrad")
+
+        weight.register_post_accumulate_grad_hook(_patching.shielded(accumulated))
+
+    def watch_region(self, name: str, compiled: bool, inputs: Any) -> Watch:
+        regions, region = self._stack.regions, _Region(name, compiled)
+        for tensor in _tensors_in(inputs):
+            maker = regions[-1] if regions else _BETWEEN if tensor.grad_fn else _INPUT
+            self._claim(tensor, maker)
+            self._measure_once(tensor, maker, "input")
+        regions.append(region)
+        try:
+            outputs = yield
+        finally:
+            regions.pop()
+        for tensor in _tensors_in(outputs):
+            self._claim(tensor, region)
+            if self._measure_once(tensor, region, "output") and job.is_sampled and tensor.grad_fn:
+                arrived = functools.partial(self._output_gradient_arrived, region)
+                tensor.register_hook(_patching.shielded(arrived))
+
+    def _output_gradient_arrived(self, region: _Region, gradient: Any) -> None:
+        self._measure(gradient, region, "output_gradient", shares=True)
+
+    def loss_found(self, loss: Any) -> None:
+        self._has_loss = True
+        for tensor in _tensors_in(loss):
+            self._measure(tensor, _LOSS, "loss")
+
+    def backward_begins(self, roots: list[Any]) -> None:
+        if not self._has_loss:
+            self.loss_found(roots)
+        self._has_loss = False
+        # A compiled function may run the backward pass itself, of a graph that it made.
+        inside = self._stack.regions
+        for root in _tensors_in(roots):
+            self._claim(root, inside[-1] if inside and inside[-1].compiled else _LOSS)
+
+    def update_ends(self, scaler: int) -> None:
+        readings, self._readings, self._measured = self._readings, [], {}
+        step, sampled = job.step, job.is_sampled
+
+        def judge(values: list[float | None]) -> None:
+            numbers = (math.nan if value is None else value for value in values)
+            read = [Reading(place, *(next(numbers) for _ in scalars)) for place, scalars in readings]
+            self._judge.report(read, step, scaler, sampled)
+
+        job.readback.request([scalar for _, scalars in readings for scalar in scalars], judge)
+
+
+locator = Locator()
+os.register_at_fork(after_in_child=locator.reset)

@@ -1,0 +1,96 @@
+"""The models that the job has called, and the names of their parts."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+
+# Attributes that DDP, FSDP, activation checkpointing and torch.compile put into a path.
+_WRAPPERS = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+
+
+class Facts(NamedTuple):
+    module: weakref.ref[Any]
+    name: str
+    trainable: bool
+
+
+# By id, because a module may define its own equality.
+_known: dict[int, Facts] = {}
+_parents: dict[int, tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
+_models: list[tuple[weakref.ref[Any], str]] = []
+
+
+def remember_parent(parent: Any, _name: str, child: Any) -> None:
+    """Lightning calls a model's parts and never the model, so only this gives them their full names."""
+    if child is not None:
+        key = id(child)
+        _parents[key] = weakref.ref(child, lambda _: _parents.pop(key, None)), weakref.ref(parent)
+
+
+def _outermost(module: Any) -> Any:
+    seen = {id(module)}
+    while (entry := _parents.get(id(module))) and (parent := entry[1]()) is not None:
+        if id(parent) in seen or not any(child is module for child in parent.children()):
+            break
+        module = parent
+        seen.add(id(module))
+    return module
+
+
+def _unwrapped(model: Any) -> Any:
+    while True:
+        if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+            model = model.module
+        elif inner := _WRAPPERS.intersection(model._modules):
+            model = model._modules[inner.pop()]
+        else:
+            return model
+
+
+def _clean(path: str) -> str:
+    return ".".join(part for part in path.split(".") if part not in _WRAPPERS)
+
+
+def _learn(module: Any, name: str) -> None:
+    key = id(module)
+    if key not in _known:
+        trainable = any(parameter.requires_grad for parameter in module.parameters())
+        _known[key] = Facts(weakref.ref(module, lambda _: _known.pop(key, None)), name, trainable)
+
+
+def facts_of(module: Any) -> Facts:
+    """Parts are named as named_modules() does; those of a second model begin with its class and number."""
+    if id(module) not in _known:
+        outermost = _outermost(module)
+        model = _unwrapped(outermost)
+        _models[:] = [(other, prefix) for other, prefix in _models if other() is not None]
+        prefix = next((prefix for other, prefix in _models if other() is model), None)
+        if prefix is None:
+            has_weights = next(model.parameters(), None) is not None
+            prefix = f"{type(model).__name__}#{len(_models) + 1}." if _models and has_weights else ""
+            if has_weights:
+                _models.append((weakref.ref(model), prefix))
+        title = prefix[:-1] or type(model).__name__
+        for path, part in model.named_modules():
+            _learn(part, prefix + _clean(path) if path else title)
+        for wrapper in outermost.modules():
+            _learn(wrapper, title)
+    return _known[id(module)]
+
+
+def trainable_parameters() -> list[tuple[str, Any]]:
+    found = {}
+    for reference, prefix in _models:
+        model = reference()
+        for path, parameter in model.named_parameters() if model is not None else ():
+            if parameter.requires_grad and parameter.is_leaf:
+                found[id(parameter)] = prefix + _clean(path), parameter
+    return list(found.values())
+
+
+def dtype_name(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}.get(name, name)

@@ -1,0 +1,186 @@
+"""Data loading, and the forward and backward passes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import threading
+from typing import Any
+
+import torch
+
+from . import _collectives, _locating, _models, _nvtx, _patching, _updates
+from ._patching import Watch
+from ._steps import Phase, current_phase, job
+
+# Engines that scale the loss and drop steps out of our sight.
+_OWN_SCALING = ("deepspeed.", "megatron.", "colossalai.", "apex.")
+
+
+class _Nesting(threading.local, _patching.Gate):
+    """Closed inside the outermost module, unless something needs to see the inner ones."""
+
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+def _inspects() -> bool:
+    """Autocast may be on for inner modules only. The limit is for a job that never leaves step 0."""
+    return job.step == 0 and job.in_step and job.modules_inspected < 10_000
+
+
+def _inspect_precision(module: Any) -> None:
+    weight = next(module.parameters(), None)
+    if weight is None or not weight.is_floating_point():
+        return
+    dtype = weight.dtype
+    if weight.is_cuda and job.device is None:
+        job.device = weight.device.index
+        job.announce()
+    if hasattr(torch, "get_autocast_dtype"):
+        if (weight.is_cuda or weight.is_cpu) and torch.is_autocast_enabled(weight.device.type):
+            dtype = torch.get_autocast_dtype(weight.device.type)
+    elif weight.is_cuda and torch.is_autocast_enabled():
+        dtype = torch.get_autocast_gpu_dtype()
+    elif weight.is_cpu and torch.is_autocast_cpu_enabled():
+        dtype = torch.get_autocast_cpu_dtype()
+    # The narrowest type stands for the job.
+    if "dtype" not in job.settings or (dtype.itemsize < 4 and job.settings["dtype"] != "fp16"):
+        job.configure(dtype=_models.dtype_name(dtype))
+    if dtype == torch.float16 or type(module).__module__.startswith(_OWN_SCALING):
+        _updates.state.expects_scaler = True
+
+
+def _is_compiled(module: Any) -> bool:
+    return "_orig_mod" in module._modules or getattr(module, "_compiled_call_impl", None) is not None
+
+
+def _may_train() -> bool:
+    return bool(torch.is_grad_enabled() and (job.trains or torch.utils.data.get_worker_info() is None))
+
+
+def _run_region(name: str, compiled: bool, inputs: Any) -> Watch:
+    """Anything inside a compiled region is left alone, so that its graph stays as it is."""
+    outermost = _nesting.depth == 0
+    locating = _locating.enabled and job.in_step and (torch.is_grad_enabled() or not outermost)
+    was_closed = _nesting.closed
+    _nesting.closed = compiled or not (locating or _inspects())
+    _nesting.depth += 1
+    try:
+        with Phase("forward") if outermost and not job.in_backward else contextlib.nullcontext():
+            if locating:
+                yield from _locating.locator.watch_region(name, compiled, inputs)
+            else:
+                yield
+    finally:
+        _nesting.depth -= 1
+        _nesting.closed = was_closed
+
+
+def _module_call(module: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if _nesting.depth == 0 and not job.in_backward:
+        if current_phase() == "data":
+            return
+        if _models.facts_of(module).trainable and _may_train():
+            job.work_begins()
+            _updates.state.saw_forward = True
+        if not job.trains:
+            return
+    if _inspects():
+        job.modules_inspected += 1
+        _inspect_precision(module)
+    name = _models.facts_of(module).name if _locating.enabled else ""
+    yield from _run_region(name, _is_compiled(module), (args, kwargs))
+
+
+def _watch_compiled_functions() -> None:
+    original = torch.compile
+
+    @functools.wraps(original)
+    def compile(model: Any = None, *args: Any, **options: Any) -> Any:
+        compiled = original(model, *args, **options)
+        if (
+            _patching.is_traced()
+            or compiled is model
+            or not (inspect.isfunction(model) or inspect.ismethod(model))
+        ):
+            return compiled
+        # Module.compile() passes _call_impl, and the module itself is watched.
+        if model.__name__ == "_call_impl":
+            return compiled
+
+        def compiled_call(*args: Any, **kwargs: Any) -> Watch:
+            if _nesting.depth == 0 and current_phase() in ("data", "backward", "optimizer"):
+                return
+            if _nesting.depth == 0 and _updates.state.has_optimizer() and _may_train():
+                job.work_begins()
+                _updates.state.saw_forward = True
+            if job.trains:
+                yield from _run_region(model.__name__, True, (args, kwargs))
+
+        return _patching.watched(compiled, compiled_call, _nesting)
+
+    _patching.never_compile(compile)
+    torch.compile = compile
+
+
+def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
+    step = job.step
+    for index, (name, parameter) in enumerate(_models.trainable_parameters()):
+        size = parameter.numel() * (_collectives.state.compressed_element_size or parameter.element_size())
+
+        def ready(_: object, index: int = index, size: int = size, name: str = name) -> None:
+            _nvtx.mark("gradient", step=step, index=index, bytes=size, name=name)
+
+        cleanup.callback(parameter.register_post_accumulate_grad_hook(_patching.shielded(ready)).remove)
+
+
+def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:
+    if job.in_backward or not _may_train_backward():
+        return
+    job.work_begins()
+    job.backwards += 1
+    roots = [tensors] if isinstance(tensors, torch.Tensor) else tensors
+    roots = list(roots) if isinstance(roots, (list, tuple)) else []
+    _updates.state.backward_begins(roots)
+    with Phase("backward"), contextlib.ExitStack() as cleanup:
+        if _locating.enabled:
+            _locating.locator.backward_begins(roots)
+        if job.is_sampled and job.backwards == job.backwards_in_last_step:
+            with _patching.contained("gradient marks"):
+                _mark_gradients(cleanup)
+        job.in_backward = True
+        try:
+            yield
+        finally:
+            job.in_backward = False
+            _collectives.state.backward_ends()
+
+
+def _may_train_backward() -> bool:
+    return job.trains or torch.utils.data.get_worker_info() is None
+
+
+def _load(source: Any) -> Watch:
+    """Making an iterator starts the workers, which is part of the wait for data."""
+    if job.trains or _updates.state.has_optimizer():
+        _updates.state.batch_begins()
+        with Phase("data"):
+            yield
+        if torch.is_grad_enabled() and job.step <= 2:
+            job.batch_size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
+
+
+def install() -> None:
+    job.configure(torch_version=str(torch.__version__))
+    _patching.watch(torch.nn.Module, "__call__", _module_call, _nesting)
+    _patching.watch(torch.autograd, "backward", _backward)
+    _patching.watch(torch.utils.data.DataLoader, "__iter__", _load)
+    _patching.watch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _load)
+    _watch_compiled_functions()
+    if _locating.enabled:
+        job.configure(locate_overflow=1)
+        torch.nn.modules.module.register_module_module_registration_hook(_models.remember_parent)

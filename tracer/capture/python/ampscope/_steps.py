@@ -1,0 +1,167 @@
+"""The state of the job: which step and phase it is in, and what it has said about itself."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from . import _nvtx, _patching
+from ._readback import Readback, Values, snapshot
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+class _Phases(threading.local):
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.span = 0
+
+
+_phases = _Phases()
+
+
+class Phase:
+    """A phase inside another, such as a closure's forward pass, interrupts it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        if not _phases.names or _phases.names[-1] != self.name:
+            if _phases.names:
+                _nvtx.end(_phases.span)
+            _phases.span = _nvtx.start(self.name)
+        _phases.names.append(self.name)
+
+    def __exit__(self, *error: object) -> None:
+        if not _phases.names:  # A fork has come between.
+            return
+        _phases.names.pop()
+        if not _phases.names or _phases.names[-1] != self.name:
+            _nvtx.end(_phases.span)
+            if _phases.names:
+                _phases.span = _nvtx.start(_phases.names[-1])
+
+
+def current_phase() -> str | None:
+    return _phases.names[-1] if _phases.names else None
+
+
+class Job:
+    def __init__(self) -> None:
+        self.settings: dict[str, object] = {}
+        self.own_settings: set[str] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        self.readback = Readback()
+        # Launchers and data loader workers import torch too, and must not pass for ranks.
+        self.trains = False
+        self.device: int | None = None
+        self.step = 0
+        self.marks_own_steps = False
+        self.in_backward = False
+        self.modules_inspected = 0
+        self.backwards = 0
+        self.backwards_in_last_step = 0
+        self.batch_size: int | None = None
+        self.data_parallel_ranks: int | None = None
+        self._span: int | None = None
+        self._held: list[Callable[[], None]] = []
+        self._reports_own = False
+
+    @property
+    def in_step(self) -> bool:
+        return self._span is not None
+
+    @property
+    def is_sampled(self) -> bool:
+        """A few steps after warm-up, and then enough to notice a drift."""
+        return 3 <= self.step <= 7 or (self.step > 0 and self.step % 100 == 0)
+
+    def configure(self, **settings: object) -> None:
+        for key, value in settings.items():
+            if value is not None and self.settings.get(key) != value and key not in self.own_settings:
+                self.settings[key] = value
+                if self.trains:
+                    _nvtx.mark("config", **{key: value})
+
+    def announce(self) -> None:
+        self.trains = True
+        dist: Any = sys.modules.get("torch.distributed")
+        if dist and dist.is_available() and dist.is_initialized():
+            _nvtx.mark("process", rank=dist.get_rank(), world_size=dist.get_world_size(), device=self.device)
+        elif any(name in os.environ for name in _RANK_VARIABLES):
+            _nvtx.mark("process", device=self.device)
+        else:
+            _nvtx.mark("process", rank=0, world_size=1, device=self.device)
+        _nvtx.mark("config", **self.settings)
+
+    def work_begins(self) -> None:
+        """Steps tile time, so a step need not begin until it is certain that there is one."""
+        self.readback.poll()
+        if self._span is None and not self.marks_own_steps:
+            self._begin_step()
+
+    def begin_own_step(self) -> int:
+        if self.marks_own_steps and self._span is not None:
+            raise RuntimeError("ampscope.step() cannot be nested")
+        self.marks_own_steps = True
+        if self._span is None:
+            self._begin_step()
+        return self.step
+
+    def _begin_step(self) -> None:
+        self._span = _nvtx.start("step", n=self.step)
+        # nsys keeps only what falls inside its capture range, which may open at any step.
+        if self.step < 2 or not _under_record:
+            self.announce()
+
+    def end_step(self) -> None:
+        if self._span is None:
+            return
+        _nvtx.end(self._span)
+        self._span = None
+        held, self._held = self._held, []
+        if not self._reports_own:
+            for report in held:
+                report()
+        if self.step <= 2 and self.backwards:
+            self.configure(accumulate=self.backwards)
+            if self.batch_size and self.data_parallel_ranks:
+                self.configure(samples_per_step=self.batch_size * self.backwards * self.data_parallel_ranks)
+        self.backwards_in_last_step, self.backwards = self.backwards, 0
+        self.step += 1
+
+    def report(self, scalars: list[Any], publish: Callable[[Values], None]) -> None:
+        """What the hook saw of an update. A loop that marks its own steps may yet say better."""
+        if not self.marks_own_steps:
+            self.readback.request(scalars, publish)
+        elif self._span is not None:
+            self._held.append(lambda: self.readback.request(scalars, publish))
+
+    def report_own(self, step: int, scaler: int, outcome: str, *scalars: Any) -> None:
+        def publish(values: Values) -> None:
+            scale, next_scale, loss = values
+            fields = {"outcome": outcome, "scale": scale, "next_scale": next_scale, "loss": loss}
+            _nvtx.mark("update", step=step, scaler=scaler, **fields)
+
+        self._reports_own = True
+        self.readback.request([snapshot(scalar) for scalar in scalars], publish)
+
+
+_under_record = "AMPSCOPE_SPOOL" in os.environ
+job = Job()
+
+
+def _forget_parent() -> None:
+    job.reset()
+    _phases.names = []
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+atexit.register(_patching.shielded(lambda: job.readback.drain()))

@@ -1,0 +1,305 @@
+"""Optimizers and schedulers: how each update ended, and which update ends a step."""
+
+from __future__ import annotations
+
+import atexit
+import dataclasses
+import math
+import os
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from . import _locating, _nvtx, _patching
+from ._patching import Watch
+from ._readback import Values, can_read, snapshot
+from ._steps import Phase, job
+
+
+@dataclasses.dataclass(eq=False)
+class Tracked:
+    """An optimizer."""
+
+    optimizer: weakref.ref[Any]
+    name: str
+    # The number of the history that its updates belong to, and that which the last one went into.
+    history: int | None = None
+    last_update: tuple[int, int] | None = None
+    # Since the last update:
+    ran: bool = False
+    decides_on_device: bool = False
+    through_scaler: bool = False
+    weights_changed: Any = None
+
+    def weights(self) -> list[Any]:
+        groups = getattr(self.optimizer(), "param_groups", ())
+        return [weight for group in groups for weight in group["params"]]
+
+
+@dataclasses.dataclass
+class Attempt:
+    """What one optimizer did in an update. `found_inf` holds snapshots."""
+
+    tracked: Tracked
+    found_inf: list[Any]
+    known: bool = True
+
+
+def _outcome(known: bool, ran: bool, decides_on_device: bool, found_inf: Values) -> str:
+    if not known or (decides_on_device and (not found_inf or None in found_inf)):
+        return "unknown"
+    return "applied" if ran and not (decides_on_device and any(found_inf)) else "skipped"
+
+
+class State:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.optimizers: dict[int, Tracked] = {}
+        self.expects_scaler = False
+        self.saw_forward = False
+        self.inside_optimizer = False
+        # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
+        self.with_scaler: set[Tracked] = set()
+        self.stepping: Tracked | None = None
+        self.scaler_is_off = False
+        self.loss_is_scaled = False
+        self._losses: list[Any] = []
+        self._made = self._histories = self._backwards = 0
+        self._ever_updated = False
+        self._updated: set[Tracked] = set()
+        self._in_every_step: set[Tracked] | None = None
+        self._unused_gradients = self._new_batch = self._discards_are_routine = False
+
+    def track(self, optimizer: Any) -> Tracked:
+        key = id(optimizer)
+        if key not in self.optimizers:
+            optimizers = self.optimizers
+            reference = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
+            optimizers[key] = Tracked(reference, f"{type(optimizer).__name__}#{self._made}")
+            self._made += 1
+        return self.optimizers[key]
+
+    def has_optimizer(self) -> bool:
+        return bool(self.optimizers)
+
+    def add_loss(self, loss: Any) -> None:
+        # A closure may compute the same loss many times.
+        if isinstance(loss, torch.Tensor) and not (self.inside_optimizer and self._losses):
+            value = snapshot(loss)
+            if value is not None:
+                self._losses = [self._losses[0] + value if self._losses else value]
+
+    def backward_begins(self, roots: list[Any]) -> None:
+        self._unused_gradients, self._new_batch = True, False
+        self._backwards += 1
+        if len(roots) == 1 and not self.loss_is_scaled and (self.scaler_is_off or not self.expects_scaler):
+            self.add_loss(roots[0])
+        if not self.saw_forward and job.step == 1:
+            message = "processes run their forward pass outside any module. Mark it with ampscope.phase()"
+            _nvtx.note("forward_not_seen", message, once=True)
+
+    def batch_begins(self) -> None:
+        self._new_batch = True
+        if self._updated:
+            self._end_step()
+
+    def update_begins(self, tracked: Tracked) -> None:
+        self._ever_updated = True
+        if tracked in self._updated and not job.marks_own_steps:
+            message = "steps end late, because an optimizer that was expected in them did not run"
+            _nvtx.note("step_end_guessed", message)
+            self._end_step()
+        job.work_begins()
+
+    def gradients_cleared(self, tracked: Tracked) -> None:
+        """Gradients that are thrown away unused are how a loop with its own scaler skips a step."""
+        if not self._unused_gradients or len(self.optimizers) > 1 or self.with_scaler or job.marks_own_steps:
+            return
+        self._unused_gradients = False
+        _nvtx.note("gradients_discarded", "times, gradients were cleared before any optimizer had used them")
+        hidden_scaler = self.expects_scaler and not self.loss_is_scaled and not self.scaler_is_off
+        if hidden_scaler or self._new_batch or (job.step > 0 and not self._discards_are_routine):
+            self.publish([Attempt(tracked, [], known=False)])
+            self.update_ends([tracked])
+        else:
+            # Sharpness-aware and adversarial training discard a backward pass in every step.
+            self._discards_are_routine = True
+
+    def publish(self, attempts: list[Attempt], scale: Any = None, next_scale: Any = None) -> None:
+        """Reports one update, of one optimizer or of all those under one scaler."""
+        first = attempts[0].tracked
+        if first.history is None:
+            first.history, self._histories = self._histories, self._histories + 1
+        step, history = job.step, first.history
+        facts = [
+            (
+                each.tracked.name,
+                each.known,
+                each.tracked.ran,
+                each.tracked.decides_on_device,
+                len(each.found_inf),
+            )
+            for each in attempts
+        ]
+        scalars = [scale, next_scale, self._losses[0] if self._losses else None, first.weights_changed]
+        scalars += [flag for each in attempts for flag in each.found_inf]
+
+        def send(values: Values) -> None:
+            scale, next_scale, loss, changed, *flags = values
+            if any(flags):
+                _nvtx.mark("overflow", step=step, scaler=history)
+            outcomes = {}
+            for name, known, ran, decides_on_device, count in facts:
+                outcomes[name], flags = _outcome(known, ran, decides_on_device, flags[:count]), flags[count:]
+            skipped = [name for name, outcome in outcomes.items() if outcome == "skipped"]
+            outcome = "skipped" if skipped else "unknown" if "unknown" in outcomes.values() else "applied"
+            _nvtx.mark(
+                "update",
+                step=step,
+                scaler=history,
+                outcome=outcome,
+                scale=scale,
+                next_scale=next_scale,
+                loss=loss,
+                weights_changed=None if changed is None or outcome != "applied" else bool(changed),
+                skipped_by=",".join(skipped) or None,
+            )
+
+        if _locating.enabled:
+            _locating.locator.update_ends(history)
+        job.report(scalars, send)
+        for each in attempts:
+            tracked = each.tracked
+            tracked.last_update = step, history
+            tracked.ran = tracked.decides_on_device = tracked.through_scaler = False
+            tracked.weights_changed = None
+            self.with_scaler.discard(tracked)
+        self._losses, self._unused_gradients, self.loss_is_scaled = [], False, False
+
+    def update_ends(self, updated: Iterable[Tracked]) -> None:
+        """A step ends once every optimizer that has run in all steps so far has run in it."""
+        if job.marks_own_steps:
+            return
+        self._updated.update(updated)
+        if self._in_every_step is None:
+            # One that shares its weights with another was replaced by it, or is wrapped by it.
+            done = {id(weight) for tracked in self._updated for weight in tracked.weights()}
+            others = set(self.optimizers.values()) - self._updated
+            waiting = any(done.isdisjoint(map(id, tracked.weights())) for tracked in others)
+        else:
+            waiting = any(tracked.optimizer() is not None for tracked in self._in_every_step - self._updated)
+        if not waiting:
+            self._end_step()
+
+    def job_ends(self) -> None:
+        if self._made and self._backwards >= 10 and not (self._ever_updated or job.marks_own_steps):
+            message = "processes made an optimizer and ran backward passes, but never called its step()"
+            _nvtx.note("optimizer_never_ran", message)
+
+    def _end_step(self) -> None:
+        self._in_every_step = (self._in_every_step or self._updated) & self._updated or self._updated
+        self._updated = set()
+        if job.step == 0 and job.data_parallel_ranks is None:
+            distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+            job.data_parallel_ranks = None if distributed else 1
+        job.end_step()
+
+
+state = State()
+os.register_at_fork(after_in_child=state.reset)
+
+
+def _sample_weights(weights: list[Any]) -> Any:
+    """Some hundreds of elements from each of up to 16 weights, as a copy."""
+    weights = [each for each in weights if each.requires_grad and each.is_contiguous() and can_read(each)]
+    chosen = [
+        each for each in weights[:: math.ceil(len(weights) / 16) or 1] if each.device == weights[0].device
+    ]
+    parts = [each.detach().view(-1)[:: each.numel() // 256 | 1] for each in chosen]
+    return torch.cat(parts) if parts else None
+
+
+def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if state.inside_optimizer or job.in_backward:
+        return
+    # A scaler may have been given a wrapper, whose step() is not PyTorch's and calls this one.
+    tracked = state.stepping or state.track(optimizer)
+    state.update_begins(tracked)
+    state.inside_optimizer = True
+    try:
+        with Phase("optimizer"):
+            before = _sample_weights(tracked.weights()) if job.is_sampled else None
+            yield
+            if before is not None:
+                tracked.weights_changed = snapshot((before != _sample_weights(tracked.weights())).any())
+    finally:
+        state.inside_optimizer = False
+    tracked.ran = True
+    if tracked in state.with_scaler:
+        return
+
+    hidden = (state.expects_scaler and not state.scaler_is_off) or state.loss_is_scaled
+    hidden = hidden or getattr(optimizer, "found_inf", None) is not None or "grad_scaler" in kwargs
+    if hidden:
+        message = (
+            "steps ran with no scaler that the hook knows, so their outcome is unknown. See ampscope.step()"
+        )
+        _nvtx.note("scaler_unknown", message)
+    found_inf = _locating.check_gradients(tracked.weights()) if _locating.enabled and not hidden else []
+    state.publish([Attempt(tracked, found_inf, known=not hidden)])
+    state.update_ends([tracked])
+
+
+def _optimizer_made(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    yield
+    state.track(optimizer)
+
+
+def _zero_grad(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if not state.inside_optimizer and id(optimizer) in state.optimizers:
+        state.gradients_cleared(state.track(optimizer))
+    yield
+
+
+def _scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    optimizer = scheduler.optimizer
+    # Accelerate's and Lightning's optimizers stand for one of PyTorch's.
+    inner = getattr(optimizer, "optimizer", None)
+    tracked = state.optimizers.get(id(optimizer)) or state.optimizers.get(id(inner))
+    if tracked and tracked.last_update:
+        (step, history), tracked.last_update = tracked.last_update, None
+        _nvtx.mark("scheduler", step=step, scaler=history)
+    yield
+
+
+def _graph_replayed(graph: Any) -> Watch:
+    if not job.marks_own_steps:
+        message = "processes replay CUDA graphs. The hook cannot see an update in one: use ampscope.step()"
+        _nvtx.note("graph_replays", message, once=True)
+    yield
+
+
+def _all_subclasses(base: type) -> set[type]:
+    return {base}.union(*map(_all_subclasses, base.__subclasses__()))
+
+
+def install() -> None:
+    base = torch.optim.Optimizer
+    # Every optimizer class passes its step() through this once. PyTorch's own step hooks would not do: they
+    # miss exceptions, and torch.compile traces them away.
+    profile = base.profile_hook_step
+    base.profile_hook_step = staticmethod(lambda step: _patching.watched(profile(step), _optimizer_step))
+    for made_already in _all_subclasses(base):
+        if getattr(vars(made_already).get("step"), "hooked", False):
+            _patching.watch(made_already, "step", _optimizer_step)
+    _patching.watch(base, "__init__", _optimizer_made)
+    _patching.watch(base, "zero_grad", _zero_grad)
+    _patching.watch(torch.cuda.CUDAGraph, "replay", _graph_replayed)
+    atexit.register(state.job_ends)
+    for scheduler in _all_subclasses(torch.optim.lr_scheduler.LRScheduler):
+        if "step" in vars(scheduler):
+            _patching.watch(scheduler, "step", _scheduler_step)
