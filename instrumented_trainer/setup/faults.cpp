@@ -25,7 +25,7 @@ constexpr Syntax kSyntaxes[] = {
     {"late", Kind::late, Phase::forward, "rank,step,every,phase,ms"},
     {"slow_input", Kind::slow_input, Phase::data, "rank,step,every,ms"},
     {"hang", Kind::hang, Phase::forward, "rank,step,phase"},
-    {"nonfinite", Kind::nonfinite, Phase::backward, "rank,step,every,phase,value,attempts"},
+    {"nonfinite", Kind::nonfinite, Phase::backward, "rank,step,every,phase,value,attempts,layer"},
     {"diverge", Kind::diverge, Phase::outside, "rank,step,every"}};
 
 std::size_t position_in(std::string_view list, const std::string& word, const std::string& what) {
@@ -50,6 +50,10 @@ void set_field(Fault& fault, const std::string& key, const std::string& value) {
   if (key == "every") fault.every = at_least(1, key, value);
   if (key == "attempts") fault.attempts = at_least(1, key, value);
   if (key == "ms") fault.milliseconds = at_least(0.0, key, value);
+  if (key == "layer") {
+    refuse_if(value.empty(), "layer takes the name of a layer");
+    fault.layer = value;
+  }
   if (key == "phase") {
     fault.phase = static_cast<Phase>(position_in("data,forward,backward,optimizer,outside", value, key));
   }
@@ -110,9 +114,10 @@ void Injector::stall(Phase phase, Attempt attempt) const {
   }
 }
 
-std::optional<double> Injector::poison(Phase phase, Attempt attempt) const {
+std::optional<double> Injector::poison(Phase phase, Attempt attempt, const std::string& layer) const {
   for (const Fault& fault : faults_) {
-    if (fault.kind == Kind::nonfinite && strikes(fault, phase, attempt)) return fault.value;
+    if (fault.kind == Kind::nonfinite && fault.layer == layer && strikes(fault, phase, attempt))
+      return fault.value;
   }
   return std::nullopt;
 }

@@ -21,6 +21,7 @@ struct Fault {
   std::optional<std::int64_t> step;   ///< The only step, or with `every` the first. Empty: every step.
   std::optional<std::int64_t> every;  ///< The period, in steps.
   std::optional<int> attempts;        ///< How many attempts of a step it strikes. Empty: all.
+  std::string layer;                  ///< Empty: the end of the model.
   double milliseconds = 0;
   double value = std::numeric_limits<double>::quiet_NaN();
 };
@@ -40,8 +41,8 @@ class Injector {
 
   /// Sleeps for the delays due in this phase, and for ever if a hang is.
   void stall(Phase phase, Attempt attempt) const;
-  /// The non-finite value due in this pass.
-  std::optional<double> poison(Phase phase, Attempt attempt) const;
+  /// The non-finite value due in this pass, in that layer or else at the end of the model.
+  std::optional<double> poison(Phase phase, Attempt attempt, const std::string& layer = {}) const;
   /// Whether this rank is to change a weight on its own.
   bool diverges(std::int64_t step) const;
 

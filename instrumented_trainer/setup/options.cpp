@@ -129,6 +129,10 @@ void declare_run(CLI::App& app, Options& o) {
   output.text("--prof", "A:B", "Call cudaProfilerStart before step A and cudaProfilerStop before step B",
               [&o](const auto& value) { o.prof = parse_step_range(value); });
   output.toggle("--check", o.check, true, "Compare the ranks' weights after every step");
+  const char* asked_by_record = std::getenv("AMPSCOPE_LOCATE_OVERFLOW");
+  o.locate_overflow = asked_by_record != nullptr && std::string_view(asked_by_record) == "1";
+  output.toggle("--locate-overflow", o.locate_overflow, true,
+                "Run a batch that overflowed again, to find the layer; `ampscope record` can ask for it too");
   app.add_option_function<std::vector<std::string>>(
          "--inject",
          [&o](const std::vector<std::string>& texts) {
@@ -201,11 +205,11 @@ void refuse_idle_options(const CLI::App& app, const Options& o) {
   const std::string chosen = ", and this run uses " + name_of(strategy);
   only_if(o.mode == Mode::allreduce_sweep, {"--min-size", "--max-size"}, "needs --mode allreduce_sweep");
   only_if(o.mode == Mode::train,
-          {"--model",           "--data",        "--layers",      "--heads",      "--context",
-           "--dropout",         "--batch-norm",  "--batch-size",  "--accumulate", "--lr",
-           "--momentum",        "--loss-scale",  "--init-scale",  "--min-scale",  "--max-scale",
-           "--growth-interval", "--on-overflow", "--max-replays", "--save",       "--prof",
-           "--check",           "--inject"},
+          {"--model",           "--data",        "--layers",         "--heads",      "--context",
+           "--dropout",         "--batch-norm",  "--batch-size",     "--accumulate", "--lr",
+           "--momentum",        "--loss-scale",  "--init-scale",     "--min-scale",  "--max-scale",
+           "--growth-interval", "--on-overflow", "--max-replays",    "--save",       "--prof",
+           "--check",           "--inject",      "--locate-overflow"},
           "has no effect in --mode " + name_of(o.mode) + ", which trains no model");
   only_if(o.mode != Mode::allreduce_sweep,
           {"--allreduce", "--bucket-size", "--predivide", "--no-average", "--retain-buffers", "--opt-level",

@@ -107,6 +107,7 @@ struct Options {
 
   std::optional<StepRange> prof;
   bool check = false;
+  bool locate_overflow = false;
   std::vector<Fault> faults;
   std::string save;
   bool force = false;

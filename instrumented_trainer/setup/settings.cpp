@@ -60,6 +60,7 @@ void add_workload(Settings& s, const Options& o, int ranks) {
   add(s, "momentum", o.momentum);
   add(s, "seed", o.seed);
   add(s, "check", o.check);
+  if (o.locate_overflow) add(s, "locate_overflow", true);
   if (o.prof) add(s, "prof", std::to_string(o.prof->first) + ":" + std::to_string(o.prof->end));
   std::vector<std::string> faults;
   faults.reserve(o.faults.size());

@@ -1,15 +1,18 @@
 #include <ATen/Context.h>
 #include <dlfcn.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <ampscope/annotations.hpp>
 #include <chrono>
 
 #include "instrumented_trainer/reduction/reduction.hpp"
 #include "instrumented_trainer/reduction/transfer.hpp"
+#include "instrumented_trainer/setup/usage_error.hpp"
 #include "instrumented_trainer/training/checksum.hpp"
 #include "instrumented_trainer/training/loss_scale.hpp"
 #include "instrumented_trainer/training/modes.hpp"
 #include "instrumented_trainer/training/optimizer.hpp"
+#include "instrumented_trainer/training/probe.hpp"
 #include "instrumented_trainer/training/progress.hpp"
 #include "instrumented_trainer/training/replay_state.hpp"
 #include "instrumented_trainer/training/safetensors.hpp"
@@ -62,6 +65,12 @@ Model make_shared_model(const Options& options, Cluster& cluster) {
   Model model =
       make_model(options.model, cluster.device(),
                  {.most = type, .batch_norm = options.opt_level == OptLevel::O3 ? type : at::kFloat});
+  for (const Fault& fault : options.faults) {
+    std::string names;
+    for (const Layer& layer : model.layers) names += ' ' + layer.name;
+    refuse_if(!fault.layer.empty() && std::ranges::count(model.layers, fault.layer, &Layer::name) == 0,
+              "--inject " + fault.text + ": the layers are" + names);
+  }
   cluster.world().broadcast(tensors_of(model.parameters));
   cluster.world().broadcast(tensors_of(model.buffers));
   return model;
@@ -120,13 +129,13 @@ class Trainer {
     load_batches(step);
     reduction_->begin_step();
     std::optional<ReplayState> start;
-    if (scale_.may_replay(0)) start.emplace(model_, cluster_.device());
+    if (scale_.may_replay(0) || locates_) start.emplace(model_, cluster_.device());
 
-    Outcome outcome = run_attempt({step, 0});
+    Outcome outcome = run_attempt({step, 0}, start);
     for (int attempt = 1; outcome == Outcome::replayed; ++attempt) {
       const auto replay = annotate::replay(step, attempt);
       start->restore();
-      outcome = run_attempt({step, attempt});
+      outcome = run_attempt({step, attempt}, start);
     }
   }
 
@@ -146,13 +155,18 @@ class Trainer {
     }
   }
 
-  Outcome run_attempt(Attempt attempt) {
-    const at::Tensor loss = compute_gradients(attempt);
+  Outcome run_attempt(Attempt attempt, std::optional<ReplayState>& start) {
+    std::optional<Probe> sample;
+    if (locates_ && samples_gradients(attempt.step)) sample.emplace(model_);
+    const at::Tensor loss = compute_gradients(attempt, sample ? &*sample : nullptr);
 
     const auto range = annotate::optimizer();
     faults_.stall(Phase::optimizer, attempt);
     const double scale = scale_.value();
     Readback values(loss, masters_.unscale(scale));
+    if (sample && !values.overflowed()) sample->report_layers(attempt.step);
+    sample.reset();
+    if (locates_ && values.overflowed()) locate_overflow(attempt, *start);
     // Only a dynamic scale makes the host wait for the device, as GradScaler does. A static one never skips.
     const bool rejected = options_.scale.dynamic && values.overflowed();
     Outcome outcome = Outcome::applied;
@@ -171,28 +185,80 @@ class Trainer {
     return outcome;
   }
 
+  /// Runs this rank's batch again under a probe. It changes no gradient and no state, and sends nothing.
+  void locate_overflow(Attempt attempt, ReplayState& start) {
+    const annotate::Scope range(annotate::Message("locate"));
+    ReplayState end(model_, cluster_.device());
+    const auto run_again = [&](Probe& probe, double scale) {
+      start.restore();
+      for (const Batch& batch : batches_) {
+        const at::Tensor loss = compute_loss(batch, attempt, &probe);
+        torch::autograd::grad({loss.mul(faults_.poison(Phase::backward, attempt).value_or(scale))},
+                              tensors_of(model_.parameters));
+      }
+    };
+    Probe probe(model_);
+    run_again(probe, scale_.value());
+    probe.detach();
+    std::optional<bool> curable;
+    if (!probe.all_finite() && scale_.value() > 1) {
+      Probe unscaled(model_);
+      run_again(unscaled, 1);
+      curable = unscaled.all_finite();
+    }
+    probe.report_origin(attempt.step, attempt.number, curable);
+    end.restore();
+    // A static scale goes on to spoil the weights, and every later step would only find those.
+    locates_ = options_.scale.dynamic;
+  }
+
   /// Leaves scaled, reduced gradients, and returns this rank's mean loss. It may be run again.
-  at::Tensor compute_gradients(Attempt attempt) {
+  at::Tensor compute_gradients(Attempt attempt, Probe* probe) {
     at::Tensor total;
     for (const Batch& batch : batches_) {
-      const at::Tensor loss = forward(batch, attempt);
+      const at::Tensor loss = forward(batch, attempt, probe);
       total = total.defined() ? total.add(loss.detach()) : loss.detach();
       backward(loss, attempt, &batch == &batches_.back());
     }
     return total;
   }
 
-  at::Tensor forward(const Batch& batch, Attempt attempt) {
+  at::Tensor forward(const Batch& batch, Attempt attempt, Probe* probe) {
     const auto range = annotate::forward();
     if (&batch == &batches_.front()) {
       faults_.stall(Phase::forward, attempt);
       reduction_->clear_gradients();
     }
+    return compute_loss(batch, attempt, probe);
+  }
+
+  at::Tensor compute_loss(const Batch& batch, Attempt attempt, Probe* probe) const {
     const Autocast autocast(options_, cluster_.device());
     at::Tensor activation = batch.input;
-    for (const Layer& layer : model_.layers) activation = layer.forward(activation);
-    if (const auto poison = faults_.poison(Phase::forward, attempt)) activation = activation.mul(*poison);
-    return model_.loss(activation, batch.target).div(options_.accumulate);
+    for (std::size_t index = 0; index < model_.layers.size(); ++index) {
+      activation = run_layer(model_.layers[index], activation, attempt);
+      if (probe != nullptr) probe->watch_output(index, activation);
+    }
+    at::Tensor loss = model_.loss(activation, batch.target).div(options_.accumulate);
+    if (probe != nullptr) probe->watch_loss(loss);
+    return loss;
+  }
+
+  at::Tensor run_layer(const Layer& layer, const at::Tensor& input, Attempt attempt) const {
+    const std::optional<double> in_backward = faults_.poison(Phase::backward, attempt, layer.name);
+    const auto spoil_gradient = [in_backward](const at::Tensor& tensor) {
+      if (!in_backward || !tensor.requires_grad()) return tensor;
+      const at::Tensor copy = tensor.clone();
+      copy.register_hook([in_backward](const at::Tensor& gradient) { return gradient.add(*in_backward); });
+      return copy.clone();
+    };
+    // The first layer hands no gradient on, so its own are spoilt.
+    at::Tensor output =
+        input.requires_grad() ? layer.forward(spoil_gradient(input)) : spoil_gradient(layer.forward(input));
+    if (const auto poison = faults_.poison(Phase::forward, attempt, layer.name)) output = output.add(*poison);
+    const auto at_end =
+        &layer == &model_.layers.back() ? faults_.poison(Phase::forward, attempt) : std::nullopt;
+    return at_end ? output.mul(*at_end) : output;
   }
 
   void backward(const at::Tensor& loss, Attempt attempt, bool reduces) {
@@ -259,6 +325,7 @@ class Trainer {
   Progress progress_;
   std::vector<Batch> batches_;
   bool agreed_ = true;
+  bool locates_ = options_.locate_overflow;
 };
 
 }  // namespace

@@ -203,4 +203,65 @@ inline void overflow(std::int64_t step, int attempt, int scaler = 0) {
   mark(Message("overflow").field("step", step).field("attempt", attempt).field("scaler", scaler));
 }
 
+/// Where this rank itself first made a non-finite value in an attempt, before any allreduce.
+struct Origin {
+  std::int64_t step = 0;
+  int attempt = 0;
+  std::string_view module;
+  bool backward = false;
+  bool nan = false;  ///< Otherwise it was infinite.
+  std::string_view dtype;
+  int micro_batch = 0;
+  std::int64_t position = 0;    ///< Rises through an attempt, in the same way on each rank.
+  std::optional<bool> curable;  ///< Whether the batch is finite without scaling, if that was tried.
+  int scaler = 0;
+};
+
+inline void origin(const Origin& place) {
+  mark(Message("origin")
+           .field("step", place.step)
+           .field("attempt", place.attempt)
+           .field("scaler", place.scaler)
+           .field("module", place.module)
+           .field("pass", place.backward ? "backward" : "forward")
+           .field("value", place.nan ? "nan" : "inf")
+           .field("dtype", place.dtype)
+           .field("micro_batch", place.micro_batch)
+           .field("position", place.position)
+           .field("curable", place.curable));
+}
+
+/// The largest magnitude in a module just before an origin. The nearest has distance 1.
+inline void magnitude(const Origin& place, int distance, std::string_view module, double largest) {
+  mark(Message("magnitude")
+           .field("step", place.step)
+           .field("attempt", place.attempt)
+           .field("scaler", place.scaler)
+           .field("distance", distance)
+           .field("module", module)
+           .field("largest", largest));
+}
+
+/// A layer on a sampled step. The counts are of its output's gradient. Gradients are as scaled.
+struct LayerSample {
+  std::int64_t step = 0;
+  std::string_view module;
+  std::optional<double> activation;  ///< The largest magnitudes.
+  std::optional<double> gradient;
+  std::int64_t elements = 0;
+  std::int64_t zeros = 0;
+  std::int64_t subnormal = 0;  ///< Not zero, and below fp16's smallest normal number, 2^-14.
+};
+
+inline void layer(const LayerSample& sample) {
+  mark(Message("layer")
+           .field("step", sample.step)
+           .field("module", sample.module)
+           .field("activation", sample.activation)
+           .field("gradient", sample.gradient)
+           .field("elements", sample.elements)
+           .field("zeros", sample.zeros)
+           .field("subnormal", sample.subnormal));
+}
+
 }  // namespace ampscope::annotate
