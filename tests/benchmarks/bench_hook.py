@@ -82,7 +82,7 @@ def main(folder):
             for _ in range(5):
                 turn(process, 1)
         batch = 1
-        while min(turn(jobs["none"], batch + 1) for _ in range(5)) < STEP_S:
+        while min(turn(jobs["none"], batch + 1) for _ in range(10)) < STEP_S:
             batch += 1
         times = {name: [] for name in jobs}
         names = list(jobs)

@@ -12,6 +12,10 @@ from support import AMPSCOPE, ROOT, TORCH_PYTHON, report, run
 JOBS = ROOT / "tests" / "tracer" / "hook" / "jobs"
 # Compiling PyTorch's source anew would take longer than the loops do.
 CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+AMP_FINDINGS = {
+    *("scale_collapse", "scale_unstable", "incurable_overflow", "skip_disagreement", "periodic_skips"),
+    *("scheduler_on_skips", "never_updated", "ranks_diverged"),
+}
 
 
 def rows(database, query):

@@ -2,7 +2,7 @@
 
 import pytest
 from support import quality
-from support.hook import Launch, alarms, rows
+from support.hook import AMP_FINDINGS, Launch, alarms, rows
 
 STEPS = 12
 TRAINING = [
@@ -10,8 +10,7 @@ TRAINING = [
     *("static_graph:2", "comm_hook:3", "builtin_comm_hook:2", "bf16:3", "closure", "compiled:2"),
     *("compiled_function", "two_optimizers", "two_scalers", "workers:2", "fsdp:2", "flat_fsdp:2"),
 ]
-OTHERS = ["own_scaler", "own_steps", "direct_collectives:3", "late_rank:2", "broken_hook"]
-AMP_FINDINGS = {"scale_collapse", "scale_unstable", "skip_disagreement", "periodic_skips", "never_updated"}
+OTHERS = ["own_scaler", "own_steps", "direct_collectives:3", "late_rank:2", "late_values", "broken_hook"]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +29,7 @@ def test_weights_and_compiled_graphs_are_the_same_with_and_without_record(loop, 
         assert {**ours, "pid": 0} == {**theirs, "pid": 0}
 
 
-@pytest.mark.parametrize("loop", TRAINING)
+@pytest.mark.parametrize("loop", [*TRAINING, "late_values"])
 def test_steps_and_skips_are_those_that_the_loop_counted(loop, recorded):
     facts, result = recorded.facts(loop), recorded.report(loop)
     assert [(step["rank"], step["step"], step["outcome"]) for step in result["steps"]] == [

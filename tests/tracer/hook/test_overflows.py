@@ -2,7 +2,7 @@
 
 import pytest
 from support import ampscope, quality
-from support.hook import Launch, alarms
+from support.hook import AMP_FINDINGS, Launch, alarms
 
 COMPARED = ["random_faults:2", "random_faults:3", "fault_in_compiled_region", "compiled_function", "plain:2"]
 FINDINGS = [
@@ -100,9 +100,7 @@ def test_headroom_and_underflow_are_those_of_a_known_layer(located):
 )
 def test_each_fault_gets_its_findings_and_no_other(loop, expected, recorded):
     found = alarms(recorded.report(loop))
-    about_speed = {name for name, finding in found.items() if finding["phase"] and finding["cost_ns"]}
-    about_speed |= {"straggler", "no_communication"}
-    assert {name: found[name]["step"] for name in found.keys() - about_speed} == expected
+    assert {name: found[name]["step"] for name in found.keys() & AMP_FINDINGS} == expected
 
 
 def test_the_rank_that_disagrees_is_named(recorded):

@@ -227,7 +227,11 @@ def own_steps():
 
 def fsdp():
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+
+    try:
+        from torch.distributed.fsdp import fully_shard
+    except ImportError:
+        from torch.distributed._composable.fsdp import fully_shard
 
     model = network()
     fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
@@ -265,6 +269,22 @@ def late_rank():
         return loss_of(model, torch.float32)
 
     return unscaled(model, loss=loss)
+
+
+def late_values():
+    """Stands in for a GPU: each copy arrives only after it has been polled ten times."""
+    from ampscope import _readback
+
+    class Event:
+        polls = 0
+
+        def query(self):
+            self.polls += 1
+            return self.polls > 10
+
+    _readback._is_on_host = lambda tensor: False
+    _readback._start_copy = lambda values: (values, Event())
+    return fused()
 
 
 def broken_hook():

@@ -7,6 +7,7 @@ import collections
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -45,6 +46,7 @@ _METHODS = {
     "scatter": _Method("scatter", 0, per_rank=True),
 }
 _MOST_IN_FLIGHT = 10_000
+_MOST_CALLS = 4096
 
 
 class _Bucket(threading.local):
@@ -62,6 +64,7 @@ class State:
         self.next_bucket = 0
         self.compressed_element_size: int | None = None
         self.sequences: collections.Counter[str] = collections.Counter()
+        self.calls: dict[object, tuple[weakref.ref[Any], _Call]] = {}
         # Collectives that the host times, by the id of their Work, which each entry keeps alive.
         self.in_flight: dict[int, tuple[Any, int]] = {}
         self.callbacks_due: set[object] = set()
@@ -128,7 +131,7 @@ class State:
         deadline = time.monotonic() + 1
         while self.callbacks_due and time.monotonic() < deadline:
             time.sleep(0.001)
-        if self.sequences:
+        if self.calls:
             # That thread needs the GIL once more, to let go of the callback.
             time.sleep(0.02)
 
@@ -162,45 +165,79 @@ def _group_name(group: Any) -> str | None:
         return None
 
 
+class _Call(NamedTuple):
+    """What is the same each time that a collective is called."""
+
+    text: str
+    queue: str | None  # What its sequence number counts.
+    as_kernel: bool
+
+
+def _describe(
+    method: _Method,
+    group: Any,
+    device: Any,
+    size: int | None,
+    dtype: Any,
+    bucket: int | None,
+    peer: tuple[Any, ...],
+) -> _Call:
+    name, ranks = _group_name(group), group.size()
+    if size is not None and method.per_rank:
+        size *= ranks
+    if method.op in ("send", "recv"):
+        # Each direction and tag between two ranks is a queue of its own. recv_anysource names no peer.
+        ranks = 2
+        if name and peer:
+            ends = (group.rank(), peer[0]) if method.op == "send" else (peer[0], group.rank())
+            name = f"{name}:{ends[0]}:{ends[1]}:{peer[1]}"
+        else:
+            name = None
+    dtype = dtype and _models.dtype_name(dtype)
+    if bucket is not None and method.op == "allreduce":
+        job.configure(comm_dtype=dtype if job.step <= 1 else None)
+        state.compressed_element_size = 2 if dtype in ("fp16", "bf16") else None
+    as_kernel = _runs_as_kernel(group, device)
+    timing = "kernel" if as_kernel else "host"
+    fields = {
+        "bytes": size,
+        "dtype": dtype,
+        "group": name,
+        "ranks": ranks,
+        "timing": timing,
+        "bucket": bucket,
+    }
+    return _Call(_nvtx.text("collective", op=method.op, **fields), name, as_kernel)
+
+
 def _collective(method: _Method, group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
     if not job.trains:
         job.announce()
     job.readback.poll()
     tensors = list(_tensors_in(args[method.argument])) if len(args) > method.argument else []
-    device = tensors[0].device if tensors else getattr(kwargs.get("opts"), "device", None)
-    name, ranks = _group_name(group), group.size()
-    size = None
-    if tensors and not any(tensor.is_sparse for tensor in tensors):
-        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-        size *= ranks if method.per_rank else 1
-    if method.op in ("send", "recv"):
-        # Each direction and tag between two ranks is a queue of its own. recv_anysource names no peer.
-        ranks = 2
-        ends = (group.rank(), args[1]) if method.op == "send" else (args[1], group.rank())
-        name = f"{name}:{ends[0]}:{ends[1]}:{args[2]}" if name and len(args) == 3 else None
-    sequence = state.sequences[name or ""]
-    state.sequences[name or ""] += 1
-    dtype = _models.dtype_name(tensors[0].dtype) if tensors else None
+    size = dtype = None
+    if tensors:
+        first = tensors[0]
+        device, dtype = first.device, first.dtype
+        size = None if first.is_sparse else sum([tensor.nbytes for tensor in tensors])
+    else:
+        device = getattr(kwargs.get("opts"), "device", None)
     bucket = state.bucket.index
-    if bucket is not None and method.op == "allreduce":
-        job.configure(comm_dtype=dtype if job.step <= 1 else None)
-        state.compressed_element_size = 2 if dtype in ("fp16", "bf16") else None
-    as_kernel = _runs_as_kernel(group, device)
+    facts = device, size, dtype, bucket, args[1:] if method.op in ("send", "recv") and len(args) == 3 else ()
+    key = method, id(group), facts
+    known = state.calls.get(key)
+    if known is None or known[0]() is not group:
+        if len(state.calls) >= _MOST_CALLS:
+            state.calls.clear()
+        known = state.calls[key] = weakref.ref(group), _describe(method, group, *facts)
+    text, queue, as_kernel = known[1]
+    if queue:
+        text = f"{text} seq={state.sequences[queue]}"
+        state.sequences[queue] += 1
     if bucket is not None and not as_kernel:
         state.expect_wait_after_backward()
 
-    span = _nvtx.start(
-        "collective",
-        op=method.op,
-        bytes=size,
-        dtype=dtype,
-        group=name,
-        seq=sequence if name else None,
-        ranks=ranks,
-        timing="kernel" if as_kernel else "host",
-        bucket=bucket,
-    )
-    work = None
+    span, work = _nvtx.start(text), None
     try:
         work = yield
     finally:

@@ -35,25 +35,26 @@ def _escaped(text: str) -> str:
     return quote(text, safe="()[],:#/+", errors="backslashreplace")
 
 
-def _message(kind: str, fields: dict[str, object]) -> bytes:
+def text(kind: str, /, **fields: object) -> str:
+    """A field of None is left out. A key such as `pass_` loses its underscore."""
     for key, value in fields.items():
         if isinstance(value, (int, float)):
             kind += f" {_escaped(key.rstrip('_'))}={+value}"
         elif value is not None:
             kind += f" {_escaped(key.rstrip('_'))}={_escaped(str(value))}"
-    return kind.encode()
+    return kind
 
 
 def mark(kind: str, /, **fields: object) -> None:
-    """A field of None is left out. A key such as `pass_` loses its underscore."""
+    """`kind` may hold fields already, so that what comes in every step need not be formatted one by one."""
     if library := _library():
-        library.ampscope_mark(_message(kind, fields))
+        library.ampscope_mark((text(kind, **fields) if fields else kind).encode())
 
 
-def start(kind: str, /, **fields: object) -> int:
+def start(message: str) -> int:
     """Begins a range, which may end on any thread."""
     library = _library()
-    return int(library.ampscope_start(_message(kind, fields))) if library else 0
+    return library.ampscope_start(message.encode()) if library else 0  # type: ignore[no-any-return]
 
 
 def end(span: int) -> None:

@@ -25,6 +25,7 @@ class _Nesting(threading.local, _patching.Gate):
 
 
 _nesting = _Nesting()
+_FORWARD, _NO_PHASE = Phase("forward"), contextlib.nullcontext()
 
 
 def _inspects() -> bool:
@@ -70,7 +71,7 @@ def _run_region(name: str, compiled: bool, inputs: Any) -> Watch:
     _nesting.closed = compiled or not (locating or _inspects())
     _nesting.depth += 1
     try:
-        with Phase("forward") if outermost and not job.in_backward else contextlib.nullcontext():
+        with _FORWARD if outermost and not job.in_backward else _NO_PHASE:
             if locating:
                 yield from _locating.locator.watch_region(name, compiled, inputs)
             else:
@@ -135,7 +136,14 @@ def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
         def ready(_: object, index: int = index, size: int = size, name: str = name) -> None:
             _nvtx.mark("gradient", step=step, index=index, bytes=size, name=name)
 
-        cleanup.callback(parameter.register_post_accumulate_grad_hook(_patching.shielded(ready)).remove)
+        cleanup.callback(_unhook, parameter, parameter.register_hook(_patching.shielded(ready)))
+
+
+def _unhook(parameter: Any, handle: Any) -> None:
+    handle.remove()
+    # Otherwise autograd would still take the GIL in every step, to call no hook.
+    if not parameter._backward_hooks:
+        parameter._backward_hooks = None
 
 
 def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Optional
 from . import _nvtx, _patching
 
 Values = list[Optional[float]]
+_HOST_TYPES = {float, type(None)}
 
 
 class _Copy(NamedTuple):
@@ -74,6 +75,8 @@ class Readback:
 
     def request(self, scalars: Sequence[Any], then: Callable[[Values], None]) -> None:
         """`scalars` are snapshots, or fp32 scalars that nothing else will change."""
+        if not self._waiting and _HOST_TYPES.issuperset(map(type, scalars)):
+            return then(list(scalars))
         values: Values = []
         by_device: dict[Any, list[int]] = {}
         for place, scalar in enumerate(scalars):

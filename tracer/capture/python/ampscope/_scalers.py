@@ -86,7 +86,8 @@ def _update(scaler: Any, *args: Any, **kwargs: Any) -> Watch:
             state.publish(attempts, scale, snapshot(scaler._scale))
     finally:
         _inside.discard("update")
-    job.configure(loss_scale="dynamic", growth_interval=scaler._growth_interval)
+    if job.step <= 2:
+        job.configure(loss_scale="dynamic", growth_interval=scaler._growth_interval)
     state.update_ends(attempt.tracked for attempt in attempts)
 
 

@@ -116,7 +116,7 @@ class Job:
         return self.step
 
     def _begin_step(self) -> None:
-        self._span = _nvtx.start("step", n=self.step)
+        self._span = _nvtx.start(f"step n={self.step}")
         # nsys keeps only what falls inside its capture range, which may open at any step.
         if self.step < 2 or not _under_record:
             self.announce()

@@ -157,17 +157,14 @@ class State:
                 outcomes[name], flags = _outcome(known, ran, decides_on_device, flags[:count]), flags[count:]
             skipped = [name for name, outcome in outcomes.items() if outcome == "skipped"]
             outcome = "skipped" if skipped else "unknown" if "unknown" in outcomes.values() else "applied"
-            _nvtx.mark(
-                "update",
-                step=step,
-                scaler=history,
-                outcome=outcome,
-                scale=scale,
-                next_scale=next_scale,
-                loss=loss,
-                weights_changed=None if changed is None or outcome != "applied" else bool(changed),
-                skipped_by=",".join(skipped) or None,
-            )
+            text = f"update step={step} scaler={history} outcome={outcome}"
+            if scale is not None and next_scale is not None:
+                text += f" scale={scale} next_scale={next_scale}"
+            if loss is not None:
+                text += f" loss={loss}"
+            if changed is not None and outcome == "applied":
+                text += f" weights_changed={changed:.0f}"
+            _nvtx.mark(_nvtx.text(text, skipped_by=",".join(skipped)) if skipped else text)
 
         if _locating.enabled:
             _locating.locator.update_ends(history)
