@@ -7,6 +7,8 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pytest
+
 from support import AMPSCOPE, ROOT, TORCH_PYTHON, report, run
 
 JOBS = ROOT / "tests" / "tracer" / "hook" / "jobs"
@@ -40,6 +42,8 @@ class Launch:
     def facts(self, label):
         """What each rank says of itself."""
         paths = sorted(self.folder.glob(f"{label}.[0-9].json"))
+        if not paths and label.startswith("fsdp") and "FSDP requires CUDA" in self.errors:
+            pytest.skip("this PyTorch has no fully_shard on a CPU")
         assert paths, self.errors[-6000:]
         return [json.loads(path.read_text()) for path in paths]
 

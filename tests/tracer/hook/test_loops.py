@@ -8,7 +8,15 @@ STEPS = 12
 TRAINING = [
     *("plain:2", "plain:3", "fused:2", "accumulation:2", "accumulation:3", "unused_parameters:3"),
     *("static_graph:2", "comm_hook:3", "builtin_comm_hook:2", "bf16:3", "closure", "compiled:2"),
-    *("compiled_function", "two_optimizers", "two_scalers", "workers:2", "fsdp:2", "flat_fsdp:2"),
+    *(
+        "compiled_function",
+        "two_optimizers",
+        "two_scalers",
+        "workers:2",
+        "fsdp:2",
+        "flat_fsdp:2",
+        "compiled_whole:2",
+    ),
 ]
 OTHERS = ["own_scaler", "own_steps", "direct_collectives:3", "late_rank:2", "late_values", "broken_hook"]
 
@@ -98,7 +106,7 @@ def test_skips_are_counted_for_each_optimizer_and_scaler(recorded):
 
 
 def test_only_ranks_are_recorded_and_not_their_data_workers(recorded):
-    ranks = sum(len(recorded.facts(loop)) for loop in TRAINING + OTHERS)
+    ranks = sum(int(loop.partition(":")[2] or 1) for loop in TRAINING + OTHERS)
     assert rows(recorded.folder / "all.db", "SELECT count(*) FROM processes") == [(ranks,)]
     [(loads,)] = recorded.rows("workers:2", "SELECT count(*) FROM ranges WHERE name = 'data'")
     assert loads >= 2 * STEPS

@@ -4,7 +4,15 @@ import pytest
 from support import ampscope, quality
 from support.hook import AMP_FINDINGS, Launch, alarms
 
-COMPARED = ["random_faults:2", "random_faults:3", "fault_in_compiled_region", "compiled_function", "plain:2"]
+COMPARED = [
+    "random_faults:2",
+    "random_faults:3",
+    "fault_in_compiled_region",
+    "compiled_function",
+    "plain:2",
+    "faults_under_checkpoints",
+    "compiled_whole:2",
+]
 FINDINGS = [
     *("collapse", "never_finite", "periodic", "probing", "disagreement:3", "scheduler", "guarded_scheduler"),
     *("wrong_parameters", "forgotten_step", "bad_batch:2"),
@@ -26,7 +34,7 @@ def places(overflows):
     return [{key: each[key] for key in ("step", "rank", "module", "pass", "value")} for each in overflows]
 
 
-@pytest.mark.parametrize("loop", ["random_faults:2", "random_faults:3"])
+@pytest.mark.parametrize("loop", ["random_faults:2", "random_faults:3", "faults_under_checkpoints"])
 def test_every_planted_overflow_is_located_and_none_is_invented(loop, located):
     result, faults = located.report(loop), located.facts(loop)[0]["faults"]
     overflows = result["amp"]["overflows"]

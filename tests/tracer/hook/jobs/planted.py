@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from loops import counting_backend, loss_of, network, rank, scaled, sgd, spread, unscaled
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Spoil(torch.autograd.Function):
@@ -73,6 +74,29 @@ def random_faults():
     model = nn.Sequential(Block(), Block(), Block(), Layer(16, 4))
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Layer)}
     return plant(spread(model, bucket_cap_mb=0.001), layers, seed=dist.get_world_size())
+
+
+class Recomputed(Block):
+    def __init__(self, reentrant):
+        super().__init__()
+        self.reentrant = reentrant
+
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=self.reentrant)
+
+
+def faults_under_checkpoints():
+    model = nn.Sequential(Layer(16, 16), Recomputed(True), Recomputed(False), Layer(16, 4))
+    return plant(
+        model, {name: each for name, each in model.named_modules() if isinstance(each, Layer)}, seed=1
+    )
+
+
+def compiled_whole():
+    """DDP inside the compiled region, and a backward pass that is compiled too."""
+    model = network()
+    model[0].compile(backend="aot_eager")
+    return scaled(torch.compile(spread(model), backend="aot_eager"))
 
 
 def fault_in_compiled_region():

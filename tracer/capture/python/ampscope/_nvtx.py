@@ -54,7 +54,7 @@ def mark(kind: str, /, **fields: object) -> None:
 def start(message: str) -> int:
     """Begins a range, which may end on any thread."""
     library = _library()
-    return library.ampscope_start(message.encode()) if library else 0  # type: ignore[no-any-return]
+    return library.ampscope_start(message.encode()) if library else 0
 
 
 def end(span: int) -> None:
