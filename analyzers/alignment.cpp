@@ -158,7 +158,8 @@ ClockFit fit_clock(std::vector<ClockSample> samples) {
     if (elapsed > 0)
       slopes.push_back(share(elapsed - (samples[high].reference - samples[low].reference), elapsed));
   }
-  if (slopes.size() < 4) return fit;
+  // Over less than a second, no real drift shows above the noise.
+  if (slopes.size() < 8 || samples.back().own - samples.front().own < 1'000'000'000) return fit;
   const ClockFit level = fit;
   constexpr double kFastestDrift = 1e-3;
   fit.drift = std::clamp(*median(slopes), -kFastestDrift, kFastestDrift);

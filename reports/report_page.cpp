@@ -77,7 +77,7 @@ class PageBuilder {
 
   void add_findings() {
     const Findings& findings = report_.findings;
-    Section& section = add_section("Findings", findings.empty() ? "none" : "");
+    Section& section = add_section("Findings", findings.empty() ? "nothing stands out" : "");
     const std::size_t count = std::min(findings.size(), limit(3));
     for (const Finding& finding : std::span(findings).first(count)) {
       Bullet bullet{finding.message, full_ ? finding.evidence : std::vector<std::string>(), finding.severity};

@@ -1,0 +1,1 @@
+ampscope_test(analyzers_test SOURCES diagnosis_test.cpp overlap_test.cpp USES ampscope_analyzers)

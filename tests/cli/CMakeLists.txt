@@ -1,0 +1,2 @@
+add_executable(paced_job paced_job.cpp)
+target_link_libraries(paced_job PRIVATE ampscope_annotations)

@@ -1,0 +1,55 @@
+"""Text, Markdown, CSV and JSON tell the same, and keep a trace's names as text."""
+
+import csv
+import io
+
+import pytest
+from support import ampscope, report
+from support.simulated import write_trace
+
+NAME = '=cmd|"<b>x</b>",\x1b[2J`[a](b)'
+
+
+@pytest.fixture
+def trace(tmp_path):
+    return write_trace(tmp_path / "trace.json", [10_000] * 6, kernel=NAME)
+
+
+def test_text_fits_a_screen_and_cannot_move_the_cursor(tmp_path):
+    for rank in range(16):
+        write_trace(tmp_path / f"rank{rank}.json", [10_000] * 6, kernel=NAME + "x" * 500)
+    text = ampscope("report", tmp_path).stdout
+    assert "\x1b" not in text
+    assert "median 10.0 ms" in text
+    assert len(text.splitlines()) <= 50
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_json_keeps_the_name(trace):
+    assert report(trace)["top_kernels"][0]["name"] == NAME
+
+
+def test_markdown_escapes_the_name(trace):
+    assert (
+        r'=cmd\|"\<b\>x\</b\>",\\x1b\[2J\`\[a\](b)'
+        in ampscope("report", trace, "--format", "markdown").stdout
+    )
+
+
+def test_csv_is_one_rectangle_and_starts_no_formula(trace):
+    rows = list(csv.reader(io.StringIO(ampscope("report", trace, "--format", "csv").stdout)))
+    assert len({len(row) for row in rows}) == 1
+    assert {"lanes", "steps", "amp", "bandwidth"} <= {row[0] for row in rows}
+    assert not any(cell.startswith("=") for row in rows for cell in row)
+    steps = csv.DictReader(io.StringIO(ampscope("report", trace, "--table", "steps").stdout))
+    assert [(row["duration_ns"], row["loss_scale"]) for row in steps] == [("10000000", "")] * 6
+
+
+def test_a_report_replaces_a_report_and_never_a_trace(trace, tmp_path):
+    before = trace.read_bytes()
+    assert "would be lost" in ampscope("report", trace, "-o", trace, expect=2).stderr
+    assert trace.read_bytes() == before
+    for name in ["out.json", "out.md", "out.csv", "out.html", "out.txt"] * 2:
+        ampscope("report", trace, "-o", tmp_path / name)
+    assert (tmp_path / "out.md").read_text().startswith("# ampscope report")
+    assert "cannot be written" in ampscope("report", trace, "-o", tmp_path / "no/out.json", expect=2).stderr
