@@ -27,6 +27,7 @@ demo: all
 	scripts/demo $(BUILD)
 
 test: dev-tools configure
+	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
 ifndef PYTHON
 	@scripts/install-python-packages requirements-frameworks.txt "Accelerate and Lightning (about 30 MB)"
@@ -66,6 +67,7 @@ fuzz: dev-tools configure
 
 # Runs every tests/benchmarks/bench_*.py, or only bench_$(ONLY).py.
 bench: dev-tools configure
+	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
 	cmake --build $(BUILD)
 	@status=0; for script in tests/benchmarks/bench_$(or $(ONLY),*).py; do \

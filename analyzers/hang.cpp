@@ -9,6 +9,7 @@
 
 #include "analyzers/matching.hpp"
 #include "analyzers/units.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -147,6 +148,11 @@ std::vector<std::pair<std::string, std::vector<int>>> by_collective(const Run& r
 Finding describe_hang(const Run& run, const std::vector<Wait>& waits) {
   Finding finding{.id = "hang", .severity = Severity::critical};
   const Wait& longest = *std::ranges::max_element(waits, {}, &Wait::time);
+  // The step that hangs has not ended, so it is not among the rank's steps.
+  for (const OpenRange& range : longest.rank->open_ranges) {
+    if (range.name.starts_with("step "))
+      finding.step = parse_number<std::int64_t>(std::string_view(range.name).substr(5));
+  }
   if (longest.collective->step)
     finding.step = longest.rank->steps[static_cast<std::size_t>(*longest.collective->step)].number;
   const std::string waited = duration_text(longest.time);

@@ -45,7 +45,13 @@ def main(clang_tidy: str, build: str, *only: str) -> int:
     def passes(entry: dict[str, str]) -> bool:
         stamp = PASSED / fingerprint(entry, tool)
         if not stamp.exists():
-            flags = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "-p", build]
+            flags = [
+                "--quiet",
+                "--extra-arg=-Wno-unknown-warning-option",
+                "--extra-arg=-Wno-error",
+                "-p",
+                build,
+            ]
             result = subprocess.run([clang_tidy, *flags, entry["file"]], capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)

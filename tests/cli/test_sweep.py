@@ -42,7 +42,7 @@ def test_values_are_arguments_and_never_shell_text(tmp_path):
     ]
     result, _ = sweep(tmp_path, "--repeats", "1", *lists, "--", JOB, "1", "--t={text}", "{x...}", "{other}")
     assert len(result["runs"]) == 4
-    assert {path.read_text().splitlines()[0] for path in tmp_path.glob("*.log")} == {
+    assert {re.search("<1>.*", path.read_text())[0] for path in tmp_path.glob("*.log")} == {
         f"<1><--t=$(echo no); ../{{x}},y>{words}<{{other}}> {variable}"
         for words in ("<a><b>", "<c>")
         for variable in ("Ring", "Tree")

@@ -1,14 +1,13 @@
 """The page in a real browser."""
 
 import contextlib
-import os
 import random
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 from support import ampscope
-from support.simulated import write_trace
+from support.simulated import write_ranks, write_trace
 
 MARKUP = '</script><img src="missing.png" onerror="document.title=1"><!--'
 
@@ -70,14 +69,12 @@ def test_a_comparison(browser, tmp_path):
         assert "1.200 (1.200 to 1.200): slower" in page.locator("#tip").inner_text()
 
 
-def test_256_ranks_of_10000_steps_stay_under_5_mb(browser, tmp_path):
-    times = random.Random(1).choices(range(100_000, 200_000), k=10_000)
-    (tmp_path / "run").mkdir()
-    first = write_trace(tmp_path / "run/rank0.json", times)
-    for rank in range(1, 256):
-        os.link(first, tmp_path / f"run/rank{rank}.json")
+def test_256_ranks_stay_under_5_mb(browser, tmp_path):
+    """Past 1,000 steps every figure is binned. bench_page.py runs 10,000."""
+    times = random.Random(1).choices(range(100_000, 200_000), k=1000)
+    write_ranks(tmp_path / "run", 256, times)
     ampscope("report", tmp_path / "run", "-o", tmp_path / "report.html", timeout=600)
     assert (tmp_path / "report.html").stat().st_size < 5_000_000
     with opened(browser, tmp_path / "report.html") as page:
-        assert "256 ranks on GPU, 10000 steps" in page.title()
+        assert "256 ranks on GPU, 1000 steps" in page.title()
         timeline_of(page).locator("select").select_option(index=1)

@@ -1,6 +1,7 @@
 """Profiler traces of a made-up data-parallel job, for tests that need known times."""
 
 import json
+import os
 from pathlib import Path
 
 
@@ -32,7 +33,16 @@ def write_trace(path, step_times, kernel="gemm", rank=None, comm=1000, elements=
             event(
                 "kernel", name, start, duration, tid=7 + index, device=0, correlation=2 * step + index, **args
             )
+        event("user_annotation", "Optimizer.step#SGD.step", now + time - 2, 1)
         now += time
     header = {} if rank is None else {"distributedInfo": {"rank": rank}}
     Path(path).write_text(json.dumps({**header, "traceEvents": events}))
     return path
+
+
+def write_ranks(folder, ranks, step_times):
+    """Equal ranks, told apart by their file names."""
+    folder.mkdir()
+    first = write_trace(folder / "rank0.json", step_times)
+    for rank in range(1, ranks):
+        os.link(first, folder / f"rank{rank}.json")
