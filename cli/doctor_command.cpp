@@ -138,8 +138,7 @@ Diagnosis check_cupti(const std::optional<PyTorch>& torch) {
   for (const std::string& candidate : capture::cupti_candidates(loaded)) {
     const SharedLibrary cupti(candidate);
     std::uint32_t version = 0;
-    if (cupti.call("cuptiGetVersion", &version) != 0 || version < capture::kOldestCupti ||
-        version >= capture::kTooNewCupti)
+    if (cupti.call("cuptiGetVersion", &version) != 0 || !capture::is_supported_cupti(candidate, version))
       continue;
     const std::string fact = fmt::format("CUDA {}'s, {}", version >= 130000 ? 13 : 12,
                                          std::filesystem::path(candidate).lexically_normal().string());

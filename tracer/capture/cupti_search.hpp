@@ -10,9 +10,13 @@
 
 namespace ampscope::capture {
 
-/// cuptiGetVersion() of CUDA 12.0, and the first that CUDA 14 could have.
-inline constexpr std::uint32_t kOldestCupti = 19;
-inline constexpr std::uint32_t kTooNewCupti = 140000;
+/// Whether a library is of CUDA 12 or 13, by its cuptiGetVersion(). Any other's records may have another
+/// layout. CUDA 12.1 answers 18, as 11.8 does, so only the file's name tells them apart.
+inline bool is_supported_cupti(std::string_view path, std::uint32_t version) {
+  constexpr std::uint32_t kOldest = 18;
+  constexpr std::uint32_t kFirstOfCuda14 = 140000;
+  return version >= kOldest && version < kFirstOfCuda14 && path.find(".so.11") == std::string_view::npos;
+}
 
 /// Names for dlopen, best first, from the paths of the libraries that the job has loaded.
 inline std::vector<std::string> cupti_candidates(const std::vector<std::string>& loaded) {

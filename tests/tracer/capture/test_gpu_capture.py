@@ -46,7 +46,7 @@ def check_known_figures(result, steps=6):
 
 @pytest.mark.parametrize(
     "options",
-    ["plugin=4", "plugin=5", "plugin=6", "plugin=5 callback=1", "plugin=5 annotate=0", "fork=1 cupti=19"],
+    ["plugin=4", "plugin=5", "plugin=6", "plugin=5 callback=1", "plugin=5 annotate=0", "fork=1 cupti=18"],
 )
 def test_three_witnesses_make_one_collective_with_the_scripts_figures(recording, options):
     recording.record(*two_ranks(options))
@@ -156,7 +156,7 @@ def test_a_later_profiler_that_takes_the_buffers_is_noticed(recording):
     assert set(steps_with_a_split(recording.report())) - {2} == {0, 1}
 
 
-@pytest.mark.parametrize("version", [18, 140000])
+@pytest.mark.parametrize("version", [17, 140000])
 def test_a_cupti_of_another_cuda_is_left_alone(recording, version):
     assert "CUDA 12 or 13" in recording.record(JOB, 1, f"cupti={version}").stderr
     assert recording.losses() == {"cupti_unavailable": 1}

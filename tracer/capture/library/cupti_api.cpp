@@ -22,7 +22,7 @@ std::vector<std::string> loaded_libraries() {
   return paths;
 }
 
-std::optional<CuptiApi> bind(void* library) {
+std::optional<CuptiApi> bind(void* library, std::string_view path) {
   const auto find = [library](auto& function, const char* name) {
     function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(::dlsym(library, name));
     return function != nullptr;
@@ -41,9 +41,7 @@ std::optional<CuptiApi> bind(void* library) {
       find(api.enable, "cuptiActivityEnable") && find(api.disable, "cuptiActivityDisable") &&
       find(api.flush, "cuptiActivityFlushAll") && find(api.next_record, "cuptiActivityGetNextRecord") &&
       find(api.dropped_records, "cuptiActivityGetNumDroppedRecords");
-  // The records of any other version may have another layout.
-  const bool usable = complete && get_version(&api.version) == CUPTI_SUCCESS && api.version >= kOldestCupti &&
-                      api.version < kTooNewCupti;
+  const bool usable = complete && get_version(&api.version) == CUPTI_SUCCESS && is_supported_cupti(path, api.version);
   return usable ? std::optional(api) : std::nullopt;
 }
 
@@ -54,7 +52,7 @@ std::optional<CuptiApi> CuptiApi::load() {
   for (const std::string& candidate : cupti_candidates(loaded)) {
     void* const library = ::dlopen(candidate.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (library == nullptr) continue;
-    if (const std::optional<CuptiApi> api = bind(library)) return api;
+    if (const std::optional<CuptiApi> api = bind(library, candidate)) return api;
     ::dlclose(library);
     // A second copy beside the job's own would fight it for the driver.
     if (std::ranges::find(loaded, candidate) != loaded.end()) break;
