@@ -5,6 +5,10 @@ option(AMPSCOPE_TRAINER "Build ampscope-trainer when PyTorch is found" ON)
 option(AMPSCOPE_TESTS "Build the tests and benchmarks when GoogleTest is found" ON)
 option(AMPSCOPE_WERROR "Treat warnings as errors" OFF)
 set(AMPSCOPE_SANITIZE "" CACHE STRING "The list for -fsanitize=")
+if(SKBUILD)
+  # pip's build environment holds NVIDIA's headers.
+  set(AMPSCOPE_PYTHON ${Python_EXECUTABLE})
+endif()
 find_program(AMPSCOPE_PYTHON NAMES python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin
              DOC "The Python whose PyTorch the trainer uses")
 
@@ -27,6 +31,8 @@ add_subdirectory(cli)
 if(AMPSCOPE_TRAINER)
   add_subdirectory(instrumented_trainer)
 endif()
+
+include(cmake/Install.cmake)
 
 if(AMPSCOPE_TESTS)
   find_package(GTest CONFIG QUIET)

@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo test test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo wheel test-git-install test test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -43,6 +43,15 @@ test-other-torch: dev-tools all
 	$(BUILD)/torch-$(OTHER_TORCH)/bin/pip install --quiet --no-compile torch==$(OTHER_TORCH) numpy
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(abspath $(BUILD))/torch-$(OTHER_TORCH)/bin/python \
 	  $(VENV)/python -m pytest tests/tracer/hook
+
+# The flags are those of $(BUILD), so the compiler cache serves both.
+DIST ?= dist
+wheel: dev-tools
+	SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON $(VENV)/pip wheel --quiet --no-build-isolation --no-deps -w $(DIST) .
+
+# Installs the last commit as a user would, with pip fetching the build's requirements.
+test-git-install: dev-tools
+	AMPSCOPE_TEST_GIT_INSTALL=1 $(PYTEST) tests/packaging/test_wheel.py
 
 lint: dev-tools configure
 	@$(VENV)/clang-format --dry-run --Werror $(SOURCES)
