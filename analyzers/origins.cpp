@@ -50,7 +50,10 @@ void take_earliest(const std::vector<Sighting>& sightings, OverflowEvent& event)
   event.origin = *earliest.origin;
   event.before = earliest.before;
   for (const Sighting& each : sightings) {
-    if (each.origin->scaler == earliest.origin->scaler) event.ranks.push_back(each.rank);
+    // Without no_sync, a later micro-batch adds to gradients that an allreduce has spoilt already.
+    const bool inherited =
+        each.origin->op == "AccumulateGrad" && each.origin->micro_batch > earliest.origin->micro_batch;
+    if (each.origin->scaler == earliest.origin->scaler && !inherited) event.ranks.push_back(each.rank);
   }
 }
 

@@ -15,14 +15,17 @@ from pathlib import Path
 import frameworks
 import loops
 import planted
+import recipes
 import torch
 import torch._dynamo
 import torch.distributed as dist
 
+MODULES = loops, planted, recipes, frameworks
+
 
 def run_rank(folder, label, rank, ranks):
     name = label.split(":")[0]
-    loop = next(getattr(module, name) for module in (loops, planted, frameworks) if hasattr(module, name))
+    loop = next(getattr(module, name) for module in MODULES if hasattr(module, name))
     if ranks > 1:
         os.environ.update(
             RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks), GLOO_SOCKET_IFNAME="lo"

@@ -7,7 +7,6 @@ to nothing when no profiler is attached. docs/pytorch-jobs.md describes them.
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Literal, SupportsFloat
 
@@ -16,7 +15,6 @@ from . import _patching, _steps
 __all__ = ["Step", "config", "install", "phase", "step"]
 
 
-@functools.cache
 def install() -> None:
     """Hooks PyTorch, now or when it is imported. Call it before the model and the optimizer are made."""
 

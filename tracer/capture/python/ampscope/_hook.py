@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 
 from . import _collectives, _ddp, _passes, _patching, _scalers, _updates
 
 
+# The package itself may run twice: once for `record`, and again for the job's own import.
+@functools.cache
 def install() -> None:
     with _patching.contained("torch.compile"):
         _patching.hide_from_compiler(torch)

@@ -6,6 +6,7 @@ and greatest element, in the order of execution. The values are read after the u
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import os
@@ -25,6 +26,7 @@ from ._steps import job
 enabled = os.environ.get("AMPSCOPE_LOCATE_OVERFLOW") == "1"
 
 _MOST_READINGS = 200_000
+_MOST_EARLY_CALLS = 8
 _FP16_SMALLEST_NORMAL = 2.0**-14
 # These only rearrange the gradient that they are given.
 _REARRANGING = {
@@ -88,21 +90,51 @@ class Locator:
         self._stack = _Stack()
         self._judge = _origins.Judge()
         self._readings: list[tuple[Place, list[Any]]] = []
-        self._hooked_weights: dict[int, weakref.ref[Any]] = {}
+        # Those of the last few calls before the step began, such as a frozen encoder's.
+        self._early: collections.deque[list[tuple[Place, list[Any]]]]
+        self._early = collections.deque(maxlen=_MOST_EARLY_CALLS)
+        self._calls = 0
+        self._trained: set[str] = set()
         self._measured: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._has_loss = False
 
+    def wants(self, name: str, outermost: bool) -> bool:
+        """Every call but the validation of a model that is being trained."""
+        if not outermost:
+            return job.in_backward or bool(self._stack.regions)
+        if job.in_step and torch.is_grad_enabled():
+            self._trained.add(name)
+        elif name in self._trained:
+            return False
+        self._calls += 1
+        if not job.in_step:
+            self._early.append([])
+        return True
+
+    def batch_begins(self) -> None:
+        self._early.clear()
+
+    def _current_readings(self) -> list[tuple[Place, list[Any]]] | None:
+        if not job.in_step:
+            return self._early[-1] if self._early else None
+        while self._early:
+            self._readings += self._early.popleft()
+        return self._readings
+
     def _measure(self, tensor: Any, region: _Region, kind: str, op: str = "", shares: bool = False) -> None:
-        if not _is_measurable(tensor) or not job.in_step or torch._C._get_tracing_state():
+        readings = self._current_readings()
+        if readings is None or not _is_measurable(tensor) or torch._C._get_tracing_state():
             return
-        if len(self._readings) >= _MOST_READINGS:
+        if len(readings) >= _MOST_READINGS:
             message = f"processes had over {_MOST_READINGS} tensors in a step, and the rest went unchecked"
             _nvtx.note("tensors_not_measured", message, once=True)
             return
-        values = _extremes(tensor)
-        if shares:
-            size = tensor.detach().abs()
-            values += [(size == 0).sum().float(), (size < _FP16_SMALLEST_NORMAL).sum().float()]
+        # A selective checkpoint would save our results, and hand them to the job's operations in recomputing.
+        with torch._C._DisableTorchDispatch():
+            values = _extremes(tensor)
+            if shares:
+                size = tensor.detach().abs()
+                values += [(size == 0).sum().float(), (size < _FP16_SMALLEST_NORMAL).sum().float()]
         place = Place(
             module=region.name,
             compiled=region.compiled,
@@ -110,10 +142,11 @@ class Locator:
             op=op,
             dtype=_models.dtype_name(tensor.dtype),
             micro_batch=job.backwards - job.in_backward,
+            call=self._calls,
             differentiable=tensor.requires_grad,
             elements=tensor.numel(),
         )
-        self._readings.append((place, values))
+        readings.append((place, values))
 
     def _measure_once(self, tensor: Any, region: _Region, kind: str) -> bool:
         """False for a tensor that is as it was when it was last measured."""
@@ -149,15 +182,19 @@ class Locator:
 
     def _hook_weight(self, weight: Any, region: _Region) -> None:
         """This hook runs before DDP's, and so sees the rank's own gradient."""
-        key, hooked = id(weight), self._hooked_weights
-        if key in hooked or not isinstance(weight, torch.nn.Parameter):
+        if not isinstance(weight, torch.nn.Parameter):
             return
-        hooked[key] = weakref.ref(weight, lambda _: hooked.pop(key, None))
+        hooks = weight._post_accumulate_grad_hooks
+        if hooks and any(getattr(hook, "locates_overflows", False) for hook in hooks.values()):
+            return
 
         def accumulated(weight: Any) -> None:
             self._measure(weight.grad, region, "weight_gradient", "AccumulateGrad")
 
-        weight.register_post_accumulate_grad_hook(_patching.shielded(accumulated))
+        # The hook carries the mark, because swap_tensors() refuses a weight that has a weak reference.
+        hook: Any = _patching.shielded(accumulated)
+        hook.locates_overflows = True
+        weight.register_post_accumulate_grad_hook(hook)
 
     def watch_region(self, name: str, compiled: bool, inputs: Any) -> Watch:
         regions, region = self._stack.regions, _Region(name, compiled)

@@ -17,7 +17,11 @@ _notes: collections.Counter[str] = collections.Counter()
 @functools.cache
 def _library() -> Any:
     package = os.path.dirname(os.path.realpath(__file__))
-    path = os.environ.get("AMPSCOPE_NVTX_LIBRARY") or os.path.join(package, "..", "..", "..", _LIBRARY)
+    # The copy in site-packages has the library inside it. The other lies in lib/ampscope/python.
+    path = os.path.join(package, _LIBRARY)
+    if not os.path.exists(path):
+        path = os.path.join(package, "..", "..", "..", _LIBRARY)
+    path = os.environ.get("AMPSCOPE_NVTX_LIBRARY") or path
     try:
         # PyDLL keeps the GIL: handing it over would cost far more than the call.
         library = ctypes.PyDLL(path)

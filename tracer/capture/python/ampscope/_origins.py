@@ -17,6 +17,7 @@ class Place(NamedTuple):
     op: str
     dtype: str
     micro_batch: int
+    call: int  # Counts the calls of outermost modules.
     differentiable: bool
     elements: int
 
@@ -37,6 +38,10 @@ class Reading(NamedTuple):
         return math.isfinite(self.least) and math.isfinite(self.greatest)
 
     @property
+    def could_be_mask(self) -> bool:
+        return self.least == -math.inf and self.greatest < math.inf and self.place.direction == "forward"
+
+    @property
     def largest(self) -> float:
         return max(-self.least, self.greatest)
 
@@ -44,29 +49,43 @@ class Reading(NamedTuple):
 class Judge:
     def __init__(self) -> None:
         # Places that were not finite in a step that came to no harm, as a masked attention score is not.
-        self._harmless: set[tuple[str, str, str, bool]] = set()
+        self._harmless: set[tuple[str, str, str, bool, bool]] = set()
 
     def report(self, readings: list[Reading], step: int, scaler: int, sampled: bool) -> None:
         suspects = [(position, each) for position, each in enumerate(readings) if not each.is_finite]
         if not any(each.place.kind == "weight_gradient" for _, each in suspects):
-            self._harmless.update(_signature(each) for _, each in suspects)
+            if suspects:
+                self._learn_harmless(readings)
             if sampled:
                 _report_layers(readings, step)
             return
 
         bad_loss = any(each.place.kind == "loss" for _, each in suspects)
+        # A value that the loss did not feel gets a gradient of zero, with which it can make only NaN.
+        first_gradient = next(each for _, each in suspects if each.place.direction == "backward")
+        forward_matters = bad_loss or math.isnan(first_gradient.greatest)
         for position, each in suspects:
             place = each.place
-            is_mask = each.least == -math.inf and each.greatest < math.inf and place.direction == "forward"
-            if is_mask and not (bad_loss and place.differentiable):
+            if place.direction == "forward" and not forward_matters:
+                continue
+            if each.could_be_mask and not (bad_loss and place.differentiable):
                 continue
             if _signature(each) not in self._harmless and place.kind != "output_gradient":
                 _report_origin(readings, position, step, scaler)
                 return
 
+    def _learn_harmless(self, readings: list[Reading]) -> None:
+        """A call whose result was spoilt did no harm only because the loop dropped it."""
+        results = {each.place.call: each for each in readings if each.place.kind == "output"}
+        dropped = {call for call, each in results.items() if not (each.is_finite or each.could_be_mask)}
+        self._harmless.update(
+            _signature(each) for each in readings if not each.is_finite and each.place.call not in dropped
+        )
 
-def _signature(reading: Reading) -> tuple[str, str, str, bool]:
-    return reading.place.module, reading.place.kind, reading.place.op, math.isnan(reading.greatest)
+
+def _signature(reading: Reading) -> tuple[str, str, str, bool, bool]:
+    place = reading.place
+    return place.module, place.kind, place.op, math.isnan(reading.greatest), reading.could_be_mask
 
 
 def _report_origin(readings: list[Reading], position: int, step: int, scaler: int) -> None:

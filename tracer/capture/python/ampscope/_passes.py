@@ -66,7 +66,7 @@ def _may_train() -> bool:
 def _run_region(name: str, compiled: bool, inputs: Any) -> Watch:
     """Anything inside a compiled region is left alone, so that its graph stays as it is."""
     outermost = _nesting.depth == 0
-    locating = _locating.enabled and job.in_step and (torch.is_grad_enabled() or not outermost)
+    locating = _locating.enabled and _locating.locator.wants(name, outermost)
     was_closed = _nesting.closed
     _nesting.closed = compiled or not (locating or _inspects())
     _nesting.depth += 1
@@ -88,7 +88,8 @@ def _module_call(module: Any, /, *args: Any, **kwargs: Any) -> Watch:
         if _models.facts_of(module).trainable and _may_train():
             job.work_begins()
             _updates.state.saw_forward = True
-        if not job.trains:
+        # A frozen encoder runs before the first step has begun.
+        if not (job.trains or (_locating.enabled and _updates.state.has_optimizer())):
             return
     if _inspects():
         job.modules_inspected += 1
@@ -166,6 +167,7 @@ def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:
         finally:
             job.in_backward = False
             _collectives.state.backward_ends()
+    _updates.state.backward_ended()
 
 
 def _may_train_backward() -> bool:
@@ -174,12 +176,19 @@ def _may_train_backward() -> bool:
 
 def _load(source: Any) -> Watch:
     """Making an iterator starts the workers, which is part of the wait for data."""
-    if job.trains or _updates.state.has_optimizer():
+    if not (job.trains or _updates.state.has_optimizer()):
+        return
+    # The loop does not wait for a thread that fetches ahead.
+    in_loop = threading.get_ident() == job.thread
+    if in_loop:
         _updates.state.batch_begins()
-        with Phase("data"):
-            yield
-        if torch.is_grad_enabled() and job.step <= 2:
-            job.batch_size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
+        if _locating.enabled:
+            _locating.locator.batch_begins()
+    with Phase("data") if in_loop else _NO_PHASE:
+        yield
+    if torch.is_grad_enabled() and job.step <= 2:
+        job.batch_size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
+        job.batches += in_loop and not isinstance(source, torch.utils.data.DataLoader)
 
 
 def install() -> None:

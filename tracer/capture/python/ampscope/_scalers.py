@@ -23,11 +23,11 @@ def _scale(scaler: Any, outputs: Any) -> Watch:
     elif "scale" not in _inside:
         _inside.add("scale")
         try:
-            yield
+            scaled = yield
         finally:
             _inside.discard("scale")
-        state.add_loss(outputs)
         state.loss_is_scaled = True
+        state.losses.scaled(outputs, scaled)
         if _locating.enabled:
             _locating.locator.loss_found(outputs)
 

@@ -68,7 +68,10 @@ class Job:
         self.modules_inspected = 0
         self.backwards = 0
         self.backwards_in_last_step = 0
+        # The backward passes behind the last update, and the batches that the loop has fetched in this step.
+        self.micro_batches = self.batches = 0
         self.batch_size: int | None = None
+        self.thread = threading.main_thread().ident
         self.data_parallel_ranks: int | None = None
         self._span: int | None = None
         self._held: list[Callable[[], None]] = []
@@ -117,6 +120,7 @@ class Job:
 
     def _begin_step(self) -> None:
         self._span = _nvtx.start(f"step n={self.step}")
+        self.thread = threading.get_ident()
         # nsys keeps only what falls inside its capture range, which may open at any step.
         if self.step < 2 or not _under_record:
             self.announce()
@@ -131,9 +135,12 @@ class Job:
             for report in held:
                 report()
         if self.step <= 2 and self.backwards:
-            self.configure(accumulate=self.backwards)
+            self.configure(accumulate=self.micro_batches)
+            # A batch may serve several backward passes, and a loop may fetch ahead.
+            batches = min(self.batches or self.micro_batches, self.backwards)
             if self.batch_size and self.data_parallel_ranks:
-                self.configure(samples_per_step=self.batch_size * self.backwards * self.data_parallel_ranks)
+                self.configure(samples_per_step=self.batch_size * batches * self.data_parallel_ranks)
+        self.batches = 0
         self.backwards_in_last_step, self.backwards = self.backwards, 0
         self.step += 1
 

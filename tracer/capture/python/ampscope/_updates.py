@@ -7,12 +7,13 @@ import dataclasses
 import math
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from . import _locating, _nvtx, _patching
+from ._losses import Losses
 from ._patching import Watch
 from ._readback import Values, can_read, snapshot
 from ._steps import Phase, job
@@ -31,11 +32,18 @@ class Tracked:
     ran: bool = False
     decides_on_device: bool = False
     through_scaler: bool = False
+    scheduler_ran: bool = False
     weights_changed: Any = None
 
     def weights(self) -> list[Any]:
         groups = getattr(self.optimizer(), "param_groups", ())
         return [weight for group in groups for weight in group["params"]]
+
+    def mark_scheduler(self) -> None:
+        """Once for each update, however many schedulers are chained."""
+        if self.last_update:
+            _nvtx.mark("scheduler", step=self.last_update[0], scaler=self.last_update[1])
+        self.last_update, self.scheduler_ran = None, False
 
 
 @dataclasses.dataclass
@@ -67,7 +75,9 @@ class State:
         self.stepping: Tracked | None = None
         self.scaler_is_off = False
         self.loss_is_scaled = False
-        self._losses: list[Any] = []
+        self.losses = Losses()
+        self.ran_in_backward: list[Tracked] = []
+        self._closure_ran = False
         self._made = self._histories = self._backwards = 0
         self._ever_updated = False
         self._updated: set[Tracked] = set()
@@ -86,21 +96,28 @@ class State:
     def has_optimizer(self) -> bool:
         return bool(self.optimizers)
 
-    def add_loss(self, loss: Any) -> None:
-        # A closure may compute the same loss many times.
-        if isinstance(loss, torch.Tensor) and not (self.inside_optimizer and self._losses):
-            value = snapshot(loss)
-            if value is not None:
-                self._losses = [self._losses[0] + value if self._losses else value]
+    def may_scale(self) -> bool:
+        return self.loss_is_scaled or (self.expects_scaler and not self.scaler_is_off)
 
     def backward_begins(self, roots: list[Any]) -> None:
         self._unused_gradients, self._new_batch = True, False
         self._backwards += 1
-        if len(roots) == 1 and not self.loss_is_scaled and (self.scaler_is_off or not self.expects_scaler):
-            self.add_loss(roots[0])
+        # A closure may compute the same loss many times.
+        if not self._closure_ran:
+            self.losses.backward_begins(roots, unscaled=not self.may_scale())
+            job.micro_batches = self.losses.passes
+        self._closure_ran = self.inside_optimizer
         if not self.saw_forward and job.step == 1:
             message = "processes run their forward pass outside any module. Mark it with ampscope.phase()"
             _nvtx.note("forward_not_seen", message, once=True)
+
+    def backward_ended(self) -> None:
+        """To save memory, each weight may have an optimizer that runs as soon as its gradient is ready."""
+        if self.ran_in_backward:
+            ran, self.ran_in_backward = self.ran_in_backward, []
+            self._ever_updated = ran[0].ran = True
+            self.publish_without_scaler(ran[0], hidden=self.may_scale())
+            self.update_ends(ran)
 
     def batch_begins(self) -> None:
         self._new_batch = True
@@ -128,6 +145,14 @@ class State:
         else:
             # Sharpness-aware and adversarial training discard a backward pass in every step.
             self._discards_are_routine = True
+            self.losses = Losses()
+
+    def publish_without_scaler(self, tracked: Tracked, hidden: bool) -> None:
+        if hidden:
+            message = "steps ran with no scaler that the hook knows, so their outcome is unknown"
+            _nvtx.note("scaler_unknown", f"{message}. See ampscope.step()")
+        found_inf = _locating.check_gradients(tracked.weights()) if _locating.enabled and not hidden else []
+        self.publish([Attempt(tracked, found_inf, known=not hidden)])
 
     def publish(self, attempts: list[Attempt], scale: Any = None, next_scale: Any = None) -> None:
         """Reports one update, of one optimizer or of all those under one scaler."""
@@ -145,7 +170,7 @@ class State:
             )
             for each in attempts
         ]
-        scalars = [scale, next_scale, self._losses[0] if self._losses else None, first.weights_changed]
+        scalars = [scale, next_scale, self.losses.total(), first.weights_changed]
         scalars += [flag for each in attempts for flag in each.found_inf]
 
         def send(values: Values) -> None:
@@ -172,10 +197,13 @@ class State:
         for each in attempts:
             tracked = each.tracked
             tracked.last_update = step, history
+            if tracked.scheduler_ran:
+                tracked.mark_scheduler()
             tracked.ran = tracked.decides_on_device = tracked.through_scaler = False
             tracked.weights_changed = None
             self.with_scaler.discard(tracked)
-        self._losses, self._unused_gradients, self.loss_is_scaled = [], False, False
+        self.losses = Losses()
+        self._unused_gradients = self.loss_is_scaled = self._closure_ran = False
 
     def update_ends(self, updated: Iterable[Tracked]) -> None:
         """A step ends once every optimizer that has run in all steps so far has run in it."""
@@ -193,7 +221,12 @@ class State:
             self._end_step()
 
     def job_ends(self) -> None:
-        if self._made and self._backwards >= 10 and not (self._ever_updated or job.marks_own_steps):
+        if self._backwards < 10 or self._ever_updated or job.marks_own_steps:
+            return
+        if not self._made:
+            message = "processes ran backward passes with no optimizer. Mark steps with ampscope.step()"
+            _nvtx.note("steps_not_seen", message)
+        else:
             message = "processes made an optimizer and ran backward passes, but never called its step()"
             _nvtx.note("optimizer_never_ran", message)
 
@@ -210,18 +243,45 @@ state = State()
 os.register_at_fork(after_in_child=state.reset)
 
 
-def _sample_weights(weights: list[Any]) -> Any:
-    """Some hundreds of elements from each of up to 16 weights, as a copy."""
+def _steepest_elements(weight: Any) -> Any:
+    """Where the gradient is not zero, if it is anywhere, as indices into the flat weight."""
+    gradient = weight.grad
+    if gradient.is_sparse:
+        return gradient._indices()[0, :256] * weight.stride(0)
+    return torch.stack([gradient.argmin(), gradient.argmax()])
+
+
+def _weight_sampler(weights: list[Any]) -> Callable[[], Any] | None:
+    """Copies some hundreds of elements from each of up to 16 weights."""
     weights = [each for each in weights if each.requires_grad and each.is_contiguous() and can_read(each)]
     chosen = [
         each for each in weights[:: math.ceil(len(weights) / 16) or 1] if each.device == weights[0].device
     ]
-    parts = [each.detach().view(-1)[:: each.numel() // 256 | 1] for each in chosen]
-    return torch.cat(parts) if parts else None
+    if not chosen:
+        return None
+    # A step may touch only a few rows of an embedding, or only some of the weights.
+    touched = [
+        each
+        for each in weights
+        if each.grad is not None and each.numel() and each.is_floating_point() and each.device == weights[0].device
+    ]
+    smallest = min(touched, key=torch.numel, default=None)
+    steepest = None if smallest is None else _steepest_elements(smallest)
+
+    def sample() -> Any:
+        parts = [each.detach().view(-1)[:: each.numel() // 256 | 1] for each in chosen]
+        if smallest is not None:
+            parts.append(smallest.detach().take(steepest))
+        return torch.cat(parts)
+
+    return sample
 
 
 def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
-    if state.inside_optimizer or job.in_backward:
+    if state.inside_optimizer:
+        return
+    if job.in_backward:
+        state.ran_in_backward.append(state.track(optimizer))
         return
     # A scaler may have been given a wrapper, whose step() is not PyTorch's and calls this one.
     tracked = state.stepping or state.track(optimizer)
@@ -229,25 +289,19 @@ def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     state.inside_optimizer = True
     try:
         with Phase("optimizer"):
-            before = _sample_weights(tracked.weights()) if job.is_sampled else None
+            sample = _weight_sampler(tracked.weights()) if job.is_sampled else None
+            before = sample() if sample else None
             yield
-            if before is not None:
-                tracked.weights_changed = snapshot((before != _sample_weights(tracked.weights())).any())
+            if sample:
+                tracked.weights_changed = snapshot((before != sample()).any())
     finally:
         state.inside_optimizer = False
     tracked.ran = True
     if tracked in state.with_scaler:
         return
 
-    hidden = (state.expects_scaler and not state.scaler_is_off) or state.loss_is_scaled
-    hidden = hidden or getattr(optimizer, "found_inf", None) is not None or "grad_scaler" in kwargs
-    if hidden:
-        message = (
-            "steps ran with no scaler that the hook knows, so their outcome is unknown. See ampscope.step()"
-        )
-        _nvtx.note("scaler_unknown", message)
-    found_inf = _locating.check_gradients(tracked.weights()) if _locating.enabled and not hidden else []
-    state.publish([Attempt(tracked, found_inf, known=not hidden)])
+    hidden = state.may_scale() or getattr(optimizer, "found_inf", None) is not None or "grad_scaler" in kwargs
+    state.publish_without_scaler(tracked, hidden)
     state.update_ends([tracked])
 
 
@@ -267,9 +321,11 @@ def _scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> Watch:
     # Accelerate's and Lightning's optimizers stand for one of PyTorch's.
     inner = getattr(optimizer, "optimizer", None)
     tracked = state.optimizers.get(id(optimizer)) or state.optimizers.get(id(inner))
-    if tracked and tracked.last_update:
-        (step, history), tracked.last_update = tracked.last_update, None
-        _nvtx.mark("scheduler", step=step, scaler=history)
+    if tracked and tracked.through_scaler:
+        # It comes between the scaler's step() and its update().
+        tracked.scheduler_ran = True
+    elif tracked:
+        tracked.mark_scheduler()
     yield
 
 
