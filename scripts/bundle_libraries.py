@@ -79,7 +79,9 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("libraries", type=Path, help="the folder for the libraries")
     parser.add_argument("notices", type=Path, help="the folder for their notices")
-    parser.add_argument("--compiled-in", nargs="*", default=[], metavar="NAME=FILE", help="needs a notice only")
+    parser.add_argument(
+        "--compiled-in", nargs="*", default=[], metavar="NAME=FILE", help="needs a notice only"
+    )
     arguments = parser.parse_args()
 
     arguments.libraries.mkdir(parents=True, exist_ok=True)

@@ -62,7 +62,15 @@ def test_it_brings_every_library_but_the_c_and_cxx_runtimes_with_its_notice(venv
     libraries = dict(re.findall(r"(\S+)\.so\S* => (.+) \(0x", listing))
     bundled = {name for name, path in libraries.items() if Path(path).is_relative_to(venv)}
     assert bundled >= {"libfmt", "libsimdjson", "libisal", "libre2", "libsqlite3"}
-    assert set(libraries) - bundled <= {"libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc_s"}
+    assert set(libraries) - bundled <= {
+        "libc",
+        "libm",
+        "libdl",
+        "librt",
+        "libpthread",
+        "libstdc++",
+        "libgcc_s",
+    }
     notices = venv.glob("lib/*/site-packages/ampscope-*.dist-info/licenses/bundled/*/*")
     assert {notice.parent.name for notice in notices} == bundled | {"CLI11", "NVTX"}
 

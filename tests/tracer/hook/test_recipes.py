@@ -73,7 +73,11 @@ def test_locating_leaves_the_job_as_it_is(loop, located, recorded):
 @pytest.mark.parametrize("loop", ORIGINS)
 def test_an_overflow_is_located_among_values_that_did_no_harm(loop, located):
     [overflow] = located.report(loop)["amp"]["overflows"]
-    assert [overflow[key] for key in ("step", "module", "pass", "value")] == [*ORIGINS[loop], "forward", "inf"]
+    assert [overflow[key] for key in ("step", "module", "pass", "value")] == [
+        *ORIGINS[loop],
+        "forward",
+        "inf",
+    ]
 
 
 def test_missing_values_are_not_blamed_for_the_first_search(located):

@@ -160,7 +160,11 @@ def prefetching_thread():
 
     thread = threading.Thread(target=fill)
     thread.start()
-    unscaled(model, optimizer, loss=lambda _: time.sleep(0.015) or loss_of(model, batch=ready.get(), dtype=torch.float32))
+    unscaled(
+        model,
+        optimizer,
+        loss=lambda _: time.sleep(0.015) or loss_of(model, batch=ready.get(), dtype=torch.float32),
+    )
     thread.join()
     return {"model": model}
 

@@ -263,7 +263,10 @@ def _weight_sampler(weights: list[Any]) -> Callable[[], Any] | None:
     touched = [
         each
         for each in weights
-        if each.grad is not None and each.numel() and each.is_floating_point() and each.device == weights[0].device
+        if each.grad is not None
+        and each.numel()
+        and each.is_floating_point()
+        and each.device == weights[0].device
     ]
     smallest = min(touched, key=torch.numel, default=None)
     steepest = None if smallest is None else _steepest_elements(smallest)
