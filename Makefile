@@ -44,14 +44,15 @@ test-other-torch: dev-tools all
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(abspath $(BUILD))/torch-$(OTHER_TORCH)/bin/python \
 	  $(VENV)/python -m pytest tests/tracer/hook
 
-# The flags are those of $(BUILD), so the compiler cache serves both.
+# The compiler and flags are those of $(BUILD), so the compiler cache serves both.
+LIKE_BUILD = CXX="$${CXX:-c++}" SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON
 DIST ?= dist
 wheel: dev-tools
-	SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON $(VENV)/pip wheel --quiet --no-build-isolation --no-deps -w $(DIST) .
+	$(LIKE_BUILD) $(VENV)/pip wheel --quiet --no-build-isolation --no-deps -w $(DIST) .
 
 # Installs the last commit as a user would, with pip fetching the build's requirements.
 test-git-install: dev-tools
-	AMPSCOPE_TEST_GIT_INSTALL=1 $(PYTEST) tests/packaging/test_wheel.py
+	$(LIKE_BUILD) AMPSCOPE_TEST_GIT_INSTALL=1 $(PYTEST) tests/packaging/test_wheel.py
 
 lint: dev-tools configure
 	@$(VENV)/clang-format --dry-run --Werror $(SOURCES)

@@ -29,8 +29,7 @@ def venv(tmp_path_factory):
     run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     install = sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install"
     if os.environ.get("AMPSCOPE_TEST_GIT_INSTALL"):
-        same_flags = {"SKBUILD_CMAKE_DEFINE": "AMPSCOPE_WERROR=ON"}
-        run(*install, "--no-cache-dir", f"git+{ROOT.as_uri()}", env=same_flags, timeout=1800)
+        run(*install, "--no-cache-dir", f"git+{ROOT.as_uri()}", timeout=1800)
     else:
         run("make", "-C", ROOT, "--old-file=dev-tools", "wheel", f"DIST={folder}", timeout=1800)
         run(*install, "--no-index", *folder.glob("ampscope-*-py3-none-*.whl"))
