@@ -20,6 +20,7 @@ ampscope_module(ampscope_analyzers
     matching.cpp
     merged_rows.cpp
     origins.cpp
+    pipeline.cpp
     ranks.cpp
     report.cpp
     run.cpp

@@ -117,8 +117,8 @@ std::vector<SettingDifference> differences_of(const std::vector<Contender>& cont
 }
 
 void warn_of_different_work(Comparison& comparison) {
-  constexpr auto kWorkKeys =
-      names("model", "mode", "samples_per_step", "ranks", "hidden", "layers", "context");
+  constexpr auto kWorkKeys = names("model", "mode", "samples_per_step", "ranks", "hidden", "layers",
+                                   "context", "image_size", "lbfgs_iterations");
   for (std::size_t index = 1; index < comparison.runs.size(); ++index) {
     const RunFigures& figures = comparison.runs[index].figures;
     const RunFigures& baseline = comparison.runs[0].figures;

@@ -56,6 +56,9 @@ std::string standing_text(const RankStanding& standing) {
                      standing.open_ranges.empty() ? "no open range" : "inside " + standing.open_ranges);
 }
 
+/// A send and its receive are one collective, with one sequence number.
+CollectiveOp counted_as(CollectiveOp op) { return is_point_to_point(op) ? CollectiveOp::sendrecv : op; }
+
 /// A collective that a rank has been in for too long.
 struct Wait {
   const Rank* rank = nullptr;
@@ -71,7 +74,7 @@ class HangSearch {
       for (const Collective& each : rank.collectives) {
         if (!each.sequence) continue;
         std::int64_t& last =
-            reached_[each.group][rank.rank].try_emplace(each.op, *each.sequence).first->second;
+            reached_[each.group][rank.rank].try_emplace(counted_as(each.op), *each.sequence).first->second;
         last = std::max(last, *each.sequence);
       }
     }
@@ -87,12 +90,14 @@ class HangSearch {
         // A finished process may only have lacked kernel records.
         const bool pending = each.open || (!each.timed && rank.process.state != ProcessState::finished);
         const Nanoseconds time = pending ? last_seen(rank) - each.launch : each.time.length();
-        if (time <= limit_ || !each.sequence || is_point_to_point(each.op)) continue;
+        if (time <= limit_ || !each.sequence) continue;
+        // A receive may be posted long before it is needed, so it counts only if its rank stands still.
+        const bool stands_still = last_seen(rank) - rank.last_progress > limit_;
+        if (is_point_to_point(each.op) && !(pending && stands_still)) continue;
         Wait wait{&rank, &each, time, absent_from(each)};
         // With no kernel record, only the last launch is known not to have ended.
-        const bool never_ended =
-            each.open || (pending && &each == &rank.collectives.back() && !rank.open_ranges.empty() &&
-                          last_seen(rank) - rank.last_progress > limit_);
+        const bool never_ended = each.open || (pending && &each == &rank.collectives.back() &&
+                                               !rank.open_ranges.empty() && stands_still);
         if (!wait.absent.empty()) {
           stuck = std::move(wait);
           break;
@@ -108,12 +113,13 @@ class HangSearch {
   std::vector<int> absent_from(const Collective& collective) {
     std::vector<int> absent;
     auto& members = reached_[collective.group];
+    const CollectiveOp op = counted_as(collective.op);
     const bool is_world = collective.ranks && collective.ranks == run_.world_size;
     for (const Rank& rank : run_.ranks) {
       const auto member = members.find(rank.rank);
       if (!rank.is_traced() || (member == members.end() && !is_world)) continue;
-      const bool entered = member != members.end() && member->second.contains(collective.op) &&
-                           member->second[collective.op] >= *collective.sequence;
+      const bool entered = member != members.end() && member->second.contains(op) &&
+                           member->second[op] >= *collective.sequence;
       if (!entered) absent.push_back(rank.rank);
     }
     return absent;

@@ -50,7 +50,8 @@ class OverlapDiagnosis {
 
   bool repeated_reduction() {
     const int rounds = exposure_.rounds;
-    return rounds > 1 &&
+    // Each evaluation of a closure needs its own reduced gradients.
+    return rounds > 1 && report_.run.config("optimizer") != "lbfgs" &&
            add("reduction_every_micro_batch", gradient_exposure() * (rounds - 1) / rounds,
                fmt::format("The same gradients are reduced {} times a step, once for each micro-batch.",
                            rounds),

@@ -48,11 +48,13 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
   report.hotspots = find_hotspots(report.run, kTop);
 
   report.exposure = analyze_exposure(report.run);
+  report.pipeline = analyze_pipeline(report.run);
   report.unfinished = unfinished_standings(report.run);
 
   note_what_is_missing(report);
   add_hang_findings(report.run, report.summary.step_time(), report.findings);
   add_straggler_findings(report.run, report.findings);
+  if (report.pipeline) add_pipeline_findings(*report.pipeline, report.findings);
   add_overlap_findings(report, report.findings);
   add_idle_findings(report, report.findings);
   add_amp_findings(report.run, report.amp, report.findings);

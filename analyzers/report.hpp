@@ -9,6 +9,7 @@
 #include "analyzers/finding.hpp"
 #include "analyzers/hang.hpp"
 #include "analyzers/hotspots.hpp"
+#include "analyzers/pipeline.hpp"
 #include "analyzers/run.hpp"
 #include "analyzers/step_statistics.hpp"
 
@@ -28,6 +29,7 @@ struct Report {
   std::vector<BandwidthRow> bandwidth;
   std::vector<BandwidthRow> baseline;
   std::optional<Exposure> exposure;
+  std::optional<PipelineResult> pipeline;
   std::vector<RankStanding> unfinished;
   Hotspots hotspots;
   Findings findings;  ///< Worst first.

@@ -7,6 +7,7 @@ ampscope_module(ampscope_reports
     html.cpp
     json_writer.cpp
     page.cpp
+    pipeline_output.cpp
     report_data.cpp
     report_page.cpp
     timeline_export.cpp

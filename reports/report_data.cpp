@@ -1,6 +1,7 @@
 #include "reports/report_data.hpp"
 
 #include "analyzers/merged_rows.hpp"
+#include "reports/pipeline_output.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -308,6 +309,7 @@ std::vector<DataTable> report_tables(const Report& report) {
           table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
           table_of("top_ranges", report.hotspots.ranges, hotspot_fields),
           buckets_table(report),
+          stages_table(report),
           ranks_table(report.run),
           table_of("unfinished", report.unfinished, standing_fields),
           open_ranges_table(report.run),
@@ -337,6 +339,7 @@ void write_json(std::ostream& out, const Report& report) {
     write_split(json, report.summary.split);
     report.exposure ? json.row("exposure", exposure_fields(*report.exposure)) : json.value("exposure", {});
     json.table(buckets_table(report));
+    write_pipeline(json, report);
     json.table(ranks_table(report.run));
     write_lanes(json, report);
     json.object("amp", [&] {

@@ -8,6 +8,7 @@
 
 #include "analyzers/units.hpp"
 #include "reports/figures.hpp"
+#include "reports/pipeline_output.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -33,6 +34,7 @@ class PageBuilder {
     add_findings();
     add_unfinished();
     add_steps();
+    add_pipeline();
     add_timelines();
     add_amp();
     add_bandwidth();
@@ -154,6 +156,13 @@ class PageBuilder {
         rows.emplace_back(fmt::format("rank {}{}", each.rank->rank, device), split_of(each, per_step));
     }
     return split_bars(per_step ? "The mean step" : "The whole trace", std::move(rows));
+  }
+
+  void add_pipeline() {
+    if (!report_.pipeline) return;
+    const std::size_t stages = report_.pipeline->stages.size();
+    mention_rest(page_.sections.emplace_back(pipeline_section(*report_.pipeline, limit(4))), limit(4), stages,
+                 "stage");
   }
 
   void add_timelines() {
