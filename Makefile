@@ -30,7 +30,7 @@ test: dev-tools configure
 	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
 ifndef PYTHON
-	@scripts/install-python-packages requirements-frameworks.txt "Accelerate and Lightning (about 30 MB)"
+	@scripts/install-python-packages requirements-frameworks.txt "Accelerate, Lightning and torchvision (about 40 MB)"
 endif
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2

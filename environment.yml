@@ -18,6 +18,7 @@ dependencies:
   - simdjson
   - isa-l
   - re2
+  - libjpeg-turbo
   - gtest
   - gmock
   - benchmark

@@ -1,8 +1,9 @@
-# What needs no PyTorch: options, launching, faults and the loss scale's policy.
+# What needs no PyTorch: options, launching, faults, data files and the loss scale's policy.
 ampscope_module(trainer_setup
   SOURCES setup/faults.cpp setup/launcher.cpp setup/options.cpp setup/placement.cpp setup/settings.cpp
-          setup/stopping.cpp workload/corpus.cpp
-  PRIVATE CLI11::CLI11)
+          setup/stopping.cpp workload/corpus.cpp workload/image_folder.cpp workload/images.cpp
+          workload/jpeg.cpp workload/mnist_files.cpp
+  PRIVATE CLI11::CLI11 JPEG::JPEG)
 
 include(${PROJECT_SOURCE_DIR}/cmake/LibTorch.cmake)
 if(NOT TARGET libtorch)

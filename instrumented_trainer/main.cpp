@@ -5,6 +5,7 @@
 #include "instrumented_trainer/setup/usage_error.hpp"
 #include "instrumented_trainer/training/modes.hpp"
 #include "instrumented_trainer/workload/corpus.hpp"
+#include "instrumented_trainer/workload/images.hpp"
 
 using namespace ampscope::trainer;
 
@@ -13,7 +14,8 @@ int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const auto options = parse_options({argv + 1, argv + argc});
   if (!options) return 0;
-  if (!options->data.empty()) check_text_file(options->data, options->model.context);
+  const bool reads_text = options->model.reads_text();
+  if (reads_text && !options->data.empty()) check_text_file(options->data, options->model.context);
 
   const Environment environment = current_environment();
   if (options->nproc && !environment.contains(kStoreSocketVariable)) {
@@ -23,6 +25,8 @@ int main(int argc, char** argv) {
     refuse_if(find_placement(outer).world_size > 1, "a launcher has already started the ranks; drop --nproc");
     check_for_ranks(*options, *options->nproc);
     for (int rank = 0; rank < *options->nproc; ++rank) save_path(*options, rank);
+    // So that bad data is refused once, and not by every rank.
+    if (!reads_text && !options->data.empty()) open_images(*options);
     return launch_local_ranks(*options->nproc, argv);
   }
 

@@ -2,9 +2,12 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/core/thread_pool.h>
 #include <torch/version.h>
 
 #include <ampscope/annotations.hpp>
+#include <future>
+#include <map>
 #include <set>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -51,6 +54,15 @@ void synchronize_device(at::Device device) {
   if (device.is_cuda()) c10::impl::VirtualGuardImpl(at::kCUDA).synchronizeDevice(device.index());
 }
 
+void wait_on_host(c10d::Work& work) {
+  try {
+    work.wait();
+  } catch (const std::exception& error) {
+    stop_rank(1, "a collective failed, because another rank died or took longer than --timeout: " +
+                     std::string(error.what()));
+  }
+}
+
 class AnnotatedGroup final : public Group {
  public:
   AnnotatedGroup(Backend backend, std::string name, at::Device device)
@@ -83,23 +95,72 @@ class AnnotatedGroup final : public Group {
     }
   }
 
+  Pending send(const at::Tensor& tensor, int peer) override {
+    // Gloo sends only from the host.
+    std::vector<at::Tensor> tensors{nccl_ ? tensor : tensor.cpu()};
+    const auto span = std::make_shared<annotate::Span>(annotate_message("send", tensor, rank(), peer));
+    const auto work = backend_->send(tensors, peer, /*tag=*/0);
+    if (nccl_) return [work](Waiter) { work->wait(); };
+
+    // Its sends have no future either: only a thread that waits learns when one has ended.
+    if (!send_watcher_) send_watcher_.emplace(1);
+    const auto ended = std::make_shared<std::promise<void>>();
+    send_watcher_->run([work, span, ended] {
+      wait_on_host(*work);
+      span->end();
+      ended->set_value();
+    });
+    return [future = ended->get_future().share()](Waiter waiter) {
+      if (future.wait_for(std::chrono::seconds(0)) == std::future_status::ready) return;
+      const annotate::Span blocked = waiter == Waiter::training ? annotate::blocked() : annotate::Span();
+      future.wait();
+    };
+  }
+
+  void receive(const at::Tensor& tensor, int peer) override {
+    const bool by_way_of_host = !nccl_ && !tensor.is_cpu();
+    std::vector<at::Tensor> tensors{by_way_of_host ? at::empty(tensor.sizes(), tensor.dtype()) : tensor};
+    annotate::Span span = annotate_message("recv", tensor, peer, rank());
+    const auto work = backend_->recv(tensors, peer, /*tag=*/0);
+    if (nccl_) {
+      span.end();
+      work->wait();
+      return;
+    }
+    {
+      const annotate::Span blocked = annotate::blocked();
+      wait_on_host(*work);
+    }
+    span.end();
+    if (by_way_of_host) tensor.copy_(tensors[0]);
+  }
+
   void barrier() override {
     allreduce(at::zeros({1}, at::device(device_)), Combine::sum, std::nullopt)(Waiter::training);
     synchronize_device(device_);
   }
 
  private:
+  annotate::Span annotate_call(std::string_view op, const at::Tensor& tensor, const std::string& group,
+                               int ranks, std::optional<int> bucket) {
+    return annotate::collective({.op = op,
+                                 .bytes = static_cast<std::int64_t>(tensor.nbytes()),
+                                 .dtype = dtype_name(tensor.scalar_type()),
+                                 .group = group,
+                                 .sequence = sequences_[group]++,
+                                 .ranks = ranks,
+                                 .timing = nccl_ ? annotate::Timing::kernel : annotate::Timing::host,
+                                 .bucket = bucket});
+  }
+
+  /// Each direction between two ranks is a group of its own, so a send and its receive count alike.
+  annotate::Span annotate_message(std::string_view op, const at::Tensor& tensor, int from, int to) {
+    return annotate_call(op, tensor, name_ + ':' + std::to_string(from) + ':' + std::to_string(to), 2, {});
+  }
+
   Pending launch(std::string_view op, const at::Tensor& tensor, std::optional<int> bucket,
                  const std::function<c10::intrusive_ptr<c10d::Work>()>& start) {
-    auto span = std::make_unique<annotate::Span>(
-        annotate::collective({.op = op,
-                              .bytes = static_cast<std::int64_t>(tensor.nbytes()),
-                              .dtype = dtype_name(tensor.scalar_type()),
-                              .group = name_,
-                              .sequence = sequence_++,
-                              .ranks = size(),
-                              .timing = nccl_ ? annotate::Timing::kernel : annotate::Timing::host,
-                              .bucket = bucket}));
+    auto span = std::make_unique<annotate::Span>(annotate_call(op, tensor, name_, size(), bucket));
     const auto work = start();
     if (nccl_) return [work](Waiter) { work->wait(); };
 
@@ -110,12 +171,7 @@ class AnnotatedGroup final : public Group {
     return [work](Waiter waiter) {
       const bool blocks = waiter == Waiter::training && !work->isCompleted();
       const annotate::Span blocked = blocks ? annotate::blocked() : annotate::Span();
-      try {
-        work->wait();
-      } catch (const std::exception& error) {
-        stop_rank(1, "a collective failed, because another rank died or took longer than --timeout: " +
-                         std::string(error.what()));
-      }
+      wait_on_host(*work);
     };
   }
 
@@ -123,7 +179,8 @@ class AnnotatedGroup final : public Group {
   std::string name_;
   at::Device device_;
   bool nccl_;
-  std::int64_t sequence_ = 0;
+  std::map<std::string, std::int64_t> sequences_;
+  std::optional<c10::ThreadPool> send_watcher_;
 };
 
 Store open_store(const Placement& placement, std::chrono::milliseconds timeout) {
@@ -263,6 +320,11 @@ void Cluster::announce() const {
   annotate::process(state_->placement.rank, state_->placement.world_size,
                     device().is_cuda() ? std::optional<int>(device().index()) : std::nullopt);
   for (const auto& [key, value] : state_->settings) annotate::config(key, value);
+}
+
+void Cluster::add_setting(const std::string& key, const std::string& value) {
+  state_->settings.emplace_back(key, value);
+  annotate::config(key, value);
 }
 
 void Cluster::synchronize() const { synchronize_device(device()); }

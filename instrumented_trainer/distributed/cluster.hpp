@@ -41,6 +41,9 @@ class Group {
                                           std::optional<int> bucket) = 0;
   /// Gives every rank the values of rank 0, in one message for each dtype.
   virtual void broadcast(const std::vector<at::Tensor>& tensors) = 0;
+  [[nodiscard]] virtual Pending send(const at::Tensor& tensor, int peer) = 0;
+  /// In place, and waits. Messages between two ranks keep their order.
+  virtual void receive(const at::Tensor& tensor, int peer) = 0;
   /// Returns when every rank has come here and this rank's device is idle.
   virtual void barrier() = 0;
 };
@@ -62,6 +65,8 @@ class Cluster {
 
   /// Tells profilers who this process is and how the run is configured.
   void announce() const;
+  /// Adds a setting that was not known at the start, and tells it.
+  void add_setting(const std::string& key, const std::string& value);
   /// Waits for the device's work.
   void synchronize() const;
 

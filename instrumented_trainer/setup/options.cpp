@@ -54,6 +54,18 @@ StepRange parse_step_range(const std::string& text) {
   return {*first, *end};
 }
 
+std::vector<int> parse_balance(const std::string& text) {
+  std::vector<int> balance;
+  if (text == "auto") return balance;
+  for (const std::string& part : split(text, ',')) {
+    const auto layers = to_number<int>(part);
+    refuse_if(!layers || *layers < 1 || *layers > kLargeCount,
+              "--balance takes auto, or each stage's count of layers, such as 3,2, not '" + text + "'");
+    balance.push_back(*layers);
+  }
+  return balance;
+}
+
 /// Declares options under a heading. Values are converted here, so that every refusal reads the same way.
 class Flags {
  public:
@@ -117,6 +129,8 @@ void declare_run(CLI::App& app, Options& o) {
              "Steps, or a sweep's allreduces of each size");
   run.number("--seed", o.seed, std::int64_t{0}, std::numeric_limits<std::int64_t>::max(),
              "Decides the weights, the data and dropout");
+  run.toggle("--deterministic", o.deterministic, true,
+             "Use only GPU kernels that give the same bits each time");
   run.bytes("--min-size", o.min_bytes, "The sweep's first message");
   run.bytes("--max-size", o.max_bytes, "The sweep doubles the message up to this");
 
@@ -144,10 +158,14 @@ void declare_run(CLI::App& app, Options& o) {
 }
 
 void declare_workload(CLI::App& app, Options& o) {
-  Flags work(app, "Model, data and optimizer");
-  work.choice<ModelKind>("--model", o.model.kind, "Each predicts the next byte of a text");
-  work.text("--data", "FILE", "A text to learn, instead of a synthetic one",
+  Flags work(app, "Model and data");
+  work.choice<ModelKind>("--model", o.model.kind, "The first two read text, the others images");
+  work.text("--data", "PATH",
+            "A text, a folder of JPEG files by class, or one of MNIST's files; else synthetic",
             [&o](const auto& value) { o.data = value; });
+  work.number("--workers", o.workers, 0, 256, "Threads of each rank that load data ahead");
+  work.number("--image-size", o.model.image_size, 32, 1024, "The side that images are scaled to");
+  work.number("--classes", o.model.classes, 2, kLargeCount, "The classifier's outputs; 10 for mnist");
   work.number("--hidden", o.model.hidden, 1, 65536, "The layers' width; 4096 in the race test");
   work.number("--layers", o.model.layers, 1, 4096, "Hidden layers or transformer blocks");
   work.number("--heads", o.model.heads, 1, 4096, "The transformer's attention heads");
@@ -156,8 +174,27 @@ void declare_workload(CLI::App& app, Options& o) {
   work.toggle("--batch-norm", o.model.batch_norm, true, "Add BatchNorm to the MLP");
   work.number("--batch-size", o.batch_size, 1, kLargeCount, "Samples in one rank's micro-batch");
   work.number("--accumulate", o.accumulate, 1, kLargeCount, "Micro-batches a step; only the last reduces");
-  work.number("--lr", o.learning_rate, 0.0, 1e6, "SGD's learning rate");
-  work.number("--momentum", o.momentum, 0.0, 1.0, "SGD's momentum");
+}
+
+void declare_optimizer(CLI::App& app, OptimizerOptions& o) {
+  Flags rule(app, "Optimizer");
+  rule.choice<OptimizerKind>("--optimizer", o.kind, "The update rule");
+  rule.number("--lr", o.rate, 0.0, 1e6,
+              "The learning rate; 0.01 for SGD on images, 0.001 for Adam, 0.2 for L-BFGS");
+  rule.number("--momentum", o.momentum, 0.0, 1.0, "sgd: the momentum");
+  rule.number("--lbfgs-iterations", o.iterations, 2, 1000, "lbfgs: moves in a step, each with both passes");
+  rule.number("--lbfgs-history", o.history, 1, 1000, "lbfgs: the moves that it remembers");
+  rule.number("--lbfgs-max-move", o.max_move, 1e-9, 1e9, "lbfgs: a move is cut to this Euclidean length");
+}
+
+void declare_pipeline(CLI::App& app, PipelineOptions& o) {
+  Flags pipe(app, "Pipeline");
+  pipe.text("--balance", "A,B,...|auto", "Cut the model into one stage a rank, of this many layers each",
+            [&o](const auto& value) { o.balance = parse_balance(value); });
+  pipe.number("--chunks", o.chunks, 1, kLargeCount, "The parts in which a batch goes through the stages");
+  pipe.choice<CheckpointMode>("--checkpoint", o.checkpoint,
+                              "The chunks to run again in backward. Without --balance, the DenseNet's own "
+                              "checkpoints: always (the default) or never");
 }
 
 void declare_amp(CLI::App& app, Options& o, std::string& loss_scale) {
@@ -205,11 +242,12 @@ void refuse_idle_options(const CLI::App& app, const Options& o) {
   const std::string chosen = ", and this run uses " + name_of(strategy);
   only_if(o.mode == Mode::allreduce_sweep, {"--min-size", "--max-size"}, "needs --mode allreduce_sweep");
   only_if(o.mode == Mode::train,
-          {"--model",           "--data",        "--layers",         "--heads",      "--context",
-           "--dropout",         "--batch-norm",  "--batch-size",     "--accumulate", "--lr",
-           "--momentum",        "--loss-scale",  "--init-scale",     "--min-scale",  "--max-scale",
-           "--growth-interval", "--on-overflow", "--max-replays",    "--save",       "--prof",
-           "--check",           "--inject",      "--locate-overflow"},
+          {"--model",           "--data",        "--layers",          "--heads",      "--context",
+           "--dropout",         "--batch-norm",  "--batch-size",      "--accumulate", "--lr",
+           "--momentum",        "--loss-scale",  "--init-scale",      "--min-scale",  "--max-scale",
+           "--growth-interval", "--on-overflow", "--max-replays",     "--save",       "--prof",
+           "--check",           "--inject",      "--locate-overflow", "--workers",    "--image-size",
+           "--classes",         "--optimizer",   "--deterministic",   "--balance"},
           "has no effect in --mode " + name_of(o.mode) + ", which trains no model");
   only_if(o.mode != Mode::allreduce_sweep,
           {"--allreduce", "--bucket-size", "--predivide", "--no-average", "--retain-buffers", "--opt-level",
@@ -226,6 +264,39 @@ void refuse_idle_options(const CLI::App& app, const Options& o) {
           "does not fit --allreduce horovod, which fuses other gradients on each cycle");
   only_if(o.model.kind == ModelKind::transformer, {"--heads"}, "needs --model transformer");
   only_if(o.model.kind == ModelKind::mlp, {"--batch-norm"}, "needs --model mlp");
+  only_if(o.model.reads_text(), {"--hidden", "--layers", "--context"}, "needs --model mlp or transformer");
+  only_if(o.model.reads_photos(), {"--image-size"}, "needs --model resnet18, resnet50 or densenet");
+  only_if(!o.model.reads_text(), {"--classes"}, "needs a --model that reads images");
+  only_if(o.model.kind != ModelKind::resnet18 && o.model.kind != ModelKind::resnet50, {"--dropout"},
+          "has no effect on a ResNet, which has none");
+  only_if(o.optimizer.kind == OptimizerKind::sgd, {"--momentum"}, "belongs to --optimizer sgd");
+  only_if(o.optimizer.kind == OptimizerKind::lbfgs,
+          {"--lbfgs-iterations", "--lbfgs-history", "--lbfgs-max-move"}, "belongs to --optimizer lbfgs");
+  only_if(o.pipeline.has_value(), {"--chunks"}, "needs a pipeline; add --balance auto");
+  only_if(o.pipeline || o.model.kind == ModelKind::densenet, {"--checkpoint"},
+          "needs --balance or --model densenet");
+  only_if(!o.pipeline,
+          {"--allreduce", "--bucket-size", "--predivide", "--comm-dtype", "--no-average", "--retain-buffers"},
+          "has no effect with --balance: each rank has its own layers, so no gradients are reduced");
+  only_if(!o.pipeline, {"--check"}, "compares the ranks' weights, and with --balance each has other layers");
+}
+
+/// The defaults that depend on other options.
+void resolve_workload(const CLI::App& app, Options& o, CheckpointMode checkpoint) {
+  if (o.model.kind == ModelKind::mnist) {
+    o.model.image_size = 28;
+    if (app.count("--classes") == 0) o.model.classes = 10;
+  }
+  if (o.model.kind == ModelKind::densenet && !o.pipeline) {
+    refuse_if(
+        app.count("--checkpoint") > 0 && checkpoint == CheckpointMode::except_last,
+        "--checkpoint except_last spares a pipeline's last chunk; add --balance, or use always or never");
+    o.model.checkpoints = checkpoint != CheckpointMode::never;
+  }
+  if (app.count("--lr") > 0) return;
+  if (!o.model.reads_text()) o.optimizer.rate = 0.01;
+  if (o.optimizer.kind == OptimizerKind::adam) o.optimizer.rate = 0.001;
+  if (o.optimizer.kind == OptimizerKind::lbfgs) o.optimizer.rate = 0.2;
 }
 
 void resolve_scale(const CLI::App& app, Options& o, const std::string& loss_scale) {
@@ -244,13 +315,35 @@ void resolve_scale(const CLI::App& app, Options& o, const std::string& loss_scal
       loss_scale.empty() ? 1 : number_within("--loss-scale", loss_scale, kTinyScale, kHugeScale);
 }
 
+void refuse_pipeline_contradictions(const Options& o) {
+  refuse_if(o.batch_size % o.pipeline->chunks != 0, "--batch-size " + std::to_string(o.batch_size) +
+                                                        " must be a multiple of --chunks " +
+                                                        std::to_string(o.pipeline->chunks));
+  refuse_if(
+      o.deterministic && o.pipeline->balance.empty(),
+      "--balance auto goes by timings, which --deterministic rules out; give the counts that it prints");
+  refuse_if(!o.save.empty() && o.save.find("{rank}") == std::string::npos,
+            "--save: with --balance each rank has its own layers, so put {rank} in the name");
+  for (const Fault& fault : o.faults) {
+    refuse_if(fault.kind == Fault::Kind::diverge,
+              "--inject " + fault.text + ": with --balance the ranks share no weights that could differ");
+  }
+}
+
 void refuse_contradictions(const Options& o) {
+  if (o.pipeline) refuse_pipeline_contradictions(o);
   refuse_if(o.dtype == Precision::fp32, "--dtype takes fp16 or bf16; for fp32, use --opt-level O0");
   refuse_if(o.backend == BackendChoice::nccl && o.device == DeviceChoice::cpu,
             "--backend nccl needs GPUs, and --device cpu rules them out");
   refuse_if(o.model.kind == ModelKind::transformer && o.model.hidden % o.model.heads != 0,
             "--hidden must be a multiple of --heads");
-  refuse_if(o.model.batch_norm && o.batch_size < 2, "--batch-norm needs a --batch-size of 2 or more");
+  const std::string two_samples = o.pipeline ? "chunks of 2 samples or more" : "a --batch-size of 2 or more";
+  refuse_if(o.model.batch_norm && o.micro_batch_size() < 2, "--batch-norm needs " + two_samples);
+  refuse_if(o.model.reads_photos() && o.model.image_size < 64 && o.micro_batch_size() < 2,
+            "under --image-size 64 the last BatchNorm may see one pixel, and needs " + two_samples);
+  refuse_if(
+      o.optimizer.kind == OptimizerKind::lbfgs && o.opt_level == OptLevel::O3,
+      "--optimizer lbfgs takes curvature from small differences, which --opt-level O3 rounds away; use O2");
   refuse_if(o.reduction.bucket_bytes < 1, "--bucket-size must be at least one byte");
   refuse_if(o.min_bytes < 4 || o.min_bytes > o.max_bytes, "--min-size must be from 4 bytes to --max-size");
   refuse_if(o.mode != Mode::train && o.steps < 1, "--mode " + name_of(o.mode) + " needs at least one step");
@@ -262,10 +355,13 @@ void refuse_contradictions(const Options& o) {
 std::optional<Options> parse_options(const std::vector<std::string>& arguments) {
   Options options;
   std::string loss_scale;
+  PipelineOptions pipeline;
   CLI::App app("Trains a model in mixed precision on one or more ranks, annotated for profilers.",
                "ampscope-trainer");
   declare_run(app, options);
   declare_workload(app, options);
+  declare_optimizer(app, options.optimizer);
+  declare_pipeline(app, pipeline);
   declare_amp(app, options, loss_scale);
   declare_reduction(app, options.reduction);
   try {
@@ -277,7 +373,9 @@ std::optional<Options> parse_options(const std::vector<std::string>& arguments) 
     throw UsageError(std::string(error.what()) + "; see --help");
   }
   if (options.mode == Mode::race_test && app.count("--hidden") == 0) options.model.hidden = 4096;
+  if (app.count("--balance") > 0) options.pipeline = pipeline;
   refuse_idle_options(app, options);
+  resolve_workload(app, options, pipeline.checkpoint);
   resolve_scale(app, options, loss_scale);
   refuse_contradictions(options);
   return options;
@@ -290,6 +388,16 @@ void check_for_ranks(const Options& options, int ranks) {
     refuse_if(fault.step && *fault.step >= options.steps,
               "--inject " + fault.text + ": the run ends before that step; raise --steps");
   }
+  if (options.pipeline) {
+    const auto stages = std::ssize(options.pipeline->balance);
+    refuse_if(stages > 0 && stages != ranks, "--balance names " + std::to_string(stages) +
+                                                 " stages, and each needs one rank; the run has " +
+                                                 std::to_string(ranks));
+    refuse_if(ranks < 2, "--balance needs two ranks or more; add --nproc");
+  }
+  refuse_if(options.deterministic && options.reduction.strategy == Strategy::horovod && ranks > 2,
+            "--deterministic: horovod fuses by timing, which changes the order of a sum over three ranks or "
+            "more; use another --allreduce");
   if (options.mode != Mode::race_test) return;
   int exponent = 0;
   refuse_if(options.reduction.average && !std::has_single_bit(static_cast<unsigned>(ranks)),

@@ -15,7 +15,9 @@ namespace ampscope::trainer {
 enum class Mode { train, allreduce_sweep, race_test };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class BackendChoice { automatic, gloo, nccl };
-enum class ModelKind { mlp, transformer };
+enum class ModelKind { mlp, transformer, resnet18, resnet50, densenet, mnist };
+enum class OptimizerKind { sgd, adam, lbfgs };
+enum class CheckpointMode { always, except_last, never };
 enum class OptLevel { O0, O1, O2, O3 };
 enum class Precision { fp32, fp16, bf16 };
 enum class OnOverflow { skip, replay };
@@ -26,7 +28,11 @@ using Name = std::string_view;
 constexpr auto names_of(Mode) { return std::to_array<Name>({"train", "allreduce_sweep", "race_test"}); }
 constexpr auto names_of(DeviceChoice) { return std::to_array<Name>({"auto", "cpu", "cuda"}); }
 constexpr auto names_of(BackendChoice) { return std::to_array<Name>({"auto", "gloo", "nccl"}); }
-constexpr auto names_of(ModelKind) { return std::to_array<Name>({"mlp", "transformer"}); }
+constexpr auto names_of(ModelKind) {
+  return std::to_array<Name>({"mlp", "transformer", "resnet18", "resnet50", "densenet", "mnist"});
+}
+constexpr auto names_of(OptimizerKind) { return std::to_array<Name>({"sgd", "adam", "lbfgs"}); }
+constexpr auto names_of(CheckpointMode) { return std::to_array<Name>({"always", "except_last", "never"}); }
 constexpr auto names_of(OptLevel) { return std::to_array<Name>({"O0", "O1", "O2", "O3"}); }
 constexpr auto names_of(Precision) { return std::to_array<Name>({"fp32", "fp16", "bf16"}); }
 constexpr auto names_of(OnOverflow) { return std::to_array<Name>({"skip", "replay"}); }
@@ -45,6 +51,28 @@ struct ModelOptions {
   int context = 16;
   double dropout = 0;
   bool batch_norm = false;
+  int image_size = 224;
+  int classes = 1000;
+  bool checkpoints = false;  ///< The DenseNet's own, inside its blocks.
+
+  bool reads_text() const { return kind == ModelKind::mlp || kind == ModelKind::transformer; }
+  bool reads_photos() const { return !reads_text() && kind != ModelKind::mnist; }
+  int channels() const { return reads_photos() ? 3 : 1; }
+};
+
+struct OptimizerOptions {
+  OptimizerKind kind = OptimizerKind::sgd;
+  double rate = 0.05;
+  double momentum = 0.9;
+  int iterations = 4;  ///< L-BFGS's moves in a step. Each needs the gradients anew.
+  int history = 10;
+  double max_move = 1;
+};
+
+struct PipelineOptions {
+  std::vector<int> balance;  ///< The layers of each stage. Empty: found by timing them.
+  int chunks = 4;
+  CheckpointMode checkpoint = CheckpointMode::except_last;
 };
 
 struct ScaleOptions {
@@ -93,9 +121,11 @@ struct Options {
   std::int64_t steps = 20;
   int batch_size = 16;
   int accumulate = 1;
-  double learning_rate = 0.05;
-  double momentum = 0.9;
+  int workers = 0;
+  OptimizerOptions optimizer;
+  std::optional<PipelineOptions> pipeline;  ///< Empty: each rank has the whole model.
   std::int64_t seed = 0;
+  bool deterministic = false;
 
   OptLevel opt_level = OptLevel::O1;
   Precision dtype = Precision::fp16;
@@ -116,7 +146,12 @@ struct Options {
   /// The type of the weights and of their gradients, BatchNorm's apart.
   Precision weight_precision() const { return opt_level >= OptLevel::O2 ? dtype : Precision::fp32; }
   Precision compute_precision() const { return opt_level == OptLevel::O0 ? Precision::fp32 : dtype; }
-  std::int64_t samples_per_step(int ranks) const { return std::int64_t{batch_size} * accumulate * ranks; }
+  std::int64_t samples_per_step(int ranks) const {
+    return std::int64_t{batch_size} * accumulate * (pipeline ? 1 : ranks);
+  }
+  /// How many times a step's samples pass through a rank's layers, and how many pass at a time.
+  std::int64_t micro_batches() const { return std::int64_t{accumulate} * (pipeline ? pipeline->chunks : 1); }
+  int micro_batch_size() const { return batch_size / (pipeline ? pipeline->chunks : 1); }
 };
 
 /// Empty once --help has been answered. Throws UsageError.

@@ -44,21 +44,59 @@ void add_scale(Settings& s, const ScaleOptions& o) {
   if (o.on_overflow == OnOverflow::replay) add(s, "max_replays", o.max_replays);
 }
 
+void add_model(Settings& s, const ModelOptions& o) {
+  add(s, "model", o.kind);
+  if (o.reads_text()) {
+    add(s, "layers", o.layers);
+    add(s, "context", o.context);
+  } else {
+    add(s, "image_size", o.image_size);
+    add(s, "classes", o.classes);
+  }
+  if (o.kind == ModelKind::transformer) add(s, "heads", o.heads);
+  if (o.kind == ModelKind::mlp) add(s, "batch_norm", o.batch_norm);
+  add(s, "dropout", o.dropout);
+}
+
+void add_optimizer(Settings& s, const OptimizerOptions& o) {
+  add(s, "optimizer", o.kind);
+  add(s, "lr", o.rate);
+  if (o.kind == OptimizerKind::sgd) add(s, "momentum", o.momentum);
+  if (o.kind == OptimizerKind::lbfgs) {
+    add(s, "lbfgs_iterations", o.iterations);
+    add(s, "lbfgs_history", o.history);
+    add(s, "lbfgs_max_move", o.max_move);
+  }
+}
+
+/// The balance follows once the model has been cut.
+void add_pipeline(Settings& s, const PipelineOptions& o, int ranks) {
+  add(s, "stages", ranks);
+  add(s, "chunks", o.chunks);
+  add(s, "checkpoint", o.checkpoint);
+}
+
+std::string last_name_in(std::string path) {
+  path.erase(path.find_last_not_of('/') + 1);
+  return split(path, '/').back();
+}
+
 void add_workload(Settings& s, const Options& o, int ranks) {
-  add(s, "model", o.model.kind);
-  add(s, "layers", o.model.layers);
-  if (o.model.kind == ModelKind::transformer) add(s, "heads", o.model.heads);
-  if (o.model.kind == ModelKind::mlp) add(s, "batch_norm", o.model.batch_norm);
-  add(s, "context", o.model.context);
-  add(s, "dropout", o.model.dropout);
+  add_model(s, o.model);
+  if (o.pipeline) {
+    add_pipeline(s, *o.pipeline, ranks);
+  } else if (o.model.kind == ModelKind::densenet) {
+    add(s, "checkpoint", o.model.checkpoints ? CheckpointMode::always : CheckpointMode::never);
+  }
   // Recordings are shared, so they hold no folder names.
-  add(s, "data", o.data.empty() ? "synthetic" : split(o.data, '/').back());
+  add(s, "data", o.data.empty() ? "synthetic" : last_name_in(o.data));
+  add(s, "workers", o.workers);
   add(s, "batch_size", o.batch_size);
   add(s, "accumulate", o.accumulate);
   add(s, "samples_per_step", o.samples_per_step(ranks));
-  add(s, "lr", o.learning_rate);
-  add(s, "momentum", o.momentum);
+  add_optimizer(s, o.optimizer);
   add(s, "seed", o.seed);
+  add(s, "deterministic", o.deterministic);
   add(s, "check", o.check);
   if (o.locate_overflow) add(s, "locate_overflow", true);
   if (o.prof) add(s, "prof", std::to_string(o.prof->first) + ":" + std::to_string(o.prof->end));
@@ -75,7 +113,8 @@ Settings settings_of(const Options& options, int ranks) {
   add(settings, "mode", options.mode);
   add(settings, "steps", options.steps);
   add(settings, "timeout", options.timeout_s);
-  add(settings, "comm_dtype", options.reduction.comm_dtype.value_or(options.weight_precision()));
+  if (!options.pipeline)
+    add(settings, "comm_dtype", options.reduction.comm_dtype.value_or(options.weight_precision()));
   if (options.mode == Mode::allreduce_sweep) {
     add(settings, "min_size", options.min_bytes);
     add(settings, "max_size", options.max_bytes);
@@ -83,8 +122,8 @@ Settings settings_of(const Options& options, int ranks) {
   }
   add(settings, "opt_level", options.opt_level);
   add(settings, "dtype", options.compute_precision());
-  add(settings, "hidden", options.model.hidden);
-  add_reduction(settings, options.reduction, ranks);
+  if (options.model.reads_text()) add(settings, "hidden", options.model.hidden);
+  if (!options.pipeline) add_reduction(settings, options.reduction, ranks);
   if (options.mode == Mode::train) {
     add_workload(settings, options, ranks);
     add_scale(settings, options.scale);

@@ -8,17 +8,19 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros_like.h>
 
-#include <vector>
+#include "instrumented_trainer/workload/workload.hpp"
 
 namespace ampscope::trainer {
-
-using Tensors = std::vector<at::Tensor>;
 
 /// An update rule. It knows nothing of scaling, master weights or ranks.
 class Optimizer {
  public:
+  /// Runs the batch again at the weights as they now are, and gives its gradients: null if they overflowed.
+  using Closure = std::function<const Tensors*()>;
+
   virtual ~Optimizer() = default;
-  virtual void update(const Tensors& weights, const Tensors& gradients) = 0;
+  /// False if the closure overflowed. The weights and the optimizer are then as they were.
+  virtual bool update(const Tensors& weights, const Tensors& gradients, const Closure& closure) = 0;
   /// What the ranks must agree on at the start, besides the weights.
   virtual Tensors state() const = 0;
 };
@@ -30,12 +32,13 @@ class Sgd final : public Optimizer {
     for (const at::Tensor& weight : weights) velocity_.push_back(at::zeros_like(weight));
   }
 
-  void update(const Tensors& weights, const Tensors& gradients) override {
+  bool update(const Tensors& weights, const Tensors& gradients, const Closure& /*unused*/) override {
     if (!velocity_.empty()) {
       at::_foreach_mul_(velocity_, momentum_);
       at::_foreach_add_(velocity_, gradients);
     }
     at::_foreach_add_(weights, velocity_.empty() ? gradients : velocity_, -rate_);
+    return true;
   }
 
   Tensors state() const override { return velocity_; }
@@ -84,9 +87,14 @@ class MasterWeights {
     return found;
   }
 
-  void apply(Optimizer& optimizer) {
-    optimizer.update(masters_, gradients_);
-    if (!copies_.empty()) at::_foreach_copy_(originals_, copies_);
+  /// `evaluate` runs the batch again and calls unscale(). Both it and this return false on an overflow.
+  bool apply(Optimizer& optimizer, const std::function<bool()>& evaluate) {
+    const bool applied = optimizer.update(masters_, gradients_, [&] {
+      copy_to_model();
+      return evaluate() ? &gradients_ : nullptr;
+    });
+    copy_to_model();
+    return applied;
   }
 
   /// The part of weights() or gradients() that belongs to `parameter`, which may be a view of a flat buffer.
@@ -100,6 +108,10 @@ class MasterWeights {
   }
 
  private:
+  void copy_to_model() {
+    if (!copies_.empty()) at::_foreach_copy_(originals_, copies_);
+  }
+
   Tensors model_;
   Tensors masters_;
   Tensors gradients_;

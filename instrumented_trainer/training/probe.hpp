@@ -15,11 +15,9 @@ namespace ampscope::trainer {
 class Probe {
  public:
   explicit Probe(const Model& model) : model_(model) {
-    for (const auto& [name, parameter] : model.parameters) {
-      const auto owner = std::ranges::find_if(
-          model.layers, [&name](const Layer& layer) { return name.starts_with(layer.name + '.'); });
-      const auto layer = static_cast<std::size_t>(owner - model.layers.begin());
-      hooks_.push_back(parameter.register_hook(
+    for (const NamedTensor& parameter : model.parameters) {
+      const std::size_t layer = model.owner_of(parameter);
+      hooks_.push_back(parameter.tensor.register_hook(
           [this, layer](const at::Tensor& gradient) { read(layer, /*backward=*/true, gradient); }));
     }
   }
@@ -34,12 +32,21 @@ class Probe {
     hooks_.clear();
   }
 
+  void begin_micro_batch(int index) { micro_batch_ = index; }
+
+  /// What the previous stage of a pipeline sent, and the gradient that goes back to it.
+  void watch_received(const at::Tensor& input) {
+    read(kOtherStage, /*backward=*/false, input);
+    input.register_hook([this](const at::Tensor& gradient) { read(0, /*backward=*/true, gradient); });
+  }
+
   void watch_output(std::size_t layer, const at::Tensor& output) {
-    if (layer == 0) ++micro_batch_;
     read(layer, /*backward=*/false, output);
+    if (!output.requires_grad()) return;
     output.register_hook([this, layer](const at::Tensor& gradient) {
-      // The next layer, or the loss, made this gradient.
-      read(layer + 1, /*backward=*/true, gradient);
+      // The next layer, the loss or the next stage made this gradient.
+      const bool received = layer + 1 == model_.layers.size() && !model_.loss;
+      read(received ? kOtherStage : layer + 1, /*backward=*/true, gradient);
       const at::Tensor size = gradient.abs();
       counts_.push_back({layer, size.numel(), size.eq(0).sum(), size.lt(kFp16SmallestNormal).sum()});
     });
@@ -51,7 +58,7 @@ class Probe {
 
   void report_origin(std::int64_t step, int attempt, std::optional<bool> curable) const {
     const auto first = first_non_finite();
-    if (first == readings_.end()) return;
+    if (first == readings_.end() || first->layer == kOtherStage) return;
     const annotate::Origin origin{.step = step,
                                   .attempt = attempt,
                                   .module = name_of(first->layer),
@@ -92,6 +99,7 @@ class Probe {
 
  private:
   static constexpr double kFp16SmallestNormal = 0x1p-14;
+  static constexpr std::size_t kOtherStage = SIZE_MAX;
 
   struct Reading {
     std::size_t layer;  ///< One past the last is the loss.
@@ -123,6 +131,7 @@ class Probe {
   }
 
   std::string_view name_of(std::size_t layer) const {
+    if (layer == kOtherStage) return "(other stage)";
     return layer < model_.layers.size() ? std::string_view(model_.layers[layer].name) : "(loss)";
   }
 
@@ -130,7 +139,7 @@ class Probe {
   std::vector<unsigned> hooks_;
   std::vector<Reading> readings_;
   std::vector<Counts> counts_;
-  int micro_batch_ = -1;
+  int micro_batch_ = 0;
 };
 
 }  // namespace ampscope::trainer

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/cat.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -16,10 +15,11 @@ namespace ampscope::trainer {
 /// An attempt's loss and overflow flag, on their way from the device.
 class Readback {
  public:
-  Readback(const at::Tensor& loss, const at::Tensor& overflow_flag)
-      : values_(at::cat({loss.reshape(1), overflow_flag}).to(at::kCPU, at::kFloat, /*non_blocking=*/true)) {
-    if (!loss.is_cuda()) return;
-    copied_.emplace(at::kCUDA).record(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(loss.device()));
+  explicit Readback(const at::Tensor& loss_and_flag)
+      : values_(loss_and_flag.to(at::kCPU, at::kFloat, /*non_blocking=*/true)) {
+    if (!loss_and_flag.is_cuda()) return;
+    copied_.emplace(at::kCUDA).record(
+        c10::impl::VirtualGuardImpl(at::kCUDA).getStream(loss_and_flag.device()));
   }
 
   bool arrived() const { return !copied_ || copied_->query(); }

@@ -8,27 +8,43 @@
 
 namespace ampscope::trainer {
 
-/// All that a forward pass changes: the generator that dropout draws from, and the model's buffers.
-class ReplayState {
+/// The generator that dropout draws from, as it was when this was made.
+class RandomState {
  public:
-  ReplayState(const Model& model, at::Device device)
-      : generator_(at::globalContext().defaultGenerator(device)) {
-    for (const NamedTensor& buffer : model.buffers)
-      buffers_.emplace_back(buffer.tensor, buffer.tensor.clone());
+  explicit RandomState(at::Device device) : generator_(at::globalContext().defaultGenerator(device)) {
     const std::lock_guard lock(generator_.mutex());
-    random_state_ = generator_.get_state();
+    state_ = generator_.get_state();
   }
 
   void restore() {
-    for (const auto& [buffer, saved] : buffers_) buffer.copy_(saved);
     const std::lock_guard lock(generator_.mutex());
-    generator_.set_state(random_state_);
+    generator_.set_state(state_);
   }
 
  private:
   at::Generator generator_;
-  at::Tensor random_state_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> buffers_;
+  at::Tensor state_;
+};
+
+/// All that a forward pass changes: the random state, and the model's buffers.
+class ReplayState {
+ public:
+  ReplayState(const Model& model, at::Device device) : random_(device) {
+    for (const NamedTensor& buffer : model.buffers) {
+      buffers_.push_back(buffer.tensor);
+      saved_.push_back(buffer.tensor.clone());
+    }
+  }
+
+  void restore() {
+    for (std::size_t i = 0; i < buffers_.size(); ++i) buffers_[i].copy_(saved_[i]);
+    random_.restore();
+  }
+
+ private:
+  RandomState random_;
+  Tensors buffers_;
+  Tensors saved_;
 };
 
 }  // namespace ampscope::trainer

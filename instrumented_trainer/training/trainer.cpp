@@ -1,4 +1,6 @@
 #include <ATen/Context.h>
+#include <ATen/ops/cat.h>
+#include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -8,41 +10,25 @@
 #include "instrumented_trainer/reduction/reduction.hpp"
 #include "instrumented_trainer/reduction/transfer.hpp"
 #include "instrumented_trainer/setup/usage_error.hpp"
+#include "instrumented_trainer/training/adam.hpp"
 #include "instrumented_trainer/training/checksum.hpp"
+#include "instrumented_trainer/training/lbfgs.hpp"
 #include "instrumented_trainer/training/loss_scale.hpp"
 #include "instrumented_trainer/training/modes.hpp"
 #include "instrumented_trainer/training/optimizer.hpp"
+#include "instrumented_trainer/training/pipeline.hpp"
 #include "instrumented_trainer/training/probe.hpp"
 #include "instrumented_trainer/training/progress.hpp"
 #include "instrumented_trainer/training/replay_state.hpp"
 #include "instrumented_trainer/training/safetensors.hpp"
-
-// From ATen/autocast_mode.h, which would bring in every operator of ATen.
-namespace at::autocast {
-TORCH_API void set_autocast_enabled(at::DeviceType device_type, bool enabled);
-TORCH_API void set_autocast_dtype(at::DeviceType device_type, at::ScalarType dtype);
-TORCH_API void clear_cache();
-}  // namespace at::autocast
+#include "instrumented_trainer/training/stages.hpp"
+#include "instrumented_trainer/workload/datasets.hpp"
+#include "instrumented_trainer/workload/loader.hpp"
 
 namespace ampscope::trainer {
 namespace {
 
 using annotate::Outcome;
-
-class Autocast {
- public:
-  Autocast(const Options& options, at::Device device) : device_(device.type()) {
-    at::autocast::set_autocast_dtype(device_, scalar_type_of(options.dtype));
-    at::autocast::set_autocast_enabled(device_, options.opt_level == OptLevel::O1);
-  }
-  ~Autocast() {
-    at::autocast::set_autocast_enabled(device_, false);
-    at::autocast::clear_cache();
-  }
-
- private:
-  at::DeviceType device_;
-};
 
 /// Looked up by name, so that the program links to no CUDA library but through PyTorch.
 void call_cuda_profiler(const char* name) {
@@ -54,26 +40,65 @@ bool samples_gradients(std::int64_t step) {
   return (step >= 3 && step <= 7) || (step > 0 && step % 100 == 0);
 }
 
-/// Each rank has its own dropout. Its own initial weights give way to those of rank 0.
-Model make_shared_model(const Options& options, Cluster& cluster) {
-  const std::uint64_t seed = options.seed + 0x9e3779b97f4a7c15 * cluster.world().rank();
-  for (const at::Device device : {at::Device(at::kCPU), cluster.device()}) {
+/// Without --deterministic, cuDNN times its algorithms for each shape and takes the fastest.
+void choose_kernels(bool deterministic) {
+  at::Context& context = at::globalContext();
+  context.setBenchmarkCuDNN(!deterministic);
+  if (!deterministic) return;
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+  context.setDeterministicCuDNN(true);
+  context.setDeterministicAlgorithms(true, /*warn_only=*/false);
+  context.setDeterministicFillUninitializedMemory(false);
+}
+
+void seed_generators(std::uint64_t seed, int rank, at::Device own_device) {
+  for (const at::Device device : {at::Device(at::kCPU), own_device}) {
     at::Generator generator = at::globalContext().defaultGenerator(device);
-    generator.set_current_seed(seed);
+    generator.set_current_seed(seed + 0x9e3779b97f4a7c15 * rank);
   }
+}
+
+void print_header(const Options& options, const Model& model, Cluster& cluster) {
+  std::int64_t count = 0;
+  for (const NamedTensor& parameter : model.parameters) count += parameter.tensor.numel();
+  const int ranks = cluster.world().size();
+  std::printf(
+      "%s with %ld parameters, %s %s, %s on %d rank%s (%s, %s)\n", name_of(options.model.kind).c_str(), count,
+      name_of(options.opt_level).c_str(), name_of(options.compute_precision()).c_str(),
+      options.pipeline ? "a pipeline" : name_of(options.reduction.strategy).c_str(), ranks,
+      ranks == 1 ? "" : "s", cluster.device().is_cuda() ? "cuda" : "cpu", cluster.backend_name().c_str());
+}
+
+/// The whole model, or this rank's stage of it. The initial weights are rank 0's, and the dropout its own.
+Model make_own_model(const Options& options, const Dataset& dataset, Cluster& cluster) {
+  const int rank = cluster.world().rank();
+  seed_generators(options.seed, options.pipeline ? 0 : rank, cluster.device());
   const at::ScalarType type = scalar_type_of(options.weight_precision());
+  // A model that is worth cutting may not fit one GPU.
   Model model =
-      make_model(options.model, cluster.device(),
+      make_model(options.model, options.pipeline ? at::kCPU : cluster.device(),
                  {.most = type, .batch_norm = options.opt_level == OptLevel::O3 ? type : at::kFloat});
   for (const Fault& fault : options.faults) {
-    std::string names;
-    for (const Layer& layer : model.layers) names += ' ' + layer.name;
-    refuse_if(!fault.layer.empty() && std::ranges::count(model.layers, fault.layer, &Layer::name) == 0,
-              "--inject " + fault.text + ": the layers are" + names);
+    refuse_if(!fault.layer.empty() && !model.has_layer(fault.layer),
+              "--inject " + fault.text + ": the layers are " + model.layer_names());
   }
-  cluster.world().broadcast(tensors_of(model.parameters));
-  cluster.world().broadcast(tensors_of(model.buffers));
+  if (rank == 0) print_header(options, model, cluster);
+  if (options.pipeline) {
+    model = take_stage(model, dataset, options, cluster);
+    seed_generators(options.seed, rank, cluster.device());
+  } else {
+    cluster.world().broadcast(tensors_of(model.parameters));
+    cluster.world().broadcast(tensors_of(model.buffers));
+  }
   return model;
+}
+
+std::unique_ptr<Optimizer> make_optimizer(const Options& options, const Tensors& weights, Group& world) {
+  const OptimizerOptions& rule = options.optimizer;
+  if (rule.kind == OptimizerKind::adam) return std::make_unique<Adam>(weights, rule.rate);
+  if (rule.kind == OptimizerKind::lbfgs)
+    return std::make_unique<Lbfgs>(rule, options.pipeline ? &world : nullptr);
+  return std::make_unique<Sgd>(weights, rule.rate, rule.momentum);
 }
 
 class Trainer {
@@ -83,19 +108,25 @@ class Trainer {
         cluster_(cluster),
         rank_(cluster.world().rank()),
         faults_(options.faults, rank_),
-        dataset_(make_dataset(options)),
-        model_(make_shared_model(options, cluster)),
-        reduction_(make_reduction(options.reduction, model_.parameters, cluster)),
+        dataset_(make_dataset(options, /*with_inputs=*/!options.pipeline || rank_ == 0)),
+        model_(make_own_model(options, *dataset_, cluster)),
+        layers_(options, model_, faults_),
+        reduction_(options.pipeline ? std::make_unique<GradientReduction>(model_.parameters)
+                                    : make_reduction(options.reduction, model_.parameters, cluster)),
         masters_(reduction_->weights(), options.opt_level == OptLevel::O2),
-        optimizer_(std::make_unique<Sgd>(masters_.weights(), options.learning_rate, options.momentum)),
+        optimizer_(make_optimizer(options, masters_.weights(), cluster.world())),
         scale_(options.scale),
-        progress_(options, rank_ == 0) {
-    cluster.world().broadcast(optimizer_->state());
+        progress_(options, rank_ == 0),
+        loader_([this](std::int64_t step) { return read_batches(step); }, options.steps, options.workers) {
+    if (options.pipeline) {
+      pipeline_.emplace(*options.pipeline, cluster, layers_, faults_);
+    } else {
+      cluster.world().broadcast(optimizer_->state());
+    }
   }
 
   /// False if --check found the ranks' weights apart.
   bool run() {
-    print_header();
     const auto began = std::chrono::steady_clock::now();
     for (std::int64_t step = 0; step < options_.steps; ++step) {
       if (options_.prof && step == options_.prof->first) start_profiler();
@@ -129,7 +160,8 @@ class Trainer {
     load_batches(step);
     reduction_->begin_step();
     std::optional<ReplayState> start;
-    if (scale_.may_replay(0) || locates_) start.emplace(model_, cluster_.device());
+    const bool uses_closure = options_.optimizer.kind == OptimizerKind::lbfgs;
+    if (scale_.may_replay(0) || locates_ || uses_closure) start.emplace(model_, cluster_.device());
 
     Outcome outcome = run_attempt({step, 0}, start);
     for (int attempt = 1; outcome == Outcome::replayed; ++attempt) {
@@ -139,42 +171,55 @@ class Trainer {
     }
   }
 
+  /// Runs on the loader's threads.
+  std::vector<Batch> read_batches(std::int64_t step) const {
+    const c10::DeviceGuard own_device(cluster_.device());
+    const int size = options_.micro_batch_size();
+    const std::int64_t first = options_.pipeline ? 0 : rank_ * options_.micro_batches();
+    std::vector<Batch> batches;
+    for (std::int64_t micro = first; micro < first + options_.micro_batches(); ++micro) {
+      Batch& batch = batches.emplace_back(dataset_->load(step, micro * size, size));
+      if (cluster_.device().is_cuda()) batch = {batch.input.pin_memory(), batch.target.pin_memory()};
+    }
+    return batches;
+  }
+
   void load_batches(std::int64_t step) {
     const auto range = annotate::data();
     faults_.stall(Phase::data, {step});
-    const at::Device device = cluster_.device();
-    const auto upload = [device](const at::Tensor& host) {
-      return device.is_cuda() ? host.pin_memory().to(device, host.scalar_type(), /*non_blocking=*/true)
-                              : host;
-    };
-    batches_.clear();
-    for (std::int64_t micro = 0; micro < options_.accumulate; ++micro) {
-      const std::int64_t first = (std::int64_t{rank_} * options_.accumulate + micro) * options_.batch_size;
-      const Batch batch = dataset_->load(step, first, options_.batch_size);
-      batches_.push_back({upload(batch.input), upload(batch.target)});
-    }
+    batches_ = loader_.next();
+    for (Batch& batch : batches_) batch = batch.to(cluster_.device());
   }
 
   Outcome run_attempt(Attempt attempt, std::optional<ReplayState>& start) {
     std::optional<Probe> sample;
     if (locates_ && samples_gradients(attempt.step)) sample.emplace(model_);
+    marks_gradients_ = attempt.number == 0 && samples_gradients(attempt.step);
     const at::Tensor loss = compute_gradients(attempt, sample ? &*sample : nullptr);
+    marks_gradients_ = false;
 
     const auto range = annotate::optimizer();
     faults_.stall(Phase::optimizer, attempt);
     const double scale = scale_.value();
-    Readback values(loss, masters_.unscale(scale));
+    Readback values = unscale(loss);
     if (sample && !values.overflowed()) sample->report_layers(attempt.step);
     sample.reset();
-    if (locates_ && values.overflowed()) locate_overflow(attempt, *start);
-    // Only a dynamic scale makes the host wait for the device, as GradScaler does. A static one never skips.
-    const bool rejected = options_.scale.dynamic && values.overflowed();
+    const auto accepted = [&] {
+      if (locates_ && values.overflowed()) locate_overflow(attempt, *start);
+      // Only a dynamic scale makes the host wait for the device, as GradScaler does. A static one never
+      // skips.
+      return !options_.scale.dynamic || !values.overflowed();
+    };
+    // With the same dropout, a closure sees the same function each time.
+    const auto evaluate_again = [&] {
+      start->restore();
+      Readback later = unscale(compute_gradients(attempt, nullptr));
+      if (later.overflowed()) values = std::move(later);
+      return accepted();
+    };
+    const bool rejected = !accepted() || !masters_.apply(*optimizer_, evaluate_again);
     Outcome outcome = Outcome::applied;
-    if (rejected) {
-      outcome = scale_.may_replay(attempt.number) ? Outcome::replayed : Outcome::skipped;
-    } else {
-      masters_.apply(*optimizer_);
-    }
+    if (rejected) outcome = scale_.may_replay(attempt.number) ? Outcome::replayed : Outcome::skipped;
     scale_.update(rejected);
     progress_.add({.step = attempt.step,
                    .attempt = attempt.number,
@@ -185,12 +230,24 @@ class Trainer {
     return outcome;
   }
 
-  /// Runs this rank's batch again under a probe. It changes no gradient and no state, and sends nothing.
+  /// Data-parallel ranks check the same gradients. Stages each check their own, and must tell each other.
+  Readback unscale(const at::Tensor& loss) {
+    const at::Tensor values = at::cat({loss.reshape(1), masters_.unscale(scale_.value())});
+    if (pipeline_) cluster_.world().allreduce(values, Combine::sum, std::nullopt)(Waiter::training);
+    return Readback(values);
+  }
+
+  /// Runs the batch again under a probe. It changes no state, nor the gradients that the optimizer is given,
+  /// and reduces nothing.
   void locate_overflow(Attempt attempt, ReplayState& start) {
     const annotate::Scope range(annotate::Message("locate"));
     ReplayState end(model_, cluster_.device());
     const auto run_again = [&](Probe& probe, double scale) {
       start.restore();
+      if (pipeline_) {
+        run_pipeline(attempt, scale, &probe);
+        return;
+      }
       for (const Batch& batch : batches_) {
         const at::Tensor loss = compute_loss(batch, attempt, &probe);
         torch::autograd::grad({loss.mul(faults_.poison(Phase::backward, attempt).value_or(scale))},
@@ -201,7 +258,8 @@ class Trainer {
     run_again(probe, scale_.value());
     probe.detach();
     std::optional<bool> curable;
-    if (!probe.all_finite() && scale_.value() > 1) {
+    // No stage can run without the others.
+    if ((pipeline_ || !probe.all_finite()) && scale_.value() > 1) {
       Probe unscaled(model_);
       run_again(unscaled, 1);
       curable = unscaled.all_finite();
@@ -214,6 +272,7 @@ class Trainer {
 
   /// Leaves scaled, reduced gradients, and returns this rank's mean loss. It may be run again.
   at::Tensor compute_gradients(Attempt attempt, Probe* probe) {
+    if (pipeline_) return run_pipeline(attempt, scale_.value(), probe);
     at::Tensor total;
     for (const Batch& batch : batches_) {
       const at::Tensor loss = forward(batch, attempt, probe);
@@ -221,6 +280,11 @@ class Trainer {
       backward(loss, attempt, &batch == &batches_.back());
     }
     return total;
+  }
+
+  at::Tensor run_pipeline(Attempt attempt, double scale, Probe* probe) {
+    reduction_->clear_gradients();
+    return pipeline_->run(batches_, attempt, scale, probe);
   }
 
   at::Tensor forward(const Batch& batch, Attempt attempt, Probe* probe) {
@@ -233,32 +297,8 @@ class Trainer {
   }
 
   at::Tensor compute_loss(const Batch& batch, Attempt attempt, Probe* probe) const {
-    const Autocast autocast(options_, cluster_.device());
-    at::Tensor activation = batch.input;
-    for (std::size_t index = 0; index < model_.layers.size(); ++index) {
-      activation = run_layer(model_.layers[index], activation, attempt);
-      if (probe != nullptr) probe->watch_output(index, activation);
-    }
-    at::Tensor loss = model_.loss(activation, batch.target).div(options_.accumulate);
-    if (probe != nullptr) probe->watch_loss(loss);
-    return loss;
-  }
-
-  at::Tensor run_layer(const Layer& layer, const at::Tensor& input, Attempt attempt) const {
-    const std::optional<double> in_backward = faults_.poison(Phase::backward, attempt, layer.name);
-    const auto spoil_gradient = [in_backward](const at::Tensor& tensor) {
-      if (!in_backward || !tensor.requires_grad()) return tensor;
-      const at::Tensor copy = tensor.clone();
-      copy.register_hook([in_backward](const at::Tensor& gradient) { return gradient.add(*in_backward); });
-      return copy.clone();
-    };
-    // The first layer hands no gradient on, so its own are spoilt.
-    at::Tensor output =
-        input.requires_grad() ? layer.forward(spoil_gradient(input)) : spoil_gradient(layer.forward(input));
-    if (const auto poison = faults_.poison(Phase::forward, attempt, layer.name)) output = output.add(*poison);
-    const auto at_end =
-        &layer == &model_.layers.back() ? faults_.poison(Phase::forward, attempt) : std::nullopt;
-    return at_end ? output.mul(*at_end) : output;
+    if (probe != nullptr) probe->begin_micro_batch(static_cast<int>(&batch - batches_.data()));
+    return layers_.run(batch, attempt, probe);
   }
 
   void backward(const at::Tensor& loss, Attempt attempt, bool reduces) {
@@ -269,7 +309,7 @@ class Trainer {
 
     faults_.stall(Phase::backward, attempt);
     reduction_->reduce_during(run, [this, attempt](std::size_t index) {
-      if (attempt.number > 0 || !samples_gradients(attempt.step)) return;
+      if (!marks_gradients_) return;
       const auto& [name, parameter] = model_.parameters[index];
       annotate::mark(annotate::Message("gradient")
                          .field("step", attempt.step)
@@ -300,30 +340,22 @@ class Trainer {
     call_cuda_profiler("cudaProfilerStop");
   }
 
-  void print_header() const {
-    if (rank_ != 0) return;
-    std::int64_t count = 0;
-    for (const NamedTensor& parameter : model_.parameters) count += parameter.tensor.numel();
-    const int ranks = cluster_.world().size();
-    std::printf("%s with %ld parameters, %s %s, %s on %d rank%s (%s, %s)\n",
-                name_of(options_.model.kind).c_str(), count, name_of(options_.opt_level).c_str(),
-                name_of(options_.compute_precision()).c_str(), name_of(options_.reduction.strategy).c_str(),
-                ranks, ranks == 1 ? "" : "s", cluster_.device().is_cuda() ? "cuda" : "cpu",
-                cluster_.backend_name().c_str());
-  }
-
   const Options& options_;
   Cluster& cluster_;
   int rank_;
   Injector faults_;
   std::unique_ptr<Dataset> dataset_;
   Model model_;
+  ForwardPass layers_;
+  std::optional<Pipeline> pipeline_;
   std::unique_ptr<GradientReduction> reduction_;
   MasterWeights masters_;
   std::unique_ptr<Optimizer> optimizer_;
   LossScale scale_;
   Progress progress_;
+  Loader<std::vector<Batch>> loader_;
   std::vector<Batch> batches_;
+  bool marks_gradients_ = false;
   bool agreed_ = true;
   bool locates_ = options_.locate_overflow;
 };
@@ -332,6 +364,7 @@ class Trainer {
 
 int train(const Options& options, const Placement& placement) {
   const std::string path = save_path(options, placement.rank);
+  choose_kernels(options.deterministic);
   Cluster cluster(options, placement);
   Trainer trainer(options, cluster);
   const bool agreed = trainer.run();

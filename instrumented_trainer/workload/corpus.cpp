@@ -6,19 +6,12 @@
 #include <vector>
 
 #include "instrumented_trainer/setup/usage_error.hpp"
+#include "instrumented_trainer/workload/draw.hpp"
 
 namespace ampscope::trainer {
 namespace {
 
 constexpr std::uintmax_t kLargestText = std::uintmax_t{4} << 30;
-
-/// One round of SplitMix64.
-std::uint64_t scramble(std::uint64_t value) {
-  value += 0x9e3779b97f4a7c15;
-  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31);
-}
 
 std::string synthetic_text(std::size_t length, std::uint64_t seed) {
   std::mt19937_64 random(seed);
@@ -59,7 +52,7 @@ Corpus::Corpus(const std::string& path, int context, std::uint64_t seed) : lengt
 }
 
 std::string_view Corpus::window(std::int64_t step, std::int64_t sample) const {
-  const std::uint64_t draw = scramble(scramble(scramble(seed_) + step) + sample);
+  const std::uint64_t draw = draw_for(seed_, step, sample);
   return std::string_view(text_).substr(draw % (text_.size() - length_ + 1), length_);
 }
 

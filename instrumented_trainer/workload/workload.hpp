@@ -1,16 +1,18 @@
-// Models and their data.
+// Models, and the batches that they take.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "instrumented_trainer/setup/options.hpp"
 
 namespace ampscope::trainer {
+
+using Tensors = std::vector<at::Tensor>;
 
 struct NamedTensor {
   std::string name;
@@ -34,8 +36,22 @@ struct Model {
   std::vector<Layer> layers;
   std::vector<NamedTensor> parameters;  ///< Each gets a gradient in every backward pass.
   std::vector<NamedTensor> buffers;     ///< What a forward pass changes, and a replay restores.
-  /// The mean over samples, in fp32.
+  /// The mean over samples, in fp32. Of a pipeline's stages, only the last has it.
   std::function<at::Tensor(const at::Tensor& output, const at::Tensor& target)> loss;
+
+  /// The index of the layer that a parameter or buffer belongs to, or one past the last.
+  std::size_t owner_of(const NamedTensor& tensor) const {
+    const auto owns = [&tensor](const Layer& layer) { return tensor.name.starts_with(layer.name + '.'); };
+    return std::ranges::find_if(layers, owns) - layers.begin();
+  }
+
+  bool has_layer(const std::string& name) const { return std::ranges::count(layers, name, &Layer::name) > 0; }
+
+  std::string layer_names() const {
+    std::string names;
+    for (const Layer& layer : layers) names += (names.empty() ? "" : " ") + layer.name;
+    return names;
+  }
 };
 
 struct WeightTypes {
@@ -49,17 +65,12 @@ Model make_model(const ModelOptions& options, at::Device device, WeightTypes typ
 struct Batch {
   at::Tensor input;
   at::Tensor target;
+
+  /// From pinned memory, the host does not wait.
+  Batch to(at::Device device) const {
+    return {input.to(device, input.scalar_type(), /*non_blocking=*/true),
+            target.to(device, target.scalar_type(), /*non_blocking=*/true)};
+  }
 };
-
-class Dataset {
- public:
-  virtual ~Dataset() = default;
-
-  /// Samples `first` to `first + count` of a step's global batch, on the CPU. A sample depends only on the
-  /// seed, the step and its index, so any number of ranks and micro-batches share out the same batch.
-  virtual Batch load(std::int64_t step, std::int64_t first, std::int64_t count) = 0;
-};
-
-std::unique_ptr<Dataset> make_dataset(const Options& options);
 
 }  // namespace ampscope::trainer

@@ -184,6 +184,43 @@ def race_test(host):
     return "50 steps with 3 streams"
 
 
+@check(weight=5)
+def resnet50(host):
+    """The same batches at each level. A CPU's fp16 convolutions are slow, so a rehearsal is tiny."""
+    size = "--batch-size 64 --steps 40" if host.has_gpu else "--batch-size 2 --image-size 32 --steps 1"
+    train = [*host.trainer, "--model", "resnet50", "--workers", 4, "--lr", 0.002, *size.split()]
+    levels = {"O0": [], "O1": ["--init-scale", 128], "O2": ["--init-scale", 128]}
+    losses = {}
+    for level, scale in levels.items():
+        assert "25557032 parameters" in host.record(f"{level}.db", [*train, "--opt-level", level, *scale])
+        losses[level] = [step["loss"] for step in host.report(f"{level}.db")["steps"]]
+    databases = [f"{level}.db" for level in levels]
+    host.run(*host.ampscope, "compare", *databases)
+    runs = json.loads(host.run(*host.ampscope, "compare", "--format", "json", *databases))["runs"]
+    figures = "; ".join(
+        f"{level} {run['step_ns'] / 1e6:.1f} ms ({run['verdict']}), loss {loss[0]:.2f} to {loss[-1]:.2f}"
+        for (level, loss), run in zip(losses.items(), runs)
+    )
+    if host.has_gpu:
+        assert all(abs(loss[0] / losses["O0"][0] - 1) < 0.02 for loss in losses.values()), figures
+        assert all(statistics.mean(loss[-5:]) < 0.6 * loss[0] for loss in losses.values()), figures
+        assert all(host.report(f"{level}.db")["reduced_precision_share"] > 0.5 for level in ("O1", "O2"))
+    return figures
+
+
+@check(weight=2)
+def pipeline(host):
+    """Two stages share the GPU, so their messages go through Gloo and the host."""
+    train = [*host.trainer, "--model", "transformer", "--steps", 8, "--opt-level", "O0", "--log-every", 7]
+    whole = host.run(*train)
+    split = host.record("run.db", [*train, "--nproc", 2, "--balance", "auto"])
+    ours, expected = (float(re.findall(r"loss ([\d.]+)", output)[-1]) for output in (split, whole))
+    assert abs(ours - expected) < 0.01, (ours, expected)
+    result = host.report("run.db")["pipeline"]
+    assert [stage["receive_ns"] > 0 for stage in result["stages"]] == [True, True], result
+    return f"loss {ours} in two stages and {expected} in one; bubble {result['bubble_share']:.0%}"
+
+
 @check(weight=9)
 def overhead(host):
     """Rounds are interleaved, so that a drift in the machine's speed falls on every tool alike."""

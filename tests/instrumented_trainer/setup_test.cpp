@@ -56,6 +56,27 @@ TEST(Options, RefusalsGiveTheirReason) {
       {"--min-scale 8 --max-scale 4", "above --max-scale"},
       {"--model transformer --hidden 30", "multiple of --heads"},
       {"--model transformer --batch-norm", "needs --model mlp"},
+      {"--model resnet18 --hidden 8", "needs --model mlp or transformer"},
+      {"--model mnist --image-size 64", "needs --model resnet18"},
+      {"--classes 4", "reads images"},
+      {"--model resnet50 --dropout 0.1", "has none"},
+      {"--model resnet18 --image-size 32 --batch-size 1", "one pixel"},
+      {"--optimizer adam --momentum 0.5", "belongs to --optimizer sgd"},
+      {"--lbfgs-history 3", "belongs to --optimizer lbfgs"},
+      {"--optimizer lbfgs --opt-level O3", "use O2"},
+      {"--deterministic --allreduce horovod", "fuses by timing"},
+      {"--chunks 2", "add --balance"},
+      {"--checkpoint never", "needs --balance or --model densenet"},
+      {"--model densenet --checkpoint except_last", "use always or never"},
+      {"--balance 2,0,2", "such as 3,2"},
+      {"--balance 2,2", "names 2 stages"},
+      {"--balance auto --chunks 3", "multiple of --chunks 3"},
+      {"--balance auto --chunks 16 --batch-norm", "chunks of 2 samples"},
+      {"--balance auto --allreduce apex", "no gradients are reduced"},
+      {"--balance auto --check", "other layers"},
+      {"--balance auto --deterministic", "goes by timings"},
+      {"--balance auto --save weights", "put {rank}"},
+      {"--balance auto --inject diverge:rank=1", "share no weights"},
       {"--backend nccl --device cpu", "needs GPUs"},
       {"--max-size 1MiB", "needs --mode allreduce_sweep"},
       {"--mode allreduce_sweep --allreduce apex", "no gradients"},
@@ -84,6 +105,13 @@ TEST(Options, SettingsResolveDefaultsAndUnits) {
       "--bucket-size 1.5MiB --batch-size 4 --accumulate 2 --opt-level O2 --dtype bf16 --data /a/book.txt");
   EXPECT_THAT(settings_of(options, 3), IsSupersetOf(expected));
   EXPECT_EQ(parse("--bucket-size 2MB").reduction.bucket_bytes, 2'000'000);
+}
+
+TEST(Options, StagesShareOneBatch) {
+  const Settings expected = {{"samples_per_step", "16"}, {"stages", "3"}, {"chunks", "2"}, {"data", "cats"}};
+  const Options options =
+      parse("--model resnet18 --data /a/cats/ --balance auto --chunks 2 --batch-size 8 --accumulate 2");
+  EXPECT_THAT(settings_of(options, 3), IsSupersetOf(expected));
 }
 
 TEST(Options, OptLevelsHaveTheScalesOfApex) {

@@ -1,6 +1,7 @@
 """Runs the trainer and reads what it saved."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,10 @@ def train(flags, ranks=1, under=(), **options):
         nproc = ["--nproc", ranks] if ranks > 1 else []
         result = run(*under, TRAINER, *nproc, "--device", "cpu", *flags.split(), "--save", saved, **options)
         return read_safetensors(saved), result.stdout
+
+
+def losses_in(output):
+    return [float(loss) for loss in re.findall(r"loss ([^,]+),", output)]
 
 
 def assert_close(actual, expected, tolerance):

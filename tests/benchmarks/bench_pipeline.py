@@ -1,0 +1,51 @@
+"""The bubble that the report measures on balanced stages, against (stages - 1) / (chunks + stages - 1)."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from support import TRAINER, ampscope, report
+
+TOLERANCE = 0.05
+TRAIN = "--device cpu --threads 1 --opt-level O0 --checkpoint never --steps 12"
+
+
+def computing(stages, chunks):
+    """Three blocks a stage, beside which the embedding and the head are small."""
+    balance = ",".join(map(str, [4, *[3] * (stages - 2), 5]))
+    model = f"--model transformer --hidden 256 --context 64 --layers {3 * stages}"
+    return f"{model} --batch-size {2 * chunks} --balance {balance}"
+
+
+def sleeping(stages, chunks):
+    """Stages that need no core, and are balanced exactly."""
+    delays = [
+        f"--inject late:rank={rank}:phase={phase}:ms={ms}"
+        for rank in range(stages)
+        for phase, ms in (("forward", 10), ("backward", 20))
+    ]
+    return (
+        f"--layers {stages - 2} --batch-size {chunks} --balance {','.join('1' * stages)} {' '.join(delays)}"
+    )
+
+
+def main(database):
+    cores = len(os.sched_getaffinity(0))
+    cases = [(computing, stages) for stages in (2, 4) if stages <= cores] + [(sleeping, 4)]
+    worst = 0
+    for kind, stages in cases:
+        for chunks in (1, 2, 4, 8):
+            flags = f"{TRAIN} --nproc {stages} --chunks {chunks} {kind(stages, chunks)}"
+            ampscope("record", "--force", "-o", database, "--", TRAINER, *flags.split())
+            measured = report(database)["pipeline"]["bubble_share"]
+            formula = (stages - 1) / (chunks + stages - 1)
+            worst = max(worst, abs(measured - formula))
+            print(f"{stages} {kind.__name__} stages, {chunks} chunks: {measured:.1%}, formula {formula:.1%}")
+    print(f"at worst {100 * worst:.1f} points apart")
+    return worst > TOLERANCE
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(main(Path(folder, "run.db")))
