@@ -45,8 +45,8 @@ std::string advice_for(const Run& run, const OverflowEvent& event) {
         origin.module);
   } else if (is_wide || origin.dtype != "fp16") {
     advice += fmt::format(
-        "Look in {} for a division by zero or an exp() without bound. If values grow from "
-        "step to step, lower the learning rate.",
+        "Look in {} for a division by zero, the root or log of zero, or an exp() without bound. "
+        "If values grow from step to step, lower the learning rate.",
         origin.module);
   } else if (origin.pass == Pass::forward) {
     advice += fmt::format(
@@ -59,7 +59,8 @@ std::string advice_for(const Run& run, const OverflowEvent& event) {
         "it in fp32 with autocast off.",
         origin.module);
   }
-  if (origin.compiled) advice += " To see inside this compiled region, record once without torch.compile.";
+  if (origin.compiled)
+    advice += " To see inside this compiled region, record once without torch.compile or TorchScript.";
   return advice;
 }
 

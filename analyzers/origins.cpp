@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
+#include <string_view>
 #include <tuple>
 
 #include "tracer/records/text.hpp"
@@ -67,6 +69,15 @@ bool is_nan_of_its_own(const OverflowEvent& event) {
   return origin.value == NonFinite::nan && !origin.op.empty() && !fused && !was_large;
 }
 
+/// These have one argument, so in fp32 no value of theirs was ever fp16, and no scale takes it out of range.
+bool is_at_a_pole(const Origin& origin) {
+  constexpr std::array<std::string_view, 11> kOpsWithPoles{
+      "Sqrt", "Rsqrt", "Pow", "Reciprocal", "Log", "Log2", "Log10", "Log1P", "Acos", "Asin", "Atanh"};
+  return origin.dtype == "fp32" && std::ranges::any_of(kOpsWithPoles, [&](std::string_view op) {
+           return origin.op == fmt::format("{}Backward0", op);
+         });
+}
+
 /// `last_applied` is the last step that its scaler applied.
 OverflowCause cause_of(const OverflowEvent& event, std::optional<std::int64_t> last_applied, bool is_wide) {
   using enum OverflowCause;
@@ -80,7 +91,7 @@ OverflowCause cause_of(const OverflowEvent& event, std::optional<std::int64_t> l
   if (unscaled || is_nan_of_its_own(event)) return fault;
   // Only an absurd scale takes a gradient past the range of fp32.
   constexpr double kAbsurdScale = 0x1p64;
-  if (is_wide && event.scale < kAbsurdScale) return fault;
+  if ((is_wide || is_at_a_pole(origin)) && event.scale < kAbsurdScale) return fault;
   return recovered ? scale : unknown;
 }
 

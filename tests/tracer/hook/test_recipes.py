@@ -6,26 +6,35 @@ from support.hook import AMP_FINDINGS, CACHE_BYTECODE, Launch, alarms, rows
 
 STEPS = 12
 HEALTHY = ["optimizer_in_backward", "compiled_optimizer", "embedding", "sparse_embedding"]
-LOSSES = ["gradient_penalty", "last_micro_batch_in_closure"]
+HEALTHY += ["two_loaders", "unfrozen", "wholly_scripted"]
+LOSSES = ["gradient_penalty", "last_micro_batch_in_closure", "sharpness_aware"]
 # Backward passes in an update, and samples in a step.
-SIZES = {"gan": (1, 8), "line_search": (1, 8), "micro_batches": (2, 16), "split_batches": (4, 8)}
+SIZES = {
+    "gan": (1, 8),
+    "line_search": (1, 8),
+    "micro_batches": (2, 16),
+    "split_batches": (4, 8),
+    "short_epochs": (4, 32),
+}
 DELICATE = ["selective_checkpoint", "swapped_weights"]
 ORIGINS = {
     "frozen_encoder": (5, "1"),
     "dropped_batch": (7, "2"),
     "overflow_beside_a_mask": (5, "0"),
+    "dataclass_result": (5, "1"),
+    "scripted": (5, "1"),
 }
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    others = ["no_optimizer", "prefetching_thread", "scheduler_before_update"]
+    others = ["no_optimizer", "prefetching_thread", "scheduler_before_update", "sharpness_aware_by_hand"]
     return Launch(tmp_path_factory.mktemp("recorded"), [*HEALTHY, *LOSSES, *SIZES, *DELICATE, *others])
 
 
 @pytest.fixture(scope="module")
 def located(tmp_path_factory):
-    labels = [*DELICATE, *ORIGINS, "missing_values", "accumulation_with_sync:2"]
+    labels = [*DELICATE, *ORIGINS, "missing_values", "poles", "accumulation_with_sync:2"]
     return Launch(tmp_path_factory.mktemp("located"), labels, ["--locate-overflow"])
 
 
@@ -37,7 +46,7 @@ def test_a_healthy_loop_has_its_steps_and_no_alarm(loop, recorded):
     assert not quality(result) and not result["open_ranges"]
 
 
-@pytest.mark.parametrize("loop", LOSSES)
+@pytest.mark.parametrize("loop", [*LOSSES, "sharpness_aware_by_hand"])
 def test_the_loss_is_that_whose_gradients_were_applied(loop, recorded):
     losses = [step["loss"] for step in recorded.report(loop)["steps"]]
     assert losses == pytest.approx(recorded.facts(loop)[0]["losses"])
@@ -47,6 +56,10 @@ def test_the_loss_is_that_whose_gradients_were_applied(loop, recorded):
 def test_a_sample_counts_once_however_many_passes_it_serves(loop, recorded):
     config = recorded.report(loop)["config"]
     assert (int(config["accumulate"]), int(config["samples_per_step"])) == SIZES[loop]
+
+
+def test_the_samples_of_two_loaders_are_not_guessed(recorded):
+    assert "samples_per_step" not in recorded.report("two_loaders")["config"]
 
 
 def test_a_loop_with_no_optimizer_is_told_how_to_mark_its_steps(recorded):
@@ -84,6 +97,13 @@ def test_missing_values_are_not_blamed_for_the_first_search(located):
     result = located.report("missing_values")
     assert {(each["cause"], each["pass"]) for each in result["amp"]["overflows"]} == {("scale", "backward")}
     assert not alarms(result).keys() & AMP_FINDINGS
+
+
+def test_an_infinite_derivative_is_not_blamed_on_the_scale(located):
+    overflows = located.report("poles")["amp"]["overflows"]
+    assert [(each["step"], each["op"], each["value"], each["cause"]) for each in overflows] == [
+        (step, f"{op}Backward0", "inf", "fault") for step, op in [(3, "Sqrt"), (5, "Acos"), (7, "Pow")]
+    ]
 
 
 def test_a_rank_is_not_blamed_for_what_an_earlier_allreduce_brought(located):

@@ -1,5 +1,6 @@
 """Loops after PyTorch's tutorials and common practice, which differ from the plain one in their shape."""
 
+import dataclasses
 import math
 import queue
 import threading
@@ -271,3 +272,112 @@ def accumulation_with_sync():
 
     scaler = low_scaler()
     return scaled(model, scaler=scaler, loss=loss)
+
+
+class SharpnessAware(torch.optim.Optimizer):
+    """Of the usual implementation, only the order of its calls."""
+
+    def __init__(self, model):
+        super().__init__(model.parameters(), {})
+        self.base = torch.optim.SGD(self.param_groups, lr=0.01)
+        self.param_groups = self.base.param_groups
+
+    def step(self, closure):
+        self.zero_grad()
+        closure()
+        self.base.step()
+
+
+def sharpness_aware(in_closure=True):
+    model, losses = network(), []
+    optimizer = SharpnessAware(model)
+
+    def evaluate():
+        loss = loss_of(model, torch.float32)
+        loss.backward()
+        losses.append(loss.item())
+
+    for _ in batches():
+        evaluate()
+        if in_closure:
+            optimizer.step(evaluate)
+        else:
+            optimizer.zero_grad()
+            evaluate()
+            optimizer.base.step()
+        optimizer.zero_grad()
+    return {"model": model, "losses": losses[1::2]}
+
+
+def sharpness_aware_by_hand():
+    return sharpness_aware(in_closure=False)
+
+
+def short_epochs():
+    """Every third update is of two batches instead of four."""
+    model = network()
+    optimizer = sgd(model)
+    for _ in range(STEPS // 3):
+        for index, batch in enumerate(batches(10), 1):
+            loss_of(model, torch.float32, batch).backward()
+            if index in (4, 8, 10):
+                optimizer.step()
+                optimizer.zero_grad()
+    return {"model": model}
+
+
+def two_loaders():
+    model, pairs = network(), zip(batches(), DataLoader(torch.randn(3 * STEPS, 16), batch_size=3))
+    return unscaled(model, loss=lambda _: loss_of(model, torch.float32, torch.cat(next(pairs))))
+
+
+def unfrozen():
+    model = network().requires_grad_(False)
+    model(torch.randn(8, 16))
+    return unscaled(model.requires_grad_())
+
+
+def scripted():
+    model = nn.Sequential(nn.Identity(), torch.jit.script(network()))
+
+    def loss(step):
+        model[1].state_dict()["4.bias"].fill_(math.inf if step == 5 else 0)
+        return loss_of(model, torch.float32)
+
+    return scaled(model, scaler=low_scaler(), loss=loss)
+
+
+def wholly_scripted():
+    return unscaled(torch.jit.script(network()), dtype=torch.float32)
+
+
+@dataclasses.dataclass
+class Result:
+    scores: torch.Tensor
+
+
+class Head(nn.Linear):
+    def forward(self, x):
+        return Result(super().forward(x))
+
+
+def dataclass_result():
+    model = nn.Sequential(nn.Linear(16, 16), Head(16, 4))
+
+    def loss(step):
+        model[1].bias.data.fill_(1e6 if step == 5 else 0)
+        return loss_of(lambda batch: model(batch).scores)
+
+    return scaled(model, scaler=low_scaler(), loss=loss)
+
+
+def poles():
+    """Steps 3, 5 and 7 have a finite loss whose true gradient is infinite."""
+    model = network()
+    terms = {3: torch.sqrt, 5: lambda zero: (zero + 1).acos(), 7: lambda zero: zero**0.3}
+
+    def loss(step):
+        bias = model[0].bias
+        return loss_of(model) + terms.get(step, torch.sin)(bias - bias.detach()).sum()
+
+    return scaled(model, scaler=low_scaler(), loss=loss)

@@ -7,12 +7,14 @@ and greatest element, in the order of execution. The values are read after the u
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import math
 import os
 import threading
+import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -45,11 +47,21 @@ _INPUT = _Region("(input)")
 _BETWEEN = _Region("(between modules)")
 
 
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, (list, tuple)):
+        return value
+    if isinstance(value, (dict, collections.UserDict)):
+        return value.values()
+    if dataclasses.is_dataclass(type(value)):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return vars(value).values() if isinstance(value, types.SimpleNamespace) else ()
+
+
 def _tensors_in(value: Any, depth: int = 4) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif depth > 0 and isinstance(value, (list, tuple, dict)):
-        for each in value.values() if isinstance(value, dict) else value:
+    elif depth > 0:
+        for each in _members(value):
             yield from _tensors_in(each, depth - 1)
 
 
@@ -58,7 +70,7 @@ def _is_measurable(tensor: Any) -> bool:
         return False
     if can_read(tensor):
         return bool(tensor.numel() > 0)
-    message = "processes have sparse or distributed tensors, in which overflows cannot be located"
+    message = "processes have sparse, distributed or torch.func tensors, in which overflows cannot be located"
     _nvtx.note("tensors_not_measured", message, once=True)
     return False
 

@@ -44,7 +44,7 @@ def _unwrapped(model: Any) -> Any:
     while True:
         if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
             model = model.module
-        elif inner := _WRAPPERS.intersection(model._modules):
+        elif inner := [name for name in _WRAPPERS if name in model._modules]:  # TorchScript's has no iter().
             model = model._modules[inner.pop()]
         else:
             return model
@@ -54,10 +54,14 @@ def _clean(path: str) -> str:
     return ".".join(part for part in path.split(".") if part not in _WRAPPERS)
 
 
+def has_trainable_weights(module: Any) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
 def _learn(module: Any, name: str) -> None:
     key = id(module)
     if key not in _known:
-        trainable = any(parameter.requires_grad for parameter in module.parameters())
+        trainable = has_trainable_weights(module)
         _known[key] = Facts(weakref.ref(module, lambda _: _known.pop(key, None)), name, trainable)
 
 

@@ -56,11 +56,20 @@ def _inspect_precision(module: Any) -> None:
 
 
 def _is_compiled(module: Any) -> bool:
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
     return "_orig_mod" in module._modules or getattr(module, "_compiled_call_impl", None) is not None
 
 
 def _may_train() -> bool:
     return bool(torch.is_grad_enabled() and (job.trains or torch.utils.data.get_worker_info() is None))
+
+
+def _is_trainable(module: Any) -> bool:
+    if _models.facts_of(module).trainable:
+        return True
+    # A model may have run while it was frozen, before training began.
+    return job.step == 0 and not job.in_step and _may_train() and _models.has_trainable_weights(module)
 
 
 def _run_region(name: str, compiled: bool, inputs: Any) -> Watch:
@@ -85,7 +94,7 @@ def _module_call(module: Any, /, *args: Any, **kwargs: Any) -> Watch:
     if _nesting.depth == 0 and not job.in_backward:
         if current_phase() == "data":
             return
-        if _models.facts_of(module).trainable and _may_train():
+        if _is_trainable(module) and _may_train():
             job.work_begins()
             _updates.state.saw_forward = True
         # A frozen encoder runs before the first step has begun.
@@ -187,8 +196,10 @@ def _load(source: Any) -> Watch:
     with Phase("data") if in_loop else _NO_PHASE:
         yield
     if torch.is_grad_enabled() and job.step <= 2:
-        job.batch_size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
-        job.batches += in_loop and not isinstance(source, torch.utils.data.DataLoader)
+        sampler = getattr(source, "_index_sampler", None)
+        job.batch_size = getattr(sampler, "batch_size", None)
+        if in_loop and not isinstance(source, torch.utils.data.DataLoader):
+            job.batches[id(sampler)] += 1
 
 
 def install() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import os
 import sys
 import threading
@@ -68,8 +69,10 @@ class Job:
         self.modules_inspected = 0
         self.backwards = 0
         self.backwards_in_last_step = 0
-        # The backward passes behind the last update, and the batches that the loop has fetched in this step.
-        self.micro_batches = self.batches = 0
+        # The backward passes behind the last update, and the batches that each loader gave in this step.
+        self.micro_batches = 0
+        self.batches: collections.Counter[int] = collections.Counter()
+        self._sizes: dict[str, list[int]] = {}
         self.batch_size: int | None = None
         self.thread = threading.main_thread().ident
         self.data_parallel_ranks: int | None = None
@@ -135,14 +138,22 @@ class Job:
             for report in held:
                 report()
         if self.step <= 2 and self.backwards:
-            self.configure(accumulate=self.micro_batches)
-            # A batch may serve several backward passes, and a loop may fetch ahead.
-            batches = min(self.batches or self.micro_batches, self.backwards)
-            if self.batch_size and self.data_parallel_ranks:
-                self.configure(samples_per_step=self.batch_size * batches * self.data_parallel_ranks)
-        self.batches = 0
+            self._configure_sizes()
         self.backwards_in_last_step, self.backwards = self.backwards, 0
         self.step += 1
+
+    def _configure_sizes(self) -> None:
+        sizes = {"accumulate": self.micro_batches}
+        # A batch may serve several backward passes, and a loop may fetch ahead.
+        batches = min(sum(self.batches.values()) or self.micro_batches, self.backwards)
+        # Two loaders may give different samples, or two halves of the same ones.
+        if self.batch_size and self.data_parallel_ranks and len(self.batches) <= 1:
+            sizes["samples_per_step"] = self.batch_size * batches * self.data_parallel_ranks
+        self.batches.clear()
+        # The median, because the first step may hold a warm-up, and the last of an epoch may be short.
+        for key, size in sizes.items():
+            seen = self._sizes[key] = sorted([*self._sizes.get(key, ()), size])
+            self.configure(**{key: seen[len(seen) // 2]})
 
     def report(self, scalars: list[Any], publish: Callable[[Values], None]) -> None:
         """What the hook saw of an update. A loop that marks its own steps may yet say better."""

@@ -35,9 +35,11 @@ class Tracked:
     scheduler_ran: bool = False
     weights_changed: Any = None
 
+    def groups(self) -> Any:
+        return getattr(self.optimizer(), "param_groups", ())
+
     def weights(self) -> list[Any]:
-        groups = getattr(self.optimizer(), "param_groups", ())
-        return [weight for group in groups for weight in group["params"]]
+        return [weight for group in self.groups() for weight in group["params"]]
 
     def mark_scheduler(self) -> None:
         """Once for each update, however many schedulers are chained."""
@@ -69,7 +71,7 @@ class State:
         self.optimizers: dict[int, Tracked] = {}
         self.expects_scaler = False
         self.saw_forward = False
-        self.inside_optimizer = False
+        self.inside_optimizer = self.cleared_inside_optimizer = False
         # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
         self.with_scaler: set[Tracked] = set()
         self.stepping: Tracked | None = None
@@ -104,6 +106,9 @@ class State:
         self._backwards += 1
         # A closure may compute the same loss many times.
         if not self._closure_ran:
+            # Sharpness-aware training uses the pass from before step() only to move the weights.
+            if self.cleared_inside_optimizer:
+                self.losses = Losses()
             self.losses.backward_begins(roots, unscaled=not self.may_scale())
             job.micro_batches = self.losses.passes
         self._closure_ran = self.inside_optimizer
@@ -134,7 +139,7 @@ class State:
 
     def gradients_cleared(self, tracked: Tracked) -> None:
         """Gradients that are thrown away unused are how a loop with its own scaler skips a step."""
-        if not self._unused_gradients or len(self.optimizers) > 1 or self.with_scaler or job.marks_own_steps:
+        if not self._unused_gradients or self.with_scaler or job.marks_own_steps or self._has_rival(tracked):
             return
         self._unused_gradients = False
         _nvtx.note("gradients_discarded", "times, gradients were cleared before any optimizer had used them")
@@ -146,6 +151,11 @@ class State:
             # Sharpness-aware and adversarial training discard a backward pass in every step.
             self._discards_are_routine = True
             self.losses = Losses()
+
+    def _has_rival(self, tracked: Tracked) -> bool:
+        """Whether the gradients may be another optimizer's. One that this wraps has the same groups."""
+        own = tracked.groups()
+        return any(other.groups() is not own for other in list(self.optimizers.values()))
 
     def publish_without_scaler(self, tracked: Tracked, hidden: bool) -> None:
         if hidden:
@@ -298,7 +308,7 @@ def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
             if sample:
                 tracked.weights_changed = snapshot((before != sample()).any())
     finally:
-        state.inside_optimizer = False
+        state.inside_optimizer = state.cleared_inside_optimizer = False
     tracked.ran = True
     if tracked in state.with_scaler:
         return
@@ -314,7 +324,9 @@ def _optimizer_made(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
 
 
 def _zero_grad(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
-    if not state.inside_optimizer and id(optimizer) in state.optimizers:
+    if state.inside_optimizer:
+        state.cleared_inside_optimizer = True
+    elif id(optimizer) in state.optimizers:
         state.gradients_cleared(state.track(optimizer))
     yield
 
