@@ -38,26 +38,32 @@ std::string advice_for(const Run& run, const OverflowEvent& event) {
   if (origin.module == "(input)")
     return "The batch was not finite when it reached the model. Check that rank's data.";
   std::string advice = is_wide ? wide : "";
-  if (origin.value == NonFinite::nan && event.cause == OverflowCause::fault) {
+  const std::string module = module_text(origin.module);
+  if (const auto value = value_too_large_to_cast(event)) {
+    advice += fmt::format(
+        "Values up to {:.3g} reach {}, and fp16 ends at 65504. Normalise them, use bf16, or run it in "
+        "fp32 with autocast off.",
+        *value, module);
+  } else if (origin.value == NonFinite::nan && event.cause == OverflowCause::fault) {
     advice += fmt::format(
         "Look in {} for 0/0, the log or root of a number that is not positive, a row that is "
         "wholly masked, or a weight that is NaN already.",
-        origin.module);
+        module);
   } else if (is_wide || origin.dtype != "fp16") {
     advice += fmt::format(
         "Look in {} for a division by zero, the root or log of zero, or an exp() without bound. "
         "If values grow from step to step, lower the learning rate.",
-        origin.module);
+        module);
   } else if (origin.pass == Pass::forward) {
     advice += fmt::format(
         "The activations of {} pass 65504, fp16's largest number. Use bf16, or run it in "
         "fp32 with autocast off.",
-        origin.module);
+        module);
   } else {
     advice += fmt::format(
         "The gradients of {} pass fp16's range. Lower the learning rate, use bf16, or run "
         "it in fp32 with autocast off.",
-        origin.module);
+        module);
   }
   if (origin.compiled)
     advice += " To see inside this compiled region, record once without torch.compile or TorchScript.";

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 #include <string_view>
 #include <tuple>
 
@@ -113,7 +112,8 @@ void locate_overflows(const Run& run, const std::map<int, std::vector<Update>>& 
   const std::optional<std::string> dtype = run.config("dtype");
   // By scaler: a later overflow of the streak that ends the run, which no scale cured.
   std::map<int, const Origin*> uncured;
-  for (OverflowEvent& event : events | std::views::reverse) {
+  for (std::size_t index = events.size(); index-- > 0;) {
+    OverflowEvent& event = events[index];
     const auto found = event.step ? sightings.find({*event.step, event.attempt}) : sightings.end();
     if (found != sightings.end()) take_earliest(found->second, event);
     event.cause = cause_of(event, last_applied[event.scaler], dtype && *dtype != "fp16");
@@ -159,13 +159,27 @@ std::vector<LayerResult> summarize_layers(const Run& run) {
   return layers;
 }
 
+std::string module_text(const std::string& module) {
+  const bool begins_with_digit = module.find_first_of("0123456789") == 0;
+  return begins_with_digit ? "module " + module : module;
+}
+
+std::optional<double> value_too_large_to_cast(const OverflowEvent& event) {
+  const bool runs_in_fp16 =
+      event.origin && event.origin->pass == Pass::forward && event.origin->dtype == "fp16";
+  if (!runs_in_fp16 || event.before.empty() || event.before.front().largest <= kFp16Largest)
+    return std::nullopt;
+  return event.before.front().largest;
+}
+
 std::string origin_text(const OverflowEvent& event) {
   const std::string when = event.step ? fmt::format("At step {}", *event.step) : "At the first";
   if (!event.origin) return when + ", the loss was not finite before it was scaled.";
   const Origin& origin = *event.origin;
   return fmt::format("{}, {} arose on rank {} in the {} pass of {}{}.", when,
                      origin.value == NonFinite::nan ? "NaN" : "Inf", event.rank.value_or(0),
-                     name_of(origin.pass), origin.compiled ? "the compiled region " : "", origin.module);
+                     name_of(origin.pass), origin.compiled ? "the compiled region " : "",
+                     module_text(origin.module));
 }
 
 }  // namespace ampscope

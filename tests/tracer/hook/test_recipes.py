@@ -34,7 +34,7 @@ def recorded(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def located(tmp_path_factory):
-    labels = [*DELICATE, *ORIGINS, "missing_values", "poles", "accumulation_with_sync:2"]
+    labels = [*DELICATE, *ORIGINS, "missing_values", "poles", "raw_features", "accumulation_with_sync:2"]
     return Launch(tmp_path_factory.mktemp("located"), labels, ["--locate-overflow"])
 
 
@@ -104,6 +104,12 @@ def test_an_infinite_derivative_is_not_blamed_on_the_scale(located):
     assert [(each["step"], each["op"], each["value"], each["cause"]) for each in overflows] == [
         (step, f"{op}Backward0", "inf", "fault") for step, op in [(3, "Sqrt"), (5, "Acos"), (7, "Pow")]
     ]
+
+
+def test_a_batch_that_fp16_cannot_hold_gets_advice_about_its_size(located):
+    finding = alarms(located.report("raw_features"))["incurable_overflow"]
+    assert "forward pass of module 0." in finding["message"]
+    assert "Values up to 3e+06 reach module 0" in finding["advice"]
 
 
 def test_a_rank_is_not_blamed_for_what_an_earlier_allreduce_brought(located):

@@ -381,3 +381,13 @@ def poles():
         return loss_of(model) + terms.get(step, torch.sin)(bias - bias.detach()).sum()
 
     return scaled(model, scaler=low_scaler(), loss=loss)
+
+
+def raw_features():
+    """Step 5's batch is finite, but not once autocast has cast it."""
+    model = network()
+    return scaled(
+        model,
+        scaler=low_scaler(),
+        loss=lambda step: loss_of(model, batch=torch.full((8, 16), 3e6 if step == 5 else 1.0)),
+    )
