@@ -31,6 +31,14 @@ ampscope_module(ampscope_analyzers
     idle_findings.cpp
     overlap_findings.cpp
     straggler.cpp
+    # Prediction.
+    prediction/assumptions.cpp
+    prediction/bucketing.cpp
+    prediction/forecast.cpp
+    prediction/link_model.cpp
+    prediction/predictor.cpp
+    prediction/simulation.cpp
+    prediction/workload.cpp
     # Several runs, and gates.
     checks.cpp
     comparison.cpp

@@ -244,7 +244,10 @@ class Collector::ProcessCollector : public ProcessSink {
     }
     for (BandwidthSample& sample : rank_.samples) share_string(sample.dtype);
     for (Update& update : rank_.updates) share_string(update.skipped_by);
-    for (Gradient& gradient : rank_.gradients) share_string(gradient.name);
+    for (Gradient& gradient : rank_.gradients) {
+      share_string(gradient.name);
+      share_string(gradient.dtype);
+    }
     for (StringId id = 0; id < facts_.size(); ++id) {
       const NameFacts& facts = facts_[id];
       auto& kernel_totals = facts.is_comm.value_or(false) ? run.comm_kernel_totals : run.kernel_totals;

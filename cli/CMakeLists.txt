@@ -13,6 +13,7 @@ ampscope_module(ampscope_cli
     nsys_export.cpp
     output_file.cpp
     output_pattern.cpp
+    predict_command.cpp
     reading.cpp
     record_command.cpp
     report_command.cpp

@@ -23,6 +23,7 @@ Command add_report_command(CLI::App& app);
 Command add_import_command(CLI::App& app);
 Command add_compare_command(CLI::App& app);
 Command add_sweep_command(CLI::App& app);
+Command add_predict_command(CLI::App& app);
 Command add_export_command(CLI::App& app);
 
 }  // namespace ampscope::cli

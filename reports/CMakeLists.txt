@@ -8,6 +8,7 @@ ampscope_module(ampscope_reports
     json_writer.cpp
     page.cpp
     pipeline_output.cpp
+    prediction_output.cpp
     report_data.cpp
     report_page.cpp
     timeline_export.cpp

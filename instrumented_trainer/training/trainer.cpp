@@ -315,6 +315,8 @@ class Trainer {
                          .field("step", attempt.step)
                          .field("index", index)
                          .field("bytes", wire_bytes(parameter, options_.reduction))
+                         .field("elements", parameter.numel())
+                         .field("dtype", c10::toString(parameter.scalar_type()))
                          .field("name", name));
     });
   }

@@ -153,7 +153,13 @@ std::optional<Record> read_gradient(const StepMark& mark) {
   const auto index = mark.fields.number<int>("index");
   const auto bytes = mark.fields.number<std::int64_t>("bytes");
   if (!index || !bytes) return std::nullopt;
-  return Gradient{mark.time, mark.step, *index, *bytes, mark.writer.intern(mark.fields.text("name"))};
+  return Gradient{.time = mark.time,
+                  .step = mark.step,
+                  .index = *index,
+                  .bytes = *bytes,
+                  .name = mark.writer.intern(mark.fields.text("name")),
+                  .elements = mark.fields.number<std::int64_t>("elements"),
+                  .dtype = mark.writer.intern(mark.fields.text("dtype"))};
 }
 
 std::optional<Record> read_origin(const StepMark& mark) {

@@ -228,6 +228,8 @@ struct Gradient {
   int index = 0;           ///< The parameter's position in the model.
   std::int64_t bytes = 0;  ///< In the type that is communicated.
   StringId name = kNoString;
+  std::optional<std::int64_t> elements;
+  StringId dtype = kNoString;  ///< Its own, which the type that is communicated may differ from.
 };
 
 /// A digest of the weights after a step, which data-parallel ranks should share.

@@ -76,7 +76,7 @@ AMPSCOPE_TABLE(LayerSample, "layer_records", C("step", step), C("module", module
 AMPSCOPE_TABLE(Overflow, "overflow_records", C("time_ns", time), C("step", step), C("attempt", attempt),
     C("scaler", scaler));
 AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step), C("parameter", index),
-    C("bytes", bytes), C("name_id", name));
+    C("bytes", bytes), C("name_id", name), C("elements", elements), C("dtype_id", dtype));
 AMPSCOPE_TABLE(Checksum, "checksum_records", C("step", step), C("value", value), C("agrees", agrees));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));

@@ -104,6 +104,8 @@ def _ddp_made(ddp: Any, /, *args: Any, **kwargs: Any) -> Watch:
     # Older releases always begin with a small bucket, and lack this attribute.
     if getattr(ddp, "bucket_bytes_cap_default", True):
         job.configure(first_bucket_size=dist._DEFAULT_FIRST_BUCKET_BYTES)
+    if not hasattr(ddp, "bucket_bytes_cap_default"):
+        job.configure(first_bucket_fixed=1)
 
 
 def install() -> None:

@@ -143,8 +143,10 @@ def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
     for index, (name, parameter) in enumerate(_models.trainable_parameters()):
         size = parameter.numel() * (_collectives.state.compressed_element_size or parameter.element_size())
 
-        def ready(_: object, index: int = index, size: int = size, name: str = name) -> None:
-            _nvtx.mark("gradient", step=step, index=index, bytes=size, name=name)
+        own = {"elements": parameter.numel(), "dtype": _models.dtype_name(parameter.dtype), "name": name}
+
+        def ready(_: object, index: int = index, size: int = size, own: Any = own) -> None:
+            _nvtx.mark("gradient", step=step, index=index, bytes=size, **own)
 
         cleanup.callback(_unhook, parameter, parameter.register_hook(_patching.shielded(ready)))
 

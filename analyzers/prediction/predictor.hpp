@@ -1,0 +1,90 @@
+// What a recorded run's step would take in another configuration.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzers/prediction/simulation.hpp"
+
+namespace ampscope {
+
+/// The share of its nominal rate that a link is taken to give, and the least and most that is usual.
+inline constexpr double kLinkEfficiency = 0.92;
+inline constexpr double kLeastLinkEfficiency = 0.8;
+inline constexpr double kMostLinkEfficiency = 0.96;
+
+/// Past this error in the replay, the model does not describe the run.
+inline constexpr double kPoorReplay = 0.1;
+
+/// What is left empty stays as it was recorded.
+struct Change {
+  std::optional<std::int64_t> bucket_size;
+  std::string comm_dtype;
+  std::optional<double> link_rate;  ///< Nominal, in bytes a second.
+  std::optional<double> link_efficiency;
+  std::optional<int> ranks;
+  std::optional<int> accumulate;
+  bool without_straggler = false;
+
+  bool operator==(const Change&) const = default;
+};
+
+struct Prediction {
+  Change change;
+  Nanoseconds step = 0;
+  Interval range;
+  Nanoseconds exposed_comm = 0;
+  std::vector<std::int64_t> bucket_bytes;  ///< Empty if sizes are unknown.
+  std::size_t buckets = 0;
+  std::string extrapolation;  ///< In what way it goes beyond the data, if it does.
+};
+
+/// A question that a run cannot answer.
+struct Gap {
+  std::string option;
+  std::string reason;
+};
+
+class Predictor {
+ public:
+  /// `baseline` is what --baseline measured, or empty.
+  Predictor(Workload workload, Nanoseconds measured, std::vector<BandwidthRow> baseline = {});
+
+  const Workload& workload() const { return workload_; }
+  Nanoseconds measured() const { return measured_; }
+  /// The recorded configuration, simulated.
+  Nanoseconds replayed() const { return std::llround(replay_.time); }
+  double replay_error() const;
+  bool replays_well() const { return std::abs(replay_error()) <= kPoorReplay; }
+
+  std::vector<Gap> gaps() const;
+  /// The first of them that this change falls into.
+  std::optional<Gap> gap_for(const Change& change) const;
+
+  /// These take a change that falls into no gap.
+  Prediction predict(const Change& change) const;
+  std::vector<std::string> assumptions(const Change& change) const;
+  /// Nothing on one rank.
+  std::optional<LinkModel> link_for(const Change& change) const;
+
+ private:
+  /// Which end of a range a simulation is for.
+  enum class Outlook { best, likely, worst };
+
+  std::optional<LinkModel> recorded_link() const;
+  std::optional<LinkModel> link_for(const Change& change, Outlook outlook) const;
+  std::vector<Payload> buckets_for(const Change& change) const;
+  Setup setup_for(const Change& change, const std::optional<LinkModel>& link) const;
+  double doubt_in(const Change& change, const SimulatedStep& step, const std::optional<LinkModel>& link) const;
+  int ranks_covered(const Change& change) const;
+  std::string extrapolation_of(const Change& change) const;
+
+  Workload workload_;
+  Nanoseconds measured_;
+  std::vector<BandwidthRow> baseline_;
+  SimulatedStep replay_;
+  double noise_ = 0;  ///< Of the measured step, as a share of it.
+};
+
+}  // namespace ampscope

@@ -1,0 +1,309 @@
+#include "analyzers/prediction/workload.hpp"
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "analyzers/statistics.hpp"
+#include "tracer/records/text.hpp"
+#include "tracer/records/vocabulary.hpp"
+
+namespace ampscope {
+namespace {
+
+constexpr std::size_t kMostSteps = 101;
+constexpr std::size_t kMostSampledSteps = 20;
+
+double real(std::int64_t number) { return static_cast<double>(number); }
+
+/// A step of one rank.
+struct StepView {
+  const Rank* rank = nullptr;
+  const Step* step = nullptr;
+  Split split;
+  std::vector<const Collective*> reductions;  ///< Of its last round.
+  std::vector<const Collective*> others;
+  IntervalSet link_busy;
+};
+
+std::optional<StepView> view_of(const Rank& rank, std::size_t index, int rounds) {
+  const Step& step = rank.steps[index];
+  const auto split = rank.split_of(index);
+  if (step.cut_short || step.replays > 0 || !split) return std::nullopt;
+  StepView view{&rank, &step, *split};
+  std::vector<Interval> busy;
+  for (auto each = std::ranges::lower_bound(rank.collectives, step.host.start, {}, &Collective::launch);
+       each != rank.collectives.end() && each->launch < step.host.end; ++each) {
+    // On one rank, NCCL runs no kernel.
+    if (!each->measured() && each->ranks != 1) continue;
+    const bool reduces = each->reduces_gradients && each->op == CollectiveOp::allreduce;
+    (reduces ? view.reductions : view.others).push_back(&*each);
+    busy.push_back(each->time);
+  }
+  view.reductions.erase(view.reductions.begin(),
+                        view.reductions.end() - std::ssize(view.reductions) / rounds);
+  view.link_busy = IntervalSet(std::move(busy));
+  return view.reductions.empty() ? std::nullopt : std::optional(std::move(view));
+}
+
+class Extractor {
+ public:
+  Extractor(const Run& run, const std::optional<Exposure>& exposure) : run_(run) {
+    if (!exposure) return;
+    result_.rounds = exposure->rounds;
+    result_.other_exposed = real(exposure->other);
+  }
+
+  std::optional<Workload> extract() {
+    choose_steps();
+    if (steps_.empty()) return std::nullopt;
+    read_settings();
+    result_.fit = fit_link(run_, result_.on_gpu);
+    slowdown_ = result_.slowdown(result_.fit ? std::optional(result_.fit->link) : std::nullopt);
+    read_gradients();
+    read_buckets();
+    find_rule();
+    for (const auto& views : steps_) {
+      auto& step = result_.steps.emplace_back();
+      for (const StepView& view : views) step.push_back(work_of(view));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void choose_steps() {
+    std::map<std::int64_t, std::vector<std::pair<const Rank*, std::size_t>>> steady;
+    for (const Rank& rank : run_.ranks) {
+      for (std::size_t index = 0; index < rank.steps.size(); ++index) {
+        if (rank.steps[index].steady) steady[rank.steps[index].number].emplace_back(&rank, index);
+      }
+    }
+    // An odd stride does not fall into step with what a job does every other step, or every tenth.
+    std::size_t stride = (steady.size() / kMostSteps) | 1;
+    if (stride % 5 == 0) stride += 2;
+    std::size_t position = 0;
+    for (const auto& [number, members] : steady) {
+      if (position++ % stride != 0) continue;
+      std::vector<StepView> views;
+      for (const auto& [rank, index] : members) {
+        if (auto view = view_of(*rank, index, result_.rounds)) views.push_back(std::move(*view));
+      }
+      if (!views.empty()) steps_.push_back(std::move(views));
+    }
+  }
+
+  std::optional<std::int64_t> setting(const std::string& key) const {
+    const auto value = parse_number<std::int64_t>(run_.config(key).value_or(""));
+    return value > 0 ? value : std::nullopt;
+  }
+
+  void read_settings() {
+    const auto& fullest = *std::ranges::max_element(steps_, {}, &std::vector<StepView>::size);
+    const StepView& first = fullest.front();
+    const Collective& largest = **std::ranges::max_element(first.reductions, {}, &Collective::bytes);
+    const Match* match = run_.match_of(largest);
+    result_.ranks_traced = static_cast<int>(fullest.size());
+    result_.ranks = std::max(1, (match != nullptr && match->ranks ? match->ranks : largest.ranks)
+                                    .value_or(run_.world_size.value_or(std::max(2, result_.ranks_traced))));
+    result_.comm_dtype = run_.text(largest.dtype);
+    result_.strategy = run_.config("allreduce").value_or("");
+    result_.from_trainer = run_.config("opt_level").has_value();
+    result_.first_cap_fixed = setting("first_bucket_fixed").has_value();
+    result_.on_gpu = first.rank->main_lane()->device.has_value();
+    constexpr std::int64_t kMostMicroBatches = 1 << 20;
+    if (const auto count = setting("accumulate"); count && *count <= kMostMicroBatches)
+      result_.micro_batches = static_cast<int>(*count);
+
+    std::vector<double> slowdowns;
+    for (const StepView& view : fullest) {
+      if (const auto slowdown = view.rank->main_lane()->overlap_slowdown) slowdowns.push_back(*slowdown);
+    }
+    if (!slowdowns.empty()) result_.measured_slowdown = std::max(1.0, *median(slowdowns));
+  }
+
+  /// The work done in a stretch of a step.
+  double work_in(const StepView& view, Interval time) const {
+    if (time.length() <= 0) return 0;
+    return real(time.length()) - (1 - 1 / slowdown_) * real(view.link_busy.length_within(time));
+  }
+
+  /// Each step's marks, one for each parameter, in the order of arrival.
+  static std::map<std::int64_t, std::vector<const Gradient*>> marks_by_step(const Rank& rank) {
+    std::map<std::int64_t, std::map<int, const Gradient*>> latest;
+    for (const Gradient& gradient : rank.gradients) {
+      if (latest.size() < kMostSampledSteps || latest.contains(gradient.step))
+        latest[gradient.step][gradient.index] = &gradient;
+    }
+    std::map<std::int64_t, std::vector<const Gradient*>> marks;
+    for (const auto& [step, gradients] : latest) {
+      for (const auto& [index, gradient] : gradients) marks[step].push_back(gradient);
+      // A GPU gives neighbours one time, and the rank's list keeps them in the host's order.
+      std::ranges::sort(marks[step]);
+    }
+    return marks;
+  }
+
+  void read_gradients() {
+    std::map<int, std::vector<double>> shares;
+    std::vector<const Gradient*> order;
+    for (const Rank& rank : run_.ranks) {
+      std::vector<double> windows;
+      std::vector<double> backwards;
+      for (const auto& [number, marks] : marks_by_step(rank)) {
+        const Step* step = rank.find_step(number);
+        if (step == nullptr) continue;
+        const auto view = view_of(rank, static_cast<std::size_t>(step - rank.steps.data()), result_.rounds);
+        if (!view) continue;
+        const double window = work_in(*view, {marks.front()->time, marks.back()->time});
+        for (const Gradient* mark : marks) {
+          shares[mark->index].push_back(
+              window > 0 ? work_in(*view, {marks.front()->time, mark->time}) / window : 1);
+        }
+        if (marks.size() > order.size()) order = marks;
+        windows.push_back(window);
+        backwards.push_back(real(step->phases[Phase::backward]));
+      }
+      if (!windows.empty()) windows_[&rank] = *median(windows) * pace_of(rank, *median(backwards));
+    }
+    for (const Gradient* mark : order) {
+      const auto type = canonical_dtype(run_.text(mark->dtype));
+      const auto wire = canonical_dtype(result_.comm_dtype);
+      const double elements = real(mark->elements.value_or(mark->bytes / (wire ? wire->bytes : 1)));
+      result_.gradients.push_back({.elements = elements,
+                                   .bytes = real(mark->bytes),
+                                   .own_bytes = type ? elements * type->bytes : real(mark->bytes),
+                                   .ready = *median(shares[mark->index]),
+                                   .dtype = mark->dtype,
+                                   .parameter = mark->index});
+    }
+  }
+
+  /// The sampled steps are early ones, which may not be at the steady pace yet.
+  static double pace_of(const Rank& rank, double sampled_backward) {
+    std::vector<double> steady;
+    for (const Step& step : rank.steps) {
+      if (step.steady && step.replays == 0) steady.push_back(real(step.phases[Phase::backward]));
+    }
+    return steady.empty() || sampled_backward <= 0 ? 1 : *median(steady) / sampled_backward;
+  }
+
+  /// Fusion by timing gives steps different buckets, so this takes the commonest.
+  std::vector<const StepView*> usual_steps() const {
+    std::map<std::vector<std::optional<std::int64_t>>, std::vector<const StepView*>> by_sizes;
+    for (const auto& views : steps_) {
+      for (const StepView& view : views) {
+        std::vector<std::optional<std::int64_t>> sizes;
+        sizes.reserve(view.reductions.size());
+        for (const Collective* each : view.reductions) sizes.push_back(each->bytes);
+        by_sizes[sizes].push_back(&view);
+      }
+    }
+    return std::ranges::max_element(by_sizes, {}, [](const auto& each) { return each.second.size(); })->second;
+  }
+
+  static Interval launches_of(const StepView& view) {
+    return {view.reductions.front()->ready, view.reductions.back()->ready};
+  }
+
+  /// A collective's time on the link: what it neither waited for other ranks nor for the one before.
+  double service_time(const StepView& view, std::size_t position) const {
+    const Collective& each = *view.reductions[position];
+    Nanoseconds start = each.time.start + run_.wait_in(each).value_or(0);
+    for (const Collective* before : std::span(view.reductions).first(position))
+      start = std::max(start, before->time.end);
+    return real(std::max<Nanoseconds>(0, each.time.end - start));
+  }
+
+  void read_buckets() {
+    const std::vector<const StepView*> usual = usual_steps();
+    const StepView& model = *usual.front();
+    result_.sizes_known = (result_.fit || result_.ranks == 1) &&
+                          std::ranges::all_of(model.reductions, [](auto* each) { return each->bytes > 0; });
+    for (std::size_t position = 0; position < model.reductions.size(); ++position) {
+      std::vector<double> shares;
+      std::vector<double> times;
+      for (const StepView* view : usual) {
+        const double before_last = work_in(*view, {view->reductions[position]->ready, launches_of(*view).end});
+        shares.push_back(1 - std::min(1.0, share(before_last, window_of(*view))));
+        if (!result_.sizes_known) times.push_back(service_time(*view, position));
+      }
+      const Collective& each = *model.reductions[position];
+      const auto type = canonical_dtype(run_.text(each.dtype));
+      const double bytes = result_.sizes_known ? real(*each.bytes) : *median(times);
+      result_.buckets.push_back({.elements = type ? bytes / type->bytes : 0,
+                                 .bytes = bytes,
+                                 .own_bytes = bytes,
+                                 .ready = *median(shares)});
+    }
+    if (!result_.sizes_known) {
+      const double factor = bus_factor(CollectiveOp::allreduce, std::max(2, result_.ranks)).value_or(1);
+      result_.fit = LinkFit{LinkModel::straight(0, 1e9 * factor, result_.ranks)};
+    }
+    for (const Collective* each : model.others)
+      result_.others.push_back({each->op, real(each->bytes.value_or(0))});
+  }
+
+  /// A rule is believed only if it gives the buckets that were seen. Compression such as PowerSGD's, and
+  /// parameters that get no gradient, defeat it.
+  void find_rule() {
+    if (result_.gradients.empty() || !result_.sizes_known) return;
+    const auto sizes = [](const std::vector<Payload>& payloads) {
+      std::vector<double> bytes(payloads.size());
+      std::ranges::transform(payloads, bytes.begin(), &Payload::bytes);
+      std::ranges::sort(bytes);
+      return bytes;
+    };
+    const std::vector<double> recorded = sizes(result_.buckets);
+    const auto cap = setting("bucket_size");
+    if (result_.strategy != "ddp" || !cap) {
+      const auto total = [](const auto& bytes) { return std::reduce(bytes.begin(), bytes.end()); };
+      if (total(recorded) == total(sizes(result_.gradients))) result_.rule = BucketRule{};
+      return;
+    }
+    for (const BucketOrder order : {BucketOrder::arrival, BucketOrder::definition}) {
+      const BucketRule rule{*cap, setting("first_bucket_size").value_or(*cap), order};
+      if (result_.rule || sizes(fill_buckets(result_.gradients, rule)) != recorded) continue;
+      result_.rule = rule;
+    }
+  }
+
+  /// Without marks, only the buckets show how gradients are spread.
+  double window_of(const StepView& view) const {
+    const auto marked = windows_.find(view.rank);
+    return marked != windows_.end() ? marked->second : work_in(view, launches_of(view));
+  }
+
+  RankWork work_of(const StepView& view) const {
+    const double own = real(view.step->time.length() - view.split.exposed_comm);
+    const double total = own - (1 - 1 / slowdown_) * real(view.split.overlapped);
+    const double trailing = std::min(total, real(view.reductions.back()->hidden) / slowdown_);
+    const TimeBy<Phase>& phases = view.step->phases;
+    const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
+    return {.total = total,
+            .window = std::min(window_of(view), total - trailing),
+            .trailing = trailing,
+            .micro_batch = std::max(0.0, passes - (own - total) - trailing) / result_.micro_batches.value_or(1)};
+  }
+
+  const Run& run_;
+  Workload result_;
+  std::vector<std::vector<StepView>> steps_;
+  std::map<const Rank*, double> windows_;
+  double slowdown_ = 1;
+};
+
+}  // namespace
+
+double Workload::slowdown(const std::optional<LinkModel>& link) const {
+  if (on_gpu) return measured_slowdown.value_or(1);
+  if (!link || !sizes_known) return 1;
+  // On a CPU, TCP and the sum take time from the cores that compute: at most an equal share.
+  constexpr double kHostSecondsPerByte = 2e-9;
+  return 1 / (1 - std::min(0.5, link->rate() * kHostSecondsPerByte));
+}
+
+std::optional<Workload> extract_workload(const Run& run, const std::optional<Exposure>& exposure) {
+  return Extractor(run, exposure).extract();
+}
+
+}  // namespace ampscope

@@ -1,0 +1,126 @@
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "analyzers/prediction/forecast.hpp"
+#include "analyzers/step_statistics.hpp"
+#include "cli/commands.hpp"
+#include "cli/inputs.hpp"
+#include "cli/reading.hpp"
+#include "cli/shared_options.hpp"
+#include "reports/prediction_output.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope::cli {
+namespace {
+
+struct PredictOptions {
+  std::vector<std::string> inputs;
+  std::string baseline;
+  std::optional<std::string> bucket_size;
+  std::optional<std::string> link;
+  Change change;
+  TraceOptions trace;
+  OutputOptions output;
+};
+
+std::int64_t read_bucket_size(const std::string& text) {
+  const auto size = parse_byte_size(text);
+  if (!(size > 0)) throw InputError("--bucket-size " + text, "is no size. Write it as 4MiB or 512KiB.");
+  return *size;
+}
+
+/// In bytes a second. The unit is required, since "100G" is bits to some and bytes to others.
+double read_link_rate(const std::string& text) {
+  std::string_view rest = text;
+  const auto strip = [&rest](std::string_view suffix) {
+    const bool found = rest.ends_with(suffix);
+    if (found) rest.remove_suffix(suffix.size());
+    return found;
+  };
+  if (!strip("/s")) strip("ps");
+  double unit = strip("bit") || strip("b") ? 1.0 / 8 : strip("B") ? 1 : 0;
+  for (const auto& [prefix, factor] : {std::pair("k", 1e3), {"m", 1e6}, {"g", 1e9}, {"t", 1e12}}) {
+    if (!lower_case(rest).ends_with(prefix)) continue;
+    rest.remove_suffix(1);
+    unit *= factor;
+    break;
+  }
+  strip(" ");
+  const double rate = parse_number<double>(rest).value_or(0) * unit;
+  if (!(rate >= 125 && rate <= 125e12)) {
+    throw InputError("--link " + text,
+                     "is no rate from 1kbit to 1000Tbit. Write it as 100Gbit, 250Mbit or 450GB/s.");
+  }
+  return rate;
+}
+
+int run_predict(PredictOptions& options) {
+  options.output.prepare();
+  Change& change = options.change;
+  if (options.bucket_size) change.bucket_size = read_bucket_size(*options.bucket_size);
+  if (options.link) change.link_rate = read_link_rate(*options.link);
+  std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
+  const Run run = read_run(open_inputs(options.inputs), options.trace.collect_options());
+
+  const std::string& name = options.inputs.front();
+  const auto measured = summarize_steps(run).step_time();
+  if (!(measured > 0)) {
+    throw InputError(name,
+                     "has no timed step to predict from. Record the job with `ampscope record`, or name its "
+                     "steps with --step-range REGEX.");
+  }
+  auto workload = extract_workload(run, analyze_exposure(run));
+  if (!workload) {
+    throw InputError(name,
+                     "has no steady step that reduces gradients by allreduce, which is what predict models. "
+                     "Measure other kinds of parallelism with `ampscope sweep`.");
+  }
+  Predictor predictor(std::move(*workload), *measured, std::move(baseline));
+  if (const auto gap = predictor.gap_for(change))
+    throw InputError(name, fmt::format("cannot answer {}. {}", gap->option, gap->reason));
+
+  const Forecast forecast = make_forecast(std::move(predictor), change);
+  options.output.write({
+      .page = [&](bool full) { return reports::prediction_page(forecast, full); },
+      .json = [&](std::ostream& out) { reports::write_json(out, forecast); },
+      .tables = [&] { return reports::prediction_tables(forecast); },
+  });
+  return kExitDone;
+}
+
+}  // namespace
+
+Command add_predict_command(CLI::App& app) {
+  const auto options = std::make_shared<PredictOptions>();
+  Change& change = options->change;
+  CLI::App* parser = app.add_subcommand(
+      "predict", "Say what a step would take in another configuration; with no change, find the best");
+  parser->add_option("RUN", options->inputs, "The run's databases or traces, or folders of them")->required();
+  parser->add_option("--bucket-size", options->bucket_size, "DDP's bucket cap, such as 4MiB")->type_name("SIZE");
+  parser->add_option("--comm-dtype", change.comm_dtype, "The type that gradients are sent in")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
+  CLI::Option* link =
+      parser->add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
+          ->type_name("RATE");
+  parser
+      ->add_option("--link-efficiency", change.link_efficiency,
+                   fmt::format("The share of that rate that an allreduce reaches (default {})", kLinkEfficiency))
+      ->check(CLI::PositiveNumber & CLI::Range(0.01, 1.0))
+      ->type_name("SHARE")
+      ->needs(link);
+  constexpr int kMost = 1 << 20;
+  parser->add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")->check(CLI::Range(1, kMost));
+  parser->add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
+      ->check(CLI::Range(1, kMost));
+  parser->add_flag("--no-straggler", change.without_straggler, "As if no rank were late");
+  parser
+      ->add_option("--baseline", options->baseline,
+                   "Take the link from this nccl-tests output or recorded allreduce sweep")
+      ->type_name("FILE");
+  options->output.add_to(*parser);
+  options->trace.add_to(*parser);
+  return {parser, [options] { return run_predict(*options); }};
+}
+
+}  // namespace ampscope::cli

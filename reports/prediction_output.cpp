@@ -1,0 +1,243 @@
+#include "reports/prediction_output.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "analyzers/statistics.hpp"
+#include "analyzers/units.hpp"
+#include "reports/figures.hpp"
+#include "reports/json_writer.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+std::string range_text(const Prediction& prediction) {
+  return fmt::format("{} to {}", duration_text(prediction.range.start), duration_text(prediction.range.end));
+}
+
+std::string against(Nanoseconds step, Nanoseconds measured) {
+  const double change = share(step, measured) - 1;
+  if (std::abs(change) < 0.005) return "the same as";
+  return change > 1 ? fmt::format("{:.1f} times", change + 1)
+                    : fmt::format("{} {}", percent_text(std::abs(change)), change < 0 ? "below" : "above");
+}
+
+std::string headline(const Forecast& forecast) {
+  const Prediction& answer = forecast.answer;
+  return fmt::format("{}{} a step ({}) with {}, {} the measured {}",
+                     answer.extrapolation.empty() ? "" : "by extrapolation, ", duration_text(answer.step),
+                     range_text(answer), change_text(answer.change),
+                     against(answer.step, forecast.predictor.measured()),
+                     duration_text(forecast.predictor.measured()));
+}
+
+Bullet replay_bullet(const Predictor& predictor) {
+  const std::string replay =
+      fmt::format("Replaying the recorded run gives {} a step, an error of {:+.1f}%.",
+                  duration_text(predictor.replayed()), 100 * predictor.replay_error());
+  if (predictor.replays_well()) return {replay};
+  return {"The replay is poor, so no figure here can be trusted, and there is no advice.",
+          {replay,
+           "The model is of data-parallel steps whose allreduces run beside backward. Measure this job with "
+           "`ampscope sweep`."},
+          Severity::warning};
+}
+
+Bullet advice_bullet(const char* title, const Recommendation& advice, const Workload& workload) {
+  Bullet bullet{fmt::format("{}: {}, for {} a step ({}), which saves {}.", title,
+                            change_text(advice.prediction.change), duration_text(advice.prediction.step),
+                            range_text(advice.prediction), duration_text(advice.gain))};
+  bullet.details.push_back(workload.from_trainer ? advice.trainer_flags : advice.pytorch);
+  if (!workload.from_trainer && !advice.prediction.change.comm_dtype.empty())
+    bullet.details.emplace_back("default_hooks is in torch.distributed.algorithms.ddp_comm_hooks.");
+  return bullet;
+}
+
+void add_advice(const Forecast& forecast, Section& section) {
+  const Workload& workload = forecast.predictor.workload();
+  if (!forecast.searched || !forecast.predictor.replays_well()) return;
+  if (!forecast.best) {
+    section.blocks.emplace_back(Bullet{forecast.by_bucket_size.empty()
+                                           ? "Nothing that this input can answer saves 3% of a step."
+                                           : "Keep it: no bucket size or dtype saves 3% of a step."});
+    return;
+  }
+  section.blocks.emplace_back(advice_bullet("Best", *forecast.best, workload));
+  if (forecast.best_bucket_size && !forecast.best->prediction.change.comm_dtype.empty())
+    section.blocks.emplace_back(advice_bullet("Best in the same dtype", *forecast.best_bucket_size, workload));
+}
+
+double bucket_size_of(const Prediction& each) { return static_cast<double>(*each.change.bucket_size); }
+double ranks_of(const Prediction& each) { return *each.change.ranks; }
+
+using Position = double (*)(const Prediction&);
+
+Series line_of(std::string name, const char* tone, const std::vector<Prediction>& predictions, Position x) {
+  Series line{std::move(name), tone};
+  for (const Prediction& each : predictions) {
+    line.points.push_back({x(each), static_cast<double>(each.step),
+                           range_text(each) + (each.extrapolation.empty() ? "" : ", extrapolated")});
+  }
+  return line;
+}
+
+void add_range(std::vector<Series>& series, const std::vector<Prediction>& predictions, Position x) {
+  Series low{"Low end", "idle", "dashed"};
+  Series high{"High end", "idle", "dashed"};
+  for (const Prediction& each : predictions) {
+    low.points.push_back({x(each), static_cast<double>(each.range.start)});
+    high.points.push_back({x(each), static_cast<double>(each.range.end)});
+  }
+  series.insert(series.end(), {std::move(low), std::move(high)});
+}
+
+void add_plots(const Forecast& forecast, Section& section) {
+  const Workload& workload = forecast.predictor.workload();
+  const Axis step{"Step time", "time"};
+  const auto measured_at = [&](double x) {
+    return Series{"Measured", "wait", "dots", {{x, static_cast<double>(forecast.predictor.measured())}}};
+  };
+  if (!forecast.by_bucket_size.empty()) {
+    std::vector series{line_of("Predicted", "compute", forecast.by_bucket_size, bucket_size_of)};
+    if (!forecast.by_bucket_size_in_16_bits.empty())
+      series.push_back(line_of("Sent in 16 bits", "copy", forecast.by_bucket_size_in_16_bits, bucket_size_of));
+    if (workload.rule->cap > 0) series.push_back(measured_at(static_cast<double>(workload.rule->cap)));
+    add_range(series, forecast.by_bucket_size, bucket_size_of);
+    add_figure(section, plot("Predicted step time against bucket size.", {"Bucket size", "bytes", true}, step,
+                             std::move(series)));
+  }
+  if (forecast.by_ranks.size() > 1) {
+    std::vector<Prediction> covered = forecast.by_ranks;
+    std::erase_if(covered, [](const Prediction& each) { return !each.extrapolation.empty(); });
+    std::vector series{line_of("Extrapolated", "comm", forecast.by_ranks, ranks_of),
+                       line_of("Predicted", "compute", covered, ranks_of), measured_at(workload.ranks)};
+    add_range(series, forecast.by_ranks, ranks_of);
+    add_figure(section, plot("Predicted step time against the number of ranks, each with the recorded batch.",
+                             {"Ranks", "count", true}, step, std::move(series)));
+  }
+}
+
+void add_table(Section& section, std::string caption, const std::vector<Prediction>& predictions) {
+  if (predictions.size() < 2) return;
+  TextTable table{{"<configuration", "buckets", "step", "exposed comm", "<range", "<"}, {}, std::move(caption)};
+  for (const Prediction& each : predictions) {
+    table.rows.push_back({change_text(each.change), std::to_string(each.buckets), duration_text(each.step),
+                          duration_text(each.exposed_comm), range_text(each),
+                          each.extrapolation.empty() ? "" : "extrapolated"});
+  }
+  section.blocks.emplace_back(std::move(table));
+}
+
+Section gaps_section(const Predictor& predictor) {
+  std::map<std::string, std::string> options_by_reason;
+  for (const Gap& gap : predictor.gaps()) {
+    std::string& options = options_by_reason[gap.reason];
+    options += (options.empty() ? "" : ", ") + gap.option;
+  }
+  Section section{"This input cannot answer"};
+  for (const auto& [reason, options] : options_by_reason)
+    section.blocks.emplace_back(Bullet{fmt::format("{}: {}", options, reason)});
+  return section;
+}
+
+Fields change_fields(const Change& change) {
+  return {{"bucket_size", change.bucket_size},    {"comm_dtype", change.comm_dtype},
+          {"link_bytes_per_s", change.link_rate}, {"ranks", change.ranks},
+          {"accumulate", change.accumulate},      {"no_straggler", change.without_straggler}};
+}
+
+Fields prediction_fields(const Prediction& each) {
+  Fields fields = change_fields(each.change);
+  fields.insert(fields.end(), {{"predicted_step_ns", each.step},
+                               {"low_ns", each.range.start},
+                               {"high_ns", each.range.end},
+                               {"exposed_comm_ns", each.exposed_comm},
+                               {"buckets", each.buckets},
+                               {"extrapolated", !each.extrapolation.empty()}});
+  return fields;
+}
+
+Fields answer_fields(const Forecast& forecast) {
+  Fields fields = prediction_fields(forecast.answer);
+  const Predictor& predictor = forecast.predictor;
+  fields.insert(fields.end(), {{"extrapolation", forecast.answer.extrapolation},
+                               {"measured_step_ns", predictor.measured()},
+                               {"replayed_step_ns", predictor.replayed()},
+                               {"replay_error", predictor.replay_error()},
+                               {"reliable", predictor.replays_well()}});
+  return fields;
+}
+
+void write_advice(JsonWriter& json, std::string_view key, const std::optional<Recommendation>& advice) {
+  if (!advice) return json.value(key, {});
+  Fields fields = prediction_fields(advice->prediction);
+  fields.insert(fields.end(), {{"gain_ns", advice->gain},
+                               {"trainer_flags", advice->trainer_flags},
+                               {"pytorch", advice->pytorch}});
+  json.row(key, fields);
+}
+
+std::vector<DataTable> curves(const Forecast& forecast) {
+  return {table_of("by_bucket_size", forecast.by_bucket_size, prediction_fields),
+          table_of("by_bucket_size_in_16_bits", forecast.by_bucket_size_in_16_bits, prediction_fields),
+          table_of("by_ranks", forecast.by_ranks, prediction_fields)};
+}
+
+}  // namespace
+
+Section prediction_section(const Forecast& forecast) {
+  Section section{"Prediction", headline(forecast)};
+  add_advice(forecast, section);
+  section.blocks.emplace_back(replay_bullet(forecast.predictor));
+  if (forecast.predictor.replays_well()) add_plots(forecast, section);
+  return section;
+}
+
+Page prediction_page(const Forecast& forecast, bool full) {
+  Page page{"ampscope prediction", {prediction_section(forecast)}};
+  Section& first = page.sections.front();
+  if (full || (forecast.searched && forecast.predictor.replays_well()))
+    add_table(first, "By bucket size", forecast.by_bucket_size);
+  if (full) {
+    add_table(first, "By bucket size, in 16 bits", forecast.by_bucket_size_in_16_bits);
+    add_table(first, "By ranks", forecast.by_ranks);
+  }
+  Section assumptions{"Assumptions"};
+  for (const std::string& each : forecast.assumptions) assumptions.blocks.emplace_back(Bullet{each});
+  page.sections.push_back(std::move(assumptions));
+  if (Section gaps = gaps_section(forecast.predictor); !gaps.blocks.empty() && (full || forecast.searched))
+    page.sections.push_back(std::move(gaps));
+  return page;
+}
+
+std::vector<DataTable> prediction_tables(const Forecast& forecast) {
+  std::vector<DataTable> tables = curves(forecast);
+  const Fields answer = answer_fields(forecast);
+  tables.insert(tables.begin(), {"prediction", answer, [answer](const auto& take) { take(answer); }});
+  return tables;
+}
+
+void write_json(std::ostream& out, const Forecast& forecast) {
+  const Predictor& predictor = forecast.predictor;
+  JsonWriter json(out);
+  json.object({}, [&] {
+    json.value("schema_version", kSchemaVersion);
+    json.fields(answer_fields(forecast));
+    json.values("bucket_bytes", forecast.answer.bucket_bytes);
+    const auto link = predictor.workload().sizes_known ? predictor.link_for(forecast.answer.change) : std::nullopt;
+    json.value("latency_ns", link ? Value(std::llround(link->latency())) : Value());
+    json.value("busbw_bytes_per_s", link ? Value(link->rate()) : Value());
+    json.values("assumptions", forecast.assumptions);
+    write_advice(json, "recommendation", forecast.best);
+    write_advice(json, "recommendation_in_same_dtype", forecast.best_bucket_size);
+    const std::vector<Gap> gaps = predictor.gaps();
+    json.table(table_of("cannot_answer", gaps, [](const Gap& gap) -> Fields {
+      return {{"option", gap.option}, {"reason", gap.reason}};
+    }));
+    for (const DataTable& table : curves(forecast)) json.table(table);
+  });
+}
+
+}  // namespace ampscope::reports
