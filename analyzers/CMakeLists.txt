@@ -32,6 +32,7 @@ ampscope_module(ampscope_analyzers
     overlap_findings.cpp
     straggler.cpp
     # Prediction.
+    prediction/advice.cpp
     prediction/assumptions.cpp
     prediction/bucketing.cpp
     prediction/forecast.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzers/amp_findings.hpp"
+#include "analyzers/prediction/advice.hpp"
 #include "analyzers/step_findings.hpp"
 #include "analyzers/straggler.hpp"
 
@@ -33,6 +34,13 @@ void note_what_is_missing(Report& report) {
   }
 }
 
+std::optional<Forecast> forecast_of(const Report& report) {
+  const auto step = report.summary.step_time();
+  auto workload = step > 0 && report.exposure ? extract_workload(report.run, report.exposure) : std::nullopt;
+  if (!workload || workload->ranks < 2) return std::nullopt;
+  return make_forecast(Predictor(std::move(*workload), *step));
+}
+
 }  // namespace
 
 Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
@@ -49,6 +57,7 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
 
   report.exposure = analyze_exposure(report.run);
   report.pipeline = analyze_pipeline(report.run);
+  report.forecast = forecast_of(report);
   report.unfinished = unfinished_standings(report.run);
 
   note_what_is_missing(report);
@@ -58,6 +67,7 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
   add_overlap_findings(report, report.findings);
   add_idle_findings(report, report.findings);
   add_amp_findings(report.run, report.amp, report.findings);
+  if (report.forecast) quote_predictions(*report.forecast, report.findings);
   // What stops training, or puts the figures in doubt, comes first. The rest go by their cost.
   std::ranges::stable_sort(report.findings, std::greater(), [](const Finding& each) {
     return std::tuple(each.severity == Severity::critical, each.id == "no_communication", each.cost,

@@ -10,6 +10,7 @@
 #include "analyzers/hang.hpp"
 #include "analyzers/hotspots.hpp"
 #include "analyzers/pipeline.hpp"
+#include "analyzers/prediction/forecast.hpp"
 #include "analyzers/run.hpp"
 #include "analyzers/step_statistics.hpp"
 
@@ -30,6 +31,7 @@ struct Report {
   std::vector<BandwidthRow> baseline;
   std::optional<Exposure> exposure;
   std::optional<PipelineResult> pipeline;
+  std::optional<Forecast> forecast;  ///< Of a data-parallel run on several ranks.
   std::vector<RankStanding> unfinished;
   Hotspots hotspots;
   Findings findings;  ///< Worst first.

@@ -9,6 +9,7 @@
 #include "analyzers/units.hpp"
 #include "reports/figures.hpp"
 #include "reports/pipeline_output.hpp"
+#include "reports/prediction_output.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -39,6 +40,7 @@ class PageBuilder {
     add_amp();
     add_bandwidth();
     add_buckets();
+    add_prediction();
     add_hotspots();
     add_clocks();
     add_quality();
@@ -119,6 +121,12 @@ class PageBuilder {
     Section& section = add_section("Buckets", "medians, from the step's start");
     section.blocks.emplace_back(table);
     mention_rest(section, table.rows.size(), report_.exposure->buckets.size(), "bucket");
+  }
+
+  void add_prediction() {
+    const auto& forecast = report_.forecast;
+    if (full_ && forecast && forecast->predictor.replays_well() && !forecast->by_ranks.empty())
+      page_.sections.push_back(prediction_section(*forecast));
   }
 
   void add_clocks() {
