@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shlex
 import sys
 import tempfile
 from collections import Counter
@@ -18,9 +17,7 @@ STRATEGIES = "delay,flat,ddp --bucket-size 256KiB,apex --message-size 65536,horo
 def strategies(folder):
     model = ["--hidden", 128, "--layers", 4, "--context", 64, "--batch-size", 24, "--steps", 14]
     with limited_link(250) as link:
-        first, second = (shlex.join(link.rank(rank)) for rank in range(2))
-        both = ["sh", "-c", f'{second} "$@" & {first} "$@" && wait $!', "sh"]
-        sweep = ["sweep", "-o", folder, "--vary", f"s={STRATEGIES}", "--", *both, *TRAIN, *model]
+        sweep = ["sweep", "-o", folder, "--vary", f"s={STRATEGIES}", "--", *link.all_ranks, *TRAIN, *model]
         print(ampscope(*sweep, "--allreduce", "{s...}", timeout=1800).stdout)
 
 

@@ -1,7 +1,8 @@
-"""Two network namespaces joined by a link of known speed."""
+"""Network namespaces joined by links of known speed."""
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 import uuid
@@ -29,31 +30,46 @@ class Link:
     bytes_per_s: float
 
     def rank(self, rank):
-        """The words that run a command as rank 0 or 1 of a job across the link."""
-        placement = f"RANK={rank} WORLD_SIZE=2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_PORT=29500"
+        """The words that run a command as one rank of a job across the link."""
+        placement = f"RANK={rank} WORLD_SIZE={len(self.ends)} LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_PORT=29500"
         return [*self.ends[rank].prefix, *placement.split(), f"MASTER_ADDR={self.ends[0].address}"]
+
+    @property
+    def all_ranks(self):
+        """The words that run a command once for each rank, and wait for all."""
+        first, *others = (shlex.join(self.rank(rank)) + ' "$@"' for rank in range(len(self.ends)))
+        return ["sh", "-c", " & ".join([*others, first]) + " && wait", "sh"]
 
 
 def _run(command):
     subprocess.run(command.split(), check=True, capture_output=True, text=True)
 
 
+def _join(ends):
+    """Two ends get one cable, and more a switch at the first."""
+    first, *others = ends
+    here = f"ip -n {first.namespace} link"
+    if len(others) == 1:
+        _run(f"{here} add {first.interface} type veth peer name {others[0].interface} netns {others[0].namespace}")
+        return
+    _run(f"{here} add switch up type bridge")
+    for end in ends:
+        _run(f"{here} add to{end.interface} up master switch type veth peer name {end.interface} netns {end.namespace}")
+
+
 @contextlib.contextmanager
-def limited_link(mbit=250):
+def limited_link(mbit=250, ranks=2):
     """Yields a Link of `mbit` Mbit/s each way. Skips the test where namespaces cannot be made."""
     if os.geteuid() != 0 or not (shutil.which("ip") and shutil.which("tc")):
         pytest.skip("a rate-limited link needs root, ip and tc")
     name = f"ampscope-{uuid.uuid4().hex[:8]}"
-    first, second = ends = tuple(End(f"{name}-{i}", f"link{i}", f"10.77.0.{i + 1}") for i in range(2))
+    ends = tuple(End(f"{name}-{i}", f"link{i}", f"10.77.0.{i + 1}") for i in range(ranks))
     with contextlib.ExitStack() as cleanup:
         try:
             for end in ends:
                 _run(f"ip netns add {end.namespace}")
                 cleanup.callback(_run, f"ip netns delete {end.namespace}")
-            _run(
-                f"ip -n {first.namespace} link add {first.interface} type veth "
-                f"peer name {second.interface} netns {second.namespace}"
-            )
+            _join(ends)
             for end in ends:
                 _run(f"ip -n {end.namespace} address add {end.address}/24 dev {end.interface}")
                 _run(f"ip -n {end.namespace} link set lo up")
