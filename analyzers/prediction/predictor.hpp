@@ -1,6 +1,7 @@
 // What a recorded run's step would take in another configuration.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
