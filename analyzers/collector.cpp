@@ -38,6 +38,7 @@ class Collector::ProcessCollector : public ProcessSink {
     prepare_host_activity();
     prepare_gpu_work(trace_, rank_.notes);
     find_steps(trace_, classifier_, rank_);
+    number_imported_gradients();
     find_outcomes(trace_, rank_);
     find_collectives(trace_, rank_);
     measure_lanes(trace_, rank_);
@@ -195,6 +196,17 @@ class Collector::ProcessCollector : public ProcessSink {
   void take(const QualityNote& note) { rank_.notes.add(note); }
   void take(const Setting& setting) {
     (setting.scope == SettingScope::config ? rank_.config : rank_.environment)[setting.key] = setting.value;
+  }
+
+  /// Their place counts back from a step's last, which is the same however many micro-batches came before.
+  void number_imported_gradients() {
+    std::map<int, int> counts;
+    for (auto each = rank_.gradients.rbegin(); each != rank_.gradients.rend(); ++each) {
+      const auto step = each->step == Gradient::kUnknown ? step_launching(rank_.steps, each->time) : std::nullopt;
+      if (!step) continue;
+      each->step = rank_.steps[static_cast<std::size_t>(*step)].number;
+      each->index = --counts[*step];
+    }
   }
 
   void prepare_host_activity() {

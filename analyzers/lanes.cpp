@@ -51,8 +51,10 @@ Lane measure(const ProcessTrace& trace, const LaneActivity& activity, std::optio
                                   : std::nullopt);
   }
   for (Collective& collective : rank.collectives) {
-    if (!collective.device || collective.device == device)
-      collective.hidden = activity.compute.length_within(collective.time);
+    if (collective.device && collective.device != device) continue;
+    const IntervalSet beside = activity.compute.within(collective.time);
+    collective.hidden = beside.length();
+    collective.awaited = collective.time.end - (beside.empty() ? collective.time.start : beside.parts().back().end);
   }
   return lane;
 }

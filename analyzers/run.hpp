@@ -78,6 +78,7 @@ struct Collective {
   Interval time;           ///< Empty at `launch` when it is not timed.
   Nanoseconds ready = 0;   ///< When the compute that was launched before it had ended.
   Nanoseconds hidden = 0;  ///< The part of `time` with compute beside it.
+  Nanoseconds awaited = 0;  ///< Its last stretch, in which compute had stopped and did not go on.
   std::optional<std::int64_t> bytes;
   std::optional<std::int64_t> sequence;
   std::optional<int> step;  ///< An index into Rank::steps.
@@ -182,7 +183,8 @@ struct Rank {
   std::vector<Magnitude> magnitudes;
   std::vector<LayerSample> layers;
   std::vector<SchedulerTick> scheduler_ticks;
-  std::vector<Gradient> gradients;  ///< On a GPU, `time` is when the work launched before it ended.
+  /// On a GPU, `time` is when the work launched before it ended. An imported one's `index` is negative.
+  std::vector<Gradient> gradients;
   std::vector<Checksum> checksums;
   std::vector<BandwidthSample> samples;
   std::vector<OpenRange> open_ranges;

@@ -26,6 +26,8 @@ std::string against(Nanoseconds step, Nanoseconds measured) {
 
 std::string headline(const Forecast& forecast) {
   const Prediction& answer = forecast.answer;
+  if (forecast.searched && !forecast.best)
+    return fmt::format("the measured step takes {}", duration_text(forecast.predictor.measured()));
   return fmt::format("{}{} a step ({}) with {}, {} the measured {}",
                      answer.extrapolation.empty() ? "" : "by extrapolation, ", duration_text(answer.step),
                      range_text(answer), change_text(answer.change),

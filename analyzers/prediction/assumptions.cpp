@@ -11,7 +11,7 @@
 namespace ampscope {
 namespace {
 
-constexpr const char* kRecord = "Record at least 8 steps of the job with `ampscope record`.";
+constexpr const char* kRecord = "Record the job with `ampscope record`.";
 
 std::string link_text(const LinkModel& link) {
   return fmt::format("a latency of {} and a bus bandwidth of {}", duration_text(std::llround(link.latency())),
@@ -65,7 +65,7 @@ std::vector<Gap> Predictor::gaps() const {
     }
   } else {
     if (workload_.gradients.empty()) {
-      gaps.push_back({"--bucket-size", fmt::format("It does not say when each gradient was ready. {}", kRecord)});
+      gaps.push_back({"--bucket-size", "It does not say when each gradient was ready. Record at least 8 steps with `ampscope record`, or use torch.profiler with record_shapes=True."});
     } else if (!workload_.rule) {
       gaps.push_back({"--bucket-size",
                       "Its buckets do not follow from its gradients, as with compression, unused parameters or "
@@ -163,12 +163,12 @@ std::vector<std::string> Predictor::assumptions(const Change& change) const {
                                              percent_text(kMostLinkEfficiency)),
         link_text(*link)));
   }
-  if (link) notes.push_back(slowdown_text(workload_, link));
+  if (link && workload_.sizes_known) notes.push_back(slowdown_text(workload_, link));
   if (workload_.ranks_traced < workload_.ranks) {
-    notes.push_back(fmt::format("Only {} of {} ranks are traced, so waiting for the others counts as the link's time.",
+    notes.push_back(fmt::format("The input has {} of {} ranks, so waiting for the others counts as the link's time.",
                                 workload_.ranks_traced, workload_.ranks));
   }
-  if (workload_.other_exposed > 0.02 * static_cast<double>(measured_)) {
+  if (workload_.sizes_known && workload_.other_exposed > 0.02 * static_cast<double>(measured_)) {
     notes.push_back(fmt::format("Other collectives, exposed for {} a step, change in proportion with the link.",
                                 duration_text(std::llround(workload_.other_exposed))));
   }

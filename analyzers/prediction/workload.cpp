@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <span>
 
 #include "analyzers/statistics.hpp"
@@ -143,17 +144,30 @@ class Extractor {
     return marks;
   }
 
+  /// A profiler shows the gradients of every micro-batch. False unless the last of them fill the buckets.
+  bool keep_the_reduced(std::vector<const Gradient*>& marks, const StepView& view) const {
+    std::int64_t left = 0;
+    for (const Collective* each : view.reductions) {
+      const auto type = canonical_dtype(run_.text(each->dtype));
+      left = saturating_add(left, type ? each->bytes.value_or(0) / type->bytes : 0);
+    }
+    auto first = marks.end();
+    while (left > 0 && first != marks.begin()) left -= std::max<std::int64_t>(0, (*--first)->elements.value_or(0));
+    marks.erase(marks.begin(), first);
+    return left == 0 && !marks.empty();
+  }
+
   void read_gradients() {
     std::map<int, std::vector<double>> shares;
     std::vector<const Gradient*> order;
     for (const Rank& rank : run_.ranks) {
       std::vector<double> windows;
       std::vector<double> backwards;
-      for (const auto& [number, marks] : marks_by_step(rank)) {
+      for (auto& [number, marks] : marks_by_step(rank)) {
         const Step* step = rank.find_step(number);
         if (step == nullptr) continue;
         const auto view = view_of(rank, static_cast<std::size_t>(step - rank.steps.data()), result_.rounds);
-        if (!view) continue;
+        if (!view || (marks.front()->index < 0 && !keep_the_reduced(marks, *view))) continue;
         const double window = work_in(*view, {marks.front()->time, marks.back()->time});
         for (const Gradient* mark : marks) {
           shares[mark->index].push_back(
@@ -257,7 +271,11 @@ class Extractor {
     const auto cap = setting("bucket_size");
     if (result_.strategy != "ddp" || !cap) {
       const auto total = [](const auto& bytes) { return std::reduce(bytes.begin(), bytes.end()); };
-      if (total(recorded) == total(sizes(result_.gradients))) result_.rule = BucketRule{};
+      const double cast = share(total(recorded), total(sizes(result_.gradients)));
+      // Imported gradients match the buckets in elements, and do not say that they were cast.
+      if (cast != 1 && result_.gradients.front().parameter >= 0) return;
+      for (Payload& gradient : result_.gradients) gradient.bytes *= cast;
+      result_.rule = BucketRule{};
       return;
     }
     for (const BucketOrder order : {BucketOrder::arrival, BucketOrder::definition}) {
@@ -274,9 +292,16 @@ class Extractor {
   }
 
   RankWork work_of(const StepView& view) const {
-    const double own = real(view.step->time.length() - view.split.exposed_comm);
+    // A GPU that stood idle beside a reduction, and went on before it ended, was waiting for its host.
+    Nanoseconds gaps = 0;
+    for (const Collective* each : view.reductions) {
+      if (each->device) gaps += each->time.length() - each->hidden - each->awaited;
+    }
+    const Nanoseconds waited = std::max<Nanoseconds>(0, view.split.exposed_comm - result_.rounds * gaps);
+    const double own = real(view.step->time.length() - waited);
     const double total = own - (1 - 1 / slowdown_) * real(view.split.overlapped);
-    const double trailing = std::min(total, real(view.reductions.back()->hidden) / slowdown_);
+    const Collective& last = *view.reductions.back();
+    const double trailing = last.hidden == 0 ? 0 : std::min(total, work_in(view, {last.ready, last.time.end - last.awaited}));
     const TimeBy<Phase>& phases = view.step->phases;
     const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
     return {.total = total,

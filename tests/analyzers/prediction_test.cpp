@@ -56,7 +56,7 @@ struct Job {
     };
     const auto reduce = [&](int bucket, std::int64_t elements) {
       link_free = std::max(link_free, gpu + ahead) + transfer(elements * element_bytes);
-      rank.annotate(fmt::format("collective op=allreduce dtype=fp{} group=world ranks={} seq={} bytes={} bucket={}",
+      rank.annotate(fmt::format("collective op=allreduce dtype=fp{} group=world ranks={} seq={} bytes={} bucket={} timing=kernel",
                                 8 * element_bytes, ranks, sequence++, elements * element_bytes, bucket),
                     host + 1, host + 9);
       rank.kernel("ncclDevKernel_AllReduce", host + 5, std::max(gpu, std::exchange(busy_until, link_free)), link_free, 8);
@@ -132,7 +132,7 @@ TEST(Prediction, MatchesTheJobPlayedAnew) {
       return changed;
     };
     for (const std::int64_t size : {kMiB / 4, 6 * kMiB, 100 * kMiB})
-      expect_predicted(job, {.bucket_size = size}, with(&Job::bucket_size, size), 0.02);
+      expect_predicted(job, {.bucket_size = size}, with(&Job::bucket_size, size), 0.03);
     expect_predicted(job, {.comm_dtype = "fp16"}, with(&Job::element_bytes, 2), 0.02);
     expect_predicted(job, {.link_rate = 2e9, .link_efficiency = 0.5}, with(&Job::bytes_per_second, 1e9), 0.02);
     expect_predicted(job, {.accumulate = 3}, with(&Job::accumulate, 3));

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from support import TORCH_PYTHON, TRAINER, ampscope
+from support import DDP_JOB, TORCH_PYTHON, TRAINER, ampscope
 from support.link import limited_link
 
 REPEATS = 3
@@ -36,7 +36,7 @@ class Setup:
         words = ["--model", *self.model.split(), "--steps", STEPS, "--accumulate", self.accumulate]
         words += ["--bucket-size", self.bucket_size, "--comm-dtype", self.comm_dtype]
         if self.program == "python":
-            return [TORCH_PYTHON, Path(__file__).with_name("ddp_job.py"), *words, "--late-ms", self.late_ms]
+            return [TORCH_PYTHON, DDP_JOB, *words, "--late-ms", self.late_ms]
         late = ["--inject", f"late:rank=1:ms={self.late_ms}"] if self.late_ms else []
         return [TRAINER, "--device", "cpu", "--opt-level", "O0", "--threads", 1, *words, *late]
 

@@ -14,6 +14,7 @@ TORCH_PYTHON = os.environ.get("AMPSCOPE_PYTHON", sys.executable)
 AMPSCOPE = BUILD / "bin" / "ampscope"
 TRAINER = BUILD / "bin" / "ampscope-trainer"
 TEST_PROGRAMS = BUILD / "tests" / "bin"
+DDP_JOB = ROOT / "tests" / "support" / "ddp_job.py"
 
 
 def run(*command, expect=0, timeout=120, env=None, **options):

@@ -193,6 +193,24 @@ class RecordMaker {
                       .name = writer_.intern(event.name),
                       .kind = kind});
     if (kind != RangeKind::python) collectives_.add_host_range(event);
+    if (event.collective != nullptr && event.name == kAccumulateGrad) add_gradient(*event.collective, end);
+  }
+
+  /// Recorded shapes tell each gradient's size. A few steps' worth is all that a prediction uses.
+  void add_gradient(const CollectiveArguments& inputs, Nanoseconds time) {
+    constexpr std::int64_t kMostGradients = 50'000;
+    constexpr std::int64_t kMostElements = std::int64_t{1} << 48;
+    if (inputs.input_elements.empty() || inputs.input_types.empty() || gradients_ == kMostGradients) return;
+    const auto elements = inputs.input_elements.front();
+    const auto dtype = canonical_dtype(inputs.input_types.front());
+    if (!dtype || !(elements > 0 && elements < kMostElements)) return;
+    ++gradients_;
+    writer_.add(Gradient{.time = time,
+                         .step = Gradient::kUnknown,
+                         .index = Gradient::kUnknown,
+                         .bytes = *elements * dtype->bytes,
+                         .elements = elements,
+                         .dtype = writer_.intern(dtype->name)});
   }
 
   StringId kernel_name(std::string_view name) {
@@ -213,6 +231,7 @@ class RecordMaker {
   ProcessWriter writer_;
   ProfilerCollectives collectives_;
   TraceHeader header_;
+  std::int64_t gradients_ = 0;
   std::set<std::int64_t> pids_;
   std::map<std::pair<std::int64_t, ThreadId>, std::string> thread_names_;
   std::map<StringId, StringId> demangled_;

@@ -83,9 +83,9 @@ bool is(json::raw_json_string key, std::string_view name) {
   return std::memcmp(key.raw(), name.data(), name.size()) == 0 && key.raw()[name.size()] == '"';
 }
 
-bool may_be_collective(std::string_view name) {
+bool has_useful_arguments(std::string_view name) {
   return name.starts_with("nccl:") || name.starts_with("gloo:") || name.starts_with("c10d::") ||
-         name == "record_param_comms";
+         name == "record_param_comms" || name == kAccumulateGrad;
 }
 
 }  // namespace
@@ -214,7 +214,7 @@ class EventParser::Implementation {
         if (!duration && value.type() == json::json_type::number) duration = -1;
       } else if (is(key, "args") && value.raw_json_token().starts_with('{')) {
         const bool on_host = has_category && event.kind < EventKind::api_call;
-        if (!on_host || event.name.empty() || may_be_collective(event.name))
+        if (!on_host || event.name.empty() || has_useful_arguments(event.name))
           read_arguments(value.get_object(), event, label);
       }
     }

@@ -14,7 +14,9 @@ namespace ampscope::import {
 
 enum class EventKind { other, operation, annotation, python, api_call, kernel, copy, memset, thread_name };
 
-/// What an event's arguments say about a collective.
+inline constexpr std::string_view kAccumulateGrad = "torch::autograd::AccumulateGrad";
+
+/// What an event's arguments say about a collective, or about its inputs.
 struct CollectiveArguments {
   std::string_view name;
   std::string_view dtype;

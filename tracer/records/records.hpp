@@ -223,6 +223,9 @@ struct LayerSample {
 
 /// A parameter's gradient became ready, on a sampled step.
 struct Gradient {
+  /// The step and index of a gradient from a profiler's trace, whose `bytes` are in its own type.
+  static constexpr int kUnknown = -1;
+
   Nanoseconds time = 0;
   std::int64_t step = 0;
   int index = 0;           ///< The parameter's position in the model.

@@ -1,0 +1,63 @@
+#include "analyzers/prediction/link_model.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "analyzers/statistics.hpp"
+
+namespace ampscope {
+namespace {
+
+std::vector<BandwidthRow> read_rows(const std::filesystem::path& log, CollectiveOp op) {
+  std::vector<BandwidthRow> rows;
+  std::ifstream file(log);
+  int ranks = 0;
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("#  Rank")) ++ranks;
+    std::int64_t bytes = 0;
+    std::string other;
+    double microseconds = 0;
+    if (std::istringstream(line) >> bytes >> other >> other >> other >> other >> microseconds && bytes > 0)
+      rows.push_back({.op = op, .bytes = bytes, .ranks = ranks, .transfer = std::llround(microseconds * 1000)});
+  }
+  return rows;
+}
+
+TEST(LinkModel, FittedOnEveryOtherRowOfH100LogsPredictsTheRest) {
+  const char* given = std::getenv("AMPSCOPE_TRACES");  // NOLINT(concurrency-mt-unsafe)
+  const auto folder = std::filesystem::path(given != nullptr ? given : DEFAULT_TRACES) / "nccl-tests";
+  if (!std::filesystem::is_directory(folder)) GTEST_SKIP() << "no real logs in " << folder;
+  using enum CollectiveOp;
+  for (const auto& [name, op] : {std::pair("h100-collectives/all_reduce.txt", allreduce),
+                                 {"h100-collectives/all_gather.txt", allgather},
+                                 {"h100-collectives/reduce_scatter.txt", reducescatter}}) {
+    const std::vector<BandwidthRow> rows = read_rows(folder / name, op);
+    ASSERT_GT(rows.size(), 10) << name;
+    std::vector<double> errors;
+    for (const std::size_t parity : {0U, 1U}) {
+      std::vector<BandwidthRow> known;
+      for (std::size_t index = parity; index < rows.size(); index += 2) known.push_back(rows[index]);
+      const LinkModel link = link_of_baseline(known, 4, op).value();
+      for (std::size_t index = 1 - parity; index < rows.size(); index += 2) {
+        const BandwidthRow& row = rows[index];
+        const double predicted = link.time(static_cast<double>(*row.bytes) * *bus_factor(op, row.ranks));
+        errors.push_back(std::abs(share(predicted, *row.transfer) - 1));
+      }
+    }
+    std::cout << name << ": median error " << *median(errors) << ", worst " << std::ranges::max(errors) << '\n';
+    EXPECT_LE(*median(errors), 0.1) << name;
+  }
+}
+
+TEST(LinkModel, ANewRateLeavesTheLatency) {
+  const LinkModel link = LinkModel::straight(1000, 1e9, 2).with_rate(4e9);
+  EXPECT_DOUBLE_EQ(link.time(0), 1000);
+  EXPECT_DOUBLE_EQ(link.time(4e6), 1000 + 1e6);
+}
+
+}  // namespace
+}  // namespace ampscope
