@@ -202,7 +202,8 @@ class Collector::ProcessCollector : public ProcessSink {
   void number_imported_gradients() {
     std::map<int, int> counts;
     for (auto each = rank_.gradients.rbegin(); each != rank_.gradients.rend(); ++each) {
-      const auto step = each->step == Gradient::kUnknown ? step_launching(rank_.steps, each->time) : std::nullopt;
+      const auto step =
+          each->step == Gradient::kUnknown ? step_launching(rank_.steps, each->time) : std::nullopt;
       if (!step) continue;
       each->step = rank_.steps[static_cast<std::size_t>(*step)].number;
       each->index = --counts[*step];

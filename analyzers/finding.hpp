@@ -24,8 +24,8 @@ struct Finding {
   std::string message;
   std::string advice;
   std::vector<std::string> evidence;
-  std::string phase;                 ///< Where the time is lost, if that is known.
-  std::optional<std::int64_t> step;  ///< Where it begins, if that is known.
+  std::string phase;                          ///< Where the time is lost, if that is known.
+  std::optional<std::int64_t> step;           ///< Where it begins, if that is known.
   std::optional<Nanoseconds> predicted_gain;  ///< A step, from following the advice.
 };
 

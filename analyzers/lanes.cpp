@@ -54,7 +54,8 @@ Lane measure(const ProcessTrace& trace, const LaneActivity& activity, std::optio
     if (collective.device && collective.device != device) continue;
     const IntervalSet beside = activity.compute.within(collective.time);
     collective.hidden = beside.length();
-    collective.awaited = collective.time.end - (beside.empty() ? collective.time.start : beside.parts().back().end);
+    collective.awaited =
+        collective.time.end - (beside.empty() ? collective.time.start : beside.parts().back().end);
   }
   return lane;
 }

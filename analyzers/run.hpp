@@ -75,9 +75,9 @@ struct Lane {
 /// One collective on one rank, however many witnesses saw it.
 struct Collective {
   Nanoseconds launch = 0;
-  Interval time;           ///< Empty at `launch` when it is not timed.
-  Nanoseconds ready = 0;   ///< When the compute that was launched before it had ended.
-  Nanoseconds hidden = 0;  ///< The part of `time` with compute beside it.
+  Interval time;            ///< Empty at `launch` when it is not timed.
+  Nanoseconds ready = 0;    ///< When the compute that was launched before it had ended.
+  Nanoseconds hidden = 0;   ///< The part of `time` with compute beside it.
   Nanoseconds awaited = 0;  ///< Its last stretch, in which compute had stopped and did not go on.
   std::optional<std::int64_t> bytes;
   std::optional<std::int64_t> sequence;

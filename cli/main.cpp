@@ -23,8 +23,8 @@ int main(int argc, char** argv) {
   app.set_version_flag("--version", "ampscope " AMPSCOPE_VERSION);
   app.require_subcommand(0, 1);
   const Command commands[] = {
-      add_record_command(app), add_report_command(app), add_compare_command(app), add_sweep_command(app),
-      add_predict_command(app), add_import_command(app), add_export_command(app), add_doctor_command(app),
+      add_record_command(app),  add_report_command(app), add_compare_command(app), add_sweep_command(app),
+      add_predict_command(app), add_import_command(app), add_export_command(app),  add_doctor_command(app),
   };
   try {
     app.parse(argc, argv);

@@ -97,20 +97,24 @@ Command add_predict_command(CLI::App& app) {
   CLI::App* parser = app.add_subcommand(
       "predict", "Say what a step would take in another configuration; with no change, find the best");
   parser->add_option("RUN", options->inputs, "The run's databases or traces, or folders of them")->required();
-  parser->add_option("--bucket-size", options->bucket_size, "DDP's bucket cap, such as 4MiB")->type_name("SIZE");
+  parser->add_option("--bucket-size", options->bucket_size, "DDP's bucket cap, such as 4MiB")
+      ->type_name("SIZE");
   parser->add_option("--comm-dtype", change.comm_dtype, "The type that gradients are sent in")
       ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
   CLI::Option* link =
-      parser->add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
+      parser
+          ->add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
           ->type_name("RATE");
   parser
-      ->add_option("--link-efficiency", change.link_efficiency,
-                   fmt::format("The share of that rate that an allreduce reaches (default {})", kLinkEfficiency))
+      ->add_option(
+          "--link-efficiency", change.link_efficiency,
+          fmt::format("The share of that rate that an allreduce reaches (default {})", kLinkEfficiency))
       ->check(CLI::PositiveNumber & CLI::Range(0.01, 1.0))
       ->type_name("SHARE")
       ->needs(link);
   constexpr int kMost = 1 << 20;
-  parser->add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")->check(CLI::Range(1, kMost));
+  parser->add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")
+      ->check(CLI::Range(1, kMost));
   parser->add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
       ->check(CLI::Range(1, kMost));
   parser->add_flag("--no-straggler", change.without_straggler, "As if no rank were late");

@@ -36,9 +36,8 @@ std::string headline(const Forecast& forecast) {
 }
 
 Bullet replay_bullet(const Predictor& predictor) {
-  const std::string replay =
-      fmt::format("Replaying the recorded run gives {} a step, an error of {:+.1f}%.",
-                  duration_text(predictor.replayed()), 100 * predictor.replay_error());
+  const std::string replay = fmt::format("Replaying the recorded run gives {} a step, an error of {:+.1f}%.",
+                                         duration_text(predictor.replayed()), 100 * predictor.replay_error());
   if (predictor.replays_well()) return {replay};
   return {"The replay is poor, so no figure here can be trusted, and there is no advice.",
           {replay,
@@ -60,6 +59,11 @@ Bullet advice_bullet(const char* title, const Recommendation& advice, const Work
 void add_advice(const Forecast& forecast, Section& section) {
   const Workload& workload = forecast.predictor.workload();
   if (!forecast.searched || !forecast.predictor.replays_well()) return;
+  if (!forecast.predictor.knows_the_link()) {
+    section.blocks.emplace_back(Bullet{
+        "No advice: one rank cannot tell a slow link from a late rank. Give the traces of all ranks."});
+    return;
+  }
   if (!forecast.best) {
     section.blocks.emplace_back(Bullet{forecast.by_bucket_size.empty()
                                            ? "Nothing that this input can answer saves 3% of a step."
@@ -68,7 +72,8 @@ void add_advice(const Forecast& forecast, Section& section) {
   }
   section.blocks.emplace_back(advice_bullet("Best", *forecast.best, workload));
   if (forecast.best_bucket_size && !forecast.best->prediction.change.comm_dtype.empty())
-    section.blocks.emplace_back(advice_bullet("Best in the same dtype", *forecast.best_bucket_size, workload));
+    section.blocks.emplace_back(
+        advice_bullet("Best in the same dtype", *forecast.best_bucket_size, workload));
 }
 
 double bucket_size_of(const Prediction& each) { return static_cast<double>(*each.change.bucket_size); }
@@ -104,7 +109,8 @@ void add_plots(const Forecast& forecast, Section& section) {
   if (!forecast.by_bucket_size.empty()) {
     std::vector series{line_of("Predicted", "compute", forecast.by_bucket_size, bucket_size_of)};
     if (!forecast.by_bucket_size_in_16_bits.empty())
-      series.push_back(line_of("Sent in 16 bits", "copy", forecast.by_bucket_size_in_16_bits, bucket_size_of));
+      series.push_back(
+          line_of("Sent in 16 bits", "copy", forecast.by_bucket_size_in_16_bits, bucket_size_of));
     if (workload.rule->cap > 0) series.push_back(measured_at(static_cast<double>(workload.rule->cap)));
     add_range(series, forecast.by_bucket_size, bucket_size_of);
     add_figure(section, plot("Predicted step time against bucket size.", {"Bucket size", "bytes", true}, step,
@@ -123,7 +129,8 @@ void add_plots(const Forecast& forecast, Section& section) {
 
 void add_table(Section& section, std::string caption, const std::vector<Prediction>& predictions) {
   if (predictions.size() < 2) return;
-  TextTable table{{"<configuration", "buckets", "step", "exposed comm", "<range", "<"}, {}, std::move(caption)};
+  TextTable table{
+      {"<configuration", "buckets", "step", "exposed comm", "<range", "<"}, {}, std::move(caption)};
   for (const Prediction& each : predictions) {
     table.rows.push_back({change_text(each.change), std::to_string(each.buckets), duration_text(each.step),
                           duration_text(each.exposed_comm), range_text(each),
@@ -175,9 +182,9 @@ Fields answer_fields(const Forecast& forecast) {
 void write_advice(JsonWriter& json, std::string_view key, const std::optional<Recommendation>& advice) {
   if (!advice) return json.value(key, {});
   Fields fields = prediction_fields(advice->prediction);
-  fields.insert(fields.end(), {{"gain_ns", advice->gain},
-                               {"trainer_flags", advice->trainer_flags},
-                               {"pytorch", advice->pytorch}});
+  fields.insert(
+      fields.end(),
+      {{"gain_ns", advice->gain}, {"trainer_flags", advice->trainer_flags}, {"pytorch", advice->pytorch}});
   json.row(key, fields);
 }
 
@@ -228,7 +235,8 @@ void write_json(std::ostream& out, const Forecast& forecast) {
     json.value("schema_version", kSchemaVersion);
     json.fields(answer_fields(forecast));
     json.values("bucket_bytes", forecast.answer.bucket_bytes);
-    const auto link = predictor.workload().sizes_known ? predictor.link_for(forecast.answer.change) : std::nullopt;
+    const auto link =
+        predictor.workload().sizes_known ? predictor.link_for(forecast.answer.change) : std::nullopt;
     json.value("latency_ns", link ? Value(std::llround(link->latency())) : Value());
     json.value("busbw_bytes_per_s", link ? Value(link->rate()) : Value());
     json.values("assumptions", forecast.assumptions);

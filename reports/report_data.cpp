@@ -68,9 +68,15 @@ Fields bandwidth_fields(const BandwidthRow& row) {
 }
 
 Fields finding_fields(const Finding& finding) {
-  return {{"id", finding.id},        {"severity", finding.severity}, {"rank", finding.rank},
-          {"cost_ns", finding.cost}, {"message", finding.message},   {"advice", finding.advice},
-          {"phase", finding.phase},  {"step", finding.step}, {"predicted_gain_ns", finding.predicted_gain}};
+  return {{"id", finding.id},
+          {"severity", finding.severity},
+          {"rank", finding.rank},
+          {"cost_ns", finding.cost},
+          {"message", finding.message},
+          {"advice", finding.advice},
+          {"phase", finding.phase},
+          {"step", finding.step},
+          {"predicted_gain_ns", finding.predicted_gain}};
 }
 
 Fields overflow_fields(const OverflowEvent& event) {

@@ -125,7 +125,7 @@ class PageBuilder {
 
   void add_prediction() {
     const auto& forecast = report_.forecast;
-    if (full_ && forecast && forecast->predictor.replays_well() && !forecast->by_ranks.empty())
+    if (full_ && forecast && forecast->predictor.can_advise() && !forecast->by_ranks.empty())
       page_.sections.push_back(prediction_section(*forecast));
   }
 

@@ -21,15 +21,16 @@ void quote_change(const Forecast& forecast, const Change& change, Finding& findi
 void quote_bucket_size(const Forecast& forecast, Finding& finding) {
   const Recommendation& best = *forecast.best_bucket_size;
   finding.predicted_gain = best.gain;
-  finding.advice = fmt::format("Use {}: `{}`. Predicted gain: {} a step.", change_text(best.prediction.change),
-                               forecast.predictor.workload().from_trainer ? best.trainer_flags : best.pytorch,
-                               duration_text(best.gain));
+  finding.advice =
+      fmt::format("Use {}: `{}`. Predicted gain: {} a step.", change_text(best.prediction.change),
+                  forecast.predictor.workload().from_trainer ? best.trainer_flags : best.pytorch,
+                  duration_text(best.gain));
 }
 
 }  // namespace
 
 void quote_predictions(const Forecast& forecast, Findings& findings) {
-  if (!forecast.predictor.replays_well()) return;
+  if (!forecast.predictor.can_advise()) return;
   const Workload& workload = forecast.predictor.workload();
   for (Finding& finding : findings) {
     const bool blames_buckets = finding.id == "single_bucket" || finding.id == "small_buckets";
@@ -37,7 +38,8 @@ void quote_predictions(const Forecast& forecast, Findings& findings) {
       quote_bucket_size(forecast, finding);
     } else if (blames_buckets && !forecast.by_bucket_size.empty()) {
       finding.predicted_gain = 0;
-      finding.advice = "No bucket size is predicted to save 3% of a step. `ampscope predict` tries other changes.";
+      finding.advice =
+          "No bucket size is predicted to save 3% of a step. `ampscope predict` tries other changes.";
     } else if (finding.id == "fp32_gradients") {
       quote_change(forecast, {.comm_dtype = "bf16"}, finding);
     } else if (finding.id == "reduction_every_micro_batch" && workload.micro_batches) {

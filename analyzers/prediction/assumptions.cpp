@@ -32,17 +32,20 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
   if (change.bucket_size) {
     notes.push_back(
         workload.rule->cap > 0
-            ? fmt::format("Buckets follow DDP's rule{}, which gives the recorded buckets exactly.",
-                          workload.rule->order == BucketOrder::definition ? " for find_unused_parameters" : "")
+            ? fmt::format(
+                  "Buckets follow DDP's rule{}, which gives the recorded buckets exactly.",
+                  workload.rule->order == BucketOrder::definition ? " for find_unused_parameters" : "")
             : fmt::format("DDP's buckets take the place of {}, and the rest of the step stays the same.",
                           workload.strategy.empty() ? "the job's own reductions" : workload.strategy));
   }
   if (!change.comm_dtype.empty() && change.comm_dtype != workload.comm_dtype)
-    notes.emplace_back("Casts cost what they did in the recording. Another dtype rounds the sum differently.");
+    notes.emplace_back(
+        "Casts cost what they did in the recording. Another dtype rounds the sum differently.");
   if (change.ranks && change.ranks != workload.ranks) {
-    notes.push_back(fmt::format(
-        "Each rank keeps its batch, a processor of its own and the same bus bandwidth. Latency grows as in a {}.",
-        workload.on_gpu ? "tree, or at worst a ring" : "ring"));
+    notes.push_back(
+        fmt::format("Each rank keeps its batch, a processor of its own and the same bus bandwidth. Latency "
+                    "grows as in a {}.",
+                    workload.on_gpu ? "tree, or at worst a ring" : "ring"));
   }
   if (change.accumulate) {
     notes.push_back(fmt::format(
@@ -65,11 +68,14 @@ std::vector<Gap> Predictor::gaps() const {
     }
   } else {
     if (workload_.gradients.empty()) {
-      gaps.push_back({"--bucket-size", "It does not say when each gradient was ready. Record at least 8 steps with `ampscope record`, or use torch.profiler with record_shapes=True."});
-    } else if (!workload_.rule) {
       gaps.push_back({"--bucket-size",
-                      "Its buckets do not follow from its gradients, as with compression, unused parameters or "
-                      "several models. Measure bucket sizes with `ampscope sweep`."});
+                      "It does not say when each gradient was ready. Record at least 8 steps with `ampscope "
+                      "record`, or use torch.profiler with record_shapes=True."});
+    } else if (!workload_.rule) {
+      gaps.push_back(
+          {"--bucket-size",
+           "Its buckets do not follow from its gradients, as with compression, unused parameters or "
+           "several models. Measure bucket sizes with `ampscope sweep`."});
     }
     if (std::ranges::any_of(workload_.buckets, [](const Payload& bucket) { return bucket.elements == 0; }))
       gaps.push_back({"--comm-dtype", fmt::format("It does not say which dtype was sent. {}", kRecord)});
@@ -82,11 +88,13 @@ std::vector<Gap> Predictor::gaps() const {
 }
 
 std::optional<Gap> Predictor::gap_for(const Change& change) const {
-  const std::pair<const char*, bool> asked[] = {
-      {"--bucket-size", change.bucket_size.has_value()}, {"--comm-dtype", !change.comm_dtype.empty()},
-      {"--link", change.link_rate.has_value()},          {"--ranks", change.ranks.has_value()},
-      {"--accumulate", change.accumulate.has_value()},   {"--no-straggler", change.without_straggler},
-      {"--baseline", !baseline_.empty()}};
+  const std::pair<const char*, bool> asked[] = {{"--bucket-size", change.bucket_size.has_value()},
+                                                {"--comm-dtype", !change.comm_dtype.empty()},
+                                                {"--link", change.link_rate.has_value()},
+                                                {"--ranks", change.ranks.has_value()},
+                                                {"--accumulate", change.accumulate.has_value()},
+                                                {"--no-straggler", change.without_straggler},
+                                                {"--baseline", !baseline_.empty()}};
   for (const Gap& gap : gaps()) {
     if (std::ranges::any_of(asked, [&](const auto& each) { return each.second && gap.option == each.first; }))
       return gap;
@@ -112,7 +120,8 @@ std::string Predictor::extrapolation_of(const Change& change) const {
   const auto measured = link_of_baseline(baseline_, link->ranks());
   const auto known = measured ? measured : recorded_link();
   if (known && std::abs(std::log(link->rate() / known->rate())) > std::log(kFar))
-    ways.push_back(fmt::format("a link of {} from one of {}", rate_text(link->rate()), rate_text(known->rate())));
+    ways.push_back(
+        fmt::format("a link of {} from one of {}", rate_text(link->rate()), rate_text(known->rate())));
 
   const std::vector<Payload> buckets = buckets_for(change);
   const double largest = std::ranges::max(buckets, {}, &Payload::bytes).bytes;
@@ -144,15 +153,16 @@ std::vector<std::string> Predictor::assumptions(const Change& change) const {
   if (!workload_.sizes_known) {
     notes.emplace_back("Each allreduce takes as long as it did.");
   } else if (measured) {
-    notes.push_back(fmt::format("Each allreduce takes what the baseline on {} ranks took for its size: {}.{}",
-                                measured->ranks(), link_text(*measured),
-                                workload_.fit ? fmt::format(" The run's own had {}.", link_text(workload_.fit->link))
-                                              : ""));
-  } else if (link && workload_.fit) {
     notes.push_back(fmt::format(
-        "The recorded link has {}, fitted on {}{}.", link_text(workload_.fit->link),
-        counted(workload_.fit->transfers, "transfer"),
-        workload_.fit->latency_measured ? "" : ". Their sizes are too alike to show the latency, which is assumed"));
+        "Each allreduce takes what the baseline on {} ranks took for its size: {}.{}", measured->ranks(),
+        link_text(*measured),
+        workload_.fit ? fmt::format(" The run's own had {}.", link_text(workload_.fit->link)) : ""));
+  } else if (link && workload_.fit) {
+    notes.push_back(fmt::format("The recorded link has {}, fitted on {}{}.", link_text(workload_.fit->link),
+                                counted(workload_.fit->transfers, "transfer"),
+                                workload_.fit->latency_measured
+                                    ? ""
+                                    : ". Their sizes are too alike to show the latency, which is assumed"));
   }
   if (change.link_rate && link) {
     const double efficiency = change.link_efficiency.value_or(kLinkEfficiency);
@@ -165,12 +175,14 @@ std::vector<std::string> Predictor::assumptions(const Change& change) const {
   }
   if (link && workload_.sizes_known) notes.push_back(slowdown_text(workload_, link));
   if (workload_.ranks_traced < workload_.ranks) {
-    notes.push_back(fmt::format("The input has {} of {} ranks, so waiting for the others counts as the link's time.",
-                                workload_.ranks_traced, workload_.ranks));
+    notes.push_back(
+        fmt::format("The input has {} of {} ranks, so waiting for the others counts as the link's time.",
+                    workload_.ranks_traced, workload_.ranks));
   }
   if (workload_.sizes_known && workload_.other_exposed > 0.02 * static_cast<double>(measured_)) {
-    notes.push_back(fmt::format("Other collectives, exposed for {} a step, change in proportion with the link.",
-                                duration_text(std::llround(workload_.other_exposed))));
+    notes.push_back(
+        fmt::format("Other collectives, exposed for {} a step, change in proportion with the link.",
+                    duration_text(std::llround(workload_.other_exposed))));
   }
   add_for_change(workload_, change, notes);
   return notes;

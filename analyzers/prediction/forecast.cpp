@@ -61,17 +61,18 @@ Recommendation recommend(const Workload& workload, const Prediction& prediction,
   std::vector<std::string> lines;
   if (change.bucket_size) {
     flags.push_back("--allreduce ddp --bucket-size " + size_flag(*change.bucket_size));
-    lines.push_back(fmt::format("model = DistributedDataParallel(model, bucket_cap_mb={}{})",
-                                static_cast<double>(*change.bucket_size) / kMiB,
-                                workload.rule->order == BucketOrder::definition ? ", find_unused_parameters=True"
-                                                                                : ""));
+    lines.push_back(
+        fmt::format("model = DistributedDataParallel(model, bucket_cap_mb={}{})",
+                    static_cast<double>(*change.bucket_size) / kMiB,
+                    workload.rule->order == BucketOrder::definition ? ", find_unused_parameters=True" : ""));
   }
   if (!change.comm_dtype.empty()) {
     flags.push_back("--comm-dtype " + change.comm_dtype);
     lines.push_back(
         fmt::format("model.register_comm_hook(None, default_hooks.{}_compress_hook)", change.comm_dtype));
   }
-  return {prediction, gain, fmt::format("{}", fmt::join(flags, " ")), fmt::format("{}", fmt::join(lines, "; "))};
+  return {prediction, gain, fmt::format("{}", fmt::join(flags, " ")),
+          fmt::format("{}", fmt::join(lines, "; "))};
 }
 
 /// bf16 has fp32's range, so scaled gradients cannot overflow in it. PyTorch has that hook only for NCCL.
@@ -104,7 +105,7 @@ void search(Forecast& forecast) {
 }  // namespace
 
 std::optional<Nanoseconds> Forecast::gain_of(const Change& change) const {
-  if (!predictor.replays_well() || predictor.gap_for(change)) return std::nullopt;
+  if (!predictor.can_advise() || predictor.gap_for(change)) return std::nullopt;
   return predictor.predict({}).step - predictor.predict(change).step;
 }
 
@@ -113,7 +114,7 @@ Forecast make_forecast(Predictor predictor, const Change& asked) {
   forecast.answer = forecast.predictor.predict(asked);
   forecast.by_bucket_size = sweep_bucket_size(forecast.predictor, asked);
   forecast.by_ranks = sweep_ranks(forecast.predictor, asked);
-  if (forecast.searched && forecast.predictor.replays_well()) search(forecast);
+  if (forecast.searched && forecast.predictor.can_advise()) search(forecast);
   forecast.assumptions = forecast.predictor.assumptions(forecast.answer.change);
   return forecast;
 }

@@ -23,7 +23,7 @@ struct Forecast {
   Prediction answer;
   std::vector<std::string> assumptions;
 
-  /// Each is there only if it gains enough to be believed, and never after a poor replay.
+  /// Each is there only if it gains enough to be believed, and the predictor can advise.
   std::optional<Recommendation> best;
   std::optional<Recommendation> best_bucket_size;  ///< Leaves the arithmetic as it is.
 
@@ -39,7 +39,7 @@ struct Forecast {
 /// An empty change searches. The change falls into none of the predictor's gaps.
 Forecast make_forecast(Predictor predictor, const Change& asked = {});
 
-/// "4.00 MiB buckets, bf16 on the wire"
+/// "4.00 MiB buckets, gradients sent in bf16"
 std::string change_text(const Change& change);
 
 }  // namespace ampscope

@@ -16,7 +16,8 @@ double hops(int ranks, Topology topology) {
   return topology == Topology::ring ? count - 1 : std::log2(count);
 }
 
-/// Bursts of one count and size. Gloo runs several collectives at once, so only a burst has a time of its own.
+/// Bursts of one count and size. Gloo runs several collectives at once, so only a burst has a time of its
+/// own.
 struct BurstKind {
   double count = 0;
   double bus_bytes = 0;
@@ -26,8 +27,8 @@ struct BurstKind {
 
 /// Least squares of time = count x latency + bytes x cost, with each kind's error relative to its time.
 std::optional<double> latency_by_regression(const std::vector<BurstKind>& kinds) {
-  const auto [small, large] = std::ranges::minmax(
-      kinds, {}, [](const BurstKind& kind) { return kind.bus_bytes / kind.count; });
+  const auto [small, large] =
+      std::ranges::minmax(kinds, {}, [](const BurstKind& kind) { return kind.bus_bytes / kind.count; });
   constexpr double kEnoughSpread = 4;
   if (large.bus_bytes / large.count < kEnoughSpread * small.bus_bytes / small.count) return std::nullopt;
   double cc = 0, cb = 0, bb = 0, ct = 0, bt = 0;  // NOLINT(readability-isolate-declaration)
@@ -129,7 +130,8 @@ std::optional<LinkFit> fit_link(const Run& run, bool on_gpu) {
       ranks = std::max(ranks, run.matches[static_cast<std::size_t>(*reduction)].ranks.value_or(0));
       transfers += std::ssize(burst.matches);
       const std::int64_t size = std::llround(share(burst.bus_bytes, burst.matches.size()));
-      sizes = sizes ? Interval{std::min(sizes->start, size), std::max(sizes->end, size)} : Interval{size, size};
+      sizes =
+          sizes ? Interval{std::min(sizes->start, size), std::max(sizes->end, size)} : Interval{size, size};
     }
   }
   if (!sizes) return std::nullopt;

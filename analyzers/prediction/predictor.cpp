@@ -57,9 +57,9 @@ std::optional<LinkModel> Predictor::link_for(const Change& change, Outlook outlo
   if (!link) link = recorded_link();
   if (!link) link = LinkModel::straight(usual_latency(workload_.on_gpu), change.link_rate.value_or(1), 2);
   if (change.link_rate) {
-    link = link->with_rate(*change.link_rate *
-                           change.link_efficiency.value_or(
-                               by_outlook(kMostLinkEfficiency, kLinkEfficiency, kLeastLinkEfficiency)));
+    link =
+        link->with_rate(*change.link_rate * change.link_efficiency.value_or(by_outlook(
+                                                kMostLinkEfficiency, kLinkEfficiency, kLeastLinkEfficiency)));
   }
   // A link fills better with some message sizes than with others, which one run does not show.
   const bool other_messages = (change.bucket_size || !change.comm_dtype.empty()) && baseline_.empty();
@@ -68,7 +68,8 @@ std::optional<LinkModel> Predictor::link_for(const Change& change, Outlook outlo
   // Each doubling beyond the data may cost bandwidth, in switches and in waiting for the slowest rank.
   time *= 1 + by_outlook(0, 0, 0.15) * std::max(0.0, std::log2(share(ranks, ranks_covered(change))));
   // NCCL turns to trees as ranks grow. Gloo keeps its ring.
-  const bool ring = !workload_.on_gpu || (outlook == (ranks > link->ranks() ? Outlook::worst : Outlook::best));
+  const bool ring =
+      !workload_.on_gpu || (outlook == (ranks > link->ranks() ? Outlook::worst : Outlook::best));
   if (latency != 1 || time != 1) link = link->scaled(latency, time);
   return link->with_ranks(ranks, ring ? Topology::ring : Topology::tree);
 }
@@ -134,7 +135,8 @@ Prediction Predictor::predict(const Change& change) const {
   const auto time_with = [&](Outlook outlook) {
     return typical(simulate(workload_, setup_for(change, link_for(change, outlook)))).time;
   };
-  const auto [low, high] = std::minmax({time_with(Outlook::best), likely.time, time_with(Outlook::worst)});
+  const auto [low, high] = std::minmax({time_with(Outlook::best), likely.time, time_with(Outlook::worst),
+                                        knows_the_link() ? likely.time : replay_.time});
   const double doubt = doubt_in(change, likely, link) + likely.time * (noise_ + std::abs(replay_error()));
   // A small error of the replay is taken out, so that a change of nothing gives the measured step.
   const double correction = replays_well() ? 1 / (1 + replay_error()) : 1;

@@ -59,6 +59,10 @@ class Predictor {
   double replay_error() const;
   bool replays_well() const { return std::abs(replay_error()) <= kPoorReplay; }
 
+  /// One rank alone cannot tell a slow link from waiting for the others, which no setting shortens.
+  bool knows_the_link() const { return workload_.ranks_traced > 1 || workload_.ranks == 1; }
+  bool can_advise() const { return replays_well() && knows_the_link(); }
+
   std::vector<Gap> gaps() const;
   /// The first of them that this change falls into.
   std::optional<Gap> gap_for(const Change& change) const;
@@ -77,7 +81,8 @@ class Predictor {
   std::optional<LinkModel> link_for(const Change& change, Outlook outlook) const;
   std::vector<Payload> buckets_for(const Change& change) const;
   Setup setup_for(const Change& change, const std::optional<LinkModel>& link) const;
-  double doubt_in(const Change& change, const SimulatedStep& step, const std::optional<LinkModel>& link) const;
+  double doubt_in(const Change& change, const SimulatedStep& step,
+                  const std::optional<LinkModel>& link) const;
   int ranks_covered(const Change& change) const;
   std::string extrapolation_of(const Change& change) const;
 

@@ -152,7 +152,8 @@ class Extractor {
       left = saturating_add(left, type ? each->bytes.value_or(0) / type->bytes : 0);
     }
     auto first = marks.end();
-    while (left > 0 && first != marks.begin()) left -= std::max<std::int64_t>(0, (*--first)->elements.value_or(0));
+    while (left > 0 && first != marks.begin())
+      left -= std::max<std::int64_t>(0, (*--first)->elements.value_or(0));
     marks.erase(marks.begin(), first);
     return left == 0 && !marks.empty();
   }
@@ -212,7 +213,8 @@ class Extractor {
         by_sizes[sizes].push_back(&view);
       }
     }
-    return std::ranges::max_element(by_sizes, {}, [](const auto& each) { return each.second.size(); })->second;
+    return std::ranges::max_element(by_sizes, {}, [](const auto& each) { return each.second.size(); })
+        ->second;
   }
 
   static Interval launches_of(const StepView& view) {
@@ -237,7 +239,8 @@ class Extractor {
       std::vector<double> shares;
       std::vector<double> times;
       for (const StepView* view : usual) {
-        const double before_last = work_in(*view, {view->reductions[position]->ready, launches_of(*view).end});
+        const double before_last =
+            work_in(*view, {view->reductions[position]->ready, launches_of(*view).end});
         shares.push_back(1 - std::min(1.0, share(before_last, window_of(*view))));
         if (!result_.sizes_known) times.push_back(service_time(*view, position));
       }
@@ -301,13 +304,15 @@ class Extractor {
     const double own = real(view.step->time.length() - waited);
     const double total = own - (1 - 1 / slowdown_) * real(view.split.overlapped);
     const Collective& last = *view.reductions.back();
-    const double trailing = last.hidden == 0 ? 0 : std::min(total, work_in(view, {last.ready, last.time.end - last.awaited}));
+    const double trailing =
+        last.hidden == 0 ? 0 : std::min(total, work_in(view, {last.ready, last.time.end - last.awaited}));
     const TimeBy<Phase>& phases = view.step->phases;
     const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
-    return {.total = total,
-            .window = std::min(window_of(view), total - trailing),
-            .trailing = trailing,
-            .micro_batch = std::max(0.0, passes - (own - total) - trailing) / result_.micro_batches.value_or(1)};
+    return {
+        .total = total,
+        .window = std::min(window_of(view), total - trailing),
+        .trailing = trailing,
+        .micro_batch = std::max(0.0, passes - (own - total) - trailing) / result_.micro_batches.value_or(1)};
   }
 
   const Run& run_;

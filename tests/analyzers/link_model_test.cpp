@@ -22,7 +22,8 @@ std::vector<BandwidthRow> read_rows(const std::filesystem::path& log, Collective
     std::string other;
     double microseconds = 0;
     if (std::istringstream(line) >> bytes >> other >> other >> other >> other >> microseconds && bytes > 0)
-      rows.push_back({.op = op, .bytes = bytes, .ranks = ranks, .transfer = std::llround(microseconds * 1000)});
+      rows.push_back(
+          {.op = op, .bytes = bytes, .ranks = ranks, .transfer = std::llround(microseconds * 1000)});
   }
   return rows;
 }
@@ -48,7 +49,8 @@ TEST(LinkModel, FittedOnEveryOtherRowOfH100LogsPredictsTheRest) {
         errors.push_back(std::abs(share(predicted, *row.transfer) - 1));
       }
     }
-    std::cout << name << ": median error " << *median(errors) << ", worst " << std::ranges::max(errors) << '\n';
+    std::cout << name << ": median error " << *median(errors) << ", worst " << std::ranges::max(errors)
+              << '\n';
     EXPECT_LE(*median(errors), 0.1) << name;
   }
 }

@@ -40,7 +40,8 @@ struct Job {
   }
 
   Nanoseconds transfer(std::int64_t bytes) const {
-    return latency + std::llround(2.0 * (ranks - 1) / ranks * static_cast<double>(bytes) * 1e9 / bytes_per_second);
+    return latency +
+           std::llround(2.0 * (ranks - 1) / ranks * static_cast<double>(bytes) * 1e9 / bytes_per_second);
   }
 
   /// Writes one rank's step, and gives its end. The late rank decides when a collective can begin.
@@ -56,10 +57,12 @@ struct Job {
     };
     const auto reduce = [&](int bucket, std::int64_t elements) {
       link_free = std::max(link_free, gpu + ahead) + transfer(elements * element_bytes);
-      rank.annotate(fmt::format("collective op=allreduce dtype=fp{} group=world ranks={} seq={} bytes={} bucket={} timing=kernel",
+      rank.annotate(fmt::format("collective op=allreduce dtype=fp{} group=world ranks={} seq={} bytes={} "
+                                "bucket={} timing=kernel",
                                 8 * element_bytes, ranks, sequence++, elements * element_bytes, bucket),
                     host + 1, host + 9);
-      rank.kernel("ncclDevKernel_AllReduce", host + 5, std::max(gpu, std::exchange(busy_until, link_free)), link_free, 8);
+      rank.kernel("ncclDevKernel_AllReduce", host + 5, std::max(gpu, std::exchange(busy_until, link_free)),
+                  link_free, 8);
       host += 10;
       if (waits_for_each_bucket) gpu = link_free;
     };
@@ -96,7 +99,8 @@ struct Job {
   Report run() const {
     ScriptedRun script(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      script[rank].mark(fmt::format("config allreduce=ddp bucket_size={} accumulate={}", bucket_size, accumulate));
+      script[rank].mark(
+          fmt::format("config allreduce=ddp bucket_size={} accumulate={}", bucket_size, accumulate));
       int sequence = 0;
       Nanoseconds now = busy_until = 0;
       for (int step = 0; step < 14; ++step) now = play(script[rank], rank == 1, step, now, sequence);
@@ -109,7 +113,8 @@ struct Job {
   mutable Nanoseconds busy_until = 0;
 };
 
-void expect_predicted(const Job& recorded, const Change& change, const Job& changed, double tolerance = 0.005) {
+void expect_predicted(const Job& recorded, const Change& change, const Job& changed,
+                      double tolerance = 0.005) {
   SCOPED_TRACE(change_text(change));
   const Report report = recorded.run();
   const Predictor& predictor = report.forecast.value().predictor;
@@ -134,7 +139,8 @@ TEST(Prediction, MatchesTheJobPlayedAnew) {
     for (const std::int64_t size : {kMiB / 4, 6 * kMiB, 100 * kMiB})
       expect_predicted(job, {.bucket_size = size}, with(&Job::bucket_size, size), 0.03);
     expect_predicted(job, {.comm_dtype = "fp16"}, with(&Job::element_bytes, 2), 0.02);
-    expect_predicted(job, {.link_rate = 2e9, .link_efficiency = 0.5}, with(&Job::bytes_per_second, 1e9), 0.02);
+    expect_predicted(job, {.link_rate = 2e9, .link_efficiency = 0.5}, with(&Job::bytes_per_second, 1e9),
+                     0.02);
     expect_predicted(job, {.accumulate = 3}, with(&Job::accumulate, 3));
     expect_predicted(with(&Job::accumulate, 4), {.accumulate = 1}, job);
     expect_predicted(with(&Job::lateness, 20 * kMs), {.without_straggler = true}, job);

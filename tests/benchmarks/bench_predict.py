@@ -162,7 +162,9 @@ def judge_predictions(predictions, times):
             f"{recorded.program + ' ' + recorded.model.split()[0]:20} {' '.join(recorded.options_for(changed)):44} "
             f"{result['measured_step_ns'] / 1e6:6.1f} {predicted:9.1f} {real:6.1f} {errors[-1]:+7.1%} {noises[-1]:6.1%}"
         )
-    print(f"times in ms; noise is the standard deviation of {REPEATS} runs, {statistics.median(noises):.1%} at the median")
+    print(
+        f"times in ms; noise is the standard deviation of {REPEATS} runs, {statistics.median(noises):.1%} at the median"
+    )
     print(f"the range held the real time in {covered} of {len(errors)} cases")
     sizes = [abs(error) for error in errors]
     return [check("median error", statistics.median(sizes), 0.05), check("worst error", max(sizes), 0.15)]
@@ -175,7 +177,9 @@ def advised(recorded, advice):
 
 
 def sweep_of(recorded):
-    return [replace(recorded, bucket_size=size, comm_dtype=d) for size in SWEPT_SIZES for d in ("fp32", "fp16")]
+    return [
+        replace(recorded, bucket_size=size, comm_dtype=d) for size in SWEPT_SIZES for d in ("fp32", "fp16")
+    ]
 
 
 def judge_advice(recorded, search, times):
@@ -183,7 +187,9 @@ def judge_advice(recorded, search, times):
     for key, rivals in (("recommendation", swept), ("recommendation_in_same_dtype", swept[::2])):
         choice = advised(recorded, search[key])
         best = min(statistics.median(times[setup]) for setup in [*rivals, choice])
-        name = f"{recorded.program}: `{' '.join(recorded.options_for(choice))}` behind the best of {len(rivals)}"
+        name = (
+            f"{recorded.program}: `{' '.join(recorded.options_for(choice))}` behind the best of {len(rivals)}"
+        )
         yield check(name, statistics.median(times[choice]) / best - 1, 0.05)
 
 
@@ -199,11 +205,15 @@ def main(lab, tuning):
     to_run = [changed for _, changed in chosen]
     for recorded, search in searches.items():
         to_run += sweep_of(recorded)
-        to_run += [advised(recorded, search[key]) for key in ("recommendation", "recommendation_in_same_dtype")]
+        to_run += [
+            advised(recorded, search[key]) for key in ("recommendation", "recommendation_in_same_dtype")
+        ]
     times, replay_errors = lab.measure(to_run)
 
     passed = judge_predictions(predictions, times)
-    passed.append(check(f"median replay error of {len(replay_errors)} runs", statistics.median(replay_errors), 0.03))
+    passed.append(
+        check(f"median replay error of {len(replay_errors)} runs", statistics.median(replay_errors), 0.03)
+    )
     print(f"worst replay error: {max(replay_errors):.1%}")
     for recorded, search in searches.items():
         passed += judge_advice(recorded, search, times)

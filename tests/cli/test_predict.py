@@ -103,6 +103,7 @@ def test_an_imported_trace_answers_what_it_can():
 def test_recorded_shapes_tell_the_gradients():
     """DDP's default makes a first bucket of 1 MiB, and the rest of this ResNet fits the second."""
     trace = TRACES / "kineto" / "mi300-rccl"
+    assert predict(trace)["recommendation"] is None, "one rank of eight is no ground for advice"
     assert predict(trace, "--bucket-size", "1GiB")["bucket_bytes"] == [sum(buckets(trace))]
     assert predict(trace, "--bucket-size", "1MiB")["bucket_bytes"][0] == buckets(trace)[0]
 

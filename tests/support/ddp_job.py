@@ -36,11 +36,15 @@ def main():
     parser.add_argument("--late-ms", type=float, default=0, help="how late the last rank is")
     parser.add_argument("--find-unused", action="store_true")
     parser.add_argument("--store", help="a file to meet in, as one of two ranks")
-    
+
     options = parser.parse_args()
 
     torch.set_num_threads(1)
-    meeting = {"store": dist.FileStore(options.store, 2), "rank": int(os.environ["RANK"]), "world_size": 2} if options.store else {}
+    meeting = (
+        {"store": dist.FileStore(options.store, 2), "rank": int(os.environ["RANK"]), "world_size": 2}
+        if options.store
+        else {}
+    )
     dist.init_process_group("gloo", **meeting)
     network, shape = {"encoder": encoder, "convnet": convnet}[options.model](options.hidden, options.layers)
     model = nn.parallel.DistributedDataParallel(

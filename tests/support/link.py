@@ -31,7 +31,9 @@ class Link:
 
     def rank(self, rank):
         """The words that run a command as one rank of a job across the link."""
-        placement = f"RANK={rank} WORLD_SIZE={len(self.ends)} LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_PORT=29500"
+        placement = (
+            f"RANK={rank} WORLD_SIZE={len(self.ends)} LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_PORT=29500"
+        )
         return [*self.ends[rank].prefix, *placement.split(), f"MASTER_ADDR={self.ends[0].address}"]
 
     @property
@@ -50,11 +52,15 @@ def _join(ends):
     first, *others = ends
     here = f"ip -n {first.namespace} link"
     if len(others) == 1:
-        _run(f"{here} add {first.interface} type veth peer name {others[0].interface} netns {others[0].namespace}")
+        _run(
+            f"{here} add {first.interface} type veth peer name {others[0].interface} netns {others[0].namespace}"
+        )
         return
     _run(f"{here} add switch up type bridge")
     for end in ends:
-        _run(f"{here} add to{end.interface} up master switch type veth peer name {end.interface} netns {end.namespace}")
+        _run(
+            f"{here} add to{end.interface} up master switch type veth peer name {end.interface} netns {end.namespace}"
+        )
 
 
 @contextlib.contextmanager

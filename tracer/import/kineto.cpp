@@ -14,6 +14,7 @@
 #include "tracer/import/profiler_collectives.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
+#include "tracer/records/vocabulary.hpp"
 
 namespace ampscope::import {
 namespace {
