@@ -4,27 +4,20 @@
 
 #include <cmath>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
+#include "analyzers/collector.hpp"
 #include "analyzers/statistics.hpp"
+#include "tracer/import/readers.hpp"
 
 namespace ampscope {
 namespace {
 
-std::vector<BandwidthRow> read_rows(const std::filesystem::path& log, CollectiveOp op) {
-  std::vector<BandwidthRow> rows;
-  std::ifstream file(log);
-  int ranks = 0;
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("#  Rank")) ++ranks;
-    std::int64_t bytes = 0;
-    std::string other;
-    double microseconds = 0;
-    if (std::istringstream(line) >> bytes >> other >> other >> other >> other >> microseconds && bytes > 0)
-      rows.push_back(
-          {.op = op, .bytes = bytes, .ranks = ranks, .transfer = std::llround(microseconds * 1000)});
-  }
+std::vector<BandwidthRow> read_rows(const std::filesystem::path& log) {
+  Collector collector;
+  import::read_nccl_tests(log, {collector});
+  QualityNotes notes;
+  std::vector<BandwidthRow> rows = measure_bandwidth(collector.take_run(), notes);
+  std::erase_if(rows, [](const BandwidthRow& row) { return row.bytes == 0; });
   return rows;
 }
 
@@ -32,12 +25,11 @@ TEST(LinkModel, FittedOnEveryOtherRowOfH100LogsPredictsTheRest) {
   const char* given = std::getenv("AMPSCOPE_TRACES");  // NOLINT(concurrency-mt-unsafe)
   const auto folder = std::filesystem::path(given != nullptr ? given : DEFAULT_TRACES) / "nccl-tests";
   if (!std::filesystem::is_directory(folder)) GTEST_SKIP() << "no real logs in " << folder;
-  using enum CollectiveOp;
-  for (const auto& [name, op] : {std::pair("h100-collectives/all_reduce.txt", allreduce),
-                                 {"h100-collectives/all_gather.txt", allgather},
-                                 {"h100-collectives/reduce_scatter.txt", reducescatter}}) {
-    const std::vector<BandwidthRow> rows = read_rows(folder / name, op);
-    ASSERT_GT(rows.size(), 10) << name;
+  for (const char* name : {"h100-collectives/all_reduce.txt", "h100-collectives/all_gather.txt",
+        "h100-collectives/reduce_scatter.txt", "h100-ring-nvls/g4_Ring.log", "h100-ring-nvls/g4_NVLS.log", "h100-ring-nvls/g4_auto.log"}) {
+    const std::vector<BandwidthRow> rows = read_rows(folder / name);
+    ASSERT_GE(rows.size(), 6) << name;
+    const CollectiveOp op = rows.front().op;
     std::vector<double> errors;
     for (const std::size_t parity : {0U, 1U}) {
       std::vector<BandwidthRow> known;

@@ -158,13 +158,11 @@ def judge_predictions(predictions, times):
         errors.append(predicted / real - 1)
         noises.append(statistics.stdev(times[changed]) / real)
         covered += result["low_ns"] <= real * 1e6 <= result["high_ns"]
-        print(
-            f"{recorded.program + ' ' + recorded.model.split()[0]:20} {' '.join(recorded.options_for(changed)):44} "
-            f"{result['measured_step_ns'] / 1e6:6.1f} {predicted:9.1f} {real:6.1f} {errors[-1]:+7.1%} {noises[-1]:6.1%}"
-        )
-    print(
-        f"times in ms; noise is the standard deviation of {REPEATS} runs, {statistics.median(noises):.1%} at the median"
-    )
+        job, change = f"{recorded.program} {recorded.model.split()[0]}", " ".join(recorded.options_for(changed))
+        figures = f"{result['measured_step_ns'] / 1e6:6.1f} {predicted:9.1f} {real:6.1f}"
+        print(f"{job:20} {change:44} {figures} {errors[-1]:+7.1%} {noises[-1]:6.1%}")
+    print(f"times in ms; noise is the standard deviation of {REPEATS} runs")
+    print(f"median noise: {statistics.median(noises):.1%}")
     print(f"the range held the real time in {covered} of {len(errors)} cases")
     sizes = [abs(error) for error in errors]
     return [check("median error", statistics.median(sizes), 0.05), check("worst error", max(sizes), 0.15)]

@@ -51,16 +51,16 @@ def _join(ends):
     """Two ends get one cable, and more a switch at the first."""
     first, *others = ends
     here = f"ip -n {first.namespace} link"
+    
+    def cable_to(end):
+        return f"type veth peer name {end.interface} netns {end.namespace}"
+
     if len(others) == 1:
-        _run(
-            f"{here} add {first.interface} type veth peer name {others[0].interface} netns {others[0].namespace}"
-        )
+        _run(f"{here} add {first.interface} {cable_to(others[0])}")
         return
     _run(f"{here} add switch up type bridge")
     for end in ends:
-        _run(
-            f"{here} add to{end.interface} up master switch type veth peer name {end.interface} netns {end.namespace}"
-        )
+        _run(f"{here} add to{end.interface} up master switch {cable_to(end)}")
 
 
 @contextlib.contextmanager
