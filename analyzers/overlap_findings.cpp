@@ -48,6 +48,9 @@ class OverlapDiagnosis {
 
   Nanoseconds gradient_exposure() const { return exposure_.tail + exposure_.recoverable; }
 
+  /// Below this size, latency is most of the time.
+  std::int64_t small_message() const { return on_gpu_ ? 1 << 20 : 32 << 10; }
+
   bool repeated_reduction() {
     const int rounds = exposure_.rounds;
     // Each evaluation of a closure needs its own reduced gradients.
@@ -65,6 +68,7 @@ class OverlapDiagnosis {
     const bool nearly_one =
         largest && exposure_.gradient_bytes && share(*largest, *exposure_.gradient_bytes) > kNearlyAll;
     if (exposure_.reductions > 1 && !nearly_one) return false;
+    if (largest && *largest / 4 < small_message()) return false;
     const std::string strategy = report_.run.config("allreduce").value_or("");
     const std::string size = largest ? fmt::format(" of about {}", bytes_text(*largest / 4)) : "";
     return add(
@@ -81,9 +85,10 @@ class OverlapDiagnosis {
     constexpr int kFew = 8;
     if (exposure_.reductions <= 2 * kFew) return false;
     // Equal sizes cannot tell latency from rate, so the size itself must be small for any such link.
-    const std::int64_t small = on_gpu_ ? 1 << 20 : 32 << 10;
-    const bool are_small = exposure_.gradient_bytes ? *exposure_.gradient_bytes / exposure_.reductions < small
-                                                    : exposure_.fastest_transfer < 200'000;
+
+    const bool are_small = exposure_.gradient_bytes
+                               ? *exposure_.gradient_bytes / exposure_.reductions < small_message()
+                               : exposure_.fastest_transfer < 200'000;
     const Nanoseconds latency =
         std::min(exposure_.gradient_transfer, exposure_.fastest_transfer * (exposure_.reductions - kFew));
     return are_small && add("small_buckets", std::min(gradient_exposure(), latency),

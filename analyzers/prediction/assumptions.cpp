@@ -127,9 +127,10 @@ std::string Predictor::extrapolation_of(const Change& change) const {
   const double largest = std::ranges::max(buckets, {}, &Payload::bytes).bytes;
   const double bus_bytes = largest * bus_factor(CollectiveOp::allreduce, link->ranks()).value_or(1);
   // Between a measured latency and a measured rate, a smaller message is no guess.
-  const bool too_small = !measured && workload_.fit && !workload_.fit->latency_measured &&
-                         bus_bytes * kFar < static_cast<double>(workload_.fit->sizes.start) &&
-                         link->time(bus_bytes) < kFar * link->latency();
+  const bool too_small = measured ? bus_bytes * kFar < measured->smallest_measured()
+                                  : workload_.fit && !workload_.fit->latency_measured &&
+                                        bus_bytes * kFar < static_cast<double>(workload_.fit->sizes.start) &&
+                                        link->time(bus_bytes) < kFar * link->latency();
   if (too_small || (measured && bus_bytes > kFar * measured->largest_measured())) {
     ways.push_back(fmt::format("messages of {}, far {} than any measured", bytes_text(std::llround(largest)),
                                too_small ? "smaller" : "larger"));

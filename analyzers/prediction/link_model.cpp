@@ -10,6 +10,7 @@ namespace ampscope {
 namespace {
 
 constexpr double kSecond = 1e9;
+constexpr std::int64_t kSmallMessage = 4096;
 
 double hops(int ranks, Topology topology) {
   const double count = std::max(ranks, 2);
@@ -46,13 +47,12 @@ std::optional<double> latency_by_regression(const std::vector<BurstKind>& kinds)
 
 /// Collectives that carry next to nothing, such as barriers and a loss that is logged.
 std::optional<double> latency_of_small_collectives(const Run& run) {
-  constexpr std::int64_t kSmall = 4096;
   constexpr std::size_t kFewest = 5;
   std::vector<double> times;
   for (const Match& match : run.matches) {
     const Collective& each = run[match.members.front()];
     const bool small = each.op == CollectiveOp::barrier ||
-                       (each.op == CollectiveOp::allreduce && each.bytes && *each.bytes <= kSmall);
+                       (each.op == CollectiveOp::allreduce && each.bytes && *each.bytes <= kSmallMessage);
     if (small && match.complete && match.ranks > 1 && match.transfer)
       times.push_back(static_cast<double>(*match.transfer));
   }
@@ -70,9 +70,15 @@ bool is_steady_reduction(const Run& run, const Match& match) {
 }  // namespace
 
 LinkModel::LinkModel(std::vector<Point> points, int ranks) : points_(std::move(points)), ranks_(ranks) {
-  // Small messages all take about the latency, in no order.
+  const Point first = points_.front();
+  if (first.bus_bytes == 0) return;
+  // Small messages all take about the latency, in no order. Large ones show it only as an intercept.
   const double floor = std::ranges::min(points_, {}, &Point::time).time;
-  if (points_.front().bus_bytes > 0) points_.insert(points_.begin(), {0, points_.size() > 1 ? floor : 0});
+  const Point second = points_.size() > 1 ? points_[1] : Point{};
+  const double intercept =
+      std::lerp(first.time, second.time, first.bus_bytes / (first.bus_bytes - second.bus_bytes));
+  const bool at_the_floor = points_.size() > 1 && first.bus_bytes <= kSmallMessage;
+  points_.insert(points_.begin(), {0, at_the_floor ? floor : std::clamp(intercept, 0.0, floor)});
 }
 
 LinkModel LinkModel::straight(double latency, double bytes_per_second, int ranks) {

@@ -28,6 +28,7 @@ class LinkModel {
   /// Of large messages, in bytes a second.
   double rate() const;
   int ranks() const { return ranks_; }
+  double smallest_measured() const { return points_[1].bus_bytes; }
   double largest_measured() const { return points_.back().bus_bytes; }
 
   double time(double bus_bytes) const;

@@ -26,7 +26,8 @@ TEST(LinkModel, FittedOnEveryOtherRowOfH100LogsPredictsTheRest) {
   const auto folder = std::filesystem::path(given != nullptr ? given : DEFAULT_TRACES) / "nccl-tests";
   if (!std::filesystem::is_directory(folder)) GTEST_SKIP() << "no real logs in " << folder;
   for (const char* name : {"h100-collectives/all_reduce.txt", "h100-collectives/all_gather.txt",
-        "h100-collectives/reduce_scatter.txt", "h100-ring-nvls/g4_Ring.log", "h100-ring-nvls/g4_NVLS.log", "h100-ring-nvls/g4_auto.log"}) {
+                           "h100-collectives/reduce_scatter.txt", "h100-ring-nvls/g4_Ring.log",
+                           "h100-ring-nvls/g4_NVLS.log", "h100-ring-nvls/g4_auto.log"}) {
     const std::vector<BandwidthRow> rows = read_rows(folder / name);
     ASSERT_GE(rows.size(), 6) << name;
     const CollectiveOp op = rows.front().op;
@@ -44,6 +45,7 @@ TEST(LinkModel, FittedOnEveryOtherRowOfH100LogsPredictsTheRest) {
     std::cout << name << ": median error " << *median(errors) << ", worst " << std::ranges::max(errors)
               << '\n';
     EXPECT_LE(*median(errors), 0.1) << name;
+    EXPECT_LE(std::ranges::max(errors), 0.25) << name;
   }
 }
 

@@ -158,7 +158,10 @@ def judge_predictions(predictions, times):
         errors.append(predicted / real - 1)
         noises.append(statistics.stdev(times[changed]) / real)
         covered += result["low_ns"] <= real * 1e6 <= result["high_ns"]
-        job, change = f"{recorded.program} {recorded.model.split()[0]}", " ".join(recorded.options_for(changed))
+        job, change = (
+            f"{recorded.program} {recorded.model.split()[0]}",
+            " ".join(recorded.options_for(changed)),
+        )
         figures = f"{result['measured_step_ns'] / 1e6:6.1f} {predicted:9.1f} {real:6.1f}"
         print(f"{job:20} {change:44} {figures} {errors[-1]:+7.1%} {noises[-1]:6.1%}")
     print(f"times in ms; noise is the standard deviation of {REPEATS} runs")

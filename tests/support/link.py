@@ -51,7 +51,7 @@ def _join(ends):
     """Two ends get one cable, and more a switch at the first."""
     first, *others = ends
     here = f"ip -n {first.namespace} link"
-    
+
     def cable_to(end):
         return f"type veth peer name {end.interface} netns {end.namespace}"
 
