@@ -131,7 +131,10 @@ std::string Predictor::extrapolation_of(const Change& change) const {
                                   : workload_.fit && !workload_.fit->latency_measured &&
                                         bus_bytes * kFar < static_cast<double>(workload_.fit->sizes.start) &&
                                         link->time(bus_bytes) < kFar * link->latency();
-  if (too_small || (measured && bus_bytes > kFar * measured->largest_measured())) {
+  const bool too_large =
+      measured ? bus_bytes > kFar * measured->largest_measured()
+               : workload_.fit && bus_bytes > kFar * static_cast<double>(workload_.fit->sizes.end);
+  if (too_small || too_large) {
     ways.push_back(fmt::format("messages of {}, far {} than any measured", bytes_text(std::llround(largest)),
                                too_small ? "smaller" : "larger"));
   }

@@ -11,9 +11,9 @@
 namespace ampscope {
 
 /// The share of its nominal rate that a link is taken to give, and the least and most that is usual.
-inline constexpr double kLinkEfficiency = 0.92;
+inline constexpr double kLinkEfficiency = 0.94;
 inline constexpr double kLeastLinkEfficiency = 0.8;
-inline constexpr double kMostLinkEfficiency = 0.96;
+inline constexpr double kMostLinkEfficiency = 0.98;
 
 /// Past this error in the replay, the model does not describe the run.
 inline constexpr double kPoorReplay = 0.1;

@@ -47,6 +47,11 @@ std::optional<StepView> view_of(const Rank& rank, std::size_t index, int rounds)
   return view.reductions.empty() ? std::nullopt : std::optional(std::move(view));
 }
 
+/// A GPU that stood idle beside a reduction, and went on before it ended, was waiting for its host.
+Nanoseconds host_gaps_in(const Collective& each) {
+  return each.device ? each.time.length() - each.hidden - each.awaited : 0;
+}
+
 class Extractor {
  public:
   Extractor(const Run& run, const std::optional<Exposure>& exposure) : run_(run) {
@@ -163,7 +168,7 @@ class Extractor {
     std::vector<const Gradient*> order;
     for (const Rank& rank : run_.ranks) {
       std::vector<double> windows;
-      std::vector<double> backwards;
+
       for (auto& [number, marks] : marks_by_step(rank)) {
         const Step* step = rank.find_step(number);
         if (step == nullptr) continue;
@@ -175,10 +180,9 @@ class Extractor {
               window > 0 ? work_in(*view, {marks.front()->time, mark->time}) / window : 1);
         }
         if (marks.size() > order.size()) order = marks;
-        windows.push_back(window);
-        backwards.push_back(real(step->phases[Phase::backward]));
+        windows.push_back(window / pace_of(*view));
       }
-      if (!windows.empty()) windows_[&rank] = *median(windows) * pace_of(rank, *median(backwards));
+      if (!windows.empty()) windows_[&rank] = *median(windows);
     }
     for (const Gradient* mark : order) {
       const auto type = canonical_dtype(run_.text(mark->dtype));
@@ -193,13 +197,9 @@ class Extractor {
     }
   }
 
-  /// The sampled steps are early ones, which may not be at the steady pace yet.
-  static double pace_of(const Rank& rank, double sampled_backward) {
-    std::vector<double> steady;
-    for (const Step& step : rank.steps) {
-      if (step.steady && step.replays == 0) steady.push_back(real(step.phases[Phase::backward]));
-    }
-    return steady.empty() || sampled_backward <= 0 ? 1 : *median(steady) / sampled_backward;
+  /// What a step's window grows with. The sampled steps are early ones, and may be at another pace.
+  static double pace_of(const StepView& view) {
+    return real(std::max<Nanoseconds>(1, view.step->phases[Phase::backward]));
   }
 
   /// Fusion by timing gives steps different buckets, so this takes the commonest.
@@ -291,21 +291,17 @@ class Extractor {
   /// Without marks, only the buckets show how gradients are spread.
   double window_of(const StepView& view) const {
     const auto marked = windows_.find(view.rank);
-    return marked != windows_.end() ? marked->second : work_in(view, launches_of(view));
+    return marked != windows_.end() ? marked->second * pace_of(view) : work_in(view, launches_of(view));
   }
 
   RankWork work_of(const StepView& view) const {
-    // A GPU that stood idle beside a reduction, and went on before it ended, was waiting for its host.
     Nanoseconds gaps = 0;
-    for (const Collective* each : view.reductions) {
-      if (each->device) gaps += each->time.length() - each->hidden - each->awaited;
-    }
+    for (const Collective* each : view.reductions) gaps += host_gaps_in(*each);
     const Nanoseconds waited = std::max<Nanoseconds>(0, view.split.exposed_comm - result_.rounds * gaps);
     const double own = real(view.step->time.length() - waited);
     const double total = own - (1 - 1 / slowdown_) * real(view.split.overlapped);
     const Collective& last = *view.reductions.back();
-    const double trailing =
-        last.hidden == 0 ? 0 : std::min(total, work_in(view, {last.ready, last.time.end - last.awaited}));
+    const double trailing = std::min(total, real(last.hidden) / slowdown_ + real(host_gaps_in(last)));
     const TimeBy<Phase>& phases = view.step->phases;
     const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
     return {
@@ -318,7 +314,7 @@ class Extractor {
   const Run& run_;
   Workload result_;
   std::vector<std::vector<StepView>> steps_;
-  std::map<const Rank*, double> windows_;
+  std::map<const Rank*, double> windows_;  ///< As a share of the pace.
   double slowdown_ = 1;
 };
 

@@ -1,4 +1,7 @@
-"""Predicts from one recording of each job, and only then runs the changed configurations over real links.
+"""Predicts from recordings of each job, and only then runs the changed configurations over real links.
+
+Each prediction comes from one recording. A shared machine's speed drifts between runs, so both the prediction
+and the real time are medians of REPEATS; the error of single predictions is printed too.
 
 The model's constants were chosen on TUNING (run with the argument `tuning`), never on HELD_OUT.
 """
@@ -111,6 +114,7 @@ HELD_OUT = [
     ),
     *cases(replace(CONVNET, late_ms=80), {"late_ms": 0}),
 ]
+SEARCHED = [replace(TRANSFORMER, mbit=125), replace(ENCODER, mbit=125)]
 
 
 class Lab:
@@ -149,12 +153,18 @@ def check(name, value, limit):
     return value <= limit
 
 
+def middle(results):
+    return sorted(results, key=lambda each: each["predicted_step_ns"])[len(results) // 2]
+
+
 def judge_predictions(predictions, times):
-    errors, noises, covered = [], [], 0
+    errors, single_errors, noises, covered = [], [], [], 0
     print(f"{'job':20} {'change':44} {'from':>6} {'predicted':>9} {'real':>6} {'error':>7} {'noise':>6}")
-    for (recorded, changed), result in predictions.items():
+    for (recorded, changed), results in predictions.items():
         real = statistics.median(times[changed])
+        result = middle(results)
         predicted = result["predicted_step_ns"] / 1e6
+        single_errors += [abs(each["predicted_step_ns"] / 1e6 / real - 1) for each in results]
         errors.append(predicted / real - 1)
         noises.append(statistics.stdev(times[changed]) / real)
         covered += result["low_ns"] <= real * 1e6 <= result["high_ns"]
@@ -167,6 +177,9 @@ def judge_predictions(predictions, times):
     print(f"times in ms; noise is the standard deviation of {REPEATS} runs")
     print(f"median noise: {statistics.median(noises):.1%}")
     print(f"the range held the real time in {covered} of {len(errors)} cases")
+    print(
+        f"single predictions: median error {statistics.median(single_errors):.1%}, worst {max(single_errors):.1%}"
+    )
     sizes = [abs(error) for error in errors]
     return [check("median error", statistics.median(sizes), 0.05), check("worst error", max(sizes), 0.15)]
 
@@ -195,13 +208,18 @@ def judge_advice(recorded, search, times):
 
 
 def main(lab, tuning):
-    chosen, searched = (TUNING, []) if tuning else (HELD_OUT, [TRANSFORMER, ENCODER])
-    recordings = {recorded: lab.record(recorded) for recorded in dict(chosen)}
+    chosen, searched = (TUNING, []) if tuning else (HELD_OUT, SEARCHED)
+    recordings = {recorded: [] for recorded in dict(chosen)}
+    for _ in range(REPEATS):
+        for recorded, paths in recordings.items():
+            paths.append(lab.record(recorded))
     predictions = {
-        (recorded, changed): lab.predict(recordings[recorded], *recorded.options_for(changed))
+        (recorded, changed): [
+            lab.predict(path, *recorded.options_for(changed)) for path in recordings[recorded]
+        ]
         for recorded, changed in chosen
     }
-    searches = {recorded: lab.predict(recordings[recorded]) for recorded in searched}
+    searches = {recorded: lab.predict(lab.record(recorded)) for recorded in searched}
 
     to_run = [changed for _, changed in chosen]
     for recorded, search in searches.items():

@@ -56,6 +56,6 @@ def test_the_gate_fails_when_slower_and_when_it_cannot_judge(tmp_path):
     short = run_of(tmp_path, "short", 5000, steps=2)
     assert "cannot be judged" in ampscope("compare", base, short, "--fail-on", "slower", expect=1).stderr
     assert "is no check" in ampscope("compare", base, slow, "--fail-on", "slow", expect=2).stderr
-    assert "cannot show" in ampscope("report", base, "--fail-on", "skipped>0", expect=1).stderr
+    assert "cannot show" in ampscope("report", base, "--fail-on", "min_scale<128", expect=1).stderr
     ampscope("report", base, "--fail-on", "step>11ms,exposed_comm>20%")
     ampscope("compare", base, expect=2)
