@@ -100,6 +100,13 @@ void add_range(std::vector<Series>& series, const std::vector<Prediction>& predi
   series.insert(series.end(), {std::move(low), std::move(high)});
 }
 
+/// Every cap beyond the largest gives the same single bucket, so the line can reach the recorded one.
+std::vector<Prediction> reaching(std::int64_t cap, std::vector<Prediction> by_size) {
+  if (by_size.back().change.bucket_size < cap)
+    by_size.emplace_back(Prediction(by_size.back())).change.bucket_size = cap;
+  return by_size;
+}
+
 void add_plots(const Forecast& forecast, Section& section) {
   const Workload& workload = forecast.predictor.workload();
   const Axis step{"Step time", "time"};
@@ -107,12 +114,14 @@ void add_plots(const Forecast& forecast, Section& section) {
     return Series{"Measured", "wait", "dots", {{x, static_cast<double>(forecast.predictor.measured())}}};
   };
   if (!forecast.by_bucket_size.empty()) {
-    std::vector series{line_of("Predicted", "compute", forecast.by_bucket_size, bucket_size_of)};
+    const auto by_size = reaching(workload.rule->cap, forecast.by_bucket_size);
+    std::vector series{line_of("Predicted", "compute", by_size, bucket_size_of)};
     if (!forecast.by_bucket_size_in_16_bits.empty())
-      series.push_back(
-          line_of("Sent in 16 bits", "copy", forecast.by_bucket_size_in_16_bits, bucket_size_of));
+      series.push_back(line_of("Sent in 16 bits", "copy",
+                               reaching(workload.rule->cap, forecast.by_bucket_size_in_16_bits),
+                               bucket_size_of));
     if (workload.rule->cap > 0) series.push_back(measured_at(static_cast<double>(workload.rule->cap)));
-    add_range(series, forecast.by_bucket_size, bucket_size_of);
+    add_range(series, by_size, bucket_size_of);
     add_figure(section, plot("Predicted step time against bucket size.", {"Bucket size", "bytes", true}, step,
                              std::move(series)));
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzers/step_findings.hpp"
 #include "analyzers/units.hpp"
 
 namespace ampscope {
@@ -13,8 +14,9 @@ void quote_change(const Forecast& forecast, const Change& change, Finding& findi
   const auto gain = forecast.gain_of(change);
   if (!gain) return;
   finding.predicted_gain = std::max<Nanoseconds>(0, *gain);
-  finding.advice += *gain > 0 ? fmt::format(" Predicted gain: {} a step.", duration_text(*gain))
-                              : " That alone is predicted to gain nothing.";
+  finding.advice += is_worth_telling(*gain, forecast.predictor.measured())
+                        ? fmt::format(" Predicted gain: {} a step.", duration_text(*gain))
+                        : " That alone is predicted to leave the median step as it is.";
 }
 
 /// A simulated size takes the place of the finding's rule of thumb.

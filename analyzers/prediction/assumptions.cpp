@@ -53,7 +53,7 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
         *workload.micro_batches));
   }
   if (change.without_straggler)
-    notes.emplace_back("A rank that is later than chance explains keeps pace with the others.");
+    notes.emplace_back("No rank is late by habit, or stalls. Chance differences between ranks stay.");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "analyzers/statistics.hpp"
 
@@ -33,32 +34,55 @@ class Clock {
   SimulatedStep step_;
 };
 
-double usual_total(const std::vector<RankWork>& ranks) {
-  std::vector<double> totals(ranks.size());
-  std::ranges::transform(ranks, totals.begin(), &RankWork::total);
-  // The lower median, so that one of two ranks can be late.
-  const auto middle = totals.begin() + (std::ssize(totals) - 1) / 2;
-  std::ranges::nth_element(totals, middle);
+using Steps = std::vector<std::vector<RankWork>>;
+
+/// The lower median, so that one of two ranks can be late.
+RankWork usual_rank(std::vector<RankWork> ranks) {
+  const auto middle = ranks.begin() + (std::ssize(ranks) - 1) / 2;
+  std::ranges::nth_element(ranks, middle, {}, &RankWork::total);
   return *middle;
 }
 
-/// How far behind the usual rank a healthy one may be: three deviations of the usual rank's steps.
-double lateness_by_chance(const Workload& workload) {
-  std::vector<double> totals(workload.steps.size());
-  std::ranges::transform(workload.steps, totals.begin(), usual_total);
+/// How far behind the usual rank a healthy one may be in one step: three deviations of the usual rank's
+/// steps.
+double lateness_by_chance(const Steps& steps) {
+  std::vector<double> totals(steps.size());
+  std::ranges::transform(steps, totals.begin(), [](const auto& ranks) { return usual_rank(ranks).total; });
   const double typical = *median(totals);
   for (double& total : totals) total = std::abs(total - typical);
   constexpr double kDeviationsInMad = 1.4826;
   return std::max(0.02 * typical, 3 * kDeviationsInMad * *median(totals));
 }
 
-SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& setup, double longest) {
+/// Takes out what a rank loses in most steps, and its stalls in single ones. Chance differences stay.
+Steps without_stragglers(Steps steps) {
+  std::map<int, std::vector<double>> delays;
+  for (const auto& ranks : steps) {
+    const double usual = usual_rank(ranks).total;
+    for (const RankWork& each : ranks) delays[each.rank].push_back(std::max(0.0, each.total - usual));
+  }
+  std::map<int, double> habits;
+  for (const auto& [rank, each] : delays) habits[rank] = *median(each);
+
+  const double allowed = lateness_by_chance(steps);
+  for (auto& ranks : steps) {
+    const RankWork usual = usual_rank(ranks);
+    for (RankWork& each : ranks) {
+      const double habit = habits[each.rank];
+      const double rest = each.total - habit;
+      if (habit > 0.02 * usual.total || rest > usual.total + allowed) each = usual;
+      if (rest <= usual.total + allowed) each.total = std::max(rest, each.window + each.trailing);
+    }
+  }
+  return steps;
+}
+
+SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& setup) {
   // A collective begins when the last rank has come, and that may be another rank for each bucket.
   double first_ready = 0;
   double last_ready = 0;
   double end = 0;
   for (const RankWork& rank : ranks) {
-    if (rank.total > longest) continue;
     const double total = rank.total + setup.more_micro_batches * rank.micro_batch;
     first_ready = std::max(first_ready, total - rank.trailing - rank.window);
     last_ready = std::max(last_ready, total - rank.trailing);
@@ -82,13 +106,11 @@ SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& set
 }  // namespace
 
 std::vector<SimulatedStep> simulate(const Workload& workload, const Setup& setup) {
-  const double allowed = setup.without_stragglers ? lateness_by_chance(workload) : 0;
+  const Steps evened = setup.without_stragglers ? without_stragglers(workload.steps) : Steps();
   std::vector<SimulatedStep> steps;
   steps.reserve(workload.steps.size());
-  for (const auto& ranks : workload.steps) {
-    steps.push_back(
-        simulate_step(ranks, setup, setup.without_stragglers ? usual_total(ranks) + allowed : HUGE_VAL));
-  }
+  for (const auto& ranks : setup.without_stragglers ? evened : workload.steps)
+    steps.push_back(simulate_step(ranks, setup));
   std::ranges::sort(steps, {}, &SimulatedStep::time);
   return steps;
 }

@@ -13,6 +13,7 @@ namespace ampscope {
 
 /// One rank's step in nanoseconds, as it would be with no collective beside it and none to wait for.
 struct RankWork {
+  int rank = 0;
   double total = 0;
   double window = 0;       ///< From the first gradient to the last.
   double trailing = 0;     ///< After the last gradient, and not waiting for it to be reduced.

@@ -182,6 +182,18 @@ TEST(Prediction, AdviceQuotesAGainThatIsThenHad) {
   EXPECT_NE(single->advice.find("bucket_cap_mb="), std::string::npos);
 }
 
+TEST(Prediction, AStragglerIsRemovedEvenWhenNoiseIsAsLargeAsItsDelay) {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<double> work(100, 160);
+  Workload healthy;
+  Workload late;
+  for (int step = 0; step < 1001; ++step) {
+    healthy.steps.push_back({{.rank = 0, .total = work(random)}, {.rank = 1, .total = work(random)}});
+    late.steps.emplace_back(healthy.steps.back())[1].total += 40;
+  }
+  EXPECT_NEAR(simulate(late, {.without_stragglers = true})[500].time, simulate(healthy, {})[500].time, 3);
+}
+
 TEST(Prediction, AGoodConfigurationIsLeftAlone) {
   EXPECT_FALSE((Job{.bucket_size = 2 * kMiB, .bytes_per_second = 100e9}.run().forecast.value().best));
 }

@@ -178,7 +178,7 @@ def judge_predictions(predictions, times):
     print(f"median noise: {statistics.median(noises):.1%}")
     print(f"the range held the real time in {covered} of {len(errors)} cases")
     print(
-        f"single predictions: median error {statistics.median(single_errors):.1%}, worst {max(single_errors):.1%}"
+        f"single predictions: median {statistics.median(single_errors):.1%}, worst {max(single_errors):.1%}"
     )
     sizes = [abs(error) for error in errors]
     return [check("median error", statistics.median(sizes), 0.05), check("worst error", max(sizes), 0.15)]
