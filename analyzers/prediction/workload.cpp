@@ -305,6 +305,7 @@ class Extractor {
     const TimeBy<Phase>& phases = view.step->phases;
     const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
     return {
+        .rank = view.rank->rank,
         .total = total,
         .window = std::min(window_of(view), total - trailing),
         .trailing = trailing,
