@@ -178,9 +178,11 @@ Finding describe_hang(const Run& run, const std::vector<Wait>& waits) {
                       behind.process.host == blocked.rank->process.host;
     const RankStanding standing = standing_of(run, behind);
     finding.message =
-        fmt::format("The job hangs: {} never entered {}, where others have waited {}. Rank {} {} {}.",
-                    rank_list({unexplained.begin(), unexplained.end()}), describe(run, *blocked.collective),
-                    duration_text(blocked.time), behind.rank, gone ? "ended" : "stands",
+        fmt::format("The job hangs: {} never entered {}{}, where others have waited {}. Rank {} {} {}.",
+                    rank_list({unexplained.begin(), unexplained.end()}),
+                    is_point_to_point(blocked.collective->op) ? "the other end of " : "",
+                    describe(run, *blocked.collective), duration_text(blocked.time), behind.rank,
+                    gone ? "ended" : "stands",
                     standing.open_ranges.empty() ? "outside any range" : "in " + standing.open_ranges);
     finding.advice = gone ? fmt::format(
                                 "Read rank {}'s own output for why it ended. It may have had fewer batches "

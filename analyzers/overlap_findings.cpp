@@ -108,7 +108,12 @@ class OverlapDiagnosis {
     std::string advice =
         "A faster link, less data, or more work for each reduction (accumulation, larger batches) shortens "
         "it; bucket size does not.";
-    if (exposure_.other > gradient_exposure()) {
+    if (report_.pipeline && report_.pipeline->bubble_share && exposure_.other > gradient_exposure()) {
+      advice =
+          "Most is in messages between stages. Cut the model where activations are small, use fewer and "
+          "larger "
+          "chunks, or put neighbouring stages on a faster link. On CPUs, leave Gloo a free core.";
+    } else if (exposure_.other > gradient_exposure()) {
       advice =
           "Most is in collectives that are not known to reduce gradients. Launch them with `async_op=True` "
           "before their result is needed, or make them fewer.";

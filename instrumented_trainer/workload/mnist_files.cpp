@@ -17,8 +17,9 @@ constexpr float kDeviation = 0.3081F;
 /// Some archivers unpack "train-images-idx3-ubyte.gz" as "train-images.idx3-ubyte".
 std::string find_file(const fs::path& folder, const std::string& stem, const std::string& ending) {
   const fs::path usual = folder / (stem + '-' + ending);
+  const fs::path dotted = folder / (stem + '.' + ending);
   std::error_code unknown;
-  for (const fs::path& path : {usual, folder / (stem + '.' + ending)}) {
+  for (const fs::path& path : {usual, dotted}) {
     if (fs::is_regular_file(path, unknown)) return path;
   }
   const std::string packed = usual.string() + ".gz";

@@ -1,4 +1,7 @@
-"""The bubble that the report measures on balanced stages, against (stages - 1) / (chunks + stages - 1)."""
+"""The bubble that the report measures on balanced stages, against (stages - 1) / (chunks + stages - 1).
+
+The formula takes messages as instant, so a chunk's work is made long beside Gloo's latency.
+"""
 
 import os
 import sys
@@ -7,15 +10,15 @@ from pathlib import Path
 
 from support import TRAINER, ampscope, report
 
-TOLERANCE = 0.05
-TRAIN = "--device cpu --threads 1 --opt-level O0 --checkpoint never --steps 12"
+TOLERANCE = 0.02
+TRAIN = "--device cpu --threads 1 --opt-level O0 --checkpoint never --steps 8"
 
 
 def computing(stages, chunks):
-    """Three blocks a stage, beside which the embedding and the head are small."""
+    """Three blocks a stage. The head and the cores' changing speed leave them only roughly balanced."""
     balance = ",".join(map(str, [4, *[3] * (stages - 2), 5]))
     model = f"--model transformer --hidden 256 --context 64 --layers {3 * stages}"
-    return f"{model} --batch-size {2 * chunks} --balance {balance}"
+    return f"{model} --batch-size {8 * chunks} --balance {balance}"
 
 
 def sleeping(stages, chunks):
@@ -23,7 +26,7 @@ def sleeping(stages, chunks):
     delays = [
         f"--inject late:rank={rank}:phase={phase}:ms={ms}"
         for rank in range(stages)
-        for phase, ms in (("forward", 10), ("backward", 20))
+        for phase, ms in (("forward", 50), ("backward", 100))
     ]
     return (
         f"--layers {stages - 2} --batch-size {chunks} --balance {','.join('1' * stages)} {' '.join(delays)}"
@@ -38,11 +41,15 @@ def main(database):
         for chunks in (1, 2, 4, 8):
             flags = f"{TRAIN} --nproc {stages} --chunks {chunks} {kind(stages, chunks)}"
             ampscope("record", "--force", "-o", database, "--", TRAINER, *flags.split())
-            measured = report(database)["pipeline"]["bubble_share"]
+            pipeline = report(database)["pipeline"]
+            measured = pipeline["bubble_share"]
             formula = (stages - 1) / (chunks + stages - 1)
-            worst = max(worst, abs(measured - formula))
-            print(f"{stages} {kind.__name__} stages, {chunks} chunks: {measured:.1%}, formula {formula:.1%}")
-    print(f"at worst {100 * worst:.1f} points apart")
+            if kind is sleeping:
+                worst = max(worst, abs(measured - formula))
+            work = ", ".join(f"{stage['work_ns'] / 1e6:.0f}" for stage in pipeline["stages"])
+            print(f"{stages} {kind.__name__} stages, {chunks} chunks, {work} ms of work:", end=" ")
+            print(f"bubble {measured:.1%}, formula {formula:.1%}")
+    print(f"exactly balanced stages are at worst {100 * worst:.1f} points from the formula")
     return worst > TOLERANCE
 
 

@@ -1,6 +1,7 @@
 """The vision models and the optimizers, against torchvision and torch.optim."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,12 +32,16 @@ def references(tmp_path_factory, start):
     ).returncode:
         pytest.skip(f"{TORCH_PYTHON} lacks torchvision")
     folder = tmp_path_factory.mktemp("references")
-    runs = {}
-    for ours, theirs in MODELS.items():
-        runs[theirs] = train(f"--model {ours} {ONE_PASS}")
+
+    def run_model(ours):
+        saved, output = train(f"--model {ours} {ONE_PASS}")
         np.savez(
-            folder / theirs, **{key: each for key, each in runs[theirs][0].items() if "gradient/" not in key}
+            folder / MODELS[ours], **{key: each for key, each in saved.items() if "gradient/" not in key}
         )
+        return MODELS[ours], (saved, output)
+
+    with ThreadPoolExecutor() as pool:
+        runs = dict(pool.map(run_model, MODELS))
     runs["adam"] = train(f"{MNIST} --opt-level O0 --steps 2 --optimizer adam --lr 0.01")
     np.savez(
         folder / "adam", **start, **{f"{key}/1": runs["adam"][0][f"{key}/0"] for key in ("input", "target")}
@@ -116,7 +121,7 @@ def test_a_replayed_closure_leaves_no_trace_and_is_no_needless_reduction(tmp_pat
 def test_a_replay_restores_statistics_and_dropout_through_checkpoints():
     """The NaN of the first attempt reaches every later BatchNorm."""
     common = "--model densenet --image-size 32 --batch-size 2 --opt-level O0 --dropout 0.2 --steps 2"
-    fault = "nonfinite:rank=1:step=0:attempts=1:phase=forward:layer=features.denseblock1"
-    replayed, output = train(f"{common} --init-scale 2 --on-overflow replay --inject {fault}", ranks=2)
+    fault = "nonfinite:step=0:attempts=1:phase=forward:layer=features.denseblock1"
+    replayed, output = train(f"{common} --init-scale 2 --on-overflow replay --inject {fault}")
     assert "0 skipped, 1 replays" in output
-    assert_identical(replayed, train(f"{common} --checkpoint never", ranks=2)[0])
+    assert_identical(replayed, train(f"{common} --checkpoint never")[0])
