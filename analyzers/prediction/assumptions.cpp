@@ -24,8 +24,10 @@ std::string slowdown_text(const Workload& workload, const std::optional<LinkMode
     return fmt::format("Kernels run {} longer beside a collective, as measured in this run.", longer);
   if (workload.on_gpu || !workload.sizes_known)
     return "Compute is no slower beside a collective: the run has too little to measure that by.";
-  return fmt::format("Compute runs {} longer beside a collective. That is assumed for a CPU, not measured.",
-                     longer);
+  return fmt::format(
+      "Compute runs {} longer beside a collective, and each bucket and cast takes some of its time. That is "
+      "assumed for a CPU, not measured.",
+      longer);
 }
 
 void add_for_change(const Workload& workload, const Change& change, std::vector<std::string>& notes) {
@@ -39,8 +41,8 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
                           workload.strategy.empty() ? "the job's own reductions" : workload.strategy));
   }
   if (!change.comm_dtype.empty() && change.comm_dtype != workload.comm_dtype)
-    notes.emplace_back(
-        "Casts cost what they did in the recording. Another dtype rounds the sum differently.");
+    notes.emplace_back(workload.on_gpu ? "Casts take no time. Another dtype rounds the sum differently."
+                                       : "Another dtype rounds the sum differently.");
   if (change.ranks && change.ranks != workload.ranks) {
     notes.push_back(
         fmt::format("Each rank keeps its batch, a processor of its own and the same bus bandwidth. Latency "

@@ -95,6 +95,24 @@ std::vector<Payload> Predictor::buckets_for(const Change& change) const {
   return buckets;
 }
 
+/// A GPU's host launches buckets while the device computes, and its casts run at memory speed. A CPU does
+/// both with the cores that compute.
+double Predictor::more_host_work(const Change& change, std::size_t buckets) const {
+  if (workload_.on_gpu) return 0;
+  constexpr double kForEachBucket = 600'000;
+  constexpr double kForEachCastElement = 3;
+
+  const auto type = canonical_dtype(change.comm_dtype);
+  double more =
+      kForEachBucket * (static_cast<double>(buckets) - static_cast<double>(workload_.buckets.size()));
+  for (const Payload& gradient : workload_.gradients) {
+    const bool was_cast = gradient.bytes != gradient.own_bytes;
+    const bool is_cast = type ? gradient.elements * type->bytes != gradient.own_bytes : was_cast;
+    if (is_cast != was_cast) more += (is_cast ? 1 : -1) * kForEachCastElement * gradient.elements;
+  }
+  return more;
+}
+
 Setup Predictor::setup_for(const Change& change, const std::optional<LinkModel>& link) const {
   Setup setup{.slowdown = workload_.slowdown(link),
               .rounds = change.accumulate ? 1 : workload_.rounds,
@@ -102,6 +120,8 @@ Setup Predictor::setup_for(const Change& change, const std::optional<LinkModel>&
               .without_stragglers = change.without_straggler};
   for (const Payload& bucket : buckets_for(change))
     setup.transfers.push_back({bucket.ready, time_on(link, CollectiveOp::allreduce, bucket.bytes)});
+
+  setup.more_work = more_host_work(change, setup.transfers.size());
 
   double before = 0;
   double after = 0;
@@ -125,7 +145,7 @@ double Predictor::doubt_in(const Change& change, const SimulatedStep& step,
   const double compute = std::abs((step.time - step.exposed) - (replay_.time - replay_.exposed));
   const double more_buckets =
       std::abs(static_cast<double>(std::ssize(buckets_for(change)) - std::ssize(workload_.buckets)));
-  // The host's cost of a launch is about the link's least latency, on a GPU and on a CPU.
+  // The cost of a launch is uncertain by about the link's least latency, on a GPU and on a CPU.
   return 0.5 * slowdown + 0.05 * (overlap + compute) + more_buckets * usual_latency(workload_.on_gpu);
 }
 

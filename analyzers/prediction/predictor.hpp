@@ -80,6 +80,7 @@ class Predictor {
   std::optional<LinkModel> recorded_link() const;
   std::optional<LinkModel> link_for(const Change& change, Outlook outlook) const;
   std::vector<Payload> buckets_for(const Change& change) const;
+  double more_host_work(const Change& change, std::size_t buckets) const;
   Setup setup_for(const Change& change, const std::optional<LinkModel>& link) const;
   double doubt_in(const Change& change, const SimulatedStep& step,
                   const std::optional<LinkModel>& link) const;

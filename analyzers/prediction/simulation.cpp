@@ -85,8 +85,9 @@ SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& set
   for (const RankWork& rank : ranks) {
     const double total = rank.total + setup.more_micro_batches * rank.micro_batch;
     first_ready = std::max(first_ready, total - rank.trailing - rank.window);
-    last_ready = std::max(last_ready, total - rank.trailing);
-    end = std::max(end, total);
+    const double more = std::max(setup.more_work, -rank.window);
+    last_ready = std::max(last_ready, total + more - rank.trailing);
+    end = std::max(end, total + more);
   }
 
   Clock clock(setup.slowdown);

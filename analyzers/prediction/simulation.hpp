@@ -17,6 +17,7 @@ struct Setup {
   double slowdown = 1;  ///< Of compute, while the link is busy.
   int rounds = 1;
   int more_micro_batches = 0;  ///< May be negative.
+  double more_work = 0;        ///< Among the gradients. May be negative.
   double other_exposed = 0;
   bool without_stragglers = false;
 };

@@ -1,7 +1,8 @@
 """Predicts from recordings of each job, and only then runs the changed configurations over real links.
 
-Each prediction comes from one recording. A shared machine's speed drifts between runs, so both the prediction
-and the real time are medians of REPEATS; the error of single predictions is printed too.
+Each prediction comes from one recording. A shared machine's speed drifts between runs, so there are two errors.
+"error" holds the median prediction against the median real run. "at pace" holds each real run against the
+prediction from the recording whose forward pass, which no change here touches, ran at the nearest speed.
 
 The model's constants were chosen on TUNING (run with the argument `tuning`), never on HELD_OUT.
 """
@@ -15,8 +16,10 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from support import DDP_JOB, TORCH_PYTHON, TRAINER, ampscope
+from support.hook import rows
 from support.link import limited_link
 
+RECORDINGS = 5
 REPEATS = 3
 STEPS = 20
 KIB, MIB = 2**10, 2**20
@@ -135,17 +138,21 @@ class Lab:
         start = time.perf_counter()
         result = json.loads(ampscope("predict", path, "--format", "json", *options).stdout)
         self.slowest_answer = max(self.slowest_answer, time.perf_counter() - start)
-        return result
+        # A rank that is late on purpose may sleep in its forward pass, and it is never rank 0.
+        passes = rows(path, "SELECT duration_ns FROM ranges WHERE name = 'forward' AND rank = 0")
+        return {**result, "pace": statistics.median(duration for (duration,) in passes)}
 
     def measure(self, setups):
-        """Each one's step times in ms, from interleaved runs, and the errors of replaying those runs."""
-        times, replay_errors = {setup: [] for setup in setups}, []
+        """Each one's runs, which are interleaved."""
+        runs = {setup: [] for setup in setups}
         for _ in range(REPEATS):
-            for setup in times:
-                result = self.predict(self.record(setup))
-                times[setup].append(result["measured_step_ns"] / 1e6)
-                replay_errors.append(abs(result["replay_error"]))
-        return times, replay_errors
+            for setup, results in runs.items():
+                results.append(self.predict(self.record(setup)))
+        return runs
+
+
+def step_of(runs):
+    return statistics.median(run["measured_step_ns"] for run in runs)
 
 
 def check(name, value, limit):
@@ -153,35 +160,36 @@ def check(name, value, limit):
     return value <= limit
 
 
-def middle(results):
-    return sorted(results, key=lambda each: each["predicted_step_ns"])[len(results) // 2]
+def error_at_pace(predictions, run):
+    nearest = min(predictions, key=lambda each: abs(each["pace"] - run["pace"]))
+    return nearest["predicted_step_ns"] / run["measured_step_ns"] - 1
 
 
-def judge_predictions(predictions, times):
-    errors, single_errors, noises, covered = [], [], [], 0
-    print(f"{'job':20} {'change':44} {'from':>6} {'predicted':>9} {'real':>6} {'error':>7} {'noise':>6}")
+def judge_predictions(predictions, runs):
+    errors, paced_errors, single_errors, noises, covered = [], [], [], [], 0
+    print(f"{'job':20} {'change':44} {'from ms':>7} predicted {'real':>6}   error at pace  noise")
     for (recorded, changed), results in predictions.items():
-        real = statistics.median(times[changed])
-        result = middle(results)
-        predicted = result["predicted_step_ns"] / 1e6
-        single_errors += [abs(each["predicted_step_ns"] / 1e6 / real - 1) for each in results]
-        errors.append(predicted / real - 1)
-        noises.append(statistics.stdev(times[changed]) / real)
-        covered += result["low_ns"] <= real * 1e6 <= result["high_ns"]
-        job, change = (
-            f"{recorded.program} {recorded.model.split()[0]}",
-            " ".join(recorded.options_for(changed)),
-        )
-        figures = f"{result['measured_step_ns'] / 1e6:6.1f} {predicted:9.1f} {real:6.1f}"
-        print(f"{job:20} {change:44} {figures} {errors[-1]:+7.1%} {noises[-1]:6.1%}")
-    print(f"times in ms; noise is the standard deviation of {REPEATS} runs")
-    print(f"median noise: {statistics.median(noises):.1%}")
+        real = step_of(runs[changed])
+        middle = sorted(results, key=lambda each: each["predicted_step_ns"])[len(results) // 2]
+        error = middle["predicted_step_ns"] / real - 1
+        paced = statistics.median(error_at_pace(results, run) for run in runs[changed])
+        errors.append(abs(error))
+        paced_errors.append(abs(paced))
+        single_errors += [abs(each["predicted_step_ns"] / real - 1) for each in results]
+        noises.append(statistics.stdev(run["measured_step_ns"] for run in runs[changed]) / real)
+        covered += middle["low_ns"] <= real <= middle["high_ns"]
+        job = f"{recorded.program} {recorded.model.split()[0]}"
+        times = f"{step_of(results) / 1e6:7.1f} {middle['predicted_step_ns'] / 1e6:9.1f} {real / 1e6:6.1f}"
+        change = " ".join(recorded.options_for(changed))
+        print(f"{job:20} {change:44} {times} {error:+7.1%} {paced:+7.1%} {noises[-1]:6.1%}")
     print(f"the range held the real time in {covered} of {len(errors)} cases")
-    print(
-        f"single predictions: median {statistics.median(single_errors):.1%}, worst {max(single_errors):.1%}"
-    )
-    sizes = [abs(error) for error in errors]
-    return [check("median error", statistics.median(sizes), 0.05), check("worst error", max(sizes), 0.15)]
+    for name, values in {
+        f"noise (the standard deviation of {REPEATS} runs)": noises,
+        "error at pace": paced_errors,
+        "error of single predictions": single_errors,
+    }.items():
+        print(f"{name}: median {statistics.median(values):.1%}, worst {max(values):.1%}")
+    return [check("median error", statistics.median(errors), 0.05), check("worst error", max(errors), 0.15)]
 
 
 def advised(recorded, advice):
@@ -196,21 +204,21 @@ def sweep_of(recorded):
     ]
 
 
-def judge_advice(recorded, search, times):
+def judge_advice(recorded, search, runs):
     swept = sweep_of(recorded)
     for key, rivals in (("recommendation", swept), ("recommendation_in_same_dtype", swept[::2])):
         choice = advised(recorded, search[key])
-        best = min(statistics.median(times[setup]) for setup in [*rivals, choice])
+        best = min(step_of(runs[setup]) for setup in [*rivals, choice])
         name = (
             f"{recorded.program}: `{' '.join(recorded.options_for(choice))}` behind the best of {len(rivals)}"
         )
-        yield check(name, statistics.median(times[choice]) / best - 1, 0.05)
+        yield check(name, step_of(runs[choice]) / best - 1, 0.05)
 
 
 def main(lab, tuning):
     chosen, searched = (TUNING, []) if tuning else (HELD_OUT, SEARCHED)
     recordings = {recorded: [] for recorded in dict(chosen)}
-    for _ in range(REPEATS):
+    for _ in range(RECORDINGS):
         for recorded, paths in recordings.items():
             paths.append(lab.record(recorded))
     predictions = {
@@ -227,15 +235,16 @@ def main(lab, tuning):
         to_run += [
             advised(recorded, search[key]) for key in ("recommendation", "recommendation_in_same_dtype")
         ]
-    times, replay_errors = lab.measure(to_run)
+    runs = lab.measure(to_run)
+    replay_errors = [abs(run["replay_error"]) for each in runs.values() for run in each]
 
-    passed = judge_predictions(predictions, times)
+    passed = judge_predictions(predictions, runs)
     passed.append(
         check(f"median replay error of {len(replay_errors)} runs", statistics.median(replay_errors), 0.03)
     )
     print(f"worst replay error: {max(replay_errors):.1%}")
     for recorded, search in searches.items():
-        passed += judge_advice(recorded, search, times)
+        passed += judge_advice(recorded, search, runs)
     print(f"slowest answer: {lab.slowest_answer * 1000:.0f} ms (at most 1000)")
     return all(passed) and lab.slowest_answer < 1
 
