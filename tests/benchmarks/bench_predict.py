@@ -1,8 +1,8 @@
 """Predicts from recordings of each job, and only then runs the changed configurations over real links.
 
-Each prediction comes from one recording. A shared machine's speed drifts between runs, so there are two errors.
-"error" holds the median prediction against the median real run. "at pace" holds each real run against the
-prediction from the recording whose forward pass, which no change here touches, ran at the nearest speed.
+Each prediction comes from one recording. A shared machine's speed drifts, so there are two errors. "error"
+holds the median prediction against the median real run. "at pace" holds each real run against the prediction
+from the recording whose forward pass, which no change here touches, ran at the nearest speed.
 
 The model's constants were chosen on TUNING (run with the argument `tuning`), never on HELD_OUT.
 """
