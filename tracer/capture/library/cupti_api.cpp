@@ -41,7 +41,8 @@ std::optional<CuptiApi> bind(void* library, std::string_view path) {
       find(api.enable, "cuptiActivityEnable") && find(api.disable, "cuptiActivityDisable") &&
       find(api.flush, "cuptiActivityFlushAll") && find(api.next_record, "cuptiActivityGetNextRecord") &&
       find(api.dropped_records, "cuptiActivityGetNumDroppedRecords");
-  const bool usable = complete && get_version(&api.version) == CUPTI_SUCCESS && is_supported_cupti(path, api.version);
+  const bool usable =
+      complete && get_version(&api.version) == CUPTI_SUCCESS && is_supported_cupti(path, api.version);
   return usable ? std::optional(api) : std::nullopt;
 }
 
