@@ -73,7 +73,9 @@ Diagnosis check_injection() {
     return {Status::missing, ::dlerror(),
             "Nothing can be recorded. Keep ampscope's bin and lib folders side by side."};
   }
-  const std::vector<std::string> conflicts = build_job_environment(current_environment(), {}).warnings;
+  // With no spool nothing would be injected, and so nothing would conflict.
+  const std::vector<std::string> conflicts =
+      build_job_environment(current_environment(), {.spool = "/run.db.spool"}).warnings;
   if (conflicts.empty()) return {Status::ok, "ranges, steps and AMP records, through " + library};
   return {Status::partial, fmt::format("{}", fmt::join(conflicts, "; ")),
           "Unset it, or record outside the other tool."};

@@ -4,7 +4,6 @@
 #include <csignal>
 #include <filesystem>
 #include <memory>
-#include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/database_output.hpp"
@@ -12,6 +11,7 @@
 #include "cli/output_pattern.hpp"
 #include "cli/shared_library.hpp"
 #include "cli/shell_word.hpp"
+#include "cli/typed_command.hpp"
 #include "reports/escaping.hpp"
 #include "tracer/capture/spool_directory.hpp"
 #include "tracer/capture/spool_reader.hpp"
@@ -40,20 +40,6 @@ struct RecordOptions {
 /// Never throws: a closed terminal must not cost the recording.
 void say(const std::string& message) {
   std::fprintf(stderr, "ampscope: %s\n", reports::terminal_text(message).c_str());
-}
-
-/// The command exactly as it was typed: the argument parser takes a word such as "[a,b]" for a list.
-std::optional<std::vector<std::string>> words_after_separator() {
-  std::istringstream arguments(spool::read_small_file("/proc/self/cmdline"));
-  std::optional<std::vector<std::string>> words;
-  for (std::string word; std::getline(arguments, word, '\0');) {
-    if (words) {
-      words->push_back(word);
-    } else if (word == "--") {
-      words.emplace();
-    }
-  }
-  return words;
 }
 
 spool::Manifest request_from(const RecordOptions& options) {
@@ -127,10 +113,7 @@ bool save(const std::string& spool, const std::string& output, const RecordOptio
 }
 
 int record(const RecordOptions& options) {
-  const std::vector<std::string> command = words_after_separator().value_or(options.command);
-  if (command.empty() || command.front() != options.command.front()) {
-    throw InputError(options.command.front(), "stands before `--`. Put the whole command after it.");
-  }
+  const std::vector<std::string> command = command_as_typed(options.command);
   const Environment inherited = current_environment();
   JobRequest wanted{.cupti = !options.no_cupti,
                     .python_hook = !options.no_hook,

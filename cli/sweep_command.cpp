@@ -16,6 +16,7 @@
 #include "cli/output_file.hpp"
 #include "cli/shell_word.hpp"
 #include "cli/sweep_plan.hpp"
+#include "cli/typed_command.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -112,6 +113,7 @@ ChildResult run_job(const Job& job, const Configuration& configuration, double t
 }
 
 int run_sweep(SweepOptions& options) {
+  options.command = command_as_typed(options.command);
   options.shared.output.prepare();
   options.shared.trace.collect_options();
   const std::vector<Configuration> configurations = plan_sweep(options.lists, options.command);

@@ -40,11 +40,13 @@ def test_values_are_arguments_and_never_shell_text(tmp_path):
         "--vary",
         "SWEEP_VARIABLE=Ring,Tree",
     ]
-    result, _ = sweep(tmp_path, "--repeats", "1", *lists, "--", JOB, "1", "--t={text}", "{x...}", "{other}")
+    result, _ = sweep(
+        tmp_path, "--repeats", "1", *lists, "--", JOB, "1", "--t={text}", "{x...}", "{other}", "[{x},2]"
+    )
     assert len(result["runs"]) == 4
     assert {re.search("<1>.*", path.read_text())[0] for path in tmp_path.glob("*.log")} == {
-        f"<1><--t=$(echo no); ../{{x}},y>{words}<{{other}}> {variable}"
-        for words in ("<a><b>", "<c>")
+        f"<1><--t=$(echo no); ../{{x}},y>{words}<{{other}}><[{x},2]> {variable}"
+        for x, words in (("a b", "<a><b>"), ("c", "<c>"))
         for variable in ("Ring", "Tree")
     }
 
