@@ -148,6 +148,19 @@ def test_waiting_for_a_late_rank_is_not_compute(recorded):
     assert early["exposed_comm_ns"]["p50"] > 0.6 * early["duration_ns"]["p50"]
 
 
+def test_handing_a_bucket_to_gloo_is_not_compute(recorded):
+    """On busy cores the whole collective may run inside that call, and would pass for overlapped."""
+    events = recorded.rows(
+        "plain:2",
+        "SELECT 'B', r.start_ns FROM ranges r JOIN processes p USING (pid) "
+        "WHERE claimed_rank = 0 AND r.name = 'blocked' UNION ALL "
+        "SELECT 'C', c.start_ns + clock_offset_ns FROM collective_call_records c "
+        "JOIN processes p ON p.id = c.process_id WHERE claimed_rank = 0 ORDER BY 2, 1 DESC",
+    )
+    order = "".join(kind for kind, _ in events)
+    assert order.count("CB") == order.count("C") > STEPS
+
+
 def test_a_failure_of_the_hook_is_noted_and_the_job_goes_on(recorded):
     assert recorded.facts("broken_hook")[0]["scale"] == 8
     result = recorded.report("broken_hook")

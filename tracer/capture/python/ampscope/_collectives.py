@@ -238,9 +238,13 @@ def _collective(method: _Method, group: Any, args: tuple[Any, ...], kwargs: dict
         state.expect_wait_after_backward()
 
     span, work = _nvtx.start(text), None
+    # Gloo's thread wakes inside the call. With no core to spare it takes this one, which is no overlap.
+    launching = None if as_kernel else _nvtx.start("blocked")
     try:
         work = yield
     finally:
+        if launching is not None:
+            _nvtx.end(launching)
         if as_kernel or work is None:
             _nvtx.end(span)
         else:
