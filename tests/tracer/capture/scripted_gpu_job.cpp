@@ -10,6 +10,7 @@
 #include <ampscope/annotations.hpp>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 
 #include "scripted_nccl.hpp"
 
@@ -32,7 +33,21 @@ void initialise_cuda() {
     std::abort();
 }
 
-void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_collectives) {
+/// Real collectives end together on all ranks. Ranks that meet, through the pipes to-0 and to-1, agree on
+/// when a step starts.
+std::uint64_t start_of_step(int rank, bool meets) {
+  const std::uint64_t own = stand_in::now();
+  if (!meets) return own;
+  // Opening for both reading and writing does not wait for the other end.
+  static std::fstream out("to-" + std::to_string(1 - rank));
+  static std::fstream in("to-" + std::to_string(rank));
+  std::uint64_t other = 0;
+  out << own << '\n' << std::flush;
+  if (!(in >> other)) std::abort();
+  return std::max(own, other);
+}
+
+void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_collectives, bool meets) {
   const auto scope = annotate::step(step);
   const auto launch_in = [](const annotate::Scope&, CUpti_CallbackId id) {
     runtime(CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020);
@@ -60,7 +75,7 @@ void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_
       launch_in(annotate::optimizer(), CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000);
 
   // The GPU starts once all is launched, so a slow host cannot bend the timeline.
-  const std::uint64_t origin = stand_in::now();
+  const std::uint64_t origin = start_of_step(rank, meets);
   const auto at = [origin](double ms) { return origin + static_cast<std::uint64_t>(ms * kMillisecond); };
   while (stand_in::now() < at(16)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   // CUPTI's own thread delivers the work in no order, and apart from its launches.
@@ -115,7 +130,7 @@ int main(int argc, char** argv) {
     if (step == options["profile-to"])
       stand_in::call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
     if (step == options["displaced-at"]) start_another_profiler();
-    run_step(nccl, rank, step, options["annotate"] != 0);
+    run_step(nccl, rank, step, options["annotate"] != 0, options["meet"] != 0);
   }
   stand_in::lose_records(static_cast<std::size_t>(options["lose"]));
   if (options["unfinished"] != 0)

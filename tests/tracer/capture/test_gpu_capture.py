@@ -1,5 +1,6 @@
 """From injection to report, with a scripted GPU. scripted_gpu_job.cpp draws its timeline."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -66,7 +67,10 @@ def test_three_witnesses_make_one_collective_with_the_scripts_figures(recording,
 
 
 def test_beside_the_users_own_plugin_nccls_ranges_give_the_bandwidth(recording):
-    recording.record(*two_ranks("annotate=0"), env={"NCCL_PROFILER_PLUGIN": "theirs"})
+    # With no sequence numbers, collectives are matched by their ends.
+    for rank in (0, 1):
+        os.mkfifo(recording.folder / f"to-{rank}")
+    recording.record(*two_ranks("annotate=0 meet=1"), env={"NCCL_PROFILER_PLUGIN": "theirs"})
     check_known_figures(recording.report())
     assert recording.rows("SELECT DISTINCT protocol, group_name FROM collectives") == [
         (None, "0xfeedfacecafebeef")
