@@ -42,6 +42,23 @@ std::vector<std::optional<std::size_t>> nearest(const CollectiveList& from, cons
   return result;
 }
 
+/// Of two collectives that end within a moment, the nearer end may be the wrong one's. That shows as one
+/// pair out of line with the pairs on both sides of it.
+void bring_into_line(const CollectiveList& reference, const CollectiveList& other, Pairs& pairs) {
+  constexpr Nanoseconds kMoment = 1'000'000;
+  for (std::size_t index = 1; index + 1 < pairs.size(); ++index) {
+    const auto before = pairs[index - 1];
+    const auto after = pairs[index + 1];
+    if (after.first - before.first != after.second - before.second) continue;
+    auto& [left, right] = pairs[index];
+    const std::size_t in_line = before.second + (left - before.first);
+    if (alike(reference[left], other[in_line]) &&
+        std::abs(other[in_line].time.end - other[right].time.end) < kMoment) {
+      right = in_line;
+    }
+  }
+}
+
 Pairs pair_up(const CollectiveList& reference, const CollectiveList& other, const ClockFit& clock) {
   const auto forward = nearest(reference, {}, other, clock);
   const auto backward = nearest(other, clock, reference, {});
@@ -61,7 +78,7 @@ Pairs pair_up(const CollectiveList& reference, const CollectiveList& other, cons
 
 /// The root of a broadcast may be done before another rank begins. Such collectives are paired by their
 /// place, where both ranks have the same ones between two pairs.
-Pairs with_gaps_filled(const CollectiveList& reference, const CollectiveList& other, const Pairs& pairs) {
+Pairs with_gaps_filled(const CollectiveList& reference, const CollectiveList& other, Pairs pairs) {
   Pairs filled;
   std::pair<std::size_t, std::size_t> from;
   const auto fill = [&](std::pair<std::size_t, std::size_t> until, bool bounded) {
@@ -77,6 +94,7 @@ Pairs with_gaps_filled(const CollectiveList& reference, const CollectiveList& ot
   };
   // Collectives that are in flight together may end in another order on each rank, and have no places.
   if (pairs.empty() || !std::ranges::is_sorted(pairs, {}, &Pairs::value_type::second)) return pairs;
+  bring_into_line(reference, other, pairs);
   for (const auto& pair : pairs) {
     fill(pair, &pair != pairs.data());
     filled.push_back(pair);
@@ -189,7 +207,7 @@ Pairs align(const CollectiveList& reference, const CollectiveList& other) {
 
   // Ranks that mark their steps and share none were recorded at different times.
   if (!by_steps && !reference.rank->steps.empty() && !other.rank->steps.empty())
-    return with_gaps_filled(reference, other, best.pairs);
+    return with_gaps_filled(reference, other, std::move(best.pairs));
   constexpr std::ptrdiff_t kReach = 8;
   const auto middle = static_cast<std::ptrdiff_t>(fewer / 2);
   for (std::ptrdiff_t turn = 0; turn <= 2 * kReach; ++turn) {
@@ -199,7 +217,7 @@ Pairs align(const CollectiveList& reference, const CollectiveList& other) {
                  reference[static_cast<std::size_t>(middle)].time.end,
              std::max<std::size_t>(3, fewer * 4 / 5));
   }
-  return with_gaps_filled(reference, other, best.pairs);
+  return with_gaps_filled(reference, other, std::move(best.pairs));
 }
 
 }  // namespace ampscope

@@ -3,6 +3,7 @@
 #include <set>
 #include <tuple>
 
+#include "analyzers/matching.hpp"
 #include "analyzers/process_trace.hpp"
 
 namespace ampscope {
@@ -46,6 +47,19 @@ void fill_in(Collective& collective, const CollectiveCall& call) {
     collective.group = call.group;
     collective.sequence = call.sequence;
   }
+}
+
+/// PyTorch builds these operations from sends and receives, and NCCL sees only the parts.
+void keep_the_whole_of_its_parts(std::map<Witness, Calls>& sightings) {
+  const auto is_whole = [](const auto& entry) {
+    using enum CollectiveOp;
+    const CollectiveOp op = entry.second.front()->op;
+    return entry.second.size() == 1 && (op == alltoall || op == gather || op == scatter);
+  };
+  if (std::ranges::none_of(sightings, is_whole)) return;
+  std::erase_if(sightings, [](const auto& entry) {
+    return std::ranges::all_of(entry.second, is_point_to_point, &CollectiveCall::op);
+  });
 }
 
 class KernelJoin {
@@ -106,7 +120,8 @@ class KernelJoin {
   void emit() {
     // Kernels that the closest witness saw as the same calls belong together.
     std::map<Calls, std::vector<const CommKernel*>> clusters;
-    for (const CommKernel& kernel : kernels_) {
+    for (CommKernel& kernel : kernels_) {
+      keep_the_whole_of_its_parts(kernel.sightings);
       if (kernel.sightings.empty()) {
         emit_on({&kernel}, {.op = op_of_kernel(trace_.strings[kernel.work->name])});
       } else {

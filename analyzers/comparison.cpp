@@ -206,8 +206,13 @@ RunProfile profile_of(const Report& report) {
     figures.replays_per_step = share(*amp.replays, *amp.applied + *amp.skipped);
   }
   const Lane* lane = run.ranks.front().main_lane();
-  if (lane != nullptr && lane->device && report.summary.steps > 0)
-    figures.kernels_per_step = share(lane->kernels, report.summary.steps);
+  if (lane != nullptr && lane->device) {
+    // Steps outside a capture window have no kernels to count.
+    const auto captured =
+        std::ranges::count_if(lane->steps, [](const auto& split) { return split.has_value(); });
+    if (captured > 0)
+      figures.kernels_per_step = share(lane->kernels, std::min<std::int64_t>(captured, report.summary.steps));
+  }
   if (const auto& exposure = report.exposure; exposure && exposure->gradient_bytes) {
     if (const auto dtype = canonical_dtype(exposure->gradient_dtype))
       figures.gradient_elements = share(*exposure->gradient_bytes, dtype->bytes * exposure->rounds);

@@ -87,8 +87,12 @@ class HangSearch {
     for (const Rank& rank : run_.ranks) {
       std::optional<Wait> stuck;
       for (const Collective& each : rank.collectives) {
-        // A finished process may only have lacked kernel records.
-        const bool pending = each.open || (!each.timed && rank.process.state != ProcessState::finished);
+        // It only lacks a kernel record if its process has finished, or has trained on for longer than a
+        // host can run ahead of its GPU.
+        const bool left_behind =
+            rank.process.state == ProcessState::finished ||
+            (!rank.steps.empty() && rank.steps.back().host.end - each.launch > limit_ / 2);
+        const bool pending = each.open || (!each.timed && !left_behind);
         const Nanoseconds time = pending ? last_seen(rank) - each.launch : each.time.length();
         if (time <= limit_ || !each.sequence) continue;
         // A receive may be posted long before it is needed, so it counts only if its rank stands still.

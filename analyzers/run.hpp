@@ -47,7 +47,7 @@ struct Step {
   std::int64_t number = 0;
   Interval time;           ///< Steps tile time. On a GPU, a step ends with the last work that it launched.
   Interval host;           ///< The same tiling on the host: work launched in here belongs to the step.
-  bool cut_short = false;  ///< The stub that a profiler leaves when it stops.
+  bool cut_short = false;  ///< The profiler stopped before it had recorded the whole step.
   bool steady = false;     ///< Neither warm-up nor cut short, so statistics count it.
   Outcome outcome = Outcome::unknown;
   int replays = 0;

@@ -71,16 +71,29 @@ std::vector<Step> steps_between_updates(const ProcessTrace& trace, RangeRole rol
   return steps;
 }
 
+/// When a capture window opens, the GPU may still be running the step before, unseen. The first kernel
+/// then waits in the queue until that step has ended.
+std::optional<Nanoseconds> end_of_unseen_work(const ProcessTrace& trace, const Step& first_seen) {
+  constexpr Nanoseconds kQueued = 100'000;
+  const auto first = std::ranges::lower_bound(trace.work, first_seen.host.start, {},
+                                              [](const GpuWork& work) { return work.time.start; });
+  const bool queued = first != trace.work.end() && first_seen.host.holds(first->launch) &&
+                      first->time.start - first->launch > kQueued;
+  return queued ? std::optional(first->time.start) : std::nullopt;
+}
+
 void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& steps) {
   // For each step: the last end of the work that it launched, and of that launched in a gap before it.
   std::vector<std::optional<Nanoseconds>> own(steps.size());
   std::vector<std::optional<Nanoseconds>> before(steps.size());
+  std::vector<std::int64_t> kernels(steps.size());
   for (const GpuWork& work : trace.work) {
     const auto step =
         std::ranges::upper_bound(steps, work.launch, {}, [](const Step& each) { return each.host.end; });
     if (step == steps.end()) continue;
-    auto& last =
-        (work.launch < step->host.start ? before : own)[static_cast<std::size_t>(step - steps.begin())];
+    const auto index = static_cast<std::size_t>(step - steps.begin());
+    if (work.launch >= step->host.start && work.activity != Activity::copy) ++kernels[index];
+    auto& last = (work.launch < step->host.start ? before : own)[index];
     last = std::max(last.value_or(work.time.end), work.time.end);
   }
 
@@ -92,12 +105,19 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& st
     if (index > 0) start = tiles ? steps[index - 1].time.end : std::max(start, steps[index - 1].time.end);
     // Where GPU capture stopped inside a step, its last recorded work is not its last work.
     const bool captured = trace.uncaptured.length_within(step.host) <= step.host.length() / 2;
-    step.time = {start, std::max(start, own[index] && captured ? *own[index] : step.host.end)};
+    Nanoseconds end = own[index] && captured ? *own[index] : step.host.end;
+    if (!captured && index + 1 < steps.size() && steps[index + 1].host.start == step.host.end)
+      end = end_of_unseen_work(trace, steps[index + 1]).value_or(end);
+    step.time = {start, std::max(start, end)};
     lengths.push_back(step.host.length());
   }
   if (steps.size() > 1) {
     lengths.pop_back();
-    steps.back().cut_short = !own.back() && steps.back().host.length() < *median(lengths) / 20;
+    const bool is_stub = !own.back() && steps.back().host.length() < *median(lengths) / 20;
+    // The GPU's records may end early too. Even a skipped step launches more than this.
+    const bool lacks_work =
+        steps.size() > 2 && kernels.back() < *std::min_element(kernels.begin(), kernels.end() - 1) / 8;
+    steps.back().cut_short = is_stub || lacks_work;
   }
 }
 
@@ -133,7 +153,7 @@ void find_steps(const ProcessTrace& trace, const Classifier& classifier, Rank& r
   move_boundaries_to_the_gpu(trace, rank.steps);
   if (rank.step_source != StepSource::profiler_steps) rank.steps.back().cut_short = false;
   rank.notes.add("last_step_cut_short", rank.steps.back().cut_short ? 1 : 0,
-                 "last steps are stubs that the profiler left when it stopped; statistics leave them out");
+                 "last steps were cut short when the profiler stopped; statistics leave them out");
 
   for (const RoleRange& replay : trace.with_role(RangeRole::replay)) {
     if (const auto index = step_launching(rank.steps, replay.time.start)) {

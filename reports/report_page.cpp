@@ -81,7 +81,11 @@ class PageBuilder {
 
   void add_findings() {
     const Findings& findings = report_.findings;
-    Section& section = add_section("Findings", findings.empty() ? "nothing stands out" : "");
+    // Most findings compare parts of a step, so without those their absence says little.
+    const bool unjudged = !report_.summary.split && std::ranges::any_of(report_.run.ranks, &Rank::is_traced);
+    const char* const none =
+        unjudged ? "none, but speed was not judged: no step has a split of its time" : "nothing stands out";
+    Section& section = add_section("Findings", findings.empty() ? none : "");
     const std::size_t count = std::min(findings.size(), limit(3));
     for (const Finding& finding : std::span(findings).first(count)) {
       Bullet bullet{finding.message, full_ ? finding.evidence : std::vector<std::string>(), finding.severity};

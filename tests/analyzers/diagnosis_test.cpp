@@ -233,6 +233,30 @@ TEST(Hang, ShowsOnAGpuWhoseKernelNeverEnded) {
   EXPECT_EQ(run.report().findings.at(0).rank, 1);
 }
 
+TEST(Hang, IsNotALiveJobWhoseRanksAreCapturedDifferently) {
+  // Only rank 0 has called cudaProfilerStart, so only it knows NCCL's name for the group.
+  ScriptedRun run(2);
+  for (const int rank : {0, 1}) {
+    ScriptedRank& own = run[rank];
+    own.process().state = ProcessState::running;
+    for (int step = 0; step < 100; ++step) {
+      const Nanoseconds at = step * 100 * kMs;
+      own.step(step, at, at + 100 * kMs);
+      own.allreduce(step, 64, at, at + 10, "timing=kernel");
+      if (rank == 1) continue;
+      own.add(CollectiveCall{.start = own.origin + at + 1,
+                             .end = own.origin + at + 9,
+                             .thread = 1,
+                             .witness = Witness::nccl_plugin,
+                             .op = CollectiveOp::allreduce,
+                             .group = own.intern("0xfeed"),
+                             .sequence = step});
+      own.kernel("ncclDevKernel_AllReduce", at + 5, at + kMs, at + 2 * kMs);
+    }
+  }
+  EXPECT_EQ(finding(run.report(), "hang"), nullptr);
+}
+
 TEST(Checks, FailWhenTheyHoldAndWhenTheyCannotBeJudged) {
   const Report report = Job{.late_rank = 0}.run();
   for (const char* failing :

@@ -3,6 +3,7 @@
 #include <bitset>
 #include <random>
 
+#include "analyzers/comparison.hpp"
 #include "support/scripted_run.hpp"
 
 namespace ampscope::testing {
@@ -77,6 +78,30 @@ TEST(Steps, OnAGpuEndWithTheLastWorkThatTheyLaunched) {
   const Split split = *rank.split_of(1);
   EXPECT_EQ(std::tuple(split.compute, split.overlapped, split.exposed_comm, split.idle),
             std::tuple(30, 10, 10, 10));
+}
+
+/// Each step keeps the GPU busy for 100 ms, and the host runs 80 ms ahead. Steps 2 to 4 are captured.
+Report windowed_run(int steps) {
+  ScriptedRun run(1);
+  run[0].mark("gpu_capture_start", 200 * kMs);
+  run[0].mark("gpu_capture_stop", 500 * kMs);
+  for (int step = 0; step < steps; ++step) {
+    const Nanoseconds at = step * 100 * kMs;
+    run[0].step(step, at, at + 100 * kMs);
+    if (step >= 2 && step < 5) run[0].kernel("gemm", at + kMs, at + 80 * kMs, at + 180 * kMs);
+  }
+  return run.report();
+}
+
+TEST(Steps, WorkLaunchedBeforeACaptureWindowIsNotIdleTime) {
+  const Report report = windowed_run(20);
+  const Split first = *report.run.ranks[0].split_of(2);
+  EXPECT_EQ(std::tuple(first.compute, first.idle), std::tuple(100 * kMs, 0));
+  EXPECT_TRUE(report.findings.empty());
+}
+
+TEST(Steps, OutsideACaptureWindowDoNotThinOutTheKernels) {
+  for (const int steps : {10, 20}) EXPECT_EQ(profile_of(windowed_run(steps)).figures.kernels_per_step, 1);
 }
 
 TEST(Steps, OnACpuTimeBlockedIsNotCompute) {
@@ -201,6 +226,25 @@ TEST(Collectives, ThreeWitnessesOfOneKernelAreOneRecord) {
             std::tuple(200, 4096, 2, 9));
   EXPECT_EQ(report.run.text(merged.protocol), "SIMPLE");
   EXPECT_TRUE(report.bandwidth.at(0).lower_bound);
+}
+
+TEST(Collectives, TheSendsAndReceivesOfAnAllToAllAreOneRecord) {
+  ScriptedRun run(2);
+  for (const int rank : {0, 1}) {
+    ScriptedRank& own = run[rank];
+    own.annotate("collective op=alltoall bytes=4000000 group=0 ranks=2 seq=0 timing=kernel", 0, 10);
+    for (const Witness witness : {Witness::nccl_nvtx, Witness::nccl_plugin}) {
+      for (const auto op : {CollectiveOp::send, CollectiveOp::recv, CollectiveOp::send, CollectiveOp::recv})
+        own.add(CollectiveCall{own.origin + 1, own.origin + 9, 1, witness, Timing::kernel, false, 0, op,
+                               2'000'000});
+    }
+    own.kernel("ncclDevKernel_SendRecv", 5, (1 + rank) * kMs, 3 * kMs);
+  }
+  const Report report = run.report();
+  ASSERT_EQ(report.bandwidth.size(), 1U);
+  const BandwidthRow& row = report.bandwidth[0];
+  EXPECT_EQ(std::tuple(row.op, row.count, row.busbw, row.lower_bound),
+            std::tuple(CollectiveOp::alltoall, 1, 2e9, false));
 }
 
 }  // namespace

@@ -53,3 +53,13 @@ def test_a_report_replaces_a_report_and_never_a_trace(trace, tmp_path):
         ampscope("report", trace, "-o", tmp_path / name)
     assert (tmp_path / "out.md").read_text().startswith("# ampscope report")
     assert "cannot be written" in ampscope("report", trace, "-o", tmp_path / "no/out.json", expect=2).stderr
+
+
+def test_no_finding_is_no_praise_where_there_are_no_steps(tmp_path):
+    trace = write_trace(tmp_path / "trace.json", [10_000] * 6, comm=10)
+    assert "nothing stands out" in ampscope("report", trace).stdout
+    stepless = tmp_path / "stepless.json"
+    stepless.write_text(
+        trace.read_text().replace("ProfilerStep#", "Part ").replace("Optimizer.step#", "Other ")
+    )
+    assert "speed was not judged" in ampscope("report", stepless).stdout

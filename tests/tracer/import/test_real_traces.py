@@ -78,6 +78,21 @@ def test_unequal_ranks_are_matched_by_time_and_not_by_position(tmp_path):
     assert set(pairs) == {(1, 1)}
 
 
+def test_a_last_step_that_lacks_most_of_its_kernels_is_left_out():
+    # Rank 0's last step holds 145 launches, and each of its others 1804. Both ranks train one model.
+    result = report(TRACES / "kineto/resnet50-ddp-unequal")
+    assert quality(result)["last_step_cut_short"] == 1
+    first, second = (lane["per_step"]["compute_ns"]["mean"] for lane in result["lanes"])
+    assert first == pytest.approx(second, rel=0.05)
+
+
+def test_a_long_collective_is_not_matched_with_the_short_one_after_it(tmp_path):
+    # In each step the embeddings take 166 ms on both ranks, and one more allreduce ends just after them.
+    ampscope("import", TRACES / "kineto/bert-fp16-ddp", "-o", tmp_path / "run.db")
+    query = "SELECT transfer_ns / 1000000 FROM collectives WHERE duration_ns > 150000000"
+    assert sqlite3.connect(tmp_path / "run.db").execute(query).fetchall() == [(166,)] * 4
+
+
 @pytest.mark.parametrize(
     ("folder", "operations"),
     [
