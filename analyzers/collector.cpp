@@ -201,12 +201,13 @@ class Collector::ProcessCollector : public ProcessSink {
   /// Their place counts back from a step's last, which is the same however many micro-batches came before.
   void number_imported_gradients() {
     std::map<int, int> counts;
-    for (auto each = rank_.gradients.rbegin(); each != rank_.gradients.rend(); ++each) {
+    for (std::size_t index = rank_.gradients.size(); index-- > 0;) {
+      Gradient& each = rank_.gradients[index];
       const auto step =
-          each->step == Gradient::kUnknown ? step_launching(rank_.steps, each->time) : std::nullopt;
+          each.step == Gradient::kUnknown ? step_launching(rank_.steps, each.time) : std::nullopt;
       if (!step) continue;
-      each->step = rank_.steps[static_cast<std::size_t>(*step)].number;
-      each->index = --counts[*step];
+      each.step = rank_.steps[static_cast<std::size_t>(*step)].number;
+      each.index = --counts[*step];
     }
   }
 

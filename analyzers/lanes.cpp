@@ -121,6 +121,7 @@ void measure_gpu_phases(const ProcessTrace& trace, const LaneActivity& activity,
 /// The host runs ahead of a GPU: what it announces is ready only when the work launched so far has ended.
 void move_readiness_to_the_gpu(const ProcessTrace& trace, int device, Rank& rank) {
   std::vector<Nanoseconds*> times;
+  times.reserve(rank.collectives.size() + rank.gradients.size());
   for (Collective& collective : rank.collectives) times.push_back(&collective.ready);
   for (Gradient& gradient : rank.gradients) times.push_back(&gradient.time);
   const auto value = [](const Nanoseconds* time) { return *time; };

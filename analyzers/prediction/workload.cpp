@@ -47,9 +47,10 @@ std::optional<StepView> view_of(const Rank& rank, std::size_t index, int rounds)
   return view.reductions.empty() ? std::nullopt : std::optional(std::move(view));
 }
 
-/// A GPU that stood idle beside a reduction, and went on before it ended, was waiting for its host.
-Nanoseconds host_gaps_in(const Collective& each) {
-  return each.device ? each.time.length() - each.hidden - each.awaited : 0;
+/// Compute that paused beside a reduction, and went on before it ended, did not wait for it: a GPU waited for
+/// its host, or a CPU was launching a bucket. Only after the last launch does a CPU wait for several in turn.
+Nanoseconds host_gaps_in(const Collective& each, const Collective& last) {
+  return each.device || each.time.end < last.ready ? each.time.length() - each.hidden - each.awaited : 0;
 }
 
 class Extractor {
@@ -295,13 +296,14 @@ class Extractor {
   }
 
   RankWork work_of(const StepView& view) const {
+    const Collective& last = *view.reductions.back();
     Nanoseconds gaps = 0;
-    for (const Collective* each : view.reductions) gaps += host_gaps_in(*each);
+    for (const Collective* each : view.reductions) gaps += host_gaps_in(*each, last);
     const Nanoseconds waited = std::max<Nanoseconds>(0, view.split.exposed_comm - result_.rounds * gaps);
     const double own = real(view.step->time.length() - waited);
     const double total = own - (1 - 1 / slowdown_) * real(view.split.overlapped);
-    const Collective& last = *view.reductions.back();
-    const double trailing = std::min(total, real(last.hidden) / slowdown_ + real(host_gaps_in(last)));
+
+    const double trailing = std::min(total, real(last.hidden) / slowdown_ + real(host_gaps_in(last, last)));
     const TimeBy<Phase>& phases = view.step->phases;
     const double passes = real(phases[Phase::data] + phases[Phase::forward] + phases[Phase::backward]);
     return {

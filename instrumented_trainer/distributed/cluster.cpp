@@ -9,6 +9,7 @@
 #include <future>
 #include <map>
 #include <set>
+#include <thread>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -161,7 +162,11 @@ class AnnotatedGroup final : public Group {
   Pending launch(std::string_view op, const at::Tensor& tensor, std::optional<int> bucket,
                  const std::function<c10::intrusive_ptr<c10d::Work>()>& start) {
     auto span = std::make_unique<annotate::Span>(annotate_call(op, tensor, name_, size(), bucket));
+    // Gloo's thread wakes inside the call. With no core to spare it takes this one, which is no overlap.
+    const bool trains = !nccl_ && std::this_thread::get_id() == training_thread_;
+    annotate::Span launching = trains ? annotate::blocked() : annotate::Span();
     const auto work = start();
+    launching.end();
     if (nccl_) return [work](Waiter) { work->wait(); };
 
     // A collective that fails has not completed, so its span stays open while the process exits.
@@ -179,6 +184,7 @@ class AnnotatedGroup final : public Group {
   std::string name_;
   at::Device device_;
   bool nccl_;
+  std::thread::id training_thread_ = std::this_thread::get_id();
   std::map<std::string, std::int64_t> sequences_;
   std::optional<c10::ThreadPool> send_watcher_;
 };

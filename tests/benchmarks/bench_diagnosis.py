@@ -44,9 +44,8 @@ def main(database):
         false_stragglers += any(each["id"] == "straggler" for each in clean)
         alarms += any(each["severity"] != "info" for each in clean)
     within = sum(error <= 0.2 for error in errors)
-    print(
-        f"planted: right rank and phase in {right} of {RUNS}, cost within 20% in {within} (worst {max(errors):.1%})"
-    )
+    print(f"planted: right rank and phase in {right} of {RUNS}")
+    print(f"cost within 20% in {within} (worst {max(errors):.1%})")
     print(f"clean: a straggler named in {false_stragglers} of {RUNS}, any alarm in {alarms}")
     return min(right, within) < RUNS - 1 or false_stragglers > 1
 

@@ -25,9 +25,8 @@ def main(folder):
         start = time.monotonic()
         page.goto((folder / "report.html").as_uri())
         loaded = time.monotonic() - start
-        print(
-            f"{size / 1e6:.2f} MB, loads in {loaded:.2f} s, redraws every figure in {page.evaluate(REDRAW):.0f} ms"
-        )
+        redrawn = page.evaluate(REDRAW)
+        print(f"{size / 1e6:.2f} MB, loads in {loaded:.2f} s, redraws every figure in {redrawn:.0f} ms")
     return size >= 5_000_000
 
 

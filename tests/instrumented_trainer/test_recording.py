@@ -1,7 +1,9 @@
 """What the trainer tells a profiler, read back from real recordings."""
 
 import contextlib
+import os
 import sqlite3
+import statistics
 from collections import Counter
 
 import pytest
@@ -130,7 +132,20 @@ def test_a_late_rank_is_late_in_its_phase_and_its_peer_is_blocked(tmp_path, stra
         begin, end = ranges(path, 0, "backward")[step]
         late = ranges(path, 1, "backward")[step][0]
         assert end > late
-        assert late < begin or any(begin < start < end and stop > late for start, stop in blocked)
+        [(launched,)] = query(
+            path, "SELECT max(launch_ns) FROM collectives WHERE rank = 0 AND step = ?", step
+        )
+        assert late < launched or any(begin < start < end and stop > late for start, stop in blocked)
+
+
+def test_a_reduction_after_backward_overlaps_nothing_even_on_one_core(tmp_path):
+    """There, Gloo's thread runs inside the call that launches it."""
+    core = {min(os.sched_getaffinity(0))}
+    path, _ = record(
+        tmp_path, "--steps 20 --allreduce delay", preexec_fn=lambda: os.sched_setaffinity(0, core)
+    )
+    shares = query(path, "SELECT 1.0 * overlapped_ns / (overlapped_ns + exposed_comm_ns) FROM steps")
+    assert statistics.median(share for (share,) in shares) < 0.2
 
 
 def test_triggers_close_buckets_that_take_turns_on_the_groups(tmp_path):

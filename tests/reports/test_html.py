@@ -31,7 +31,8 @@ def opened(browser, path, scheme="light"):
     page.on("request", lambda request: events.append(request.url))
     page.goto(path.as_uri())
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    drawn = "(all) => all.map((c) => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some((x) => x))"
+    drawn = """(all) => all.map((c) =>
+        c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some((x) => x))"""
     assert set(page.locator("canvas").evaluate_all(drawn)) == {True}
     yield page
     assert events == [path.as_uri()]
