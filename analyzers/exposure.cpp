@@ -47,30 +47,38 @@ Interval transfer_window(const Run& run, const Collective& collective) {
   return {collective.time.start + run.wait_in(collective).value_or(0), collective.time.end};
 }
 
+/// Two models each have a bucket 0, so the sizes must repeat too.
 int count_rounds(const std::vector<const Collective*>& gradients) {
   if (gradients.empty()) return 1;
-  if (const auto first = gradients.front()->bucket)
-    return static_cast<int>(std::ranges::count(gradients, first, &Collective::bucket));
+  const bool numbered = gradients.front()->bucket.has_value();
+  const auto identity = [](const Collective* each) { return std::pair(each->bucket, each->bytes); };
+  const auto all = std::span(gradients);
   // Without bucket numbers, only a repeated pattern of unequal sizes shows it.
-  for (std::size_t period = 2; period <= gradients.size() / 2; ++period) {
-    if (gradients.size() % period != 0) continue;
-    const auto all = std::span(gradients);
-    const bool repeats = std::ranges::equal(all.first(all.size() - period), all.subspan(period), {},
-                                            &Collective::bytes, &Collective::bytes);
-    if (repeats) return all[0]->bytes == all[period - 1]->bytes ? 1 : static_cast<int>(all.size() / period);
+  for (std::size_t period = numbered ? 1 : 2; period <= all.size() / 2; ++period) {
+    if (all.size() % period != 0 ||
+        !std::ranges::equal(all.first(all.size() - period), all.subspan(period), {}, identity, identity))
+      continue;
+    return !numbered && all[0]->bytes == all[period - 1]->bytes ? 1 : static_cast<int>(all.size() / period);
   }
   return 1;
 }
 
+/// The trainer names its optimizer, and a profiler its range. The hook counts a closure's batch once.
+bool may_have_closure(const Run& run) {
+  return run.config("optimizer") == "lbfgs" || run.range_totals.contains("Optimizer.step#LBFGS.step") ||
+         run.config("accumulate") == "1";
+}
+
 /// Splits the exposed comm of the rank that arrived last, which waits the least.
-Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
+Exposure split_step(const Run& run, const StepView& view, int micro_batches, bool closure) {
   Exposure parts{.step = view.step->time.length()};
   const auto gradients = view.gradients();
   parts.rounds = count_rounds(gradients);
+  const int evaluations = closure ? parts.rounds : 1;
   // Backward is about two thirds of a step's compute, where the trace does not mark it.
   const Nanoseconds marked = view.step->phases[Phase::backward];
   parts.backward =
-      (marked > 0 ? marked : view.split.compute * 2 / 3) / (parts.rounds > 1 ? 1 : micro_batches);
+      (marked > 0 ? marked : view.split.compute * 2 / 3) / (parts.rounds > evaluations ? 1 : micro_batches);
 
   std::vector<Interval> carrying;
   std::vector<Interval> others;
@@ -94,7 +102,8 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
   parts.other = std::min(exposed, other);
 
   Nanoseconds last_bucket = 0;
-  if (gradients.size() > 1 && share(gradients.back()->bytes.value_or(0), bytes) <= kNearlyAll) {
+  if (std::ssize(gradients) > evaluations &&
+      share(gradients.back()->bytes.value_or(0), bytes / evaluations) <= kNearlyAll) {
     // Its own duration may include its turn in a queue, so take its share of the link's time.
     const Collective& last = *gradients.back();
     last_bucket = transfer_window(run, last).length();
@@ -102,8 +111,8 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches) {
       last_bucket = std::min<Nanoseconds>(
           last_bucket, std::llround(share(*last.bytes, bytes) * static_cast<double>(link.length())) + 1);
   }
-  parts.tail =
-      std::min(exposed - parts.other, std::max(last_bucket, parts.gradient_transfer - parts.backward));
+  parts.tail = std::min(exposed - parts.other,
+                        std::max(evaluations * last_bucket, parts.gradient_transfer - parts.backward));
   parts.recoverable = exposed - parts.other - parts.tail;
   return parts;
 }
@@ -162,11 +171,12 @@ std::optional<Exposure> analyze_exposure(const Run& run) {
   if (steps.empty()) return std::nullopt;
 
   const int micro_batches = std::max(1, parse_number<int>(run.config("accumulate").value_or("")).value_or(1));
+  const bool closure = may_have_closure(run);
   Exposure total;
   const auto summed = {&Exposure::tail, &Exposure::recoverable, &Exposure::other,
                        &Exposure::step, &Exposure::backward,    &Exposure::gradient_transfer};
   for (const auto& [number, step] : steps) {
-    const Exposure parts = split_step(run, step.last_to_arrive, micro_batches);
+    const Exposure parts = split_step(run, step.last_to_arrive, micro_batches, closure);
     for (const auto part : summed) total.*part += parts.*part;
     if (step.ranks > 1)
       total.wait = total.wait.value_or(0) + std::llround(step.exposed / step.ranks) - parts.without_wait();
@@ -178,6 +188,7 @@ std::optional<Exposure> analyze_exposure(const Run& run) {
                                         return std::pair(each.second, each.first);
                                       })->first);
   add_bucket_times(run, total);
+  total.has_closure = closure && total.rounds > 1;
   std::vector<Nanoseconds> transfers;
   for (const Match& match : run.matches) {
     if (match.transfer && run[match.members.front()].op == CollectiveOp::allreduce)

@@ -36,8 +36,10 @@ struct Exposure {
   Nanoseconds gradient_transfer = 0;  ///< How long the link carries gradients.
   std::optional<std::int64_t> gradient_bytes;
   std::string gradient_dtype;
-  int reductions = 0;                ///< In the usual step.
-  int rounds = 1;                    ///< How often that step reduces the same buckets.
+  int reductions = 0;  ///< In the usual step.
+  int rounds = 1;      ///< How often that step reduces the same buckets.
+  /// Each round is an evaluation of a closure, as in L-BFGS, and needs its own reduced gradients.
+  bool has_closure = false;
   Nanoseconds fastest_transfer = 0;  ///< Of the run's collectives: a bound on the link's latency.
   std::vector<BucketTimes> buckets;
 

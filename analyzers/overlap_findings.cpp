@@ -53,8 +53,7 @@ class OverlapDiagnosis {
 
   bool repeated_reduction() {
     const int rounds = exposure_.rounds;
-    // Each evaluation of a closure needs its own reduced gradients.
-    return rounds > 1 && report_.run.config("optimizer") != "lbfgs" &&
+    return rounds > 1 && !exposure_.has_closure &&
            add("reduction_every_micro_batch", gradient_exposure() * (rounds - 1) / rounds,
                fmt::format("The same gradients are reduced {} times a step, once for each micro-batch.",
                            rounds),
@@ -65,9 +64,9 @@ class OverlapDiagnosis {
     if (exposure_.reductions == 0) return false;
     // One bucket for each dtype, or one large bucket and a scrap, is no better.
     const auto largest = std::ranges::max_element(exposure_.buckets, {}, &BucketTimes::bytes)->bytes;
-    const bool nearly_one =
-        largest && exposure_.gradient_bytes && share(*largest, *exposure_.gradient_bytes) > kNearlyAll;
-    if (exposure_.reductions > 1 && !nearly_one) return false;
+    const bool nearly_one = largest && exposure_.gradient_bytes &&
+                            share(*largest, *exposure_.gradient_bytes / exposure_.rounds) > kNearlyAll;
+    if (exposure_.reductions > exposure_.rounds && !nearly_one) return false;
     if (largest && *largest / 4 < small_message()) return false;
     const std::string strategy = report_.run.config("allreduce").value_or("");
     const std::string size = largest ? fmt::format(" of about {}", bytes_text(*largest / 4)) : "";
@@ -83,14 +82,15 @@ class OverlapDiagnosis {
 
   bool small_buckets() {
     constexpr int kFew = 8;
-    if (exposure_.reductions <= 2 * kFew) return false;
+    if (exposure_.reductions <= 2 * kFew * exposure_.rounds) return false;
     // Equal sizes cannot tell latency from rate, so the size itself must be small for any such link.
 
     const bool are_small = exposure_.gradient_bytes
                                ? *exposure_.gradient_bytes / exposure_.reductions < small_message()
                                : exposure_.fastest_transfer < 200'000;
     const Nanoseconds latency =
-        std::min(exposure_.gradient_transfer, exposure_.fastest_transfer * (exposure_.reductions - kFew));
+        std::min(exposure_.gradient_transfer,
+                 exposure_.fastest_transfer * (exposure_.reductions - kFew * exposure_.rounds));
     return are_small && add("small_buckets", std::min(gradient_exposure(), latency),
                             fmt::format("Gradients go in {} reductions a step, and even the fastest take {} "
                                         "each: latency dominates.",
@@ -143,8 +143,11 @@ class OverlapDiagnosis {
     if (!rate_bound) return;
     add("fp32_gradients", std::min(gradient_exposure(), exposure_.gradient_transfer / 2),
         "Gradients are sent in fp32, and the link needs longer for them than backward takes.",
-        "Send them in 16 bits: `model.register_comm_hook(None, default_hooks.bf16_compress_hook)`, or the "
-        "trainer's `--comm-dtype bf16`.");
+        // A build of PyTorch without NCCL refuses the bf16 hook.
+        fmt::format(
+            "Send them in 16 bits: `model.register_comm_hook(None, default_hooks.{}_compress_hook)`, or the "
+            "trainer's `--comm-dtype bf16`.",
+            on_gpu_ ? "bf16" : "fp16"));
   }
 
   void slow_link() {

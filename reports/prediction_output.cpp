@@ -26,11 +26,13 @@ std::string against(Nanoseconds step, Nanoseconds measured) {
 
 std::string headline(const Forecast& forecast) {
   const Prediction& answer = forecast.answer;
-  if (forecast.searched && !forecast.best)
+  const bool has_baseline = forecast.predictor.has_baseline();
+  if (forecast.searched && !forecast.best && !has_baseline)
     return fmt::format("the measured step takes {}", duration_text(forecast.predictor.measured()));
-  return fmt::format("{}{} a step ({}) with {}, {} the measured {}",
+  return fmt::format("{}{} a step ({}) with {}{}, {} the measured {}",
                      answer.extrapolation.empty() ? "" : "by extrapolation, ", duration_text(answer.step),
                      range_text(answer), change_text(answer.change),
+                     has_baseline && !answer.change.link_rate ? " on the baseline's link" : "",
                      against(answer.step, forecast.predictor.measured()),
                      duration_text(forecast.predictor.measured()));
 }
@@ -51,6 +53,8 @@ Bullet advice_bullet(const char* title, const Recommendation& advice, const Work
                             change_text(advice.prediction.change), duration_text(advice.prediction.step),
                             range_text(advice.prediction), duration_text(advice.gain))};
   bullet.details.push_back(workload.from_trainer ? advice.trainer_flags : advice.pytorch);
+  if (!workload.from_trainer && advice.prediction.change.bucket_size)
+    bullet.details.emplace_back("Keep DDP's other arguments.");
   if (!workload.from_trainer && !advice.prediction.change.comm_dtype.empty())
     bullet.details.emplace_back("default_hooks is in torch.distributed.algorithms.ddp_comm_hooks.");
   return bullet;

@@ -51,7 +51,8 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
   }
   if (change.accumulate) {
     notes.push_back(fmt::format(
-        "Each micro-batch keeps its size, and only the last one reduces. The recorded step had {}.",
+        "Each micro-batch keeps its size, and only the last one{} reduces. The recorded step had {}.",
+        workload.has_closure ? fmt::format(" of each of the closure's {} evaluations", workload.rounds) : "",
         *workload.micro_batches));
   }
   if (change.without_straggler)
@@ -170,6 +171,8 @@ std::vector<std::string> Predictor::assumptions(const Change& change) const {
                                     ? ""
                                     : ". Their sizes are too alike to show the latency, which is assumed"));
   }
+  if (!link && (change.link_rate || has_baseline()))
+    notes.emplace_back("One rank uses no link. Add --ranks to see the link's effect.");
   if (change.link_rate && link) {
     const double efficiency = change.link_efficiency.value_or(kLinkEfficiency);
     notes.push_back(fmt::format(

@@ -115,7 +115,7 @@ double Predictor::more_host_work(const Change& change, std::size_t buckets) cons
 
 Setup Predictor::setup_for(const Change& change, const std::optional<LinkModel>& link) const {
   Setup setup{.slowdown = workload_.slowdown(link),
-              .rounds = change.accumulate ? 1 : workload_.rounds,
+              .rounds = change.accumulate && !workload_.has_closure ? 1 : workload_.rounds,
               .more_micro_batches = change.accumulate ? *change.accumulate - *workload_.micro_batches : 0,
               .without_stragglers = change.without_straggler};
   for (const Payload& bucket : buckets_for(change))

@@ -54,6 +54,7 @@ class Predictor {
 
   const Workload& workload() const { return workload_; }
   Nanoseconds measured() const { return measured_; }
+  bool has_baseline() const { return !baseline_.empty(); }
   /// The recorded configuration, simulated.
   Nanoseconds replayed() const { return std::llround(replay_.time); }
   double replay_error() const;

@@ -82,12 +82,15 @@ SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& set
   double first_ready = 0;
   double last_ready = 0;
   double end = 0;
+  double more_in_other_rounds = 0;
   for (const RankWork& rank : ranks) {
     const double total = rank.total + setup.more_micro_batches * rank.micro_batch;
     first_ready = std::max(first_ready, total - rank.trailing - rank.window);
     const double more = std::max(setup.more_work, -rank.window);
     last_ready = std::max(last_ready, total + more - rank.trailing);
-    end = std::max(end, total + more);
+    if (total + more <= end) continue;
+    end = total + more;
+    more_in_other_rounds = (setup.rounds - 1) * more;
   }
 
   Clock clock(setup.slowdown);
@@ -100,7 +103,7 @@ SimulatedStep simulate_step(const std::vector<RankWork>& ranks, const Setup& set
   }
   clock.compute(end - done);
   const SimulatedStep round = clock.wait();
-  return {end + setup.rounds * (round.time - end) + setup.other_exposed,
+  return {end + more_in_other_rounds + setup.rounds * (round.time - end) + setup.other_exposed,
           setup.rounds * round.exposed + setup.other_exposed, setup.rounds * round.overlapped};
 }
 

@@ -58,6 +58,7 @@ class Extractor {
   Extractor(const Run& run, const std::optional<Exposure>& exposure) : run_(run) {
     if (!exposure) return;
     result_.rounds = exposure->rounds;
+    result_.has_closure = exposure->has_closure;
     result_.other_exposed = real(exposure->other);
   }
 
@@ -261,6 +262,14 @@ class Extractor {
       result_.others.push_back({each->op, real(each->bytes.value_or(0))});
   }
 
+  /// DDP then reduces an integer for each parameter. The buckets need not show it: there may be only one.
+  bool finds_unused_parameters() const {
+    return std::ranges::any_of(steps_.front().front().others, [this](const Collective* each) {
+      return each->op == CollectiveOp::allreduce && run_.text(each->dtype) == "int32" &&
+             each->bytes == 4 * std::ssize(result_.gradients);
+    });
+  }
+
   /// A rule is believed only if it gives the buckets that were seen. Compression such as PowerSGD's, and
   /// parameters that get no gradient, defeat it.
   void find_rule() {
@@ -283,6 +292,7 @@ class Extractor {
       return;
     }
     for (const BucketOrder order : {BucketOrder::arrival, BucketOrder::definition}) {
+      if (order == BucketOrder::arrival && finds_unused_parameters()) continue;
       const BucketRule rule{*cap, setting("first_bucket_size").value_or(*cap), order};
       if (result_.rule || sizes(fill_buckets(result_.gradients, rule)) != recorded) continue;
       result_.rule = rule;

@@ -36,7 +36,8 @@ struct Workload {
 
   int ranks = 1;
   int ranks_traced = 1;
-  int rounds = 1;  ///< How often a step reduces the same buckets.
+  int rounds = 1;            ///< How often a step reduces the same buckets.
+  bool has_closure = false;  ///< The rounds are its evaluations, which accumulation leaves as they are.
   std::optional<int> micro_batches;
   std::string strategy;
   std::string comm_dtype;
