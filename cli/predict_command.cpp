@@ -27,6 +27,11 @@ struct PredictOptions {
 std::int64_t read_bucket_size(const std::string& text) {
   const auto size = parse_byte_size(text);
   if (!(size > 0)) throw InputError("--bucket-size " + text, "is no size. Write it as 4MiB or 512KiB.");
+  // DDP's users think in MiB, and nobody means a bucket of 25 bytes.
+  if (*size < 1024 && parse_number<double>(text)) {
+    throw InputError("--bucket-size " + text,
+                     fmt::format("has no unit. Write {0}MiB for bucket_cap_mb={0}.", text));
+  }
   return *size;
 }
 

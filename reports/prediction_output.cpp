@@ -68,6 +68,11 @@ void add_advice(const Forecast& forecast, Section& section) {
         "No advice: one rank cannot tell a slow link from a late rank. Give the traces of all ranks."});
     return;
   }
+  if (!forecast.predictor.has_enough_steps()) {
+    section.blocks.emplace_back(Bullet{fmt::format("No advice from {}. Record at least 10 steps.",
+                                                   counted(std::ssize(workload.steps), "steady step"))});
+    return;
+  }
   if (!forecast.best) {
     section.blocks.emplace_back(Bullet{forecast.by_bucket_size.empty()
                                            ? "Nothing that this input can answer saves 3% of a step."

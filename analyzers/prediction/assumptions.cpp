@@ -85,8 +85,12 @@ std::vector<Gap> Predictor::gaps() const {
   }
   if (!workload_.micro_batches)
     gaps.push_back({"--accumulate", fmt::format("It does not say what a micro-batch is. {}", kRecord)});
-  if (workload_.ranks_traced < 2)
-    gaps.push_back({"--no-straggler", "It has the steps of one rank only. Give the traces of all ranks."});
+  if (workload_.ranks_traced < 2) {
+    gaps.push_back(
+        {"--no-straggler", workload_.ranks == 1
+                               ? "It ran on one rank, which waits for no other."
+                               : "It has the steps of one rank only. Give the traces of all ranks."});
+  }
   return gaps;
 }
 

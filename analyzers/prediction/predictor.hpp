@@ -18,6 +18,9 @@ inline constexpr double kMostLinkEfficiency = 0.98;
 /// Past this error in the replay, the model does not describe the run.
 inline constexpr double kPoorReplay = 0.1;
 
+/// Fewer steady steps do not show how much steps vary.
+inline constexpr std::size_t kFewestStepsForAdvice = 3;
+
 /// What is left empty stays as it was recorded.
 struct Change {
   std::optional<std::int64_t> bucket_size;
@@ -62,7 +65,8 @@ class Predictor {
 
   /// One rank alone cannot tell a slow link from waiting for the others, which no setting shortens.
   bool knows_the_link() const { return workload_.ranks_traced > 1 || workload_.ranks == 1; }
-  bool can_advise() const { return replays_well() && knows_the_link(); }
+  bool has_enough_steps() const { return workload_.steps.size() >= kFewestStepsForAdvice; }
+  bool can_advise() const { return replays_well() && knows_the_link() && has_enough_steps(); }
 
   std::vector<Gap> gaps() const;
   /// The first of them that this change falls into.

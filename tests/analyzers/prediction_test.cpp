@@ -19,7 +19,13 @@ struct Job {
   double bytes_per_second = 2e9;
   Nanoseconds latency = 100'000;
   int accumulate = 1;
-  Nanoseconds lateness = 0;  ///< Of rank 1.
+  bool no_sync = true;
+  int evaluations = 1;  ///< Of a closure.
+  const char* optimizer = "unknown";
+  int second_model_from = 0;  ///< The bucket at which the numbers begin again.
+  Nanoseconds lateness = 0;   ///< Of rank 1.
+  int steps = 14;
+  bool finds_unused = false;
   bool marks_gradients = true;
   bool waits_for_each_bucket = false;
   unsigned seed = 1;
@@ -56,6 +62,7 @@ struct Job {
       host += 10;
     };
     const auto reduce = [&](int bucket, std::int64_t elements) {
+      if (bucket >= second_model_from) bucket -= second_model_from;
       link_free = std::max(link_free, gpu + ahead) + transfer(elements * element_bytes);
       rank.annotate(fmt::format("collective op=allreduce dtype=fp{} group=world ranks={} seq={} bytes={} "
                                 "bucket={} timing=kernel",
@@ -68,7 +75,7 @@ struct Job {
     };
 
     const std::vector<Layer> model = layers();
-    for (int left = accumulate - 1; left >= 0; --left) {
+    for (int left = evaluations * accumulate - 1; left >= 0; --left) {
       const Nanoseconds forward = host;
       compute("forward", 15 * kMs);
       rank.annotate("forward", forward, host);
@@ -77,7 +84,7 @@ struct Job {
       int bucket = 0;
       for (std::size_t index = model.size(); index-- > 0;) {
         compute(fmt::format("backward{}", index), model[index].backward);
-        if (left > 0) continue;
+        if (no_sync && left % accumulate > 0) continue;
         if (marks_gradients && step >= 3 && step < 8) {
           rank.mark(fmt::format("gradient step={} index={} bytes={} elements={} dtype=fp32", step, index,
                                 model[index].elements * element_bytes, model[index].elements),
@@ -87,8 +94,18 @@ struct Job {
         if (4 * filled >= bucket_size || index == 0) reduce(bucket++, std::exchange(filled, 0));
       }
       rank.annotate("backward", backward, host);
+      gpu = std::max(gpu, link_free);
     }
-    gpu = link_free;
+    if (finds_unused) {
+      rank.annotate(
+          fmt::format(
+              "collective op=allreduce dtype=int32 group=world ranks={} seq={} bytes={} timing=kernel", ranks,
+              sequence++, 4 * model.size()),
+          host + 1, host + 9);
+      rank.kernel("ncclDevKernel_AllReduce", host + 5, gpu, gpu + latency, 8);
+      host += 10;
+      gpu += latency;
+    }
     const Nanoseconds update = host;
     compute("update", 2 * kMs);
     rank.annotate("optimizer", update, host);
@@ -99,11 +116,11 @@ struct Job {
   Report run() const {
     ScriptedRun script(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      script[rank].mark(
-          fmt::format("config allreduce=ddp bucket_size={} accumulate={}", bucket_size, accumulate));
+      script[rank].mark(fmt::format("config allreduce=ddp bucket_size={} accumulate={} optimizer={}",
+                                    bucket_size, accumulate, optimizer));
       int sequence = 0;
       Nanoseconds now = busy_until = 0;
-      for (int step = 0; step < 14; ++step) now = play(script[rank], rank == 1, step, now, sequence);
+      for (int step = 0; step < steps; ++step) now = play(script[rank], rank == 1, step, now, sequence);
     }
     return script.report();
   }
@@ -147,6 +164,34 @@ TEST(Prediction, MatchesTheJobPlayedAnew) {
   }
 }
 
+TEST(Prediction, OnlyMicroBatchesCanLeaveOutTheirReductions) {
+  const auto blames_micro_batches = [](const Job& job) {
+    return finding(job.run(), "reduction_every_micro_batch") != nullptr;
+  };
+  const Job wasteful{.accumulate = 3, .no_sync = false};
+  EXPECT_TRUE(blames_micro_batches(wasteful));
+  expect_predicted(wasteful, {.accumulate = 3}, {.accumulate = 3});
+
+  const Job hooked{.evaluations = 3};
+  const Job trainer{.accumulate = 2, .evaluations = 3, .optimizer = "lbfgs"};
+  EXPECT_FALSE(blames_micro_batches(hooked));
+  EXPECT_FALSE(blames_micro_batches(trainer));
+  expect_predicted(hooked, {.accumulate = 1}, hooked);
+  expect_predicted(hooked, {.accumulate = 2}, trainer);
+  expect_predicted(trainer, {.accumulate = 1}, hooked);
+  EXPECT_NE(finding(Job{.bucket_size = 100 * kMiB, .evaluations = 3}.run(), "single_bucket"), nullptr);
+
+  const Job two_models{.accumulate = 2, .second_model_from = 2};
+  EXPECT_FALSE(blames_micro_batches(two_models));
+  expect_predicted(two_models, {.comm_dtype = "fp16"}, {.element_bytes = 2, .accumulate = 2}, 0.02);
+}
+
+TEST(Prediction, EveryRoundPaysForMoreBuckets) {
+  Workload workload;
+  workload.steps = {{{.total = 100}}};
+  EXPECT_EQ(simulate(workload, {.rounds = 3, .more_work = 5})[0].time, 115);
+}
+
 TEST(Prediction, FitsTheLinkFromMessagesOfSeveralSizes) {
   const Report report = Job{.bucket_size = 1, .bytes_per_second = 20e9, .latency = 50'000}.run();
   const LinkFit& fit = report.forecast.value().predictor.workload().fit.value();
@@ -180,6 +225,17 @@ TEST(Prediction, AdviceQuotesAGainThatIsThenHad) {
   ASSERT_NE(single, nullptr);
   EXPECT_NEAR(static_cast<double>(single->predicted_gain.value()), job.step() - followed, 0.03 * followed);
   EXPECT_NE(single->advice.find("bucket_cap_mb="), std::string::npos);
+}
+
+TEST(Prediction, AdviceKeepsFindUnusedParametersThoughOneBucketHidesIt) {
+  const Report report = Job{.bucket_size = 100 * kMiB, .finds_unused = true}.run();
+  EXPECT_TRUE(
+      report.forecast.value().best_bucket_size.value().pytorch.ends_with("find_unused_parameters=True)"));
+}
+
+TEST(Prediction, TwoStepsGiveNoAdvice) {
+  EXPECT_TRUE(Job{.steps = 4}.run().forecast.value().best);
+  EXPECT_FALSE(Job{.steps = 3}.run().forecast.value().best);
 }
 
 TEST(Prediction, AStragglerIsRemovedEvenWhenNoiseIsAsLargeAsItsDelay) {

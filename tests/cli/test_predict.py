@@ -67,6 +67,12 @@ def test_a_slow_link_takes_the_time_that_its_rate_dictates(recording):
 
 
 @needs_trainer
+def test_a_baseline_alone_is_answered(recording):
+    headline = " ".join(ampscope("predict", recording, "--baseline", recording).stdout.split())
+    assert "on the baseline's link" in headline
+
+
+@needs_trainer
 @pytest.mark.parametrize("rate", ["800Mbit", "0.8Gbit/s", "800Mbps", "100MB/s", "800 mbit"])
 def test_rates_in_bits_and_in_bytes(recording, rate):
     assert predict(recording, "--link", rate)["link_bytes_per_s"] == pytest.approx(1e8)
@@ -75,7 +81,15 @@ def test_rates_in_bits_and_in_bytes(recording, rate):
 @needs_trainer
 @pytest.mark.parametrize(
     "option",
-    ["--link 100G", "--link 0Gbit", "--link nanGbit", "--bucket-size 0", "--ranks 0", "--comm-dtype int8"],
+    [
+        "--link 100G",
+        "--link 0Gbit",
+        "--link nanGbit",
+        "--bucket-size 0",
+        "--bucket-size 25",
+        "--ranks 0",
+        "--comm-dtype int8",
+    ],
 )
 def test_bad_values_are_refused_by_name(recording, option):
     assert option.split()[0] in ampscope("predict", recording, *option.split(), expect=2).stderr
