@@ -212,6 +212,18 @@ void add_untimed(const std::map<Witness, Calls>& without_kernel, Rank& rank) {
       "ran outside the capture or never ended");
 }
 
+/// A profiler sees Gloo's allreduce when a worker takes it from the queue, which may be after backward.
+void date_queued_allreduces(const ProcessTrace& trace, Rank& rank) {
+  std::vector<Collective*> queued;
+  for (Collective& each : rank.collectives) {
+    if (each.op == CollectiveOp::allreduce) queued.push_back(&each);
+  }
+  std::vector<Nanoseconds> requests = trace.allreduce_requests;
+  std::ranges::sort(requests);
+  if (!std::ranges::equal(requests, queued, std::less_equal(), {}, &Collective::launch)) return;
+  for (std::size_t index = 0; index < queued.size(); ++index) queued[index]->launch = requests[index];
+}
+
 }  // namespace
 
 void find_collectives(const ProcessTrace& trace, Rank& rank) {
@@ -227,6 +239,7 @@ void find_collectives(const ProcessTrace& trace, Rank& rank) {
       joined_spans.push_back({call.start, call.end});
     }
   }
+  date_queued_allreduces(trace, rank);
   // A sighting that lost its kernel is no new collective when it lies in the span of one that found it.
   for (const Collective& collective : rank.collectives)
     joined_spans.push_back({collective.launch, collective.launch + 1});

@@ -105,7 +105,9 @@ class Collector::ProcessCollector : public ProcessSink {
 
     switch (role) {
       case RangeRole::none:
+        return;
       case RangeRole::communication:
+        if (trace_.strings[range.name] == "c10d::allreduce_") trace_.allreduce_requests.push_back(time.start);
         return;
       case RangeRole::data:
       case RangeRole::forward:

@@ -47,6 +47,7 @@ struct ProcessTrace {
   std::deque<Launch> launches;  ///< By correlation, once prepared.
   std::map<RangeRole, std::vector<RoleRange>> ranges;  ///< By start, once prepared.
   std::vector<CollectiveCall> calls;
+  std::vector<Nanoseconds> allreduce_requests;  ///< When a profiler saw PyTorch ask for one.
   std::array<IntervalSet, kPhaseCount> phases;  ///< On the host, and not overlapping each other.
   IntervalSet blocked;
   IntervalSet operators;

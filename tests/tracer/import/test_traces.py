@@ -49,6 +49,22 @@ def test_the_categories_of_2021(save):
     assert sizes(expected) == [("allreduce", MIB, 2, 3, 300_000)]
 
 
+def test_a_bucket_that_gloo_starts_after_backward_is_still_a_bucket(save):
+    events = []
+    for at in (1000, 2000, 3000):
+        events += [
+            host(f"ProfilerStep#{at // 1000}", at, 1000),
+            host("autograd::engine::evaluate_function: MmBackward0", at, 400, "cpu_op"),
+        ]
+        # Two buckets, and then the loss.
+        for request, start in ((100, 110), (390, 500), (700, 710)):
+            events += [
+                host("c10d::allreduce_", at + request, 5, "cpu_op"),
+                {**host("gloo:all_reduce", at + start, 100), "tid": 101},
+            ]
+    assert [each["launched_ns"] for each in report(save(kineto(events)))["buckets"]] == [100_000, 390_000]
+
+
 def test_a_serialiser_that_sorts_keys_changes_nothing(save):
     expected = report(save(kineto(training())))
     assert (
