@@ -261,8 +261,10 @@ void find_collectives(const ProcessTrace& trace, Rank& rank) {
   const bool trains_unmarked = backward.empty() && !trace.phase(Phase::optimizer).empty();
   for (Collective& collective : rank.collectives) {
     collective.step = step_launching(rank.steps, collective.launch);
+    // DDP's map of unused parameters is reduced in backward too.
     const bool reduces =
-        collective.op == CollectiveOp::allreduce || collective.op == CollectiveOp::reducescatter;
+        (collective.op == CollectiveOp::allreduce || collective.op == CollectiveOp::reducescatter) &&
+        trace.strings[collective.dtype] != "int32";
     collective.reduces_gradients = has_buckets
                                        ? collective.bucket.has_value()
                                        : reduces && (backward.holds(collective.launch) || trains_unmarked);

@@ -190,12 +190,15 @@ class Extractor {
       const auto type = canonical_dtype(run_.text(mark->dtype));
       const auto wire = canonical_dtype(result_.comm_dtype);
       const double elements = real(mark->elements.value_or(mark->bytes / (wire ? wire->bytes : 1)));
+      // A profiler does not show the model's order, which is mostly the reverse of arrival.
+      const int parameter =
+          mark->index >= 0 ? mark->index : -1 - static_cast<int>(order.size()) - mark->index;
       result_.gradients.push_back({.elements = elements,
                                    .bytes = real(mark->bytes),
                                    .own_bytes = type ? elements * type->bytes : real(mark->bytes),
                                    .ready = *median(shares[mark->index]),
                                    .dtype = mark->dtype,
-                                   .parameter = mark->index});
+                                   .parameter = parameter});
     }
   }
 
@@ -288,7 +291,8 @@ class Extractor {
       // Imported gradients match the buckets in elements, and do not say that they were cast.
       if (cast != 1 && result_.gradients.front().parameter >= 0) return;
       for (Payload& gradient : result_.gradients) gradient.bytes *= cast;
-      result_.rule = BucketRule{};
+      result_.rule =
+          BucketRule{.order = finds_unused_parameters() ? BucketOrder::definition : BucketOrder::arrival};
       return;
     }
     for (const BucketOrder order : {BucketOrder::arrival, BucketOrder::definition}) {

@@ -56,13 +56,19 @@ def test_a_bucket_that_gloo_starts_after_backward_is_still_a_bucket(save):
             host(f"ProfilerStep#{at // 1000}", at, 1000),
             host("autograd::engine::evaluate_function: MmBackward0", at, 400, "cpu_op"),
         ]
-        # Two buckets, and then the loss.
-        for request, start in ((100, 110), (390, 500), (700, 710)):
+        # Two buckets, the map of unused parameters, and then the loss.
+        for request, start, dtype in (
+            (100, 110, "float"),
+            (380, 500, "float"),
+            (390, 600, "int"),
+            (700, 710, "float"),
+        ):
+            shapes = {"Input Dims": [[8]], "Input type": [dtype]}
             events += [
                 host("c10d::allreduce_", at + request, 5, "cpu_op"),
-                {**host("gloo:all_reduce", at + start, 100), "tid": 101},
+                {**host("gloo:all_reduce", at + start, 100, **shapes), "tid": 101},
             ]
-    assert [each["launched_ns"] for each in report(save(kineto(events)))["buckets"]] == [100_000, 390_000]
+    assert [each["launched_ns"] for each in report(save(kineto(events)))["buckets"]] == [100_000, 380_000]
 
 
 def test_a_serialiser_that_sorts_keys_changes_nothing(save):
