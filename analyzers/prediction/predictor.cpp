@@ -160,9 +160,13 @@ Prediction Predictor::predict(const Change& change) const {
   const double doubt = doubt_in(change, likely, link) + likely.time * (noise_ + std::abs(replay_error()));
   // A small error of the replay is taken out, so that a change of nothing gives the measured step.
   const double correction = replays_well() ? 1 / (1 + replay_error()) : 1;
-  const auto corrected = [correction](double time) {
+  // That error says nothing of the time that another link adds.
+  const bool other_link = change.link_rate || has_baseline();
+  const double most_corrected = std::max(replay_.time, likely.time - likely.exposed);
+  const auto corrected = [&](double time) {
+    const double part = other_link ? std::min(time, most_corrected) : time;
     constexpr double kLongest = 1e18;
-    return std::llround(std::clamp(time * correction, 0.0, kLongest));
+    return std::llround(std::clamp(time + part * (correction - 1), 0.0, kLongest));
   };
 
   Prediction prediction{.change = change,

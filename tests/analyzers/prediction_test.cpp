@@ -192,6 +192,16 @@ TEST(Prediction, EveryRoundPaysForMoreBuckets) {
   EXPECT_EQ(simulate(workload, {.rounds = 3, .more_work = 5})[0].time, 115);
 }
 
+TEST(Prediction, TheErrorOfTheReplayDoesNotScaleAnotherLink) {
+  const Report report = Job{}.run();
+  const Predictor& exact = report.forecast.value().predictor;
+  const Predictor off(exact.workload(), exact.measured() * 109 / 100);
+  const double real = Job{.bytes_per_second = 1e7}.step();
+  EXPECT_NEAR(static_cast<double>(off.predict({.link_rate = 1e7, .link_efficiency = 1}).step), real,
+              0.02 * real);
+  EXPECT_EQ(off.predict({}).step, off.measured());
+}
+
 TEST(Prediction, FitsTheLinkFromMessagesOfSeveralSizes) {
   const Report report = Job{.bucket_size = 1, .bytes_per_second = 20e9, .latency = 50'000}.run();
   const LinkFit& fit = report.forecast.value().predictor.workload().fit.value();
