@@ -249,7 +249,7 @@ TEST(Prediction, TwoStepsGiveNoAdvice) {
 }
 
 TEST(Prediction, AStragglerIsRemovedEvenWhenNoiseIsAsLargeAsItsDelay) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::uniform_real_distribution<double> work(100, 160);
   Workload healthy;
   Workload late;
