@@ -16,14 +16,6 @@
 namespace ampscope::cli {
 namespace {
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 /// Holds back the signals that end a wait, so that they can be taken one at a time.
 struct HeldSignals {
   sigset_t held{};

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -25,6 +26,8 @@ for kind in ("plain", "fused"):
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
+            # Gloo's thread ends its range after it has woken this one, and must do so before the profiler stops.
+            time.sleep(0.1 * (step == 4))
             profiler.step()
     assert scaler.get_scale() == 2
     profiler.export_chrome_trace(f"{folder}/{kind}-{rank}.json")
