@@ -26,7 +26,7 @@ for kind in ("plain", "fused"):
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
-            # Gloo's thread ends its range after it has woken this one, and must do so before the profiler stops.
+            # Gloo's thread ends its range after it has woken this one. The profiler must not stop first.
             time.sleep(0.1 * (step == 4))
             profiler.step()
     assert scaler.get_scale() == 2
