@@ -152,11 +152,13 @@ void forks(long count) {
 
 void closes_files(long count) {
   ranges("before", count);
-  for (int descriptor = 3; descriptor < 256; ++descriptor) ::close(descriptor);
   std::ofstream("own-file") << "mine";
-  const int reused = ::open("own-file", O_RDWR);
-  ranges("after", count);
-  ::close(reused);
+  // Often, so that some closing falls into the moment in which the library has its file open.
+  for (long done = 0; done < count; done += 100) {
+    for (int descriptor = 3; descriptor < 16; ++descriptor) ::close(descriptor);
+    if (::open("own-file", O_RDWR) != 3) std::puts("the lowest descriptor was taken");
+    ranges("after", 100);
+  }
 }
 
 void pauses(long count) {

@@ -71,9 +71,9 @@ def test_a_forked_child_records_apart_from_its_parent(recording):
 
 
 def test_a_job_may_close_every_descriptor(recording):
-    recording.record(JOB, "closes-files", 20_000)
-    assert recording.counts() == {"before": 20_000, "after": 20_000}
-    assert (recording.folder / "own-file").read_text() == "mine"
+    assert recording.record(JOB, "closes-files", 100_000).stdout == ""
+    assert recording.counts() == {"before": 100_000, "after": 100_000}
+    assert (recording.folder / "own-file").read_bytes()[:100] == b"mine"
 
 
 def test_ranges_that_are_never_popped_are_bounded(recording):

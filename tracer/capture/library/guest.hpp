@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
 
 #include <cerrno>
 #include <csignal>
@@ -37,6 +38,16 @@ inline void warn(std::string_view message) noexcept {
   const SystemCalls unnoticed;
   ::dprintf(STDERR_FILENO, "ampscope: process %d: %.*s\n", ::getpid(), static_cast<int>(message.size()),
             message.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
+
+/// Gives the calling thread an empty table of descriptors of its own. False before Linux 5.9.
+inline bool leave_the_jobs_descriptors() {
+#ifdef SYS_close_range
+  constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE
+  return ::syscall(SYS_close_range, 0U, ~0U, kUnshare) == 0;
+#else
+  return false;
+#endif
 }
 
 /// A thread that lives as long as the process and takes none of the job's signals.

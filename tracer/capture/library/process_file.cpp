@@ -89,7 +89,8 @@ Chunk ProcessFile::make_chunk(std::size_t bytes) {
 
 std::optional<Chunk> ProcessFile::take_spare(std::uint64_t after) {
   const std::scoped_lock lock(spares_mutex_);
-  spares_wanted_ = true;
+  if (!std::exchange(spares_wanted_, true))
+    start_background_thread("ampscope-spool", [this] { make_spares(); });
   spare_taken_.notify_one();
   // A stream's chunks must lie in order, so the spares made before it grew busy stay empty.
   while (!spares_.empty() && spares_.front().offset < after) spares_.pop_front();
@@ -107,15 +108,23 @@ Chunk ProcessFile::take_chunk(std::size_t bytes, std::uint64_t after) {
   return make_chunk(bytes);
 }
 
-void ProcessFile::make_spares_for(std::chrono::nanoseconds duration) {
-  const auto deadline = std::chrono::steady_clock::now() + duration;
-  const auto is_short = [this] { return spares_wanted_ && spares_.size() < kSpareChunks; };
-  while (std::chrono::steady_clock::now() < deadline) {
-    if (std::unique_lock lock(spares_mutex_); !spare_taken_.wait_until(lock, deadline, is_short)) return;
-    const std::scoped_lock growing(growing_);
-    Chunk spare = make_chunk(kLargestChunk);
-    const std::scoped_lock lock(spares_mutex_);
-    spares_.push_back(std::move(spare));
+void ProcessFile::make_spares() noexcept {
+  // The job could otherwise close our descriptor and reuse its number, and get the zeros in its own file.
+  if (!leave_the_jobs_descriptors()) return;
+  try {
+    while (true) {
+      {
+        std::unique_lock lock(spares_mutex_);
+        spare_taken_.wait(lock, [this] { return spares_.size() < kSpareChunks; });
+      }
+      const std::scoped_lock growing(growing_);
+      Chunk spare = make_chunk(kLargestChunk);
+      const std::scoped_lock lock(spares_mutex_);
+      spares_.push_back(std::move(spare));
+    }
+  } catch (const std::exception&) {
+    // This thread has no stderr. Writers now make their own chunks, and report the error if it lasts.
+    return;
   }
 }
 

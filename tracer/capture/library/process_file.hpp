@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <deque>
@@ -23,7 +22,7 @@ struct Chunk {
 };
 
 /// This process's file in the spool. It keeps no descriptor, because a job may close them all. Its
-/// methods throw std::system_error.
+/// methods throw std::system_error. A thread of its own refers to it, so it is never destroyed.
 class ProcessFile {
  public:
   explicit ProcessFile(const std::string& spool_path);
@@ -45,10 +44,9 @@ class ProcessFile {
   /// Thread-safe. An empty chunk that lies past the offset `after`. `bytes` is a multiple of the page size.
   Chunk take_chunk(std::size_t bytes, std::uint64_t after);
 
-  /// Spends this long making chunks ahead for busy writers, whom finding fresh pages would slow down.
-  void make_spares_for(std::chrono::nanoseconds duration);
-
  private:
+  /// A thread's work: makes chunks ahead for busy writers, whom finding fresh pages would slow down.
+  void make_spares() noexcept;
   void count_against_limit(std::size_t bytes);
   std::optional<Chunk> take_spare(std::uint64_t after);
   /// The caller holds `growing_`.

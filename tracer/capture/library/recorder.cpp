@@ -103,7 +103,7 @@ void Recorder::describe_process() {
 void Recorder::beat_forever() {
   constexpr int kBeatsPerClockPoint = 10;
   for (std::int64_t beat = 0; !stopped(); ++beat) {
-    file_.make_spares_for(std::chrono::nanoseconds(spool::kHeartbeatNs));
+    std::this_thread::sleep_for(std::chrono::nanoseconds(spool::kHeartbeatNs));
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
     if (!stopped()) file_.header(&ProcessHeader::heartbeat) = now();
     if (beat % kBeatsPerClockPoint == 0) append(Kind::clock, clock_.point());
