@@ -31,7 +31,9 @@ def unsplit():
     return train("--batch-norm --opt-level O0 --steps 3 --batch-size 4 --accumulate 6")
 
 
-@pytest.mark.parametrize(("mode", "balance"), [("always", "1,2,1"), ("except_last", "3,1"), ("never", "2,2")])
+@pytest.mark.parametrize(
+    ("mode", "balance"), [("always", "1,2,1"), ("except_last", "2,1,1"), ("never", "2,2")]
+)
 def test_each_checkpoint_mode_has_the_gradients_of_the_unsplit_model(tmp_path, unsplit, mode, balance):
     flags = (
         f"--batch-norm --opt-level O0 --steps 3 --batch-size 12 --chunks 3 --accumulate 2 --checkpoint {mode}"
@@ -84,17 +86,18 @@ def recorded(tmp_path_factory):
     saved, _ = train_stages(
         folder, flags, 3, [AMPSCOPE, "record", "--locate-overflow", "-o", folder / "run.db", "--"]
     )
-    return folder / "run.db", saved
+    return folder / "run.db", saved, flags
 
 
-def test_an_overflow_in_one_stage_makes_all_skip_and_is_located_there(recorded):
-    path, saved = recorded
+def test_an_overflow_in_one_stage_makes_all_skip_and_is_located_there(recorded, tmp_path):
+    path, saved, flags = recorded
     result = report(path)
     skipped = {(each["rank"], each["step"]) for each in result["steps"] if each["outcome"] == "skipped"}
     assert skipped == {(rank, fault[0]) for rank in range(3) for fault in FAULTS}
     overflows = result["amp"]["overflows"]
     assert [(each["step"], *each["ranks"], each["module"], each["pass"]) for each in overflows] == FAULTS
     assert all(np.isfinite(array).all() for array in saved.values())
+    assert_identical(saved, train_stages(tmp_path, flags, 3)[0])
 
 
 def test_the_report_shows_sends_receives_and_the_bubble(recorded):

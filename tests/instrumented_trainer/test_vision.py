@@ -121,7 +121,7 @@ def test_a_replayed_closure_leaves_no_trace_and_is_no_needless_reduction(tmp_pat
 def test_a_replay_restores_statistics_and_dropout_through_checkpoints():
     """The NaN of the first attempt reaches every later BatchNorm."""
     common = "--model densenet --image-size 32 --batch-size 2 --opt-level O0 --dropout 0.2 --steps 2"
-    fault = "nonfinite:step=0:attempts=1:phase=forward:layer=features.denseblock1"
-    replayed, output = train(f"{common} --init-scale 2 --on-overflow replay --inject {fault}")
+    fault = "nonfinite:rank=1:step=0:attempts=1:phase=forward:layer=features.denseblock1"
+    replayed, output = train(f"{common} --init-scale 2 --on-overflow replay --inject {fault}", ranks=2)
     assert "0 skipped, 1 replays" in output
-    assert_identical(replayed, train(f"{common} --checkpoint never")[0])
+    assert_identical(replayed, train(f"{common} --checkpoint never", ranks=2)[0])

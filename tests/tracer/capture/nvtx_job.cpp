@@ -155,7 +155,7 @@ void closes_files(long count) {
   std::ofstream("own-file") << "mine";
   // Often, so that some closing falls into the moment in which the library has its file open.
   for (long done = 0; done < count; done += 100) {
-    for (int descriptor = 3; descriptor < 16; ++descriptor) ::close(descriptor);
+    for (int descriptor = 3; descriptor < 256; ++descriptor) ::close(descriptor);
     if (::open("own-file", O_RDWR) != 3) std::puts("the lowest descriptor was taken");
     ranges("after", 100);
   }
