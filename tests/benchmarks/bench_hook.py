@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from support import AMPSCOPE, TORCH_PYTHON, report
+from support.hook import CACHE_BYTECODE
 
 STEP_S = 0.020
 ROUNDS = 15
@@ -84,7 +85,7 @@ def run_round(folder, batch):
     }
     # Without this, each process's step depends by several percent on when malloc hands memory back.
     env = {**os.environ, "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-    env["PYTHONDONTWRITEBYTECODE"] = ""
+    env |= CACHE_BYTECODE
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
     with contextlib.ExitStack() as stack:
         jobs = {

@@ -16,7 +16,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from support import DDP_JOB, TORCH_PYTHON, TRAINER, ampscope
-from support.hook import rows
+from support.hook import CACHE_BYTECODE, rows
 from support.link import limited_link
 
 RECORDINGS = 5
@@ -131,7 +131,7 @@ class Lab:
         path = self.folder / f"{self.runs}.db"
         with limited_link(setup.mbit, setup.ranks) as link:
             command = [*link.all_ranks, *setup.command]
-            ampscope("record", "-o", path, "--", *command, timeout=300, env={"PYTHONDONTWRITEBYTECODE": ""})
+            ampscope("record", "-o", path, "--", *command, timeout=300, env=CACHE_BYTECODE)
         return path
 
     def predict(self, path, *options):
