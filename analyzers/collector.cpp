@@ -194,6 +194,7 @@ class Collector::ProcessCollector : public ProcessSink {
   void take(const Checksum& checksum) { rank_.checksums.push_back(checksum); }
   void take(const BandwidthSample& sample) { rank_.samples.push_back(sample); }
   void take(const Device& device) { trace_.device_names[device.device] = device.name; }
+  void take(const Group& /*unused*/) {}
   void take(const ThreadName& /*unused*/) {}
   void take(const QualityNote& note) { rank_.notes.add(note); }
   void take(const Setting& setting) {

@@ -9,8 +9,18 @@
 
 namespace ampscope {
 
+/// --steps and --last. With nothing set, it is the whole run.
+struct StepWindow {
+  std::optional<std::int64_t> from;   ///< The first step's number.
+  std::optional<std::int64_t> until;  ///< The number after the last step's.
+  std::optional<std::int64_t> last;   ///< How many of the run's last steps.
+
+  bool is_whole_run() const { return !from && !until && !last; }
+};
+
 struct CollectOptions {
   Classifier classifier;
+  StepWindow window;
   /// The steps whose timeline is kept, and how many segments of each activity a rank may keep of each.
   std::vector<std::int64_t> timeline_steps;
   std::size_t timeline_segments = 1000;

@@ -93,6 +93,7 @@ void add_collective(ProcessWriter& writer, const NvtxEvent& event, const Annotat
       .sequence = annotation.number<std::int64_t>("seq"),
       .ranks = annotation.number<int>("ranks"),
       .bucket = annotation.number<int>("bucket"),
+      .peer = annotation.number<int>("peer"),
   });
 }
 
@@ -221,6 +222,10 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
     for (const auto& [key, value] : annotation.fields()) {
       writer.add(Setting{SettingScope::config, unescape(key), unescape(value)});
     }
+    return true;
+  }
+  if (kind == "group") {
+    writer.add(Group{annotation.text("name"), annotation.text("description"), annotation.text("members")});
     return true;
   }
   if (kind == "note") {

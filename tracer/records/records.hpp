@@ -20,10 +20,19 @@ using CorrelationId = std::int64_t;
 enum class RankSource { annotation, metadata, environment, file_name, order };
 enum class ProcessState { finished, running, abandoned };
 
+/// What a source can show. The analyzers ask this, and never the name of its format.
+struct Capabilities {
+  bool times = true;     ///< When things happened. A log and a benchmark's output do not say.
+  bool outcomes = true;  ///< Whether steps were applied, if it holds any. A benchmark trains nothing.
+  /// Whether the process still ran, and until when. Other tools' captures just stop, on each rank elsewhere.
+  bool liveness = false;
+};
+
 struct Process {
   std::string source;  ///< The file or spool that it came from.
   std::string format;  ///< "recording", "kineto", "nsys", "nvprof", "log" or "nccl-tests".
-  std::string host;    ///< Empty when unknown.
+  Capabilities shows;
+  std::string host;  ///< Empty when unknown.
   std::optional<std::int64_t> pid;
   std::string command;
   std::optional<int> rank;
@@ -147,6 +156,14 @@ struct CollectiveCall {
   std::optional<int> bucket;
   StringId algorithm = kNoString;
   StringId protocol = kNoString;
+  std::optional<int> peer;  ///< The other end of a send or a receive, as a rank within the group.
+};
+
+/// A process group that the process belongs to.
+struct Group {
+  std::string name;         ///< As its collectives give it.
+  std::string description;  ///< The job's own word for it, such as "mesh_tp". May be empty.
+  std::string members;      ///< As RankList::text() writes them. Empty when unknown.
 };
 
 enum class Outcome { applied, skipped, replayed, unknown };
@@ -280,7 +297,7 @@ struct QualityNote {
 
 using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
                             Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
-                            SchedulerTick, Origin, Magnitude, LayerSample>;
+                            SchedulerTick, Origin, Magnitude, LayerSample, Group>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
