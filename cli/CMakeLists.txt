@@ -1,5 +1,6 @@
 ampscope_module(ampscope_cli
   SOURCES
+    arguments.cpp
     child_process.cpp
     compare_command.cpp
     database_output.cpp
@@ -8,6 +9,7 @@ ampscope_module(ampscope_cli
     gzip_output.cpp
     import_command.cpp
     inputs.cpp
+    interruption.cpp
     job_environment.cpp
     job_process.cpp
     nsys_export.cpp
@@ -18,10 +20,12 @@ ampscope_module(ampscope_cli
     record_command.cpp
     report_command.cpp
     shared_options.cpp
+    spawn.cpp
+    standard_streams.cpp
     sweep_command.cpp
     sweep_plan.cpp
-  USES ampscope_import ampscope_reports ampscope_spool ampscope_store CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE PkgConfig::isal)
+  USES ampscope_import ampscope_reports ampscope_spool ampscope_store fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE CLI11::CLI11 PkgConfig::isal)
 
 add_executable(ampscope main.cpp)
 target_link_libraries(ampscope PRIVATE ampscope_cli)

@@ -1,29 +1,23 @@
 // The subcommands, one file each.
 #pragma once
 
-#include <functional>
-
-#include <CLI/CLI.hpp>
+#include "cli/arguments.hpp"
 
 namespace ampscope::cli {
 
 inline constexpr int kExitDone = 0;
 inline constexpr int kExitCheckFailed = 1;
+/// Also for any exception that leaves a command.
 inline constexpr int kExitBadInput = 2;
 
-struct Command {
-  const CLI::App* parser;
-  /// Called once the arguments are parsed. Returns the exit code; an InputError gives kExitBadInput.
-  std::function<int()> run;
-};
-
-Command add_record_command(CLI::App& app);
-Command add_doctor_command(CLI::App& app);
-Command add_report_command(CLI::App& app);
-Command add_import_command(CLI::App& app);
-Command add_compare_command(CLI::App& app);
-Command add_sweep_command(CLI::App& app);
-Command add_predict_command(CLI::App& app);
-Command add_export_command(CLI::App& app);
+// Each is a Command::define.
+std::function<int()> define_record(Parser& parser);
+std::function<int()> define_doctor(Parser& parser);
+std::function<int()> define_report(Parser& parser);
+std::function<int()> define_import(Parser& parser);
+std::function<int()> define_compare(Parser& parser);
+std::function<int()> define_sweep(Parser& parser);
+std::function<int()> define_predict(Parser& parser);
+std::function<int()> define_export(Parser& parser);
 
 }  // namespace ampscope::cli

@@ -1,5 +1,6 @@
 #include <filesystem>
 #include <memory>
+#include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/comparison_options.hpp"
@@ -18,7 +19,10 @@ Contender read_contender(const std::string& argument, const ComparisonOptions& o
   const auto exists = [&ignored](const std::string& path) { return std::filesystem::exists(path, ignored); };
   if (exists(argument)) return {argument, {options.profile(argument)}};
 
-  std::vector<std::string> paths = CLI::detail::split(argument, ',');
+  std::vector<std::string> paths;
+  std::istringstream list(argument);
+  for (std::string path; std::getline(list, path, ',');) paths.push_back(path);
+  if (paths.empty()) paths.emplace_back();
   Contender contender{paths.front()};
   if (const std::size_t equals = paths.front().find('=');
       equals != std::string::npos && !exists(paths.front())) {
@@ -41,18 +45,15 @@ int run_compare(CompareOptions& options) {
 
 }  // namespace
 
-Command add_compare_command(CLI::App& app) {
+std::function<int()> define_compare(Parser& parser) {
   const auto options = std::make_shared<CompareOptions>();
-  CLI::App* parser =
-      app.add_subcommand("compare", "Rank runs by step time against the first, with intervals");
-  parser
-      ->add_option(
+  parser.add_option(
           "RUN", options->runs,
           "A database, trace or folder of one run; or [NAME=]A,B,... for repeats of one configuration")
-      ->required();
-  options->shared.output.add_to(*parser);
-  options->shared.add_to(*parser);
-  return {parser, [options] { return run_compare(*options); }};
+      .required();
+  options->shared.output.add_to(parser);
+  options->shared.add_to(parser);
+  return [options] { return run_compare(*options); };
 }
 
 }  // namespace ampscope::cli

@@ -15,7 +15,7 @@ struct ComparisonOptions {
   OutputOptions output;
   Gate<Comparison> gate;
 
-  void add_to(CLI::App& parser) {
+  void add_to(Parser& parser) {
     trace.add_to(parser);
     gate.add_to(parser, comparison_check, "slower, different, 'slower>5%'");
   }

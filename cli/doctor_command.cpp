@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <sstream>
@@ -190,14 +191,12 @@ Diagnosis check_nsys() {
 
 }  // namespace
 
-Command add_doctor_command(CLI::App& app) {
+std::function<int()> define_doctor(Parser& parser) {
   auto python = std::make_shared<std::string>("python3");
-  CLI::App* parser =
-      app.add_subcommand("doctor", "Say what can be recorded on this machine, and how to get the rest");
-  parser->add_option("--python", *python, "The job's interpreter")
-      ->type_name("PROGRAM")
-      ->capture_default_str();
-  return {parser, [python] {
+  parser.add_option("--python", *python, "The job's interpreter")
+      .value_name("PROGRAM")
+      .show_default();
+  return [python] {
             const std::optional<PyTorch> torch = find_pytorch(*python);
             print("NVTX", check_injection());
             print("driver", check_driver());
@@ -206,7 +205,7 @@ Command add_doctor_command(CLI::App& app) {
             print("NCCL", check_nccl(torch));
             print("nsys", check_nsys());
             return kExitDone;
-          }};
+          };
 }
 
 }  // namespace ampscope::cli

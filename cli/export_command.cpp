@@ -29,11 +29,10 @@ int run_export(const ConversionOptions& options) {
 
 }  // namespace
 
-Command add_export_command(CLI::App& app) {
+std::function<int()> define_export(Parser& parser) {
   const auto options = std::make_shared<ConversionOptions>();
-  CLI::App* parser = app.add_subcommand("export", "Write all ranks as one timeline for Perfetto");
-  options->add_to(*parser, "The JSON file to write; gzipped if its name ends in .gz");
-  return {parser, [options] { return run_export(*options); }};
+  options->add_to(parser, "The JSON file to write; gzipped if its name ends in .gz");
+  return [options] { return run_export(*options); };
 }
 
 }  // namespace ampscope::cli

@@ -8,7 +8,7 @@
 
 #include "analyzers/checks.hpp"
 #include "cli/commands.hpp"
-#include "reports/escaping.hpp"
+#include "cli/standard_streams.hpp"
 
 namespace ampscope::cli {
 
@@ -17,16 +17,16 @@ template <typename Result>
 class Gate {
  public:
   /// Each check is parsed with the arguments, so that a mistyped one stops the command before its work.
-  void add_to(CLI::App& parser, Check<Result> (*parse)(const std::string&), const std::string& examples) {
+  void add_to(Parser& parser, Check<Result> (*parse)(const std::string&), const std::string& examples) {
     const auto take = [this, parse](const std::vector<std::string>& texts) {
       for (const std::string& text : texts) checks_.emplace_back(text, parse(text));
     };
     parser
-        .add_option_function<std::vector<std::string>>(
+        .add_list(
             "--fail-on", take, "Exit with 1 if this holds or cannot be judged; may be repeated. " + examples)
-        ->type_name("CHECK")
-        ->delimiter(',')
-        ->allow_extra_args(false);
+        .value_name("CHECK")
+        .comma_separated()
+        .repeated();
   }
 
   int exit_code(const Result& result) const {
@@ -34,7 +34,7 @@ class Gate {
     for (const auto& [text, check] : checks_) {
       const auto failure = check(result);
       if (!failure) continue;
-      fmt::print(stderr, "ampscope: --fail-on {}: {}\n", text, reports::terminal_text(*failure));
+      say(fmt::format("--fail-on {}: {}", text, *failure));
       code = kExitCheckFailed;
     }
     return code;

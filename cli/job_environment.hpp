@@ -31,13 +31,4 @@ struct JobEnvironment {
 /// Throws InputError when the library is missing.
 JobEnvironment build_job_environment(Environment inherited, const JobRequest& request);
 
-/// Arguments or variables as exec takes them.
-inline std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 }  // namespace ampscope::cli

@@ -1,45 +1,36 @@
-#include <fmt/format.h>
-
 #include <exception>
 #include <new>
 
 #include "cli/commands.hpp"
-#include "reports/escaping.hpp"
-
-namespace {
-
-int refuse(std::string_view message) {
-  fmt::print(stderr, "ampscope: {}\n", ampscope::reports::terminal_text(message));
-  return ampscope::cli::kExitBadInput;
-}
-
-}  // namespace
+#include "cli/interruption.hpp"
+#include "cli/standard_streams.hpp"
 
 int main(int argc, char** argv) {
   using namespace ampscope::cli;
-  CLI::App app(
-      "Where the time of distributed mixed-precision training goes, and which steps were thrown away.",
-      "ampscope");
-  app.set_version_flag("--version", "ampscope " AMPSCOPE_VERSION);
-  app.require_subcommand(0, 1);
-  const Command commands[] = {
-      add_record_command(app),  add_report_command(app), add_compare_command(app), add_sweep_command(app),
-      add_predict_command(app), add_import_command(app), add_export_command(app),  add_doctor_command(app),
-  };
+  replace_closed_standard_streams();
+  handle_interruptions();
   try {
-    app.parse(argc, argv);
-    for (const Command& command : commands) {
-      if (command.parser->parsed()) return command.run();
-    }
-    fmt::print(stderr, "{}", app.help());
-    return kExitBadInput;
-  } catch (const CLI::ParseError& error) {
-    return error.get_exit_code() == 0
-               ? app.exit(error)
-               : refuse(fmt::format("{}. Run with --help for the options.", error.what()));
+    const Program program{
+        .name = "ampscope",
+        .summary =
+            "Where the time of distributed mixed-precision training goes, and which steps were thrown away.",
+        .version = AMPSCOPE_VERSION,
+        .commands = {
+            {"record", "Run a command and record its ranges, kernels and collectives", define_record},
+            {"report", "Report on overlap, overflows and bandwidth in one run", define_report},
+            {"compare", "Rank runs by step time against the first, with intervals", define_compare},
+            {"sweep", "Record a command in every configuration, and compare them", define_sweep},
+            {"predict", "Say what a step would take in another configuration; with no change, find the best",
+             define_predict},
+            {"import", "Turn traces, logs or a spool into an SQLite database", define_import},
+            {"export", "Write all ranks as one timeline for Perfetto", define_export},
+            {"doctor", "Say what can be recorded on this machine, and how to get the rest", define_doctor},
+        }};
+    return run_command_line(program, argc, argv);
   } catch (const std::bad_alloc&) {
-    return refuse("out of memory. Give it fewer ranks or a shorter trace.");
+    say("out of memory. Give it fewer ranks, or fewer steps with --steps A:B or --last N.");
   } catch (const std::exception& error) {
-    return refuse(error.what());
+    say(error.what());
   }
+  return kExitBadInput;
 }

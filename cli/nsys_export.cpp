@@ -5,8 +5,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 
 #include "cli/child_process.hpp"
+#include "cli/interruption.hpp"
 #include "cli/shell_word.hpp"
 #include "tracer/import/readers.hpp"
 
@@ -15,11 +17,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kExportName = "export.sqlite";
+constexpr const char* kLogName = "log";
+
 class TemporaryFolder {
  public:
-  TemporaryFolder() : path_(fs::temp_directory_path() / "ampscope-XXXXXX") {
+  explicit TemporaryFolder(const char* input_name) : path_(fs::temp_directory_path() / "ampscope-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr)
       throw InputError(path_, "cannot be made. Set TMPDIR to a folder with room for the export.");
+    unfinished_.emplace("", std::vector{file(kExportName), file(kLogName), file(input_name), path_});
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
@@ -32,6 +38,7 @@ class TemporaryFolder {
 
  private:
   std::string path_;
+  std::optional<UnfinishedWork> unfinished_;
 };
 
 std::string last_line(const std::string& path) {
@@ -46,14 +53,15 @@ std::string last_line(const std::string& path) {
 }  // namespace
 
 std::vector<Source> open_nsys_report(const std::string& path) {
-  const auto folder = std::make_shared<TemporaryFolder>();
-  const std::string exported = folder->file("export.sqlite");
-  const std::string log = folder->file("log");
+  // nsys goes by the extension, and we go by the content.
+  const char* const input_name = path.ends_with(".qdrep") ? "input.qdrep" : "input.nsys-rep";
+  const auto folder = std::make_shared<TemporaryFolder>(input_name);
+  const std::string exported = folder->file(kExportName);
+  const std::string log = folder->file(kLogName);
   const std::string by_hand =
       fmt::format("nsys export --type sqlite --include-blobs=true --output {} {}",
                   shell_word(fs::path(path).replace_extension(".sqlite").string()), shell_word(path));
-  // nsys goes by the extension, and we go by the content.
-  const std::string input = folder->file(path.ends_with(".qdrep") ? "input.qdrep" : "input.nsys-rep");
+  const std::string input = folder->file(input_name);
   fs::create_symlink(fs::absolute(path), input);
   ChildResult result;
   try {
@@ -66,6 +74,7 @@ std::vector<Source> open_nsys_report(const std::string& path) {
                      "ampscope the result: " +
                          by_hand);
   }
+  if (result.interrupted) throw InputError(path, "its export was stopped by a signal.");
   if (result.exit_code != 0 || !fs::exists(exported)) {
     throw InputError(path, fmt::format("nsys could not export it ({}). With an nsys at least as new as the "
                                        "one that recorded it, run: {}",

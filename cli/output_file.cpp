@@ -43,6 +43,7 @@ PendingFile::PendingFile(std::string path) : path_(std::move(path)) {
     temporary_ =
         whole.parent_path() /
         fmt::format(".{}.{}-{}.partial", whole.filename().string().substr(0, 200), getpid(), attempt);
+    unfinished_.emplace(path_ + " was not written", std::vector{temporary_});
     const int file = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file >= 0) {
       close(file);
@@ -53,7 +54,7 @@ PendingFile::PendingFile(std::string path) : path_(std::move(path)) {
 }
 
 PendingFile::~PendingFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (unfinished_) unlink(temporary_.c_str());
 }
 
 void PendingFile::publish() {
@@ -64,7 +65,7 @@ void PendingFile::publish() {
   if (file >= 0) close(file);
   if (!synced) cannot_write(path_, error);
   if (rename(temporary_.c_str(), path_.c_str()) != 0) cannot_write(path_, errno);
-  temporary_.clear();
+  unfinished_.reset();
 }
 
 void check_output_is_free(const std::string& path, bool force) {
@@ -87,7 +88,10 @@ void check_output_is_no_input(const std::string& path, const std::vector<std::st
 }
 
 void write_output(const std::string& path, const std::function<void(std::ostream&)>& write) {
-  if (path.empty() || path == "-") return write_stream(std::cout, "standard output", write);
+  if (path.empty() || path == "-") {
+    if (!std::cout) cannot_write("standard output", EBADF);
+    return write_stream(std::cout, "standard output", write);
+  }
   std::error_code ignored;
   if (const fs::file_status status = fs::status(path, ignored);
       fs::exists(status) && !fs::is_regular_file(status)) {

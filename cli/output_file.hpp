@@ -1,13 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
 
+#include "cli/interruption.hpp"
+
 namespace ampscope::cli {
 
-/// A file that is written under another name, and takes its own only when it is whole.
+/// A file that is written under another name, and takes its own only when it is whole. An exception or a
+/// signal before then leaves nothing behind.
 class PendingFile {
  public:
   explicit PendingFile(std::string path);
@@ -21,6 +25,7 @@ class PendingFile {
  private:
   std::string path_;
   std::string temporary_;
+  std::optional<UnfinishedWork> unfinished_;
 };
 
 /// Throws InputError if `path` cannot be created, or exists and `force` is not set.

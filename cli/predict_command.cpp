@@ -96,40 +96,35 @@ int run_predict(PredictOptions& options) {
 
 }  // namespace
 
-Command add_predict_command(CLI::App& app) {
+std::function<int()> define_predict(Parser& parser) {
   const auto options = std::make_shared<PredictOptions>();
   Change& change = options->change;
-  CLI::App* parser = app.add_subcommand(
-      "predict", "Say what a step would take in another configuration; with no change, find the best");
-  parser->add_option("RUN", options->inputs, "The run's databases or traces, or folders of them")->required();
-  parser->add_option("--bucket-size", options->bucket_size, "DDP's bucket cap, such as 4MiB")
-      ->type_name("SIZE");
-  parser->add_option("--comm-dtype", change.comm_dtype, "The type that gradients are sent in")
-      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
-  CLI::Option* link =
-      parser
-          ->add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
-          ->type_name("RATE");
-  parser
-      ->add_option(
+  parser.add_option("RUN", options->inputs, "The run's databases or traces, or folders of them").required();
+  parser.add_option("--bucket-size", options->bucket_size, "DDP's bucket cap, such as 4MiB")
+      .value_name("SIZE");
+  parser.add_option("--comm-dtype", change.comm_dtype, "The type that gradients are sent in")
+      .one_of({"fp32", "fp16", "bf16"});
+  const Option link =
+      parser.add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
+          .value_name("RATE");
+  parser.add_option(
           "--link-efficiency", change.link_efficiency,
           fmt::format("The share of that rate that an allreduce reaches (default {})", kLinkEfficiency))
-      ->check(CLI::PositiveNumber & CLI::Range(0.01, 1.0))
-      ->type_name("SHARE")
-      ->needs(link);
+      .positive_between(0.01, 1.0)
+      .value_name("SHARE")
+      .needs(link);
   constexpr int kMost = 1 << 20;
-  parser->add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")
-      ->check(CLI::Range(1, kMost));
-  parser->add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
-      ->check(CLI::Range(1, kMost));
-  parser->add_flag("--no-straggler", change.without_straggler, "As if no rank were late");
-  parser
-      ->add_option("--baseline", options->baseline,
+  parser.add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")
+      .between(1, kMost);
+  parser.add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
+      .between(1, kMost);
+  parser.add_flag("--no-straggler", change.without_straggler, "As if no rank were late");
+  parser.add_option("--baseline", options->baseline,
                    "Take the link from this nccl-tests output or recorded allreduce sweep")
-      ->type_name("FILE");
-  options->output.add_to(*parser);
-  options->trace.add_to(*parser);
-  return {parser, [options] { return run_predict(*options); }};
+      .value_name("FILE");
+  options->output.add_to(parser);
+  options->trace.add_to(parser);
+  return [options] { return run_predict(*options); };
 }
 
 }  // namespace ampscope::cli

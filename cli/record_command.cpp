@@ -2,17 +2,22 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <filesystem>
+#include <limits>
 #include <memory>
 
 #include "cli/commands.hpp"
 #include "cli/database_output.hpp"
+#include "cli/interruption.hpp"
 #include "cli/job_process.hpp"
 #include "cli/output_pattern.hpp"
 #include "cli/shared_library.hpp"
 #include "cli/shell_word.hpp"
+#include "cli/spawn.hpp"
+#include "cli/standard_streams.hpp"
+#include "cli/step_option.hpp"
 #include "cli/typed_command.hpp"
-#include "reports/escaping.hpp"
 #include "tracer/capture/spool_directory.hpp"
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/records/text.hpp"
@@ -37,11 +42,6 @@ struct RecordOptions {
   std::vector<std::string> command;
 };
 
-/// Never throws: a closed terminal must not cost the recording.
-void say(const std::string& message) {
-  std::fprintf(stderr, "ampscope: %s\n", reports::terminal_text(message).c_str());
-}
-
 spool::Manifest request_from(const RecordOptions& options) {
   const std::optional<std::int64_t> limit = parse_byte_size(options.max_size);
   if (!limit || *limit <= 0)
@@ -50,16 +50,10 @@ spool::Manifest request_from(const RecordOptions& options) {
   if (!options.capture_range.empty()) request.window = spool::Window::cuda_profiler_api;
   if (options.steps.empty()) return request;
 
-  const std::size_t colon = options.steps.find(':');
-  const auto first = parse_number<std::int64_t>(options.steps.substr(0, colon));
-  const auto end = parse_number<std::int64_t>(options.steps.substr(colon + 1));
-  if (!first || !end || *first < 0 || *end <= *first) {
-    throw InputError("--steps " + options.steps,
-                     "give A:B, the steps from A up to and not including B, such as 10:20.");
-  }
+  const StepOption steps = parse_step_option(options.steps);
   request.window = spool::Window::steps;
-  request.first_step = *first;
-  request.end_step = *end;
+  request.first_step = steps.from.value_or(0);
+  request.end_step = steps.until.value_or(std::numeric_limits<std::int64_t>::max());
   return request;
 }
 
@@ -81,38 +75,42 @@ void check_folder_is_writable(const std::string& output) {
   }
 }
 
-bool save(const std::string& spool, const std::string& output, const RecordOptions& options) {
-  const bool unfinished = spool::count_writers(spool) > 0;
-  std::vector<Source> sources;
+std::string way_to_recover(const std::string& spool, const std::string& output, bool force) {
+  return fmt::format("the recording is safe in its spool. Recover it with: ampscope import {} -o {}{}",
+                     shell_word(spool), shell_word(output), force ? " --force" : "");
+}
+
+/// Turns the spool into the database, and returns how many processes it holds. Nothing if that failed.
+std::optional<std::size_t> save(const std::string& spool, const std::string& output, bool force) {
   try {
     if (!is_spool(spool)) throw InputError(spool, "was removed while the job ran");
-    sources = open_spool(spool);
+    const std::vector<Source> sources = open_spool(spool);
     // The job may have run for days, and the name may have been taken since.
-    check_output_is_free(output, options.force);
+    check_output_is_free(output, force);
     write_database(sources, output);
+    return sources.size();
   } catch (const std::exception& error) {
     say(error.what());
-    if (is_spool(spool)) {
-      say(fmt::format("the recording is safe in its spool. Recover it with: ampscope import {} -o {}",
-                      shell_word(spool), shell_word(output)));
-    }
-    return false;
+    if (is_spool(spool)) say(way_to_recover(spool, output, force));
+    return std::nullopt;
   }
-  if (sources.empty()) {
+}
+
+void say_what_was_saved(std::size_t processes, const std::string& output) {
+  if (processes == 0) {
     say(
         fmt::format("{} is empty: no process made an NVTX, CUDA or NCCL call that could be recorded. "
                     "`ampscope doctor` says what can be captured here.",
                     output));
   } else {
-    say(fmt::format("recorded {} process{}. Next: ampscope report {}", sources.size(),
-                    sources.size() == 1 ? "" : "es", shell_word(output)));
+    say(fmt::format("recorded {} process{}. Next: ampscope report {}", processes, processes == 1 ? "" : "es", shell_word(output)));
   }
-  if (unfinished) say(fmt::format("some processes are still recording to {}, so it stays", spool));
-  if (!unfinished && !options.keep_spool) spool::remove_spool(spool);
-  return true;
 }
 
 int record(const RecordOptions& options) {
+  // Ctrl-C on `record ... 2>&1 | tee log` ends tee, and a file size limit is an error like any other.
+  survive(SIGPIPE);
+  survive(SIGXFSZ);
   const std::vector<std::string> command = command_as_typed(options.command);
   const Environment inherited = current_environment();
   JobRequest wanted{.cupti = !options.no_cupti,
@@ -135,6 +133,7 @@ int record(const RecordOptions& options) {
   for (const std::string& warning : job.warnings) say(warning);
   if (!options.no_cupti && !SharedLibrary(kCudaDriver))
     say("no NVIDIA driver here, so only what runs on the CPU is recorded");
+  std::optional<UnfinishedWork> recording(way_to_recover(spool, output, options.force));
   int exit_code = 0;
   try {
     exit_code = run_job(command, job.variables, [&spool] { return spool::count_writers(spool); });
@@ -142,55 +141,56 @@ int record(const RecordOptions& options) {
     spool::remove_spool(spool);
     throw;
   }
-  // Ctrl-C on `record ... 2>&1 | tee log` ends tee, and a file size limit is an error like any other.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  return save(spool, output, options) || exit_code != 0 ? exit_code : kExitBadInput;
+  const bool still_written = spool::count_writers(spool) > 0;
+  const std::optional<std::size_t> saved = save(spool, output, options.force);
+  if (!saved) return exit_code != 0 ? exit_code : kExitBadInput;
+
+  // The database is whole, so a signal has nothing left to stop, and would leave half a spool.
+  const HeldSignals too_late;
+  recording.reset();
+  say_what_was_saved(*saved, output);
+  if (still_written) say(fmt::format("some processes are still recording to {}, so it stays", spool));
+  if (!still_written && !options.keep_spool) spool::remove_spool(spool);
+  return exit_code;
 }
 
 }  // namespace
 
-Command add_record_command(CLI::App& app) {
+std::function<int()> define_record(Parser& parser) {
   auto options = std::make_shared<RecordOptions>();
-  CLI::App* parser =
-      app.add_subcommand("record", "Run a command and record its ranges, kernels and collectives");
-  parser
-      ->add_option("-o,--output", options->output,
+  parser.add_option("-o,--output", options->output,
                    "The database. %h is the host, %r the rank, %p the process id, %q{NAME} a variable")
-      ->type_name("FILE")
-      ->capture_default_str();
-  parser->add_flag("-f,--force", options->force, "Replace the database, and a spool that was left behind");
-  CLI::Option* steps = parser
-                           ->add_option("--steps", options->steps,
+      .value_name("FILE")
+      .show_default();
+  parser.add_flag("-f,--force", options->force, "Replace the database, and a spool that was left behind");
+  const Option steps = parser.add_option("--steps", options->steps,
                                         "Record kernels and ranges only from step A up to, not including, B")
-                           ->type_name("A:B");
-  CLI::Option* no_cupti = parser->add_flag("--no-cupti", options->no_cupti,
+                           .value_name("A:B");
+  const Option no_cupti = parser.add_flag("--no-cupti", options->no_cupti,
                                            "Leave CUPTI to the job, which runs torch.profiler itself");
-  parser
-      ->add_option("--capture-range", options->capture_range,
+  parser.add_option("--capture-range", options->capture_range,
                    "Record kernels and ranges only between cudaProfilerStart and cudaProfilerStop")
-      ->check(CLI::IsMember({"cudaProfilerApi"}))
-      ->excludes(steps)
-      ->excludes(no_cupti);
-  parser->add_option("--spool-dir", options->spool_dir, "Keep the spool in this folder, such as a local disk")
-      ->type_name("DIR");
-  parser->add_flag("--keep-spool", options->keep_spool, "Keep the spool once the database is written");
-  parser
-      ->add_option("--max-size", options->max_size,
+      .one_of({"cudaProfilerApi"})
+      .excludes(steps)
+      .excludes(no_cupti);
+  parser.add_option("--spool-dir", options->spool_dir, "Keep the spool in this folder, such as a local disk")
+      .value_name("DIR");
+  parser.add_flag("--keep-spool", options->keep_spool, "Keep the spool once the database is written");
+  parser.add_option("--max-size", options->max_size,
                    "Past this size of spool, keep only steps, collectives and AMP records")
-      ->type_name("SIZE")
-      ->capture_default_str();
-  parser->add_flag("--locate-overflow", options->locate_overflow,
+      .value_name("SIZE")
+      .show_default();
+  parser.add_flag("--locate-overflow", options->locate_overflow,
                    "Find the rank, module and pass of each overflow. This slows a Python job");
-  parser->add_flag("--no-hook", options->no_hook, "Leave Python processes as they are");
-  CLI::Option* annotate_only = parser->add_flag("--annotate-only", options->annotate_only,
+  parser.add_flag("--no-hook", options->no_hook, "Leave Python processes as they are");
+  Option annotate_only = parser.add_flag("--annotate-only", options->annotate_only,
                                                 "Record nothing, and only hook the job, for nsys to record");
   for (const char* other : {"--output", "--force", "--steps", "--no-cupti", "--capture-range", "--spool-dir",
                             "--keep-spool", "--max-size", "--no-hook"}) {
-    annotate_only->excludes(other);
+    annotate_only.excludes(other);
   }
-  parser->add_option("COMMAND", options->command, "The job, after --")->required();
-  return {parser, [options] { return record(*options); }};
+  parser.add_option("COMMAND", options->command, "The job, after --").required();
+  return [options] { return record(*options); };
 }
 
 }  // namespace ampscope::cli

@@ -47,21 +47,18 @@ int run_report(ReportOptions& options) {
 
 }  // namespace
 
-Command add_report_command(CLI::App& app) {
+std::function<int()> define_report(Parser& parser) {
   const auto options = std::make_shared<ReportOptions>();
-  CLI::App* parser = app.add_subcommand("report", "Report on overlap, overflows and bandwidth in one run");
-  parser
-      ->add_option("INPUT", options->inputs,
+  parser.add_option("INPUT", options->inputs,
                    "The run's databases, spools, traces or logs, or folders of them")
-      ->required();
-  options->output.add_to(*parser);
-  options->trace.add_to(*parser);
-  options->gate.add_to(*parser, report_check, "warning, collapsed, straggler, 'skipped>1%', 'step>120ms'");
-  parser
-      ->add_option("--baseline", options->baseline,
+      .required();
+  options->output.add_to(parser);
+  options->trace.add_to(parser);
+  options->gate.add_to(parser, report_check, "warning, collapsed, straggler, 'skipped>1%', 'step>120ms'");
+  parser.add_option("--baseline", options->baseline,
                    "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
-      ->type_name("FILE");
-  return {parser, [options] { return run_report(*options); }};
+      .value_name("FILE");
+  return [options] { return run_report(*options); };
 }
 
 }  // namespace ampscope::cli

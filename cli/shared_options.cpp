@@ -4,13 +4,14 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
+#include <limits>
 #include <map>
 
 #include "cli/inputs.hpp"
 #include "cli/output_file.hpp"
+#include "cli/step_option.hpp"
 #include "reports/csv.hpp"
 
 namespace ampscope::cli {
@@ -39,22 +40,35 @@ void write_tables(std::ostream& out, const std::vector<reports::DataTable>& tabl
 
 }  // namespace
 
-void TraceOptions::add_to(CLI::App& parser) {
+void TraceOptions::add_to(Parser& parser) {
   parser
       .add_option("--comm-kernel", comm_kernels,
                   "Also count kernels whose name matches as communication; may be repeated")
-      ->type_name("REGEX")
-      ->allow_extra_args(false);
+      .value_name("REGEX")
+      .repeated();
   parser
       .add_option("--step-range", step_range,
                   "Ranges whose name matches are the steps; a first group gives the number")
-      ->type_name("REGEX");
+      .value_name("REGEX");
+  const Option window =
+      parser.add_option("--steps", steps, "Analyze only from step A up to, not including, B; either may be left out")
+          .value_name("A:B");
+  parser.add_option("--last", last, "Analyze only the last N steps")
+      .between(1, std::numeric_limits<int>::max())
+      .value_name("N")
+      .excludes(window);
 }
 
-void ConversionOptions::add_to(CLI::App& parser, const std::string& output_help) {
+CollectOptions TraceOptions::collect_options() const {
+  const StepOption range = steps ? parse_step_option(*steps) : StepOption{};
+  return {.classifier = Classifier(comm_kernels, step_range),
+          .window = {.from = range.from, .until = range.until, .last = last}};
+}
+
+void ConversionOptions::add_to(Parser& parser, const std::string& output_help) {
   parser.add_option("INPUT", inputs, "The run's databases, spools, traces or logs, or folders of them")
-      ->required();
-  parser.add_option("-o,--output", output, output_help)->required()->type_name("FILE");
+      .required();
+  parser.add_option("-o,--output", output, output_help).required().value_name("FILE");
   parser.add_flag("-f,--force", force, "Replace the output if it exists");
   trace.add_to(parser);
 }
@@ -66,17 +80,17 @@ std::vector<Source> ConversionOptions::open() const {
   return sources;
 }
 
-void OutputOptions::add_format_to(CLI::App& parser) {
+void OutputOptions::add_format_to(Parser& parser) {
   parser.add_option("--format", format, "The default is text, or what the output file's extension says")
-      ->check(CLI::IsMember({"text", "json", "markdown", "csv", "html"}));
+      .one_of({"text", "json", "markdown", "csv", "html"});
   parser.add_option("--table", table, "Write only this table as CSV, such as steps or bandwidth")
-      ->type_name("NAME");
+      .value_name("NAME");
   parser.add_flag("--full", full, "Leave nothing out of the text format");
 }
 
-void OutputOptions::add_to(CLI::App& parser) {
+void OutputOptions::add_to(Parser& parser) {
   add_format_to(parser);
-  parser.add_option("-o,--output", path, "Write to this file instead of standard output")->type_name("FILE");
+  parser.add_option("-o,--output", path, "Write to this file instead of standard output").value_name("FILE");
 }
 
 void OutputOptions::prepare() {

@@ -2,27 +2,28 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
 
 #include "analyzers/collector.hpp"
+#include "cli/arguments.hpp"
 #include "reports/page.hpp"
 #include "reports/value.hpp"
 
-namespace CLI {
-class App;
-}
-
 namespace ampscope::cli {
 
-/// --comm-kernel and --step-range
+/// --comm-kernel, --step-range, --steps and --last
 struct TraceOptions {
   std::vector<std::string> comm_kernels;
   std::string step_range;
+  std::optional<std::string> steps;
+  std::optional<int> last;
 
-  void add_to(CLI::App& parser);
-  CollectOptions collect_options() const { return {Classifier(comm_kernels, step_range)}; }
+  void add_to(Parser& parser);
+  /// Throws InputError for a bad pattern or window.
+  CollectOptions collect_options() const;
 };
 
 /// What `import` and `export` take.
@@ -32,7 +33,7 @@ struct ConversionOptions {
   bool force = false;
   TraceOptions trace;
 
-  void add_to(CLI::App& parser, const std::string& output_help);
+  void add_to(Parser& parser, const std::string& output_help);
   /// Opens the inputs, once it is sure that the output will replace nothing that it should not.
   std::vector<Source> open() const;
 };
@@ -53,8 +54,8 @@ struct OutputOptions {
   std::string table;
   bool full = false;
 
-  void add_format_to(CLI::App& parser);
-  void add_to(CLI::App& parser);
+  void add_format_to(Parser& parser);
+  void add_to(Parser& parser);
   /// Settles the format, and refuses to write over a trace or a database. Call before the work.
   void prepare();
   void write(const Renderers& result) const;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <memory>
@@ -17,6 +18,7 @@
 #include "cli/shell_word.hpp"
 #include "cli/sweep_plan.hpp"
 #include "cli/typed_command.hpp"
+#include "reports/escaping.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -171,31 +173,28 @@ int run_sweep(SweepOptions& options) {
 
 }  // namespace
 
-Command add_sweep_command(CLI::App& app) {
+std::function<int()> define_sweep(Parser& parser) {
   const auto options = std::make_shared<SweepOptions>();
-  CLI::App* parser = app.add_subcommand("sweep", "Record a command in every configuration, and compare them");
-  parser
-      ->add_option("-o,--output", options->folder,
+  parser.add_option("-o,--output", options->folder,
                    "The folder for each job's database and log; a sweep resumes in it")
-      ->required()
-      ->type_name("DIR");
-  parser
-      ->add_option(
+      .required()
+      .value_name("DIR");
+  parser.add_option(
           "--vary", options->lists,
           "Values for {NAME} in the command, or else for the environment variable NAME; may be repeated")
-      ->required()
-      ->type_name("NAME=A,B,...")
-      ->allow_extra_args(false);
-  parser->add_option("--repeats", options->repeats, "Runs of each configuration")
-      ->check(CLI::Range(1, 1000))
-      ->capture_default_str();
-  parser->add_option("--timeout", options->timeout, "End a job after this long, and count it as failed")
-      ->check(CLI::PositiveNumber)
-      ->type_name("SECONDS");
-  options->shared.output.add_format_to(*parser);
-  options->shared.add_to(*parser);
-  parser->add_option("COMMAND", options->command, "The job, after --")->required();
-  return {parser, [options] { return run_sweep(*options); }};
+      .required()
+      .value_name("NAME=A,B,...")
+      .repeated();
+  parser.add_option("--repeats", options->repeats, "Runs of each configuration")
+      .between(1, 1000)
+      .show_default();
+  parser.add_option("--timeout", options->timeout, "End a job after this long, and count it as failed")
+      .positive()
+      .value_name("SECONDS");
+  options->shared.output.add_format_to(parser);
+  options->shared.add_to(parser);
+  parser.add_option("COMMAND", options->command, "The job, after --").required();
+  return [options] { return run_sweep(*options); };
 }
 
 }  // namespace ampscope::cli
