@@ -18,6 +18,7 @@ dependencies:
   - simdjson
   - isa-l
   - re2
+  - libutf8proc
   - libjpeg-turbo
   - gtest
   - gmock

@@ -47,7 +47,8 @@ int run_compare(CompareOptions& options) {
 
 std::function<int()> define_compare(Parser& parser) {
   const auto options = std::make_shared<CompareOptions>();
-  parser.add_option(
+  parser
+      .add_option(
           "RUN", options->runs,
           "A database, trace or folder of one run; or [NAME=]A,B,... for repeats of one configuration")
       .required();

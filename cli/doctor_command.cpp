@@ -193,19 +193,17 @@ Diagnosis check_nsys() {
 
 std::function<int()> define_doctor(Parser& parser) {
   auto python = std::make_shared<std::string>("python3");
-  parser.add_option("--python", *python, "The job's interpreter")
-      .value_name("PROGRAM")
-      .show_default();
+  parser.add_option("--python", *python, "The job's interpreter").value_name("PROGRAM").show_default();
   return [python] {
-            const std::optional<PyTorch> torch = find_pytorch(*python);
-            print("NVTX", check_injection());
-            print("driver", check_driver());
-            print("PyTorch", check_pytorch(torch, *python));
-            print("CUPTI", check_cupti(torch));
-            print("NCCL", check_nccl(torch));
-            print("nsys", check_nsys());
-            return kExitDone;
-          };
+    const std::optional<PyTorch> torch = find_pytorch(*python);
+    print("NVTX", check_injection());
+    print("driver", check_driver());
+    print("PyTorch", check_pytorch(torch, *python));
+    print("CUPTI", check_cupti(torch));
+    print("NCCL", check_nccl(torch));
+    print("nsys", check_nsys());
+    return kExitDone;
+  };
 }
 
 }  // namespace ampscope::cli

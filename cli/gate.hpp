@@ -22,8 +22,8 @@ class Gate {
       for (const std::string& text : texts) checks_.emplace_back(text, parse(text));
     };
     parser
-        .add_list(
-            "--fail-on", take, "Exit with 1 if this holds or cannot be judged; may be repeated. " + examples)
+        .add_list("--fail-on", take,
+                  "Exit with 1 if this holds or cannot be judged; may be repeated. " + examples)
         .value_name("CHECK")
         .comma_separated()
         .repeated();

@@ -36,7 +36,8 @@ void print_from_handler(std::string_view text) {
 }  // namespace
 
 void handle_interruptions() {
-  for (const auto& [signal, name] : kEndingSignals) handle_unless_ignored(signal, UnfinishedWork::abandon_all);
+  for (const auto& [signal, name] : kEndingSignals)
+    handle_unless_ignored(signal, UnfinishedWork::abandon_all);
 }
 
 void survive(int signal) {

@@ -48,8 +48,7 @@ void wait_for_orphans(const HeldSignals& signals, const std::function<int()>& st
         say(fmt::format("the command has ended; waiting for {} of its processes (Ctrl-C to stop)", writers));
       }
     }
-    if (signals.take({.tv_nsec = 100'000'000}))
-      return;
+    if (signals.take({.tv_nsec = 100'000'000})) return;
   }
 }
 

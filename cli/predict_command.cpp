@@ -107,20 +107,21 @@ std::function<int()> define_predict(Parser& parser) {
   const Option link =
       parser.add_option("--link", options->link, "A link's nominal rate each way, such as 100Gbit or 450GB/s")
           .value_name("RATE");
-  parser.add_option(
+  parser
+      .add_option(
           "--link-efficiency", change.link_efficiency,
           fmt::format("The share of that rate that an allreduce reaches (default {})", kLinkEfficiency))
       .positive_between(0.01, 1.0)
       .value_name("SHARE")
       .needs(link);
   constexpr int kMost = 1 << 20;
-  parser.add_option("--ranks", change.ranks, "Ranks, each with the recorded batch")
-      .between(1, kMost);
+  parser.add_option("--ranks", change.ranks, "Ranks, each with the recorded batch").between(1, kMost);
   parser.add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
       .between(1, kMost);
   parser.add_flag("--no-straggler", change.without_straggler, "As if no rank were late");
-  parser.add_option("--baseline", options->baseline,
-                   "Take the link from this nccl-tests output or recorded allreduce sweep")
+  parser
+      .add_option("--baseline", options->baseline,
+                  "Take the link from this nccl-tests output or recorded allreduce sweep")
       .value_name("FILE");
   options->output.add_to(parser);
   options->trace.add_to(parser);

@@ -103,7 +103,8 @@ void say_what_was_saved(std::size_t processes, const std::string& output) {
                     "`ampscope doctor` says what can be captured here.",
                     output));
   } else {
-    say(fmt::format("recorded {} process{}. Next: ampscope report {}", processes, processes == 1 ? "" : "es", shell_word(output)));
+    say(fmt::format("recorded {} process{}. Next: ampscope report {}", processes, processes == 1 ? "" : "es",
+                    shell_word(output)));
   }
 }
 
@@ -158,33 +159,37 @@ int record(const RecordOptions& options) {
 
 std::function<int()> define_record(Parser& parser) {
   auto options = std::make_shared<RecordOptions>();
-  parser.add_option("-o,--output", options->output,
-                   "The database. %h is the host, %r the rank, %p the process id, %q{NAME} a variable")
+  parser
+      .add_option("-o,--output", options->output,
+                  "The database. %h is the host, %r the rank, %p the process id, %q{NAME} a variable")
       .value_name("FILE")
       .show_default();
   parser.add_flag("-f,--force", options->force, "Replace the database, and a spool that was left behind");
-  const Option steps = parser.add_option("--steps", options->steps,
-                                        "Record kernels and ranges only from step A up to, not including, B")
+  const Option steps = parser
+                           .add_option("--steps", options->steps,
+                                       "Record kernels and ranges only from step A up to, not including, B")
                            .value_name("A:B");
   const Option no_cupti = parser.add_flag("--no-cupti", options->no_cupti,
-                                           "Leave CUPTI to the job, which runs torch.profiler itself");
-  parser.add_option("--capture-range", options->capture_range,
-                   "Record kernels and ranges only between cudaProfilerStart and cudaProfilerStop")
+                                          "Leave CUPTI to the job, which runs torch.profiler itself");
+  parser
+      .add_option("--capture-range", options->capture_range,
+                  "Record kernels and ranges only between cudaProfilerStart and cudaProfilerStop")
       .one_of({"cudaProfilerApi"})
       .excludes(steps)
       .excludes(no_cupti);
   parser.add_option("--spool-dir", options->spool_dir, "Keep the spool in this folder, such as a local disk")
       .value_name("DIR");
   parser.add_flag("--keep-spool", options->keep_spool, "Keep the spool once the database is written");
-  parser.add_option("--max-size", options->max_size,
-                   "Past this size of spool, keep only steps, collectives and AMP records")
+  parser
+      .add_option("--max-size", options->max_size,
+                  "Past this size of spool, keep only steps, collectives and AMP records")
       .value_name("SIZE")
       .show_default();
   parser.add_flag("--locate-overflow", options->locate_overflow,
-                   "Find the rank, module and pass of each overflow. This slows a Python job");
+                  "Find the rank, module and pass of each overflow. This slows a Python job");
   parser.add_flag("--no-hook", options->no_hook, "Leave Python processes as they are");
   Option annotate_only = parser.add_flag("--annotate-only", options->annotate_only,
-                                                "Record nothing, and only hook the job, for nsys to record");
+                                         "Record nothing, and only hook the job, for nsys to record");
   for (const char* other : {"--output", "--force", "--steps", "--no-cupti", "--capture-range", "--spool-dir",
                             "--keep-spool", "--max-size", "--no-hook"}) {
     annotate_only.excludes(other);

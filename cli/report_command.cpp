@@ -49,14 +49,15 @@ int run_report(ReportOptions& options) {
 
 std::function<int()> define_report(Parser& parser) {
   const auto options = std::make_shared<ReportOptions>();
-  parser.add_option("INPUT", options->inputs,
-                   "The run's databases, spools, traces or logs, or folders of them")
+  parser
+      .add_option("INPUT", options->inputs, "The run's databases, spools, traces or logs, or folders of them")
       .required();
   options->output.add_to(parser);
   options->trace.add_to(parser);
   options->gate.add_to(parser, report_check, "warning, collapsed, straggler, 'skipped>1%', 'step>120ms'");
-  parser.add_option("--baseline", options->baseline,
-                   "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
+  parser
+      .add_option("--baseline", options->baseline,
+                  "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
       .value_name("FILE");
   return [options] { return run_report(*options); };
 }

@@ -51,7 +51,9 @@ void TraceOptions::add_to(Parser& parser) {
                   "Ranges whose name matches are the steps; a first group gives the number")
       .value_name("REGEX");
   const Option window =
-      parser.add_option("--steps", steps, "Analyze only from step A up to, not including, B; either may be left out")
+      parser
+          .add_option("--steps", steps,
+                      "Analyze only from step A up to, not including, B; either may be left out")
           .value_name("A:B");
   parser.add_option("--last", last, "Analyze only the last N steps")
       .between(1, std::numeric_limits<int>::max())

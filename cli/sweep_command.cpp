@@ -175,11 +175,13 @@ int run_sweep(SweepOptions& options) {
 
 std::function<int()> define_sweep(Parser& parser) {
   const auto options = std::make_shared<SweepOptions>();
-  parser.add_option("-o,--output", options->folder,
-                   "The folder for each job's database and log; a sweep resumes in it")
+  parser
+      .add_option("-o,--output", options->folder,
+                  "The folder for each job's database and log; a sweep resumes in it")
       .required()
       .value_name("DIR");
-  parser.add_option(
+  parser
+      .add_option(
           "--vary", options->lists,
           "Values for {NAME} in the command, or else for the environment variable NAME; may be repeated")
       .required()

@@ -14,7 +14,7 @@ ampscope_module(ampscope_reports
     timeline_export.cpp
     timeline_figure.cpp
   USES ampscope_analyzers
-  PRIVATE fmt::fmt)
+  PRIVATE fmt::fmt PkgConfig::utf8proc)
 
 # The page's style and script are compiled in, so that a report is one file and the program needs none.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS html/page.css html/canvas.js html/figures.js)

@@ -1,57 +1,61 @@
 #include "reports/escaping.hpp"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 
 namespace ampscope::reports {
 namespace {
 
-bool is_continuation(char c) { return (static_cast<unsigned char>(c) & 0xc0) == 0x80; }
-
-/// The length of the character that `text` begins with, or 0 if it is not valid.
-std::size_t character_length(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return 1;
-  const std::size_t length = first < 0xc2 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : first < 0xf5 ? 4 : 0;
-  if (length == 0 || length > text.size() ||
-      !std::ranges::all_of(text.substr(1, length - 1), is_continuation))
-    return 0;
-  const auto second = static_cast<unsigned char>(text[1]);
-  const bool overlong = (first == 0xe0 && second < 0xa0) || (first == 0xf0 && second < 0x90);
-  const bool no_character = (first == 0xed && second > 0x9f) || (first == 0xf4 && second > 0x8f);
-  return overlong || no_character ? 0 : length;
-}
+struct Character {
+  std::string_view bytes;
+  utf8proc_int32_t code = 0;
+};
 
 template <typename Visit>
 void for_each_character(std::string_view text, Visit visit) {
+  constexpr Character kReplacement{"\xef\xbf\xbd", 0xfffd};
   while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    visit(length == 0 ? "\xef\xbf\xbd" : text.substr(0, length));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    utf8proc_int32_t code = 0;
+    const utf8proc_ssize_t read =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+    const std::size_t length = read > 0 ? static_cast<std::size_t>(read) : 1;
+    visit(read > 0 ? Character{text.substr(0, length), code} : kReplacement);
+    text.remove_prefix(length);
   }
 }
 
-bool is_control(std::string_view character) {
-  const auto last = static_cast<unsigned char>(character.back());
-  if (character.size() == 1) return last < ' ' || last == 0x7f;
-  const bool reorders_text = (character.starts_with("\xe2\x80") && last >= 0xa8 && last <= 0xae) ||
-                             (character.starts_with("\xe2\x81") && last >= 0xa6 && last <= 0xa9);
-  return reorders_text || (character[0] == '\xc2' && last < 0xa0);
+/// Whether it moves the cursor, breaks the line, or reorders the text around it.
+bool is_control(const Character& character) {
+  const utf8proc_property_t& property = *utf8proc_get_property(character.code);
+  constexpr std::array kCategories{UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_ZL, UTF8PROC_CATEGORY_ZP};
+  constexpr std::array kReorderings{
+      UTF8PROC_BIDI_CLASS_LRE, UTF8PROC_BIDI_CLASS_RLE, UTF8PROC_BIDI_CLASS_LRO,
+      UTF8PROC_BIDI_CLASS_RLO, UTF8PROC_BIDI_CLASS_PDF, UTF8PROC_BIDI_CLASS_LRI,
+      UTF8PROC_BIDI_CLASS_RLI, UTF8PROC_BIDI_CLASS_FSI, UTF8PROC_BIDI_CLASS_PDI};
+  return std::ranges::count(kCategories, property.category) > 0 ||
+         std::ranges::count(kReorderings, property.bidi_class) > 0;
+}
+
+/// A control character takes room, because it will be spelled out.
+std::size_t columns_of(const Character& character) {
+  return is_control(character) ? 1 : static_cast<std::size_t>(utf8proc_charwidth(character.code));
 }
 
 }  // namespace
 
 void append_json_string(std::string& out, std::string_view text) {
   out += '"';
-  for_each_character(text, [&](std::string_view character) {
-    const char c = character[0];
+  for_each_character(text, [&](const Character& character) {
+    const char c = character.bytes[0];
     if (c == '"' || c == '\\') {
       out += {'\\', c};
     } else if (static_cast<unsigned char>(c) < ' ' || c == '\x7f' || c == '<') {
       out += fmt::format("\\u{:04x}", static_cast<int>(c));
     } else {
-      out += character;
+      out += character.bytes;
     }
   });
   out += '"';
@@ -59,12 +63,13 @@ void append_json_string(std::string& out, std::string_view text) {
 
 std::string terminal_text(std::string_view text) {
   std::string shown;
-  for_each_character(text, [&](std::string_view character) {
+  for_each_character(text, [&](const Character& character) {
     if (!is_control(character)) {
-      shown += character;
+      shown += character.bytes;
       return;
     }
-    for (const char byte : character) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    for (const char byte : character.bytes)
+      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
   });
   return shown;
 }
@@ -101,15 +106,18 @@ std::string csv_text(std::string_view text) {
 }
 
 std::size_t display_width(std::string_view text) {
-  return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, is_continuation));
+  std::size_t width = 0;
+  for_each_character(text, [&width](const Character& character) { width += columns_of(character); });
+  return width;
 }
 
 std::string shortened(std::string_view text, std::size_t width) {
   if (display_width(text) <= width) return std::string(text);
   std::string kept;
   std::size_t count = 0;
-  for_each_character(text, [&](std::string_view character) {
-    if (++count + 3 <= width) kept += character;
+  for_each_character(text, [&](const Character& character) {
+    count += columns_of(character);
+    if (count + 3 <= width) kept += character.bytes;
   });
   return kept + "...";
 }

@@ -20,10 +20,10 @@ std::string html_text(std::string_view text);
 /// Quoted where needed. A leading character that starts a spreadsheet formula gets an apostrophe.
 std::string csv_text(std::string_view text);
 
-/// How many characters a terminal shows, taking each to be one column wide.
+/// How many columns of a terminal it takes: two for a Chinese character, none for a combining accent.
 std::size_t display_width(std::string_view text);
 
-/// At most `width` characters, ending in "..." if any were cut.
+/// At most `width` columns, ending in "..." if anything was cut.
 std::string shortened(std::string_view text, std::size_t width);
 
 }  // namespace ampscope::reports
