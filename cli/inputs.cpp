@@ -8,9 +8,8 @@
 #include <set>
 
 #include "cli/nsys_export.hpp"
-#include "reports/escaping.hpp"
+#include "cli/standard_streams.hpp"
 #include "tracer/capture/spool_reader.hpp"
-#include "tracer/import/byte_stream.hpp"
 #include "tracer/import/formats.hpp"
 #include "tracer/store/database_reader.hpp"
 
@@ -20,11 +19,22 @@ namespace {
 namespace fs = std::filesystem;
 using import::Format;
 
-bool is_our_database(const std::string& path) {
-  import::ByteStream stream(path);
-  std::string head;
-  stream.append_to(head, 100);
-  return !stream.is_compressed() && store::is_ampscope_database(head);
+/// The outside formats, after the two that need more than tracer/import has. A spool is a folder, not a file.
+std::span<const Format> file_formats() {
+  static const std::vector<Format> kFormats = [] {
+    // Each process in a database says what its own format was, and what that can show.
+    const Format database{
+        .name = "database",
+        .matches_file = [](const import::Probe& file) { return store::is_ampscope_database(file.head); },
+        .open_input = [](const import::Input& input) { return store::open_database(input.path); }};
+    Format nsys_report = import::format_named("nsys");
+    nsys_report.matches_file = import::is_nsys_report;
+    nsys_report.open_input = open_nsys_report;
+    std::vector all{database, nsys_report};
+    std::ranges::copy(import::outside_formats(), std::back_inserter(all));
+    return all;
+  }();
+  return kFormats;
 }
 
 class Opener {
@@ -44,14 +54,10 @@ class Opener {
       return refuse(path,
                     "is a pipe or a device, and an input is read more than once. Save it to a file first.",
                     depth);
-    if (is_our_database(path)) return add(store::open_database(path));
-    const import::Recognition found = import::recognise(path);
-    if (found.format == Format::foreign) return refuse(path, found.why_foreign, depth);
-    if (found.format != Format::nsys_report) return add(import::open_file(path, found.format));
-    // nsys leaves its export beside the report, and they are the same processes.
-    const fs::path exported = fs::path(path).replace_extension(".sqlite");
-    const bool given = depth > 0 ? fs::exists(exported, error) : std::ranges::count(named_, exported) > 0;
-    if (!given || exported == path) add(open_nsys_report(path));
+    const import::Recognition found = import::recognise(path, file_formats());
+    if (found.format == nullptr) return refuse(path, found.why_foreign, depth);
+    if (found.format->open_input == open_nsys_report && export_is_given(path, depth)) return;
+    add(found.format->open(path));
   }
 
   std::vector<Source> sources;
@@ -59,11 +65,17 @@ class Opener {
  private:
   void add(std::vector<Source> more) { std::ranges::move(more, std::back_inserter(sources)); }
 
+  /// nsys leaves its export beside the report, and they are the same processes.
+  bool export_is_given(const std::string& report, int depth) const {
+    const fs::path exported = fs::path(report).replace_extension(".sqlite");
+    std::error_code ignored;
+    return exported != report && (depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
+  }
+
   /// A folder may hold other things than traces.
   static void refuse(const std::string& path, const std::string& why, int depth) {
     if (depth == 0) throw InputError(path, why);
-    fmt::print(stderr, "ampscope: passing over {}\n",
-               reports::terminal_text(path + ", which " + why.substr(0, why.find(". "))));
+    say("passing over " + path + ", which " + why.substr(0, why.find(". ")));
   }
 
   void open_folder(const std::string& path, int depth) {
@@ -86,7 +98,7 @@ class Opener {
       throw InputError(path, "holds no trace, log or database that ampscope reads. Check the path.");
   }
 
-  std::vector<fs::path> named_;
+  std::set<fs::path> named_;
   std::set<fs::path> seen_;
 };
 
@@ -94,7 +106,7 @@ class Opener {
 
 bool is_input_file(const std::string& path) {
   try {
-    return is_our_database(path) || import::recognise(path).format != Format::foreign;
+    return import::recognise(path, file_formats()).format != nullptr;
   } catch (const InputError&) {
     // A damaged trace is still someone's only copy.
     return true;

@@ -52,7 +52,8 @@ std::string last_line(const std::string& path) {
 
 }  // namespace
 
-std::vector<Source> open_nsys_report(const std::string& path) {
+std::vector<Source> open_nsys_report(const import::Input& report) {
+  const std::string& path = report.path;
   // nsys goes by the extension, and we go by the content.
   const char* const input_name = path.ends_with(".qdrep") ? "input.qdrep" : "input.nsys-rep";
   const auto folder = std::make_shared<TemporaryFolder>(input_name);
@@ -81,7 +82,7 @@ std::vector<Source> open_nsys_report(const std::string& path) {
                                        last_line(log), by_hand));
   }
 
-  std::vector<Source> sources = import::open_nsys(exported, path);
+  std::vector<Source> sources = import::open_nsys({exported, report.process});
   for (Source& source : sources)
     source.read = [folder, read = source.read](const ReadContext& context) { read(context); };
   return sources;

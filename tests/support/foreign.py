@@ -5,6 +5,8 @@ import json
 import sqlite3
 import struct
 
+from support import ampscope
+
 ALLREDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)"
 GEMM = "ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_nn"
 MIB = 1 << 20
@@ -86,6 +88,13 @@ def write_database(path, tables):
             database.execute(f"CREATE TABLE {table}")
             database.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
     return path
+
+
+def imported(path, query):
+    """The rows that a query finds in the database that `import` makes of a file."""
+    ampscope("import", "--force", path, "-o", f"{path}.db")
+    with contextlib.closing(sqlite3.connect(f"{path}.db")) as database:
+        return database.execute(query).fetchall()
 
 
 def nsys_blob(*payloads):

@@ -60,6 +60,7 @@ class ProcessReader {
         header_(snapshot.header),
         writer_(sink, {.source = snapshot.spool,
                        .format = "recording",
+                       .shows = {.times = true, .outcomes = true, .liveness = true},
                        .host = host_of(header_),
                        .pid = header_.pid > 0 ? std::optional(header_.pid) : std::nullopt,
                        .clock_offset = header_.unix_offset,

@@ -7,9 +7,11 @@ ampscope_module(ampscope_import
     kineto_events.cpp
     nccl_tests.cpp
     nsys.cpp
+    nsys_rows.cpp
     nvprof.cpp
     profiler_collectives.cpp
+    profiler_groups.cpp
     readers.cpp
     training_log.cpp
   USES ampscope_records
-  PRIVATE ampscope_sqlite fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2 Threads::Threads)
+  PRIVATE ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2 Threads::Threads)

@@ -1,6 +1,7 @@
 #include "tracer/import/byte_stream.hpp"
 
 #include <fmt/format.h>
+#include <iconv.h>
 #include <isa-l/igzip_lib.h>
 
 #include <algorithm>
@@ -109,6 +110,44 @@ class ByteStream::File {
   std::unique_ptr<inflate_state> state_;
 };
 
+/// PowerShell saves redirected output as UTF-16.
+class ByteStream::Utf16Decoder {
+ public:
+  Utf16Decoder(const std::string& path, const char* encoding) : converter_(::iconv_open("UTF-8", encoding)) {
+    if (reinterpret_cast<std::intptr_t>(converter_) == -1)
+      throw InputError(path, "is UTF-16, which this system's iconv cannot read. Save it as UTF-8.");
+  }
+  Utf16Decoder(const Utf16Decoder&) = delete;
+  Utf16Decoder& operator=(const Utf16Decoder&) = delete;
+  ~Utf16Decoder() { ::iconv_close(converter_); }
+
+  /// Converts the text from `start` on. A character that is not whole yet waits for the next call.
+  void convert(std::string& text, std::size_t start) {
+    waiting_.append(text, start);
+    char* in = waiting_.data();
+    std::size_t in_left = waiting_.size();
+    // Two bytes give three at most.
+    std::size_t out_left = in_left / 2 * 3;
+    text.resize(start + out_left);
+    char* out = text.data() + start;
+    while (::iconv(converter_, &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1) &&
+           errno == EILSEQ) {
+      // Half of a surrogate pair.
+      constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+      out = std::ranges::copy(kReplacement, out).out;
+      out_left -= kReplacement.size();
+      in += 2;
+      in_left -= 2;
+    }
+    text.resize(text.size() - out_left);
+    waiting_.erase(0, waiting_.size() - in_left);
+  }
+
+ private:
+  iconv_t converter_;
+  std::string waiting_;
+};
+
 ByteStream::ByteStream(std::string path, Progress progress)
     : path_(std::move(path)), file_(std::make_unique<File>(path_, std::move(progress))) {}
 
@@ -118,26 +157,17 @@ bool ByteStream::was_cut_off() const { return file_->cut_off; }
 
 bool ByteStream::append_to(std::string& buffer, std::size_t wanted) {
   const std::size_t before = buffer.size();
-  wanted += wanted % 2;
   buffer.resize(before + wanted);
   const std::size_t count = file_->read(buffer.data() + before, wanted);
   buffer.resize(before + count);
 
   if (std::exchange(at_start_, false)) {
     const std::string_view head = std::string_view(buffer).substr(before);
-    utf16_low_byte_ = head.starts_with("\xff\xfe") ? 0 : head.starts_with("\xfe\xff") ? 1 : -1;
-    buffer.erase(before, utf16_low_byte_ >= 0 ? 2 : head.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    if (head.starts_with("\xff\xfe")) utf16_ = std::make_unique<Utf16Decoder>(path_, "UTF-16LE");
+    if (head.starts_with("\xfe\xff")) utf16_ = std::make_unique<Utf16Decoder>(path_, "UTF-16BE");
+    buffer.erase(before, utf16_ ? 2 : head.starts_with("\xef\xbb\xbf") ? 3 : 0);
   }
-  if (utf16_low_byte_ >= 0) {
-    // PowerShell saves redirected output this way. All that we look for in it is ASCII.
-    const auto low = static_cast<std::size_t>(utf16_low_byte_);
-    std::size_t out = before;
-    for (std::size_t unit = before; unit + 1 < buffer.size(); unit += 2) {
-      const bool ascii = buffer[unit + 1 - low] == 0 && static_cast<unsigned char>(buffer[unit + low]) < 0x80;
-      buffer[out++] = ascii ? buffer[unit + low] : '?';
-    }
-    buffer.resize(out);
-  }
+  if (utf16_) utf16_->convert(buffer, before);
   return count > 0;
 }
 

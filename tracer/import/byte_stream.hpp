@@ -8,7 +8,7 @@
 
 namespace ampscope::import {
 
-/// A file's text, read once from its start: gunzipped, and without its byte-order mark.
+/// A file's text, read once from its start: gunzipped, in UTF-8, and without its byte-order mark.
 class ByteStream {
  public:
   using Progress = std::function<void(std::uint64_t)>;
@@ -27,10 +27,11 @@ class ByteStream {
 
  private:
   class File;
+  class Utf16Decoder;
   std::string path_;
   std::unique_ptr<File> file_;
   bool at_start_ = true;
-  int utf16_low_byte_ = -1;  ///< Which byte of a UTF-16 unit is the low one, if the text is UTF-16.
+  std::unique_ptr<Utf16Decoder> utf16_;  ///< Set if the text is UTF-16.
 };
 
 /// Calls `take` with each line, without its end, its terminal colour codes and its NULs, until it returns

@@ -21,11 +21,7 @@ inline void for_each_row(const sqlite::Database& database, std::string_view tabl
                          std::initializer_list<std::string_view> columns, std::string_view clauses,
                          const std::function<void(const Row&)>& take) {
   if (!database.has_table(table)) return;
-  std::vector<std::string> selected;
-  for (const std::string_view column : columns)
-    selected.push_back(database.has_column(table, column) ? fmt::format("[{}]", column) : "NULL");
-  for (Row row(database, fmt::format("SELECT {} FROM [{}] {}", fmt::join(selected, ","), table, clauses));
-       row.next();)
+  for (Row row(database, fmt::format("{} {}", database.select_present(table, columns), clauses)); row.next();)
     take(row);
 }
 

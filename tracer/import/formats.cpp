@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <stdexcept>
 
 #include "tracer/import/json_scanning.hpp"
 #include "tracer/import/readers.hpp"
@@ -13,19 +14,21 @@ namespace {
 
 using namespace std::string_view_literals;
 
-Recognition foreign(std::string why) { return {Format::foreign, std::move(why)}; }
-
-Recognition recognise_database(const std::string& path) {
-  const auto database = sqlite::Database::read_only(path);
-  if (database.has_table("StringTable")) return {Format::nvprof};
-  for (const char* table :
-       {"StringIds", "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_KERNEL", "META_DATA_EXPORT", "EXPORT_META_DATA"}) {
-    if (database.has_table(table)) return {Format::nsys_sqlite};
-  }
-  return foreign("is an SQLite database, but not one from ampscope, nsys or nvprof.");
+bool has_any_table(const Probe& file, std::initializer_list<std::string_view> tables) {
+  if (!sqlite::has_signature(file.head)) return false;
+  const auto database = sqlite::Database::read_only(file.path);
+  return std::ranges::any_of(tables, [&](std::string_view table) { return database.has_table(table); });
 }
 
-bool is_trace_json(std::string_view head) {
+bool is_nvprof_database(const Probe& file) { return has_any_table(file, {"StringTable"}); }
+
+bool is_nsys_database(const Probe& file) {
+  return has_any_table(file, {"StringIds", "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_KERNEL", "META_DATA_EXPORT",
+                              "EXPORT_META_DATA"});
+}
+
+bool is_trace_json(const Probe& file) {
+  const std::string_view head = file.head;
   const std::size_t first = skip_space(head, 0);
   const std::string_view rest = head.substr(std::min(skip_space(head, first + 1), head.size()));
   if (head.substr(first).starts_with('[')) return rest.starts_with('{') && contains(head, "\"ph\"");
@@ -35,72 +38,125 @@ bool is_trace_json(std::string_view head) {
          std::ranges::any_of(keys, [head](auto key) { return contains(head, key); });
 }
 
+template <void (*kRead)(const Input&, const ReadContext&)>
+std::vector<Source> as_one_source(const Input& input) {
+  return {{input.path, std::filesystem::file_size(input.path),
+           [input](const ReadContext& context) { kRead(input, context); }}};
+}
+
+constexpr Capabilities kTrace{.times = true, .outcomes = true, .liveness = false};
+
+constexpr Format kFormats[] = {
+    {.name = "kineto",
+     .shows = kTrace,
+     .matches_file = is_trace_json,
+     .open_input = as_one_source<read_kineto>},
+    {.name = "nvprof",
+     .shows = kTrace,
+     .matches_file = is_nvprof_database,
+     .open_input = as_one_source<read_nvprof>},
+    {.name = "nsys", .shows = kTrace, .matches_file = is_nsys_database, .open_input = open_nsys},
+    {.name = "nccl-tests",
+     .shows = {.times = false, .outcomes = false, .liveness = false},
+     .claims_line = is_nccl_tests_line,
+     .open_input = as_one_source<read_nccl_tests>},
+    {.name = "log",
+     .shows = {.times = false, .outcomes = true, .liveness = false},
+     .claims_line = is_training_log_line,
+     .open_input = as_one_source<read_training_log>},
+};
+
+// Each of these gives the cause and the way out, or null if it sees no obstacle.
+
+const char* why_no_format_is_tried(const Probe& file, const ByteStream& stream) {
+  const std::string_view head = file.head;
+  if (skip_space(head, 0) == head.size() && head.size() < std::size_t{1} << 15) {
+    return stream.was_cut_off() ? "is a gzip file that is cut off before its data. Copy it again."
+                                : "is empty. Check that the job finished writing it.";
+  }
+  if (stream.is_compressed() && (is_nsys_report(file) || sqlite::has_signature(head)))
+    return "is a compressed database. Unpack it with gunzip first.";
+  if (contains(head.substr(0, 128), "\"ampscopeExport\""))
+    return "is a timeline that `ampscope export` wrote. Give the files that it was made from.";
+  return nullptr;
+}
+
 bool is_text_between_nuls(std::string_view head) {
   const auto controls = std::ranges::count_if(
       head, [](char c) { return c > 0 && c < ' ' && !contains("\t\n\r\x1b", std::string_view(&c, 1)); });
   return 100 * controls < std::ssize(head);
 }
 
-Recognition recognise_text(const std::string& path, std::string_view head) {
-  Format format = Format::foreign;
-  ByteStream stream(path);
-  for_each_line(stream, [&format](std::string_view line) {
-    format = is_nccl_tests_line(line)     ? Format::nccl_tests
-             : is_training_log_line(line) ? Format::training_log
-                                          : Format::foreign;
-    return format == Format::foreign;
+const char* why_it_is_no_text(std::string_view head) {
+  if (sqlite::has_signature(head)) {
+    return "is an SQLite database, but not one from ampscope, nsys or nvprof. If it should be, it is "
+           "damaged: "
+           "copy it again.";
+  }
+  for (const auto signature :
+       {"PK\x03\x04"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh"sv, "\x1f\x8b"sv}) {
+    if (head.starts_with(signature))
+      return "is an archive, or is compressed with something other than one gzip. Unpack it first.";
+  }
+  // A log may have NULs, where it was truncated while open. A checkpoint is not worth reading to its end.
+  if (contains(head.substr(0, 512), "\0"sv) && !is_text_between_nuls(head)) {
+    return "is in no format that ampscope reads. It reads its own databases and spools, PyTorch profiler "
+           "JSON, "
+           "nsys and nvprof files, training logs and nccl-tests output.";
+  }
+  return nullptr;
+}
+
+const char* why_no_line_is_claimed(std::string_view head) {
+  if (head.substr(skip_space(head, 0)).starts_with('{')) {
+    return "is JSON, but not a PyTorch profiler trace: it has no traceEvents. Give the file that "
+           "export_chrome_trace wrote.";
+  }
+  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq or nccl-tests. PyTorch's own "
+         "GradScaler "
+         "logs nothing, so a quiet log does not show that no step was skipped: run the job under `ampscope "
+         "record`.";
+}
+
+Recognition recognise_text(const Probe& file, std::span<const Format> formats) {
+  if (const char* const why = why_it_is_no_text(file.head)) return {.why_foreign = why};
+  auto found = formats.end();
+  ByteStream stream(file.path);
+  for_each_line(stream, [&](std::string_view line) {
+    found = std::ranges::find_if(formats, [line](const Format& each) {
+      return each.claims_line != nullptr && each.claims_line(line);
+    });
+    return found == formats.end();
   });
-  if (format != Format::foreign) return {format};
-  if (head.substr(skip_space(head, 0)).starts_with('{'))
-    return foreign(
-        "is JSON, but not a PyTorch profiler trace: it has no traceEvents. Give the file that "
-        "export_chrome_trace wrote.");
-  return foreign(
-      "is text with no line from Apex, DeepSpeed, Megatron, fairseq or nccl-tests. PyTorch's own GradScaler "
-      "logs nothing, so a "
-      "quiet log does not show that no step was skipped: run the job under `ampscope record`.");
+  if (found != formats.end()) return {&*found};
+  return {.why_foreign = why_no_line_is_claimed(file.head)};
 }
 
 }  // namespace
 
-Recognition recognise(const std::string& path) {
-  ByteStream stream(path);
-  std::string head;
-  stream.append_to(head, std::size_t{1} << 16);
-  if (skip_space(head, 0) == head.size() && head.size() < std::size_t{1} << 15) {
-    return foreign(stream.was_cut_off() ? "is a gzip file that is cut off before its data. Copy it again."
-                                        : "is empty. Check that the job finished writing it.");
-  }
-  const bool is_report = head.starts_with("NVIDIA Tegra Profiler Report");
-  if (stream.is_compressed() && (is_report || sqlite::has_signature(head)))
-    return foreign("is a compressed database. Unpack it with gunzip first.");
-  if (is_report) return {Format::nsys_report};
-  if (sqlite::has_signature(head)) return recognise_database(path);
-  if (contains(std::string_view(head).substr(0, 128), "\"ampscopeExport\""))
-    return foreign("is a timeline that `ampscope export` wrote. Give the files that it was made from.");
-  if (is_trace_json(head)) return {Format::kineto};
-  for (const auto signature :
-       {"PK\x03\x04"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh"sv, "\x1f\x8b"sv}) {
-    if (head.starts_with(signature))
-      return foreign("is an archive, or is compressed with something other than one gzip. Unpack it first.");
-  }
-  // A log may have NULs, where it was truncated while open. A checkpoint is not worth reading to its end.
-  if (contains(std::string_view(head).substr(0, 512), "\0"sv) && !is_text_between_nuls(head)) {
-    return foreign(
-        "is in no format that ampscope reads. It reads its own databases and spools, PyTorch profiler JSON, "
-        "nsys and nvprof files, training logs and nccl-tests output.");
-  }
-  return recognise_text(path, head);
+std::span<const Format> outside_formats() { return kFormats; }
+
+const Format& format_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kFormats, name, &Format::name);
+  if (found == std::end(kFormats)) throw std::out_of_range("no format is named " + std::string(name));
+  return *found;
 }
 
-std::vector<Source> open_file(const std::string& path, Format format) {
-  if (format == Format::nsys_sqlite) return open_nsys(path, path);
-  const auto read = format == Format::kineto       ? read_kineto
-                    : format == Format::nvprof     ? read_nvprof
-                    : format == Format::nccl_tests ? read_nccl_tests
-                                                   : read_training_log;
-  return {{path, std::filesystem::file_size(path),
-           [path, read](const ReadContext& context) { read(path, context); }}};
+bool is_nsys_report(const Probe& file) { return file.head.starts_with("NVIDIA Tegra Profiler Report"); }
+
+Recognition recognise(const std::string& path, std::span<const Format> formats) {
+  ByteStream stream(path);
+  Probe file{path};
+  stream.append_to(file.head, std::size_t{1} << 16);
+  if (const char* const why = why_no_format_is_tried(file, stream)) return {.why_foreign = why};
+  for (const Format& format : formats) {
+    if (format.matches_file != nullptr && format.matches_file(file)) return {&format};
+  }
+  Recognition text = recognise_text(file, formats);
+  if (text.format == nullptr && file.head.starts_with(std::string(512, '\0')))
+    text.why_foreign =
+        "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";
+  return text;
 }
 
 }  // namespace ampscope::import

@@ -83,8 +83,7 @@ class Splitter {
 
 class RecordMaker {
  public:
-  RecordMaker(Sink& sink, const std::string& path)
-      : writer_(sink, {.source = path, .format = "kineto"}), collectives_(writer_) {}
+  RecordMaker(Sink& sink, const Input& input) : writer_(sink, input.process), collectives_(writer_) {}
 
   void take_header(std::string_view members) {
     read_header_members(members, header_);
@@ -147,10 +146,7 @@ class RecordMaker {
     for (const auto& [owner, name] : thread_names_) {
       if (owner.first == process.pid) writer_.add(ThreadName{owner.second, name});
     }
-    const std::set<int> sizes(header_.group_sizes.begin(), header_.group_sizes.end());
-    collectives_.finish(sizes.size() == 1 && *sizes.begin() > 0 ? std::optional(*sizes.begin())
-                        : header_.world_size == 2               ? header_.world_size
-                                                                : std::nullopt);
+    collectives_.finish(header_);
     writer_.finish();
   }
 
@@ -201,11 +197,16 @@ class RecordMaker {
   void add_gradient(const CollectiveArguments& inputs, Nanoseconds time) {
     constexpr std::int64_t kMostGradients = 50'000;
     constexpr std::int64_t kMostElements = std::int64_t{1} << 48;
-    if (inputs.input_elements.empty() || inputs.input_types.empty() || gradients_ == kMostGradients) return;
+    if (inputs.input_elements.empty() || inputs.input_types.empty()) return;
     const auto elements = inputs.input_elements.front();
     const auto dtype = canonical_dtype(inputs.input_types.front());
     if (!dtype || !(elements > 0 && elements < kMostElements)) return;
-    ++gradients_;
+    if (++gradients_ > kMostGradients) {
+      return writer_.note(
+          "gradients_dropped",
+          "gradients after the first 50,000 of a trace are left out, so a prediction rests on "
+          "the steps before them");
+    }
     writer_.add(Gradient{.time = time,
                          .step = Gradient::kUnknown,
                          .index = Gradient::kUnknown,
@@ -292,10 +293,10 @@ class Pipeline {
 
 }  // namespace
 
-void read_kineto(const std::string& path, const ReadContext& context) {
-  ByteStream stream(path, context.progress);
+void read_kineto(const Input& input, const ReadContext& context) {
+  ByteStream stream(input.path, context.progress);
   Splitter splitter(stream);
-  RecordMaker maker(context.sink, path);
+  RecordMaker maker(context.sink, input);
   maker.take_header(splitter.take_header());
   // Inflating and handing over are serial, so more threads than this only wait.
   constexpr unsigned kMostThreads = 6;

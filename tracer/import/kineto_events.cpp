@@ -175,9 +175,10 @@ class EventParser::Implementation {
 
   std::string_view text_of(json::value value) {
     if (!value.raw_json_token().starts_with('"')) return {};
-    const std::string_view text = value.get_string();
-    return keep_strings_ ? kept_.emplace_back(text) : text;
+    return kept(value.get_string());
   }
+
+  std::string_view kept(std::string_view text) { return keep_strings_ ? kept_.emplace_back(text) : text; }
 
   /// False if it is a complete event that lacks its times.
   bool read_event(json::object object) {
@@ -260,13 +261,26 @@ class EventParser::Implementation {
       } else if (is(key, "dtype")) {
         collective().dtype = text_of(value);
       } else if (is(key, "Process Group Name")) {
-        collective().group = text_of(value);
+        collective().group.name = text_of(value);
+      } else if (is(key, "Process Group Description")) {
+        collective().group.description = text_of(value);
+      } else if (is(key, "Process Group Ranks")) {
+        collective().group.ranks =
+            is_array(value) ? kept(value.get_array().value().raw_json()) : text_of(value);
+      } else if (is(key, "Global rank start")) {
+        collective().group.start = integer_in(value);
+      } else if (is(key, "Global rank stride")) {
+        collective().group.stride = integer_in(value);
+      } else if (is(key, "Src Rank") || is(key, "Dst Rank")) {
+        collective().peer = integer_in(value);
+      } else if (is(key, "Rank")) {
+        collective().rank_in_group = integer_in(value);
       } else if (is(key, "In msg nelems")) {
         collective().elements_in = integer_in(value);
       } else if (is(key, "Out msg nelems")) {
         collective().elements_out = integer_in(value);
       } else if (is(key, "Group size")) {
-        collective().group_size = integer_in(value);
+        collective().group.size = integer_in(value);
       } else if (is(key, "Seq")) {
         collective().sequence = integer_in(value);
       } else if ((is(key, "Input Dims") || is(key, "Input dims")) && is_array(value)) {
@@ -303,6 +317,22 @@ std::optional<int> small_number(simdjson::simdjson_result<simdjson::dom::element
   return number >= 0 && number < 1 << 24 ? std::optional(static_cast<int>(*number)) : std::nullopt;
 }
 
+void read_group(simdjson::dom::element config, TraceHeader& header) {
+  const auto text = [&](const char* key) -> std::string_view {
+    simdjson::dom::element value;
+    if (config[key].get(value) != simdjson::SUCCESS || value.is_null()) return {};
+    return header.group_texts.emplace_back(value.is_string() ? std::string(value.get_string().value())
+                                                             : simdjson::minify(value));
+  };
+  GroupDescription group{text("pg_name"), text("pg_desc"), text("ranks"), small_number(config["pg_size"])};
+  // Some releases leave the list empty for a group of all ranks.
+  if (group.ranks == "[]" && group.size && group.size == header.world_size) {
+    group.start = 0;
+    group.stride = 1;
+  }
+  header.groups.push_back(group);
+}
+
 void read_member(std::string_view key, simdjson::simdjson_result<simdjson::dom::element> value,
                  TraceHeader& header) {
   if (key == "baseTimeNanoseconds") header.base_time = get<std::int64_t>(value);
@@ -322,8 +352,7 @@ void read_member(std::string_view key, simdjson::simdjson_result<simdjson::dom::
       header.settings.push_back({SettingScope::config, setting, std::string(*text)});
   }
   if (const auto groups = get<simdjson::dom::array>(value["pg_config"])) {
-    for (const simdjson::dom::element group : *groups)
-      header.group_sizes.push_back(small_number(group["pg_size"]).value_or(0));
+    for (const simdjson::dom::element group : *groups) read_group(group, header);
   }
 }
 

@@ -16,14 +16,26 @@ enum class EventKind { other, operation, annotation, python, api_call, kernel, c
 
 inline constexpr std::string_view kAccumulateGrad = "torch::autograd::AccumulateGrad";
 
+/// What a trace says about a process group, in its header or with a collective. Ranks are the job's.
+struct GroupDescription {
+  std::string_view name;
+  std::string_view description;
+  std::string_view ranks;  ///< "[0, 2, 4]", in the group's order. It may be cut short, or empty.
+  std::optional<std::int64_t> size;
+  std::optional<std::int64_t> start;
+  std::optional<std::int64_t> stride;
+};
+
 /// What an event's arguments say about a collective, or about its inputs.
 struct CollectiveArguments {
   std::string_view name;
   std::string_view dtype;
-  std::string_view group;
+  GroupDescription group;
   std::optional<std::int64_t> elements_in;
   std::optional<std::int64_t> elements_out;
-  std::optional<std::int64_t> group_size;
+  std::optional<std::int64_t> peer;  ///< Of a send or a receive, as a rank of the job.
+  /// Within the group. For a send or a receive, PyTorch gives the peer's.
+  std::optional<std::int64_t> rank_in_group;
   std::optional<std::int64_t> sequence;
   std::vector<std::optional<std::int64_t>> input_elements;  ///< From the recorded shapes.
   std::vector<std::string_view> input_types;
@@ -79,7 +91,8 @@ class EventParser {
 struct TraceHeader {
   std::optional<int> rank;
   std::optional<int> world_size;
-  std::vector<int> group_sizes;
+  std::vector<GroupDescription> groups;
+  std::deque<std::string> group_texts;  ///< What `groups` refer to.
   std::optional<Nanoseconds> base_time;
   std::string host;
   std::vector<Device> devices;

@@ -35,7 +35,7 @@ struct Test {
 
 class Reader {
  public:
-  Reader(const std::string& path, Sink& sink) : writer_(sink, {.source = path, .format = "nccl-tests"}) {}
+  Reader(const Input& input, Sink& sink) : writer_(sink, input.process) {}
 
   void take(std::string_view raw) {
     static const RE2 kLogText(R"(\S+:\d+:\d+ \[\d+\] .*NCCL [A-Z]+|NCCL version \d)");
@@ -221,9 +221,9 @@ bool is_nccl_tests_line(std::string_view line) {
          contains(line, "algbw") && contains(line, "busbw");
 }
 
-void read_nccl_tests(const std::string& path, const ReadContext& context) {
-  ByteStream stream(path, context.progress);
-  Reader reader(path, context.sink);
+void read_nccl_tests(const Input& input, const ReadContext& context) {
+  ByteStream stream(input.path, context.progress);
+  Reader reader(input, context.sink);
   for_each_line(stream, [&reader](std::string_view line) {
     reader.take(line);
     return true;

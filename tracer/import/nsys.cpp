@@ -5,10 +5,12 @@
 #include <set>
 
 #include "tracer/import/foreign_tables.hpp"
+#include "tracer/import/nsys_rows.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/import/torch_nvtx.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/nccl_nvtx.hpp"
+#include "tracer/sqlite/connection_pool.hpp"
 
 namespace ampscope::import {
 namespace {
@@ -19,38 +21,96 @@ constexpr std::string_view kCopies = "CUPTI_ACTIVITY_KIND_MEMCPY";
 constexpr std::string_view kMemsets = "CUPTI_ACTIVITY_KIND_MEMSET";
 constexpr std::string_view kCalls = "CUPTI_ACTIVITY_KIND_RUNTIME";
 constexpr std::string_view kNvtx = "NVTX_EVENTS";
+constexpr std::string_view kProcesses = "PROCESSES";
 
-/// A global id packs the machine, the process and the thread, which takes the low 24 bits.
-constexpr int kThreadBits = 24;
 constexpr std::int64_t kIdMask = (std::int64_t{1} << kThreadBits) - 1;
 
 enum NvtxEventType { kMark = 34, kThreadName = 39, kPushPop = 59, kStartEnd = 60, kDomainCreate = 75 };
 
-/// Some exports give a table a version suffix.
-std::string table_name(const sqlite::Database& database, std::string_view base) {
-  for (const char* suffix : {"", "_V3", "_V2"}) {
-    if (std::string name = std::string(base) + suffix; database.has_table(name)) return name;
-  }
-  return std::string(base);
-}
+using Tables = std::map<std::string_view, RowsByProcess>;
 
-/// The SQL for a row's process. Rows that name none all belong to process 0.
-std::string process_of(const sqlite::Database& database, const std::string& table) {
-  for (const char* column : {"globalPid", "globalTid"}) {
-    if (database.has_column(table, column)) return fmt::format("coalesce({} >> {}, 0)", column, kThreadBits);
+/// A connection to an export, with what the file says of all its processes.
+class Export {
+ public:
+  explicit Export(const std::string& path) : database(sqlite::Database::read_only(path)) {
+    read_schemas();
+    read_session();
+    for_each_row(database, "TARGET_INFO_CUDA_DEVICE", {"gpuId", "cudaId", "pid"}, {},
+                 [&](const Row& row) { ordinals[row.integer(2)][row.integer(0)] = row.integer(1); });
+    for_each_row(database, "TARGET_INFO_GPU", {"id", "name", "uuid"}, {}, [&](const Row& row) {
+      gpus.push_back(
+          {static_cast<std::int32_t>(row.integer(0)), std::string(row.text(1)), std::string(row.text(2))});
+    });
   }
-  return "0";
-}
+
+  sqlite::Database database;
+  std::map<std::pair<std::int64_t, std::int64_t>, PayloadSchema> schemas;  ///< By domain and id.
+  Nanoseconds session_start = 0;
+  std::string host;
+  std::map<std::string, std::string> variables;  ///< Of the command that nsys started.
+  std::vector<Device> gpus;
+  /// By process id and GPU. Kernels name a device by the process's own ordinal, which CUDA_VISIBLE_DEVICES
+  /// may have changed.
+  std::map<std::int64_t, std::map<std::int64_t, std::int64_t>> ordinals;
+
+ private:
+  void read_schemas() {
+    std::map<std::pair<std::int64_t, std::int64_t>, std::map<std::int64_t, PayloadEntry>> entries;
+    for_each_row(database, "NVTX_PAYLOAD_SCHEMA_ENTRIES",
+                 {"domainId", "schemaId", "idx", "name", "type", "offset", "flags"}, {}, [&](const Row& row) {
+                   const auto number = [&row](int column) {
+                     return static_cast<std::uint64_t>(row.integer(column));
+                   };
+                   entries[{row.integer(0), row.integer(1)}][row.integer(2)] = {
+                       std::string(row.text(3)), number(4), number(5), number(6)};
+                 });
+    for (const auto& [key, by_index] : entries) {
+      for (const auto& [index, entry] : by_index) schemas[key].push_back(entry);
+    }
+  }
+
+  void read_session() {
+    for_each_row(database, "TARGET_INFO_SESSION_START_TIME", {"utcEpochNs"}, "LIMIT 1",
+                 [&](const Row& row) { session_start = row.integer(0); });
+    for_each_row(database, "TARGET_INFO_SYSTEM_ENV", {"name", "value"}, {}, [&](const Row& row) {
+      if (row.text(0) == "Hostname") host = row.text(1);
+      if (row.text(0) != "DeviceEnvironment") return;
+      for (std::string_view rest = row.text(1); !rest.empty();) {
+        const std::size_t end = std::min(rest.find(';'), rest.size());
+        add_variable(rest.substr(0, end));
+        rest.remove_prefix(std::min(end + 1, rest.size()));
+      }
+    });
+    for_each_row(database, "META_DATA_CAPTURE", {"name", "value"}, {}, [&](const Row& row) {
+      if (row.text(0).ends_with("ENVIRONMENT_VARIABLE")) add_variable(row.text(1));
+    });
+  }
+
+  void add_variable(std::string_view assignment) {
+    const std::size_t equals = assignment.find('=');
+    if (equals == std::string_view::npos) return;
+    std::string_view value = assignment.substr(equals + 1);
+    if (value.size() >= 2 && value.starts_with('"') && value.ends_with('"'))
+      value = value.substr(1, value.size() - 2);
+    variables[std::string(assignment.substr(0, equals))] = value;
+  }
+};
+
+/// One process of an export.
+struct Part {
+  std::shared_ptr<const Tables> tables;
+  Process blank;
+  std::int64_t global_id = 0;
+  bool is_only_rank = false;
+};
 
 class ProcessReader {
  public:
-  ProcessReader(const std::string& path, const std::string& shown_path, std::int64_t process, bool alone,
-                const ReadContext& context)
-      : database_(sqlite::Database::read_only(path)),
-        process_(process),
-        alone_(alone),
-        writer_(context.sink, {.source = shown_path, .format = "nsys", .pid = process & kIdMask}),
-        strings_(database_, "StringIds", "id", writer_) {}
+  ProcessReader(const Export& file, const Part& part, Sink& sink)
+      : file_(file),
+        part_(part),
+        writer_(sink, part.blank),
+        strings_(file.database, "StringIds", "id", writer_) {}
 
   void read(const std::function<void()>& third_done) {
     read_gpu_work();
@@ -66,11 +126,9 @@ class ProcessReader {
   }
 
  private:
-  void own_rows(std::string_view base, std::initializer_list<std::string_view> columns,
-                const std::function<void(const Row&)>& take, std::string_view more = {}) {
-    const std::string table = table_name(database_, base);
-    for_each_row(database_, table, columns,
-                 fmt::format("WHERE {} = {} {}", process_of(database_, table), process_, more), take);
+  void own_rows(std::string_view table, std::initializer_list<std::string_view> columns,
+                const std::function<void(const Row&)>& take) {
+    part_.tables->at(table).for_each_row(file_.database, part_.global_id, columns, take);
   }
 
   template <typename Timed>
@@ -126,8 +184,8 @@ class ProcessReader {
     for (std::size_t at = sizeof count; count > 0 && at + sizeof entry <= blob.size();
          --count, at += sizeof entry) {
       std::memcpy(&entry, &blob[at], sizeof entry);
-      const auto schema = schemas_.find({domain, entry.schema});
-      if (schema != schemas_.end() && entry.offset <= blob.size())
+      const auto schema = file_.schemas.find({domain, entry.schema});
+      if (schema != file_.schemas.end() && entry.offset <= blob.size())
         decode_payload(schema->second, blob.substr(entry.offset, entry.size), fields);
     }
     return fields;
@@ -135,22 +193,10 @@ class ProcessReader {
 
   void read_nvtx() {
     std::map<std::int64_t, std::string> domains;
-    std::map<std::pair<std::int64_t, std::int64_t>, std::map<std::int64_t, PayloadEntry>> entries;
     own_rows(kNvtx, {"eventType", "domainId", "text", "textId", "start", "end"}, [&](const Row& row) {
       if (row.integer(0) == kDomainCreate) domains[row.integer(1)] = text_of(row, 2, 3);
       latest_ = std::max({latest_, row.integer(4), row.integer(5)});
     });
-    for_each_row(database_, "NVTX_PAYLOAD_SCHEMA_ENTRIES",
-                 {"domainId", "schemaId", "idx", "name", "type", "offset", "flags"}, {}, [&](const Row& row) {
-                   const auto number = [&row](int column) {
-                     return static_cast<std::uint64_t>(row.integer(column));
-                   };
-                   entries[{row.integer(0), row.integer(1)}][row.integer(2)] = {
-                       std::string(row.text(3)), number(4), number(5), number(6)};
-                 });
-    for (const auto& [key, by_index] : entries) {
-      for (const auto& [index, entry] : by_index) schemas_[key].push_back(entry);
-    }
 
     // Rows are not always in order, and NCCL's groups need it.
     std::vector<std::tuple<NvtxEvent, std::string, PayloadFields>> from_nccl;
@@ -189,89 +235,73 @@ class ProcessReader {
     nccl.finish();
   }
 
-  void add_variable(std::string_view assignment) {
-    const std::size_t equals = assignment.find('=');
-    if (equals == std::string_view::npos) return;
-    const std::string_view name = assignment.substr(0, equals);
-    std::string_view value = assignment.substr(equals + 1);
-    if (value.size() >= 2 && value.starts_with('"') && value.ends_with('"'))
-      value = value.substr(1, value.size() - 2);
-    // The environment is that of the command that nsys started, so its rank is no child's.
-    if (alone_ || std::ranges::find(kLaunchers, name, &LauncherVariables::rank) == kLaunchers.end())
-      writer_.add_environment(name, value);
-  }
-
   void read_description() {
     Process& process = writer_.process();
-    if (alone_) take_rank_from_path(process.source, writer_);
+    process.pid = part_.global_id & kIdMask;
+    process.host = file_.host;
+    if (part_.is_only_rank) take_rank_from_path(process.source, writer_);
     constexpr Nanoseconds kEpochTimes = 1'000'000'000'000'000'000;
-    for_each_row(database_, "TARGET_INFO_SESSION_START_TIME", {"utcEpochNs"}, "LIMIT 1", [&](const Row& row) {
-      if (latest_ < kEpochTimes) process.clock_offset = row.integer(0);
-    });
-    for_each_row(database_, "TARGET_INFO_SYSTEM_ENV", {"name", "value"}, {}, [&](const Row& row) {
-      if (row.text(0) == "Hostname") process.host = row.text(1);
-      if (row.text(0) != "DeviceEnvironment") return;
-      for (std::string_view rest = row.text(1); !rest.empty();) {
-        const std::size_t end = std::min(rest.find(';'), rest.size());
-        add_variable(rest.substr(0, end));
-        rest.remove_prefix(std::min(end + 1, rest.size()));
-      }
-    });
-    for_each_row(database_, "META_DATA_CAPTURE", {"name", "value"}, {}, [&](const Row& row) {
-      if (row.text(0).ends_with("ENVIRONMENT_VARIABLE")) add_variable(row.text(1));
-    });
-    own_rows("PROCESSES", {"name"}, [&](const Row& row) { process.command = row.text(0); });
+    if (latest_ < kEpochTimes) process.clock_offset = file_.session_start;
+    for (const auto& [name, value] : file_.variables) {
+      // The environment is that of the command that nsys started, so its rank is no child's.
+      if (part_.is_only_rank ||
+          std::ranges::find(kLaunchers, name, &LauncherVariables::rank) == kLaunchers.end())
+        writer_.add_environment(name, value);
+    }
+    own_rows(kProcesses, {"name"}, [&](const Row& row) { process.command = row.text(0); });
 
-    // Kernels name a device by the process's own ordinal, which CUDA_VISIBLE_DEVICES may have changed.
-    std::map<std::int64_t, std::int64_t> ordinals;
-    for_each_row(database_, "TARGET_INFO_CUDA_DEVICE", {"gpuId", "cudaId", "pid"}, {}, [&](const Row& row) {
-      if (row.integer(2) == process.pid) ordinals[row.integer(0)] = row.integer(1);
-    });
-    for_each_row(database_, "TARGET_INFO_GPU", {"id", "name", "uuid"}, {}, [&](const Row& row) {
-      if (!ordinals.empty() && !ordinals.contains(row.integer(0))) return;
-      const std::int64_t ordinal = ordinals.empty() ? row.integer(0) : ordinals[row.integer(0)];
-      writer_.add(
-          Device{static_cast<std::int32_t>(ordinal), std::string(row.text(1)), std::string(row.text(2))});
-    });
+    const auto ordinals = file_.ordinals.find(part_.global_id & kIdMask);
+    for (Device gpu : file_.gpus) {
+      if (ordinals != file_.ordinals.end()) {
+        const auto own = ordinals->second.find(gpu.device);
+        if (own == ordinals->second.end()) continue;
+        gpu.device = static_cast<std::int32_t>(own->second);
+      }
+      writer_.add(gpu);
+    }
   }
 
-  sqlite::Database database_;
-  std::int64_t process_;
-  bool alone_;
+  const Export& file_;
+  const Part& part_;
   ProcessWriter writer_;
   StringTable strings_;
-  std::map<std::pair<std::int64_t, std::int64_t>, PayloadSchema> schemas_;
   Nanoseconds latest_ = 0;
 };
 
+std::set<std::int64_t> processes_in(const Tables& tables, std::initializer_list<std::string_view> names) {
+  std::set<std::int64_t> processes;
+  for (const std::string_view name : names) {
+    for (const std::int64_t process : tables.at(name).processes()) processes.insert(process);
+  }
+  return processes;
+}
+
 }  // namespace
 
-std::vector<Source> open_nsys(const std::string& path, const std::string& shown_path) {
-  const auto database = sqlite::Database::read_only(path);
-  std::set<std::int64_t> processes;
-  std::set<std::int64_t> on_gpu;
-  for (const std::string_view base : {kKernels, kGraphs, kCopies, kCalls, kNvtx}) {
-    const std::string table = table_name(database, base);
-    if (!database.has_table(table)) continue;
-    for (Row row(database, fmt::format("SELECT DISTINCT {} FROM {}", process_of(database, table), table));
-         row.next();)
-      processes.insert(row.integer(0));
-    if (base == kGraphs || base == kKernels) on_gpu = processes;
+std::vector<Source> open_nsys(const Input& input) {
+  const auto database = sqlite::Database::read_only(input.path);
+  const auto tables = std::make_shared<Tables>();
+  for (const std::string_view name : {kKernels, kGraphs, kCopies, kMemsets, kCalls, kNvtx, kProcesses}) {
+    if (tables->try_emplace(name, database, name).first->second.processes().size() >
+        RowsByProcess::kMostProcesses) {
+      throw InputError(input.process.source,
+                       "names over 65,536 processes, so it is probably damaged. Export it again.");
+    }
   }
-  constexpr std::size_t kMostProcesses = 4096;
-  if (processes.size() > kMostProcesses)
-    throw InputError(shown_path, "names over 4096 processes, so it is probably damaged. Export it again.");
+  std::set<std::int64_t> processes = processes_in(*tables, {kKernels, kGraphs, kCopies, kCalls, kNvtx});
   if (processes.empty()) processes.insert(0);
   // A rank's data loaders may emit NVTX too. The file's name and environment are still that rank's.
+  const std::set<std::int64_t> on_gpu = processes_in(*tables, {kKernels, kGraphs});
   const std::set<std::int64_t>& ranks = on_gpu.empty() ? processes : on_gpu;
 
+  const auto pool = std::make_shared<sqlite::ConnectionPool<Export>>(input.path, processes.size());
+  const std::uint64_t bytes = std::filesystem::file_size(input.path) / processes.size();
   std::vector<Source> sources;
-  const std::uint64_t bytes = std::filesystem::file_size(path) / processes.size();
   for (const std::int64_t process : processes) {
-    const bool alone = ranks.size() == 1 && ranks.contains(process);
-    sources.push_back({shown_path, bytes, [=](const ReadContext& context) {
-                         ProcessReader(path, shown_path, process, alone, context).read([&] {
-                           context.progress(bytes / 3);
+    const Part part{tables, input.process, process, ranks.size() == 1 && ranks.contains(process)};
+    sources.push_back({input.process.source, bytes, [pool, part, bytes](const ReadContext& context) {
+                         pool->read_source([&](const Export& file) {
+                           ProcessReader(file, part, context.sink).read([&] { context.progress(bytes / 3); });
                          });
                        }});
   }

@@ -30,9 +30,9 @@ std::string runtime_call_name(std::int64_t id) {
 
 class Reader {
  public:
-  Reader(const std::string& path, Sink& sink)
-      : database_(sqlite::Database::read_only(path)),
-        writer_(sink, {.source = path, .format = "nvprof"}),
+  Reader(const Input& input, Sink& sink)
+      : database_(sqlite::Database::read_only(input.path)),
+        writer_(sink, input.process),
         strings_(database_, "StringTable", "_id_", writer_) {}
 
   void read() {
@@ -136,6 +136,6 @@ class Reader {
 
 }  // namespace
 
-void read_nvprof(const std::string& path, const ReadContext& context) { Reader(path, context.sink).read(); }
+void read_nvprof(const Input& input, const ReadContext& context) { Reader(input, context.sink).read(); }
 
 }  // namespace ampscope::import

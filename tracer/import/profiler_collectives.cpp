@@ -1,6 +1,7 @@
 #include "tracer/import/profiler_collectives.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
@@ -31,15 +32,25 @@ const CollectiveCall* enclosing(const std::vector<CollectiveCall>& sorted, const
   return outer.thread == inner.thread && inner.start <= outer.end ? &outer : nullptr;
 }
 
+std::optional<int> size_of_every_group(const TraceHeader& header) {
+  std::set<std::int64_t> sizes;
+  for (const GroupDescription& group : header.groups) sizes.insert(group.size.value_or(0));
+  if (sizes.size() == 1 && *sizes.begin() > 0) return static_cast<int>(*sizes.begin());
+  return header.world_size == 2 ? header.world_size : std::nullopt;
+}
+
 }  // namespace
 
 CollectiveCall ProfilerCollectives::from_metadata(const Event& event) {
   const CollectiveArguments& arguments = *event.collective;
   CollectiveCall call = span_of(event);
   call.op = collective_op_in(arguments.name);
-  call.group = writer_.intern(arguments.group);
-  if (arguments.group_size > 0 && arguments.group_size < 1 << 24)
-    call.ranks = static_cast<int>(*arguments.group_size);
+  call.group = writer_.intern(arguments.group.name);
+  groups_.add(arguments.group);
+  if (arguments.peer && arguments.rank_in_group >= 0 && arguments.rank_in_group < RankList::kMostRanks)
+    call.peer = arguments.rank_in_group;
+  if (arguments.group.size > 0 && arguments.group.size < RankList::kMostRanks)
+    call.ranks = static_cast<int>(*arguments.group.size);
   // Sends and receives are counted apart, and differently on each rank.
   if (call.op != CollectiveOp::send && call.op != CollectiveOp::recv && call.op != CollectiveOp::unknown &&
       call.group != kNoString) {
@@ -58,14 +69,17 @@ void ProfilerCollectives::add_kernel(const Event& event) {
   CollectiveCall call = from_metadata(event);
   call.witness = Witness::metadata;
   call.correlation = event.correlation;
-  writer_.add(call);
+  if (!event.collective->peer) return writer_.add(call);
+  peers_.push_back({on_kernels_.size(), true, *event.collective->peer});
+  on_kernels_.push_back(call);
 }
 
 void ProfilerCollectives::add_host_range(const Event& event) {
   const CollectiveArguments* arguments = event.collective;
   if (event.name == "record_param_comms") {
-    if (arguments != nullptr && collective_op_in(arguments->name) != CollectiveOp::unknown)
-      described_.push_back(from_metadata(event));
+    if (arguments == nullptr || collective_op_in(arguments->name) == CollectiveOp::unknown) return;
+    if (arguments->peer) peers_.push_back({described_.size(), false, *arguments->peer});
+    described_.push_back(from_metadata(event));
     return;
   }
   if (event.name == "c10d::_allgather_base_" || event.name == "c10d::_reduce_scatter_base_") {
@@ -94,7 +108,21 @@ void ProfilerCollectives::add_host_range(const Event& event) {
   }
 }
 
-void ProfilerCollectives::finish(std::optional<int> group_size) {
+void ProfilerCollectives::place_peers() {
+  for (const PeerToPlace& each : peers_) {
+    CollectiveCall& call = (each.is_on_kernel ? on_kernels_ : described_)[each.call];
+    if (const auto position = groups_.position_of(each.peer, writer_.strings()[call.group]))
+      call.peer = position;
+  }
+}
+
+void ProfilerCollectives::finish(const TraceHeader& header) {
+  for (const GroupDescription& group : header.groups) groups_.add(group);
+  groups_.send_to(writer_);
+  place_peers();
+  for (const CollectiveCall& call : on_kernels_) writer_.add(call);
+
+  const std::optional<int> group_size = size_of_every_group(header);
   std::ranges::sort(described_, {}, place_of);
   std::ranges::sort(dispatched_, {}, place_of);
   for (const CollectiveCall& call : described_) writer_.add(call);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tracer/import/kineto_events.hpp"
+#include "tracer/import/profiler_groups.hpp"
 #include "tracer/records/process_writer.hpp"
 
 namespace ampscope::import {
@@ -15,13 +16,23 @@ class ProfilerCollectives {
 
   void add_host_range(const Event& event);
   void add_kernel(const Event& event);
-  /// `group_size` is set if every process group has that size.
-  void finish(std::optional<int> group_size);
+  void finish(const TraceHeader& header);
 
  private:
+  /// A send or a receive, whose peer is a rank of the job until the group's members are known.
+  struct PeerToPlace {
+    std::size_t call = 0;  ///< In `described_` or in `on_kernels_`.
+    bool is_on_kernel = false;
+    std::int64_t peer = 0;
+  };
+
   CollectiveCall from_metadata(const Event& event);
+  void place_peers();
 
   ProcessWriter& writer_;
+  ProfilerGroups groups_;
+  std::vector<PeerToPlace> peers_;
+  std::vector<CollectiveCall> on_kernels_;  ///< Only those with a peer to place.
   std::vector<CollectiveCall> described_;   ///< record_param_comms, where it has arguments.
   std::vector<CollectiveCall> dispatched_;  ///< The c10d operators whose shapes give the group's size.
   std::vector<CollectiveCall> named_;       ///< nccl:all_reduce and its like, with the bytes of their input.

@@ -6,22 +6,23 @@
 #include <vector>
 
 #include "tracer/import/byte_stream.hpp"
+#include "tracer/import/formats.hpp"
 #include "tracer/records/process_writer.hpp"
 
 namespace ampscope::import {
 
-void read_kineto(const std::string& path, const ReadContext& context);
+void read_kineto(const Input& input, const ReadContext& context);
 
-/// One source for each process. `shown_path` is the .nsys-rep when `path` is its temporary export.
-std::vector<Source> open_nsys(const std::string& path, const std::string& shown_path);
+/// One source for each process. Their source is the .nsys-rep when the path is that of its temporary export.
+std::vector<Source> open_nsys(const Input& input);
 
-void read_nvprof(const std::string& path, const ReadContext& context);
+void read_nvprof(const Input& input, const ReadContext& context);
 
 bool is_training_log_line(std::string_view line);
-void read_training_log(const std::string& path, const ReadContext& context);
+void read_training_log(const Input& input, const ReadContext& context);
 
 bool is_nccl_tests_line(std::string_view line);
-void read_nccl_tests(const std::string& path, const ReadContext& context);
+void read_nccl_tests(const Input& input, const ReadContext& context);
 
 /// Takes the rank from a name such as "rank-3.json" or "worker3_step5.json", or else from the folder's.
 void take_rank_from_path(const std::string& path, ProcessWriter& writer);

@@ -302,8 +302,8 @@ std::pair<std::int64_t, std::size_t> fullness(const std::vector<Update>& updates
 
 bool is_training_log_line(std::string_view line) { return LineReader().take(line); }
 
-void read_training_log(const std::string& path, const ReadContext& context) {
-  ByteStream stream(path, context.progress);
+void read_training_log(const Input& input, const ReadContext& context) {
+  ByteStream stream(input.path, context.progress);
   LineReader reader;
   const bool stops_inside_a_line = for_each_line(stream, [&reader](std::string_view line) {
     reader.take(line);
@@ -311,7 +311,7 @@ void read_training_log(const std::string& path, const ReadContext& context) {
   });
   if (stops_inside_a_line) reader.distrust_the_last_line();
 
-  ProcessWriter writer(context.sink, {.source = path, .format = "log"});
+  ProcessWriter writer(context.sink, input.process);
   std::vector<Update> fullest;
   std::int64_t repeated = 0;
   for (auto& [owner, account] : reader.accounts) {
@@ -334,7 +334,7 @@ void read_training_log(const std::string& path, const ReadContext& context) {
   if (fullest.empty())
     writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
   note_if_cut_off(stream, writer);
-  take_rank_from_path(path, writer);
+  take_rank_from_path(input.path, writer);
   writer.finish();
 }
 

@@ -1,10 +1,12 @@
 #include "tracer/sqlite/sqlite.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sqlite3.h>
 
 #include <filesystem>
 #include <utility>
+#include <vector>
 
 #include "tracer/records/sink.hpp"
 
@@ -69,17 +71,36 @@ std::optional<std::int64_t> Database::integer(std::string_view sql) const {
   return query.next() ? query.optional_integer(0) : std::nullopt;
 }
 
-bool Database::has_table(std::string_view name) const {
-  Statement query(*this, "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE");
-  query.bind(0, name);
-  return query.next();
+bool Database::has(std::string_view table, const char* column) const {
+  const int status = sqlite3_table_column_metadata(handle_.get(), nullptr, std::string(table).c_str(), column,
+                                                   nullptr, nullptr, nullptr, nullptr, nullptr);
+  if (status != SQLITE_OK && status != SQLITE_ERROR) fail();
+  return status == SQLITE_OK;
 }
 
+bool Database::has_table(std::string_view name) const { return has(name, nullptr); }
+
 bool Database::has_column(std::string_view table, std::string_view column) const {
-  Statement query(*this, "SELECT 1 FROM pragma_table_info(?) WHERE name = ? COLLATE NOCASE");
-  query.bind(0, table);
-  query.bind(1, column);
-  return query.next();
+  return has(table, std::string(column).c_str());
+}
+
+std::string Database::select_present(std::string_view table,
+                                     std::span<const std::string_view> columns) const {
+  std::vector<std::string> selected;
+  for (const std::string_view column : columns)
+    selected.push_back(has_column(table, column) ? fmt::format("[{}]", column) : "NULL");
+  return fmt::format("SELECT {} FROM [{}]", fmt::join(selected, ","), table);
+}
+
+bool Database::is_cut_off() const {
+  const auto page_bytes = static_cast<std::uintmax_t>(integer("PRAGMA page_size").value_or(1));
+  return std::filesystem::file_size(path_) % page_bytes != 0;
+}
+
+bool Database::pages_are_sound(std::string_view table) const {
+  // A number in the place of the table is how many faults to look for.
+  Statement check(*this, fmt::format("PRAGMA quick_check({})", table.empty() ? "1" : table));
+  return check.next() && check.text(0) == "ok";
 }
 
 Statement::Statement(const Database& database, std::string_view sql)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -57,12 +58,20 @@ class Database {
   std::optional<std::int64_t> integer(std::string_view sql) const;
   bool has_table(std::string_view name) const;
   bool has_column(std::string_view table, std::string_view column) const;
+  /// "SELECT ... FROM table", with NULL in the place of each column that the table lacks.
+  std::string select_present(std::string_view table, std::span<const std::string_view> columns) const;
+  /// Whether the file ends inside a page, whose rest SQLite would take for zeros.
+  bool is_cut_off() const;
+  /// SQLite's check of how the pages of a table, or with no name all pages, fit together. It reads them all.
+  bool pages_are_sound(std::string_view table) const;
   const std::string& path() const { return path_; }
 
  private:
   friend class Statement;
   Database(const std::string& uri, std::string shown_path, bool writable);
   [[noreturn]] void fail() const;
+  /// With no column, whether there is such a table.
+  bool has(std::string_view table, const char* column) const;
 
   std::string path_;
   bool writable_;

@@ -4,90 +4,189 @@
 
 #include <cmath>
 #include <filesystem>
+#include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "tracer/records/process_writer.hpp"
+#include "tracer/sqlite/connection_pool.hpp"
 #include "tracer/sqlite/sqlite.hpp"
+#include "tracer/store/digest.hpp"
 #include "tracer/store/tables.hpp"
 
 namespace ampscope::store {
 namespace {
 
+/// What version 1 left to the name of the format.
+Capabilities capabilities_in_version_1(std::string_view format) {
+  return {.times = format != "log" && format != "nccl-tests",
+          .outcomes = format != "nccl-tests",
+          .liveness = format == "recording"};
+}
+
+/// A connection, with the queries that every process needs.
+class Connection {
+ public:
+  explicit Connection(const std::string& path)
+      : database(sqlite::Database::read_only(path)), text(database, "SELECT text FROM strings WHERE id = ?") {
+    if (database.has_table(kDigestTable)) {
+      digests.emplace(database, fmt::format("SELECT table_name, column_count, row_count, digest FROM {} "
+                                            "WHERE process_id = ?",
+                                            kDigestTable));
+    }
+  }
+
+  /// Takes a process's id, and gives its rows. Null if the file lacks the table.
+  template <typename Row>
+  sqlite::Statement* rows() {
+    constexpr std::string_view kName = kTable<Row>.name;
+    if (const auto found = rows_.find(kName); found != rows_.end()) return &found->second;
+    if (!database.has_table(kName)) return nullptr;
+    std::vector<std::string_view> columns;
+    kTable<Row>.for_each_column([&](const auto& column) { columns.push_back(column.name); });
+    const char* const filter =
+        std::is_same_v<Row, Process> ? " WHERE id = ?" : " WHERE process_id = ? ORDER BY id";
+    return &rows_.try_emplace(kName, database, database.select_present(kName, columns) + filter)
+                .first->second;
+  }
+
+  sqlite::Database database;
+  sqlite::Statement text;
+  std::optional<sqlite::Statement> digests;
+
+ private:
+  std::map<std::string_view, sqlite::Statement> rows_;
+};
+
 class ProcessReader {
  public:
-  ProcessReader(const std::string& path, std::int64_t id, Sink& sink)
-      : database_(sqlite::Database::read_only(path)),
-        id_(id),
-        writer_(sink, {}),
-        string_query_(database_, "SELECT text FROM strings WHERE id = ?") {}
+  ProcessReader(Connection& connection, std::int64_t id, Sink& sink)
+      : connection_(connection), id_(id), writer_(sink, {}) {}
 
-  void read() {
-    read_rows<Process>("id", "", [this](Process process) {
-      process.database = database_.path();
+  /// `damage` is what is wrong with the file as a whole, if anything.
+  void read(const std::string& damage) {
+    if (!damage.empty()) note_damage(damage);
+    read_digests();
+    read_rows<Process>([this](Process process) {
+      if (!connection_.database.has_column(kTable<Process>.name, "shows_times"))
+        process.shows = capabilities_in_version_1(process.format);
       writer_.process() = std::move(process);
     });
-    for_each_record_kind([this]<typename Row>(const Row&) {
-      if (database_.has_table(kTable<Row>.name))
-        read_rows<Row>("process_id", "ORDER BY id", [this](const Row& row) { writer_.add(row); });
-    });
+    writer_.process().database = connection_.database.path();
+    for_each_record_kind(
+        [this]<typename Row>(const Row&) { read_rows<Row>([this](const Row& row) { writer_.add(row); }); });
     writer_.finish();
   }
 
  private:
+  struct Written {
+    std::int64_t columns = 0;
+    std::int64_t rows = 0;
+    std::int64_t digest = 0;
+  };
+  struct Name {
+    StringId id = kNoString;
+    std::int64_t digest = 0;
+  };
+
+  void note_damage(const std::string& what) {
+    writer_.note("database_damaged",
+                 fmt::format("parts of a database are damaged or were edited, so any figure may be wrong: in "
+                             "{}, {}. Copy the file again, or import its source again",
+                             connection_.database.path(), what));
+  }
+
+  void read_digests() {
+    if (!connection_.digests) return;
+    sqlite::Statement& query = *connection_.digests;
+    query.bind(0, id_);
+    while (query.next())
+      written_[std::string(query.text(0))] = {query.integer(1), query.integer(2), query.integer(3)};
+  }
+
+  void check(std::string_view table, int columns, const Digest& found) {
+    if (!connection_.digests) return;
+    const auto entry = written_.find(table);
+    const Written written = entry != written_.end() ? entry->second : Written{};
+    if (found.rows() != written.rows) {
+      note_damage(
+          fmt::format("{} has {} rows of process {}, and had {}", table, found.rows(), id_, written.rows));
+    } else if (found.value() != written.digest && written.columns <= columns) {
+      // With more columns, it is from a later release, whose digest covers values that are not read here.
+      note_damage(fmt::format("the values of process {} in {} are not those that were written", id_, table));
+    }
+  }
+
   template <typename Row, typename Take>
-  void read_rows(std::string_view key, std::string_view order, Take take) {
-    std::vector<std::string_view> columns;
-    kTable<Row>.for_each_column([&](const auto& column) {
-      columns.push_back(database_.has_column(kTable<Row>.name, column.name) ? column.name : "NULL");
-    });
-    sqlite::Statement query(database_,
-                            fmt::format("SELECT {} FROM {} WHERE {} = {} {}", fmt::join(columns, ","),
-                                        kTable<Row>.name, key, id_, order));
-    while (query.next()) {
+  void read_rows(Take take) {
+    Digest digest;
+    sqlite::Statement* const query = connection_.rows<Row>();
+    if (query != nullptr) query->bind(0, id_);
+    while (query != nullptr && query->next()) {
       Row row;
       int index = 0;
       kTable<Row>.for_each_column([&](const auto& column) {
-        if (!query.is_null(index)) read_value(query, index, row.*column.member);
+        if (!query->is_null(index)) read_value(*query, index, column.of(row), digest);
         ++index;
       });
+      digest.end_row();
       take(std::move(row));
     }
+    check(kTable<Row>.name, kTable<Row>.kColumns, digest);
   }
 
   template <typename Value>
-  void read_value(const sqlite::Statement& query, int index, Value& value) {
+  void read_value(const sqlite::Statement& query, int index, Value& value, Digest& digest) {
     if constexpr (kIsOptional<Value>) {
-      read_value(query, index, value.emplace());
+      read_value(query, index, value.emplace(), digest);
     } else if constexpr (std::is_same_v<Value, StringId>) {
-      value = local_id(query.integer(index));
+      const Name& name = name_with(query.integer(index));
+      digest.add(index, name.digest);
+      value = name.id;
     } else if constexpr (std::is_enum_v<Value>) {
-      value = from_name<Value>(query.text(index)).value_or(value);
+      const std::string_view text = query.text(index);
+      digest.add(index, text);
+      value = from_name<Value>(text).value_or(value);
     } else if constexpr (std::is_integral_v<Value>) {
-      value = static_cast<Value>(query.integer(index));
+      const std::int64_t number = query.integer(index);
+      digest.add(index, number);
+      value = static_cast<Value>(number);
     } else if constexpr (std::is_floating_point_v<Value>) {
       value = query.real(index);
-      if (value == 0 && query.text(index) == "NaN") value = NAN;
+      if (value == 0 && query.text(index) == kNotANumber) value = NAN;
+      std::isnan(value) ? digest.add(index, kNotANumber) : digest.add(index, value);
     } else {
       value = query.text(index);
+      digest.add(index, value);
     }
   }
 
-  StringId local_id(std::int64_t file_id) {
-    const auto [entry, is_new] = local_ids_.try_emplace(file_id, kNoString);
+  const Name& name_with(std::int64_t file_id) {
+    const auto [entry, is_new] = names_.try_emplace(file_id);
     if (is_new) {
-      string_query_.bind(0, file_id);
-      if (string_query_.next()) entry->second = writer_.intern(string_query_.text(0));
-      string_query_.reset();
+      sqlite::Statement& query = connection_.text;
+      query.bind(0, file_id);
+      if (query.next()) entry->second = {writer_.intern(query.text(0)), Digest::of_text(query.text(0))};
+      query.reset();
     }
     return entry->second;
   }
 
-  sqlite::Database database_;
+  Connection& connection_;
   std::int64_t id_;
   ProcessWriter writer_;
-  sqlite::Statement string_query_;
-  std::unordered_map<std::int64_t, StringId> local_ids_;
+  std::map<std::string, Written, std::less<>> written_;
+  std::unordered_map<std::int64_t, Name> names_;
 };
+
+/// What the digests of single processes cannot show. Empty if nothing is wrong.
+std::string damage_to_file(const sqlite::Database& database, std::int64_t version) {
+  if (database.is_cut_off()) return "the last page is cut off";
+  const bool has_digests = database.has_table(kDigestTable);
+  if (version > 1 && !has_digests) return "the table of digests is missing";
+  // A user may delete a process, which leaves the pages sound. Version 1 has only this check, on all of them.
+  return database.pages_are_sound(has_digests ? kTable<Process>.name : "") ? "" : "SQLite finds broken pages";
+}
 
 }  // namespace
 
@@ -99,19 +198,34 @@ bool is_ampscope_database(std::string_view head) {
 
 std::vector<Source> open_database(const std::string& path) {
   const auto database = sqlite::Database::read_only(path);
-  if (const auto version = database.integer("PRAGMA user_version").value_or(0); version > kFormatVersion) {
+  const std::int64_t version = database.integer("PRAGMA user_version").value_or(0);
+  if (version > kFormatVersion) {
     throw InputError(
         path,
         fmt::format("written by a newer ampscope (format {}; this one reads up to {}). Upgrade ampscope.",
                     version, kFormatVersion));
   }
-  std::vector<Source> sources;
-  for (sqlite::Statement query(database, "SELECT id FROM processes ORDER BY id"); query.next();) {
-    sources.push_back({.path = path, .read = [path, id = query.integer(0)](const ReadContext& context) {
-                         ProcessReader(path, id, context.sink).read();
-                       }});
+  std::vector<std::int64_t> ids;
+  for (sqlite::Statement query(database, "SELECT id FROM processes ORDER BY id"); query.next();)
+    ids.push_back(query.integer(0));
+  std::string damage = damage_to_file(database, version);
+  if (ids.empty() && (!damage.empty() || database.integer("SELECT 1 FROM strings"))) {
+    throw InputError(path,
+                     "is damaged: it has lost all its processes. Copy it again, or import its source again.");
   }
-  for (Source& source : sources) source.bytes = std::filesystem::file_size(path) / sources.size();
+
+  const auto pool = std::make_shared<sqlite::ConnectionPool<Connection>>(path, ids.size());
+  const std::uint64_t bytes = std::filesystem::file_size(path);
+  std::vector<Source> sources;
+  sources.reserve(ids.size());
+  for (const std::int64_t id : ids) {
+    // The first process tells of the file's damage.
+    sources.push_back(
+        {path, bytes / ids.size(), [pool, id, told = std::exchange(damage, {})](const ReadContext& context) {
+           pool->read_source(
+               [&](Connection& connection) { ProcessReader(connection, id, context.sink).read(told); });
+         }});
+  }
   return sources;
 }
 

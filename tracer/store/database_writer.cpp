@@ -5,8 +5,9 @@
 #include <cmath>
 #include <map>
 #include <mutex>
-#include <span>
+#include <vector>
 
+#include "tracer/store/digest.hpp"
 #include "tracer/store/schema.hpp"
 #include "tracer/store/tables.hpp"
 
@@ -17,17 +18,35 @@ namespace {
 constexpr std::size_t kRowsPerStatement = 32;
 constexpr std::size_t kRowsPerBatch = 32 * kRowsPerStatement;
 
-/// A process's names, and the ids that the file gives them.
+/// A process's names, as the file knows them.
 struct Names {
+  struct InFile {
+    std::int64_t id = 0;
+    std::int64_t digest = 0;
+  };
   const StringPool* pool = nullptr;
-  std::vector<std::int64_t> file_ids;
+  std::vector<InFile> in_file;
+};
+
+/// The rows that a process has in one table so far.
+struct Written {
+  std::int64_t process = 0;
+  std::int64_t rows = 0;
+  Digest* digest = nullptr;  ///< None for the merged rows, which are not read back.
+};
+
+/// A process's rows for one table.
+template <typename Row>
+struct Batch {
+  std::vector<Row> waiting;
+  Digest digest;
 };
 
 template <typename Variant>
-struct VectorsOf;
+struct BatchesOf;
 template <typename... Kinds>
-struct VectorsOf<std::variant<Kinds...>> {
-  using Type = std::tuple<std::vector<Kinds>...>;
+struct BatchesOf<std::variant<Kinds...>> {
+  using Type = std::tuple<Batch<Kinds>...>;
 };
 
 }  // namespace
@@ -43,18 +62,18 @@ class DatabaseWriter::Connection {
     create_tables(database);
   }
 
-  /// Each row starts with two keys: `process`, and `next_id` counting up.
+  /// Each row starts with two keys: its process, and its number there.
   template <typename Row>
-  void insert(std::int64_t process, std::int64_t& next_id, std::span<const Row> rows, Names& names) {
+  void insert(std::span<const Row> rows, Written& written, Names& names) {
     while (!rows.empty()) {
       const std::size_t count = rows.size() >= kRowsPerStatement ? kRowsPerStatement : 1;
       sqlite::Statement& statement = insert_statement(kTable<Row>.name, kTable<Row>.kColumns + 2, count);
       int parameter = 0;
       for (const Row& row : rows.first(count)) {
-        statement.bind(parameter++, process);
-        statement.bind(parameter++, next_id++);
-        kTable<Row>.for_each_column(
-            [&](const auto& column) { bind(statement, parameter++, row.*column.member, names); });
+        statement.bind(parameter++, written.process);
+        statement.bind(parameter++, written.rows++);
+        bind_row(row, {statement, parameter, written.digest}, names);
+        parameter += kTable<Row>.kColumns;
       }
       statement.next();
       rows = rows.subspan(count);
@@ -62,21 +81,39 @@ class DatabaseWriter::Connection {
   }
 
   void insert_process(std::int64_t id, const Process& process) {
-    sqlite::Statement& statement = insert_statement("processes", kTable<Process>.kColumns + 2, 1);
+    sqlite::Statement& statement = insert_statement(kTable<Process>.name, kTable<Process>.kColumns + 2, 1);
     statement.bind(0, id);
     statement.bind(1, std::nullopt);
-    int parameter = 2;
     Names none;
-    kTable<Process>.for_each_column(
-        [&](const auto& column) { bind(statement, parameter++, process.*column.member, none); });
+    Digest digest;
+    bind_row(process, {statement, 2, &digest}, none);
     statement.next();
-    ids_by_serial[process.serial] = id;
+    insert_digest<Process>(id, digest);
+    merged_by_serial[process.serial] = {.steps = {id}, .collectives = {id}};
   }
+
+  template <typename Row>
+  void insert_digest(std::int64_t process, const Digest& digest) {
+    if (digest.rows() == 0) return;
+    sqlite::Statement& statement = insert_statement(kDigestTable, 5, 1);
+    statement.bind(0, process);
+    statement.bind(1, kTable<Row>.name);
+    statement.bind(2, std::int64_t{kTable<Row>.kColumns});
+    statement.bind(3, digest.rows());
+    statement.bind(4, digest.value());
+    statement.next();
+  }
+
+  struct MergedRows {
+    Written steps;
+    Written collectives;
+    std::optional<int> rank;
+  };
 
   sqlite::Database database;
   std::mutex mutex;
   std::int64_t processes = 0;
-  std::map<std::int64_t, std::int64_t> ids_by_serial;
+  std::map<std::int64_t, MergedRows> merged_by_serial;
 
  private:
   sqlite::Statement& insert_statement(std::string_view table, int columns, std::size_t rows) {
@@ -88,39 +125,62 @@ class DatabaseWriter::Connection {
     return statements_.try_emplace({table, rows}, database, sql).first->second;
   }
 
-  std::int64_t file_id(StringId id, Names& names) {
-    if (id >= names.file_ids.size()) names.file_ids.resize(names.pool->size());
-    std::int64_t& known = names.file_ids[id];
-    if (known != 0) return known;
+  const Names::InFile& name_in_file(StringId id, Names& names) {
+    if (id >= names.in_file.size()) names.in_file.resize(names.pool->size());
+    Names::InFile& known = names.in_file[id];
+    if (known.id != 0) return known;
+    const std::string_view text = (*names.pool)[id];
     const std::size_t before = strings_.size();
-    known = strings_.intern((*names.pool)[id]);
+    known = {strings_.intern(text), Digest::of_text(text)};
     if (strings_.size() > before) {
       sqlite::Statement& statement = insert_statement("strings", 2, 1);
-      statement.bind(0, known);
-      statement.bind(1, (*names.pool)[id]);
+      statement.bind(0, known.id);
+      statement.bind(1, text);
       statement.next();
     }
     return known;
   }
 
+  /// Where the next value of a row goes.
+  struct Cell {
+    sqlite::Statement& statement;
+    int first_parameter = 0;
+    Digest* digest = nullptr;
+    int column = 0;
+
+    void clear() const { statement.bind(first_parameter + column, std::nullopt); }
+    void set(auto stored) const { set(stored, stored); }
+    void set(auto stored, auto digested) const {
+      statement.bind(first_parameter + column, stored);
+      if (digest != nullptr) digest->add(column, digested);
+    }
+  };
+
+  template <typename Row>
+  void bind_row(const Row& row, Cell cell, Names& names) {
+    kTable<Row>.for_each_column([&](const auto& column) {
+      bind(cell, column.of(row), names);
+      ++cell.column;
+    });
+    if (cell.digest != nullptr) cell.digest->end_row();
+  }
+
   template <typename Value>
-  void bind(sqlite::Statement& statement, int parameter, const Value& value, Names& names) {
+  void bind(const Cell& cell, const Value& value, Names& names) {
     if constexpr (kIsOptional<Value>) {
-      value ? bind(statement, parameter, *value, names) : statement.bind(parameter, std::nullopt);
+      value ? bind(cell, *value, names) : cell.clear();
     } else if constexpr (std::is_same_v<Value, StringId>) {
-      value == kNoString ? statement.bind(parameter, std::nullopt)
-                         : statement.bind(parameter, file_id(value, names));
+      if (value == kNoString) return cell.clear();
+      const Names::InFile& name = name_in_file(value, names);
+      cell.set(name.id, name.digest);
     } else if constexpr (std::is_enum_v<Value>) {
-      statement.bind(parameter, name_of(value));
+      cell.set(name_of(value));
     } else if constexpr (std::is_integral_v<Value>) {
-      statement.bind(parameter, static_cast<std::int64_t>(value));
+      cell.set(static_cast<std::int64_t>(value));
     } else if constexpr (std::is_floating_point_v<Value>) {
-      // SQLite would store NaN as NULL, which means "unknown" here.
-      std::isnan(value) ? statement.bind(parameter, std::string_view("NaN"))
-                        : statement.bind(parameter, value);
+      std::isnan(value) ? cell.set(kNotANumber) : cell.set(value);
     } else {
-      value.empty() ? statement.bind(parameter, std::nullopt)
-                    : statement.bind(parameter, std::string_view(value));
+      value.empty() ? cell.clear() : cell.set(std::string_view(value));
     }
   }
 
@@ -136,32 +196,40 @@ class DatabaseWriter::ProcessRows : public ProcessSink {
   void add(const Record& record) override {
     std::visit(
         [this]<typename Row>(const Row& row) {
-          auto& rows = std::get<std::vector<Row>>(waiting_);
-          rows.push_back(row);
-          if (rows.size() >= kRowsPerBatch) flush(rows);
+          auto& batch = std::get<Batch<Row>>(batches_);
+          batch.waiting.push_back(row);
+          if (batch.waiting.size() < kRowsPerBatch) return;
+          const std::scoped_lock lock(connection_.mutex);
+          flush(batch);
         },
         record);
   }
 
   void finish(const Process& process) override {
-    std::apply([this](auto&... rows) { (flush(rows), ...); }, waiting_);
     const std::scoped_lock lock(connection_.mutex);
+    std::apply([this](auto&... batch) { (close(batch), ...); }, batches_);
     connection_.insert_process(id_, process);
   }
 
  private:
+  // The callers of these two hold the connection's lock.
   template <typename Row>
-  void flush(std::vector<Row>& rows) {
-    const std::scoped_lock lock(connection_.mutex);
-    connection_.insert<Row>(id_, next_ids_[kTable<Row>.name], rows, names_);
-    rows.clear();
+  void flush(Batch<Row>& batch) {
+    Written written{id_, batch.digest.rows(), &batch.digest};
+    connection_.insert<Row>(batch.waiting, written, names_);
+    batch.waiting.clear();
+  }
+
+  template <typename Row>
+  void close(Batch<Row>& batch) {
+    flush(batch);
+    connection_.insert_digest<Row>(id_, batch.digest);
   }
 
   Connection& connection_;
   Names names_;
   std::int64_t id_;
-  VectorsOf<Record>::Type waiting_;
-  std::map<std::string_view, std::int64_t> next_ids_;
+  BatchesOf<Record>::Type batches_;
 };
 
 DatabaseWriter::DatabaseWriter(const std::string& path, const std::string& shown_path)
@@ -174,15 +242,18 @@ std::unique_ptr<ProcessSink> DatabaseWriter::begin_process(const StringPool& str
   return std::make_unique<ProcessRows>(*connection_, strings, ++connection_->processes);
 }
 
-void DatabaseWriter::add_rank(std::int64_t serial, int rank, const std::vector<MergedStep>& steps,
-                              const std::vector<MergedCollective>& collectives) {
-  const std::int64_t id = connection_->ids_by_serial.at(serial);
-  connection_->database.execute(fmt::format("UPDATE processes SET rank = {} WHERE id = {}", rank, id));
+void DatabaseWriter::add_rank(std::int64_t serial, int rank, std::span<const MergedStep> steps,
+                              std::span<const MergedCollective> collectives) {
+  const std::scoped_lock lock(connection_->mutex);
+  Connection::MergedRows& merged = connection_->merged_by_serial.at(serial);
+  if (merged.rank != rank) {
+    connection_->database.execute(
+        fmt::format("UPDATE processes SET rank = {} WHERE id = {}", rank, merged.steps.process));
+    merged.rank = rank;
+  }
   Names none;
-  std::int64_t next_step = 0;
-  std::int64_t next_collective = 0;
-  connection_->insert<MergedStep>(id, next_step, steps, none);
-  connection_->insert<MergedCollective>(id, next_collective, collectives, none);
+  connection_->insert(steps, merged.steps, none);
+  connection_->insert(collectives, merged.collectives, none);
 }
 
 void DatabaseWriter::commit() {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "tracer/records/merged_records.hpp"
 #include "tracer/records/sink.hpp"
@@ -18,9 +18,10 @@ class DatabaseWriter : public Sink {
 
   std::unique_ptr<ProcessSink> begin_process(const StringPool& strings) override;
 
-  /// Gives a finished process, named by its Process::serial, its rank and its merged rows.
-  void add_rank(std::int64_t serial, int rank, const std::vector<MergedStep>& steps,
-                const std::vector<MergedCollective>& collectives);
+  /// Gives a finished process, named by its Process::serial, its rank and its merged rows. Call it again to
+  /// append more, so that they need not all be in memory at once.
+  void add_rank(std::int64_t serial, int rank, std::span<const MergedStep> steps,
+                std::span<const MergedCollective> collectives);
 
   void commit();
 

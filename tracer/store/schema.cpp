@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "tracer/store/digest.hpp"
 #include "tracer/store/tables.hpp"
 
 namespace ampscope::store {
@@ -25,7 +26,8 @@ constexpr std::string_view sql_type() {
 template <typename Row>
 std::string columns_of() {
   std::string columns;
-  kTable<Row>.for_each_column([&]<typename Value>(const Column<Row, Value>& column) {
+  kTable<Row>.for_each_column([&](const auto& column) {
+    using Value = std::remove_reference_t<decltype(column.of(std::declval<Row&>()))>;
     columns += fmt::format(",\n  {} {}", column.name, sql_type<Value>());
   });
   return columns;
@@ -115,6 +117,11 @@ void create_tables(const sqlite::Database& database) {
   database.execute(fmt::format("CREATE TABLE processes (\n  id INTEGER PRIMARY KEY,\n  rank INTEGER{}\n)",
                                columns_of<Process>()));
   for_each_record_kind([&]<typename Row>(const Row&) { create_table<Row>(database); });
+  database.execute(fmt::format(
+      "CREATE TABLE {} (\n  process_id INTEGER REFERENCES processes,\n  table_name TEXT,\n  column_count "
+      "INTEGER,\n  row_count INTEGER,\n  digest INTEGER,\n  PRIMARY KEY (process_id, table_name)\n) WITHOUT "
+      "ROWID",
+      kDigestTable));
   create_table<MergedStep>(database);
   create_table<MergedCollective>(database);
 }

@@ -1,6 +1,7 @@
 // The table of each record: its name and its columns. Writing, reading and the schema all follow from
 // this list. Names and meanings are public and never change; docs/database.md describes them.
 // A later version may add tables and columns: what an older file lacks is read as the record's default.
+// A new column goes last, because digests know columns by their place.
 #pragma once
 
 #include <string_view>
@@ -12,15 +13,17 @@
 namespace ampscope::store {
 
 inline constexpr int kApplicationId = 0x414d5053;  // "AMPS"
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
+/// SQLite would store NaN as NULL, which means "unknown" here.
+inline constexpr std::string_view kNotANumber = "NaN";
 
-template <typename Row, typename Value>
+template <typename Access>
 struct Column {
   std::string_view name;
-  Value Row::* member;
+  Access of;  ///< Gives a reference to the column's member of a row.
 };
-template <typename Row, typename Value>
-Column(const char*, Value Row::*) -> Column<Row, Value>;
+template <typename Access>
+Column(const char*, Access) -> Column<Access>;
 
 template <typename... Columns>
 struct Table {
@@ -42,12 +45,13 @@ inline constexpr auto kTable = nullptr;
 
 // clang-format off
 #define AMPSCOPE_TABLE(Row, ...) \
-  template <> inline constexpr auto kTable<Row> = [] { using R = Row; return Table(__VA_ARGS__); }()
-#define C(name, member) Column{name, &R::member}
+  template <> inline constexpr auto kTable<Row> = [] { return Table(__VA_ARGS__); }()
+#define C(name, member) Column{name, [](auto& row) -> auto& { return row.member; }}
 
 AMPSCOPE_TABLE(Process, "processes", C("source", source), C("format", format), C("host", host), C("pid", pid),
     C("command", command), C("claimed_rank", rank), C("rank_source", rank_source), C("world_size", world_size),
-    C("device", device), C("clock_offset_ns", clock_offset), C("last_alive_ns", last_alive), C("state", state));
+    C("device", device), C("clock_offset_ns", clock_offset), C("last_alive_ns", last_alive), C("state", state),
+    C("shows_times", shows.times), C("shows_outcomes", shows.outcomes), C("shows_liveness", shows.liveness));
 AMPSCOPE_TABLE(Range, "range_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
     C("name_id", name), C("domain_id", domain), C("kind", kind), C("open", open), C("value", value));
 AMPSCOPE_TABLE(Mark, "mark_records", C("time_ns", time), C("thread", thread), C("name_id", name),

@@ -13,6 +13,7 @@ from support.foreign import (
     GEMM,
     apex,
     host,
+    imported,
     kernel,
     kineto,
     lane_figures,
@@ -239,3 +240,21 @@ def test_inputs_are_left_as_they_were(tmp_path):
     for command in (["report"], ["import", "--force"], ["export", "--force"]):
         ampscope(*command, path, "-o", path, expect=2)
     assert (path.read_bytes(), path.stat().st_mtime_ns) == before[:2]
+
+
+def test_gradients_past_the_limit_are_counted(save):
+    inputs = {"Input Dims": [[4]], "Input type": ["float"]}
+    gradients = [host("torch::autograd::AccumulateGrad", at, 1, "cpu_op", **inputs) for at in range(50_007)]
+    path = save(kineto(training() + gradients, indent=None))
+    assert quality(report(path))["gradients_dropped"] == 7
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_keeps_every_character(save, encoding):
+    # Long enough for the file to be read in pieces, with pairs of surrogates on both sides of an even place.
+    names = ["é世" + "\U0001f600" * 100_000, "x", "é" + "\U0001f600" * 100_000, "half \ud800 a pair"]
+    events = [host(name, 10 * index, 5) for index, name in enumerate(names)]
+    text = "\ufeff" + json.dumps({"traceEvents": events}, ensure_ascii=False)
+    path = save(text.encode(encoding, "surrogatepass"))
+    found = imported(path, "SELECT name FROM ranges ORDER BY start_ns")
+    assert [name for (name,) in found] == [*names[:3], "half \ufffd a pair"]

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import random
 import re
+import resource
 from collections import defaultdict
 
 import pytest
@@ -11,6 +13,7 @@ from support.foreign import (
     GEMM,
     MIB,
     host,
+    imported,
     kernel,
     kineto,
     lane_figures,
@@ -246,3 +249,30 @@ def test_the_timeline_holds_every_rank_and_is_well_nested(save, tmp_path):
     flows = [sorted(each["id"] for each in events if each["ph"] == phase) for phase in "sf"]
     assert flows[0] == flows[1] == list(range(1, 13))
     assert "ampscope export" in ampscope("report", tmp_path / "out.json.gz", expect=2).stderr
+
+
+def test_each_of_many_interleaved_nsys_processes_gets_its_own_rows(tmp_path):
+    tables = nsys_tables(pids=range(10, 110))
+    for name, rows in tables.items():
+        if name.startswith("CUPTI"):
+            random.Random(1).shuffle(rows)
+    path = write_database(tmp_path / "many.sqlite", tables)
+    query = "SELECT pid, count(*), min(k.device), max(k.device) FROM kernel_records k JOIN processes p"
+    assert imported(path, query + " ON p.id = process_id GROUP BY pid") == [
+        (10 + device, 6, device, device) for device in range(100)
+    ]
+
+
+def test_a_folder_of_more_databases_than_descriptors(tmp_path):
+    (tmp_path / "run").mkdir()
+    for rank in range(20):
+        write_database(tmp_path / f"run/rank{rank}.sqlite", nsys_tables(pids=[10]))
+    for rank in range(20, 40):
+        (tmp_path / "trace").write_bytes(kineto(training(), rank))
+        ampscope("import", tmp_path / "trace", "-o", tmp_path / f"run/{rank}.db")
+
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (22, 22))
+
+    result = ampscope("report", "--format", "json", tmp_path / "run", preexec_fn=few_descriptors)
+    assert [rank["rank"] for rank in json.loads(result.stdout)["ranks"]] == list(range(40))

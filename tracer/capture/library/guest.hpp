@@ -36,8 +36,18 @@ class SystemCalls {
 
 inline void warn(std::string_view message) noexcept {
   const SystemCalls unnoticed;
-  ::dprintf(STDERR_FILENO, "ampscope: process %d: %.*s\n", ::getpid(), static_cast<int>(message.size()),
-            message.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+  // If nobody reads standard error any more, the SIGPIPE is ours to take, and must not end the job.
+  sigset_t broken_pipe{};
+  sigset_t before{};
+  ::sigemptyset(&broken_pipe);
+  ::sigaddset(&broken_pipe, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  const int printed =
+      ::dprintf(STDERR_FILENO, "ampscope: process %d: %.*s\n", ::getpid(), static_cast<int>(message.size()),
+                message.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+  if (const timespec no_wait{}; printed < 0 && errno == EPIPE)
+    ::sigtimedwait(&broken_pipe, nullptr, &no_wait);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 /// Gives the calling thread an empty table of descriptors of its own. False before Linux 5.9.

@@ -86,7 +86,6 @@ void write_edited_database(const std::string& path, FuzzedDataProvider input) {
 }
 
 std::vector<Source> open_input(const std::uint8_t* data, std::size_t size) {
-  using import::Format;
   const std::string& reader = option("reader");
   const std::string path = option("scratch") + "/1-1.events";
   if (!option("base").empty()) {
@@ -97,13 +96,8 @@ std::vector<Source> open_input(const std::uint8_t* data, std::size_t size) {
   }
   if (reader == "spool") return open_spool(option("scratch"));
   if (reader == "database") return store::open_database(path);
-  static const std::map<std::string, Format> kFormats{{"kineto", Format::kineto},
-                                                      {"log", Format::training_log},
-                                                      {"nccl-tests", Format::nccl_tests},
-                                                      {"nsys", Format::nsys_sqlite},
-                                                      {"nvprof", Format::nvprof}};
-  import::recognise(path);
-  return import::open_file(path, kFormats.at(reader));
+  import::recognise(path, import::outside_formats());
+  return import::format_named(reader).open(path);
 }
 
 }  // namespace
