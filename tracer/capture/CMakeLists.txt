@@ -5,7 +5,9 @@ target_link_libraries(ampscope_annotations INTERFACE nvidia_headers)
 
 ampscope_module(ampscope_spool
   SOURCES spool_chunks.cpp spool_directory.cpp spool_gpu_reader.cpp spool_nvtx_reader.cpp spool_reader.cpp
-  USES ampscope_records)
+          spool_version1.cpp
+  USES ampscope_records
+  PRIVATE PkgConfig::isal)
 
 # ampscope_capture_library(NAME): the library that is loaded into the job. It takes only headers from the
 # other modules.

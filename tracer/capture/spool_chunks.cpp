@@ -1,59 +1,187 @@
 #include "tracer/capture/spool_chunks.hpp"
 
+#include <isa-l/crc.h>
+
 #include <algorithm>
+#include <map>
+
+#include "tracer/capture/spool_crc.hpp"
+#include "tracer/capture/spool_version1.hpp"
 
 namespace ampscope::spool {
 namespace {
 
-std::int64_t visit_chunk(const ChunkHeader& chunk, std::string_view bytes,
-                         const std::function<void(RawRecord&)>& visit) {
-  std::int64_t damaged = 0;
-  for (std::size_t at = sizeof chunk; at + sizeof(RecordHeader) <= bytes.size();) {
-    RecordHeader header;
-    std::memcpy(&header, &bytes[at], sizeof header);
-    if (header.bytes == 0 && header.kind == Kind::none) break;
-    if (header.bytes < sizeof header || header.bytes > bytes.size() - at) return damaged + 1;
-    RawRecord record{chunk, header.kind, header.domain,
-                     bytes.substr(at + sizeof header, header.bytes - sizeof header)};
-    try {
-      visit(record);
-    } catch (const DamagedRecord&) {
-      ++damaged;
-    }
-    at += round_up(header.bytes, 8);
+/// One pass over a file.
+class ChunkWalker {
+ public:
+  ChunkWalker(const File& file, const StoredProcess& process, Streams streams, const RecordVisitor& visitor)
+      : file_(file), process_(process), streams_(streams), visitor_(visitor) {
+    if (may_hold(1) && !process.header_is_damaged && !process.may_grow && judges_file())
+      audit_.emplace(process);
   }
-  return damaged;
-}
+
+  Damage walk() {
+    const auto size =
+        static_cast<std::uint64_t>(std::max<off_t>(::lseek(file_.descriptor(), 0, SEEK_END), 0));
+    for (std::uint64_t offset = kBlockBytes; offset < size;) {
+      const std::uint64_t bytes = take_chunk(offset).value_or(kBlockBytes);
+      if (judges_file()) visitor_.progress(std::min(bytes, size - offset));
+      offset += bytes;
+    }
+    if (!judges_file()) return {damaged_records_};
+
+    if (audit_ && unplaced_losses_ == 0 && audit_->tail_is_lost(zeros_since_)) ++unplaced_losses_;
+    if (size < process_.header.file_bytes) unplaced_losses_ = std::max<std::int64_t>(unplaced_losses_, 1);
+    const std::int64_t lost_last_chunks = std::max<std::int64_t>(chunks_expected() - chunks_accounted_, 0);
+    const bool version_1_is_damaged = may_hold(1) && unplaced_losses_ + damaged_records_ > 0;
+    return {damaged_records_ + std::max(unplaced_losses_, lost_chunks_ + lost_last_chunks),
+            lost_last_chunks > 0 || version_1_is_damaged};
+  }
+
+ private:
+  struct StreamState {
+    std::int64_t next_number = 0;
+    std::int64_t unplaced_losses = 0;  ///< The file's, as of the stream's latest chunk.
+  };
+
+  bool judges_file() const { return streams_ == Streams::others; }
+  bool is_wanted(const ChunkHeader& chunk) const {
+    return (chunk.stream == kProcessStream) == (streams_ == Streams::process);
+  }
+  bool may_hold(std::uint32_t version) const {
+    return process_.header_is_damaged || process_.header.version == version;
+  }
+
+  std::int64_t chunks_expected() const {
+    // A network file system shows another machine's latest pages in any order.
+    const bool is_remote = process_.state == ProcessState::running && host_of(process_.header) != host_name();
+    return is_remote ? 0 : process_.header.chunks_ready;
+  }
+
+  /// Returns the chunk's size. Nothing if none begins here, or its size cannot be trusted.
+  std::optional<std::uint64_t> take_chunk(std::uint64_t offset) {
+    CheckedChunkHeader header;
+    if (!file_.read_at(offset, header)) return std::nullopt;
+    const ChunkHeader& chunk = header.chunk;
+    if (chunk.magic == 0 && chunk.bytes == 0) return std::nullopt;
+    const bool is_sized = chunk.bytes > 0 && chunk.bytes % kBlockBytes == 0 && chunk.bytes <= kMaxChunkBytes;
+    if (is_sized && chunk.magic == kChunkMagic && may_hold(2)) {
+      if (!judges_file() && !is_wanted(chunk)) return std::nullopt;
+      if (take_checked_chunk(offset, header)) return end_of_garbage(chunk);
+    } else if (is_sized && chunk.magic == kVersion1ChunkMagic && may_hold(1)) {
+      if (judges_file() || is_wanted(chunk)) take_version_1_chunk(offset, chunk);
+      return end_of_garbage(chunk);
+    }
+    // Version 2 knows from its numbers whether this was a chunk, or space that nothing had used yet.
+    if (may_hold(1) && !std::exchange(in_garbage_, true)) ++unplaced_losses_;
+    return std::nullopt;
+  }
+
+  std::uint64_t end_of_garbage(const ChunkHeader& chunk) {
+    in_garbage_ = false;
+    return chunk.bytes;
+  }
+
+  void load(std::uint64_t offset, std::size_t bytes) {
+    bytes_.resize(bytes);
+    const ssize_t read = ::pread(file_.descriptor(), bytes_.data(), bytes, static_cast<off_t>(offset));
+    bytes_.resize(static_cast<std::size_t>(std::max<ssize_t>(read, 0)));
+  }
+
+  bool load_and_check(std::uint64_t offset, const CheckedChunkHeader& header) {
+    if (header.fill.bytes > header.chunk.bytes - sizeof header) return false;
+    load(offset + sizeof header, header.fill.bytes);
+    return bytes_.size() == header.fill.bytes &&
+           crc32_iscsi(reinterpret_cast<unsigned char*>(bytes_.data()), static_cast<int>(bytes_.size()),
+                       crc_of_empty_chunk(header, offset)) == header.fill.crc;
+  }
+
+  bool take_checked_chunk(std::uint64_t offset, CheckedChunkHeader& header) {
+    // The kernel does not promise to copy a header in one piece while its writer replaces the fill.
+    const int attempts = process_.may_grow ? 4 : 1;
+    for (int attempt = 1; !load_and_check(offset, header); ++attempt) {
+      if (attempt == attempts || !file_.read_at(offset + offsetof(CheckedChunkHeader, fill), header.fill))
+        return false;
+    }
+    // One that was begun after the spool was opened may follow one that this walk came too early for.
+    if (process_.may_grow && !process_.header_is_damaged &&
+        header.number_in_file >= process_.header.chunks_begun)
+      return true;
+
+    const ChunkHeader& chunk = header.chunk;
+    std::int64_t& next = stream_states_[chunk.stream].next_number;
+    const std::int64_t lost = header.number_in_stream - next;
+    if (lost < 0) return false;
+    next += lost + 1;
+    chunks_accounted_ += lost + 1;
+    lost_chunks_ += lost;
+    if (lost > 0) visitor_.gap(chunk.stream);
+    if (is_wanted(chunk)) visit_loaded(chunk, 0);
+    return true;
+  }
+
+  void take_version_1_chunk(std::uint64_t offset, const ChunkHeader& chunk) {
+    load(offset, chunk.bytes);
+    if (audit_ && !in_garbage_ && audit_->zeros_hide_a_chunk(zeros_since_, offset, chunk)) ++unplaced_losses_;
+    zeros_since_ = offset + chunk.bytes;
+    std::int64_t& losses_before = stream_states_[chunk.stream].unplaced_losses;
+    if (audit_ && losses_before == unplaced_losses_ && audit_->stream_has_a_gap(chunk, bytes_))
+      ++unplaced_losses_;
+    // What was lost since the stream's last chunk may have been its own.
+    if (std::exchange(losses_before, unplaced_losses_) < unplaced_losses_) visitor_.gap(chunk.stream);
+
+    const std::size_t end = visit_loaded(chunk, sizeof chunk);
+    const bool stops_early = audit_ && audit_->records_stop_early(chunk, bytes_, end);
+    if (stops_early || bytes_.size() < chunk.bytes) ++unplaced_losses_;
+  }
+
+  /// Returns where the records stop.
+  std::size_t visit_loaded(const ChunkHeader& chunk, std::size_t at) {
+    const std::string_view bytes = bytes_;
+    for (RecordHeader header; at + sizeof header <= bytes.size(); at += round_up(header.bytes, 8)) {
+      std::memcpy(&header, &bytes[at], sizeof header);
+      if (header.bytes == 0 && header.kind == Kind::none) break;
+      if (header.bytes < sizeof header || header.bytes > bytes.size() - at) {
+        ++unplaced_losses_;
+        return chunk.bytes;
+      }
+      if (!is_wanted(chunk)) continue;
+      RawRecord record{chunk, header.kind, header.domain,
+                       bytes.substr(at + sizeof header, header.bytes - sizeof header)};
+      try {
+        if (audit_) audit_->see(record);
+        visitor_.record(record);
+      } catch (const DamagedRecord&) {
+        ++damaged_records_;
+      }
+    }
+    return at;
+  }
+
+  const File& file_;
+  const StoredProcess& process_;
+  Streams streams_;
+  const RecordVisitor& visitor_;
+  std::string bytes_;
+  std::map<std::uint32_t, StreamState> stream_states_;
+  std::int64_t damaged_records_ = 0;
+
+  // Version 2 counts its chunks.
+  std::int64_t lost_chunks_ = 0;
+  std::int64_t chunks_accounted_ = 0;  ///< Read, or known by a later one to be lost.
+
+  // Version 1 can tell only that something is missing.
+  std::optional<Version1Audit> audit_;
+  std::int64_t unplaced_losses_ = 0;
+  std::uint64_t zeros_since_ = kBlockBytes;
+  bool in_garbage_ = false;
+};
 
 }  // namespace
 
-std::int64_t visit_records(const File& file, std::uint64_t size, Streams streams,
-                           const std::function<void(RawRecord&)>& visit,
-                           const std::function<void(std::uint64_t)>& progress) {
-  std::int64_t damaged = 0;
-  bool in_damage = false;
-  std::string bytes;
-  ChunkHeader chunk;
-  for (std::uint64_t offset = kBlockBytes; offset < size && file.read_at(offset, chunk);) {
-    if (chunk.magic != kChunkMagic || chunk.bytes == 0 || chunk.bytes % kBlockBytes != 0 ||
-        chunk.bytes > kMaxChunkBytes) {
-      // Zeros are space that was reserved and never used.
-      const bool unused = chunk.magic == 0 && chunk.bytes == 0;
-      if (!unused && !std::exchange(in_damage, true) && streams == Streams::others) ++damaged;
-      offset += kBlockBytes;
-      continue;
-    }
-    in_damage = false;
-    if ((chunk.stream == kProcessStream) == (streams == Streams::process)) {
-      bytes.resize(chunk.bytes);
-      const ssize_t read = ::pread(file.descriptor(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(read, 0)));
-      damaged += std::max<std::int64_t>(visit_chunk(chunk, bytes, visit), bytes.size() < chunk.bytes ? 1 : 0);
-      progress(std::min<std::uint64_t>(chunk.bytes, size - offset));
-    }
-    offset += chunk.bytes;
-  }
-  return damaged;
+Damage visit_records(const File& file, const StoredProcess& process, Streams streams,
+                     const RecordVisitor& visitor) {
+  return ChunkWalker(file, process, streams, visitor).walk();
 }
 
 void ClockMap::add(const ClockPoint& point) {

@@ -8,6 +8,7 @@
 
 #include "tracer/capture/spool_format.hpp"
 #include "tracer/capture/system.hpp"
+#include "tracer/records/records.hpp"
 
 namespace ampscope::spool {
 
@@ -38,13 +39,39 @@ struct RawRecord {
   }
 };
 
+/// A process's file, with what its header said when the spool was opened.
+struct StoredProcess {
+  std::string path;
+  ProcessHeader header;  ///< A blank one if it is damaged.
+  bool header_is_damaged = false;
+  ProcessState state = ProcessState::finished;
+  bool may_grow = false;  ///< It runs, or it has exited and is not gone yet.
+};
+
+inline std::string host_of(const ProcessHeader& header) {
+  return {header.host, ::strnlen(header.host, sizeof header.host)};
+}
+
 enum class Streams { process, others };
 
-/// Visits the records in the first `size` bytes, with one chunk in memory at a time, and tells `progress`
-/// of each chunk. Returns how many damaged places it skipped.
-std::int64_t visit_records(const File& file, std::uint64_t size, Streams streams,
-                           const std::function<void(RawRecord&)>& visit,
-                           const std::function<void(std::uint64_t)>& progress);
+struct RecordVisitor {
+  std::function<void(RawRecord&)> record;
+  /// Some of this stream's records are lost, before those that follow.
+  std::function<void(std::uint32_t)> gap = [](std::uint32_t) {};
+  /// Takes the bytes done since the last call.
+  std::function<void(std::uint64_t)> progress = [](std::uint64_t) {};
+};
+
+struct Damage {
+  std::int64_t places = 0;
+  /// Some stream may have lost its last records, so a range without an end need not have stayed open.
+  bool ends_are_lost = false;
+};
+
+/// Visits the records with one chunk in memory at a time. Damage to the file's structure, in any stream, is
+/// told with Streams::others.
+Damage visit_records(const File& file, const StoredProcess& process, Streams streams,
+                     const RecordVisitor& visitor);
 
 /// Maps a process's clock onto CLOCK_MONOTONIC, keeping the order of times.
 class ClockMap {

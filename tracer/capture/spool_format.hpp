@@ -1,4 +1,4 @@
-// The spool's layout, version 1. docs/spool-format.md describes it. A struct here never changes: new
+// The spool's layout, versions 1 and 2. docs/spool-format.md describes it. A record here never changes: new
 // facts get a new Kind, which older readers skip.
 #pragma once
 
@@ -11,7 +11,7 @@ namespace ampscope::spool {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 inline constexpr const char* kPathVariable = "AMPSCOPE_SPOOL";
 inline constexpr std::string_view kLibraryName = "libampscope_capture.so";
 inline constexpr std::string_view kManifestName = "manifest";
@@ -26,7 +26,10 @@ constexpr std::uint64_t magic(std::string_view letters) {
 
 inline constexpr std::uint64_t kManifestMagic = magic("AMPSPOOL");
 inline constexpr std::uint64_t kProcessMagic = magic("AMPSPROC");
-inline constexpr std::uint64_t kChunkMagic = magic("AMPSCHNK");
+inline constexpr std::uint64_t kChunkMagic = magic("AMPSCHK2");
+inline constexpr std::uint64_t kVersion1ChunkMagic = magic("AMPSCHNK");
+/// No changed byte turns 0 into this, or this into 0.
+inline constexpr auto kExited = static_cast<std::uint32_t>(magic("EXIT"));
 
 /// Chunks begin at multiples of this, so a reader finds the next one after damage.
 inline constexpr std::size_t kBlockBytes = 4096;
@@ -53,10 +56,10 @@ struct Manifest {
 struct ProcessHeader {
   std::uint64_t magic = kProcessMagic;
   std::uint32_t version = kVersion;
-  std::uint32_t exited = 0;
+  std::uint32_t exited = 0;  ///< kExited, or in version 1 the number 1, once it has.
   std::int64_t pid = 0;
-  std::int64_t unix_offset = 0;  ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
-  std::int64_t heartbeat = 0;
+  std::int64_t unix_offset = 0;     ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
+  std::int64_t heartbeat = 0;       ///< From version 2, as checked_heartbeat() gives it.
   std::int64_t stop_error = 0;      ///< The errno that ended the recording early, or 0.
   std::int64_t dropping_since = 0;  ///< When the spool passed its size limit, or 0.
   std::int64_t dropped_detail = 0;
@@ -64,6 +67,10 @@ struct ProcessHeader {
   std::int64_t gpu_unflushed_since = 0;  ///< While CUPTI may hold records, when it was turned on; else 0.
   std::uint64_t file_bytes = 0;          ///< A shorter file has been cut.
   char host[128] = {};
+  // The rest is zero in version 1. A chunk is counted before its header is written, and again after.
+  std::uint32_t chunks_begun = 0;
+  std::uint32_t chunks_ready = 0;
+  std::uint64_t identity_crc = 0;
 };
 
 /// A stream is the records of one writer, in order, over any number of chunks.
@@ -74,6 +81,19 @@ struct ChunkHeader {
   std::uint32_t bytes = 0;  ///< With this header.
   std::uint32_t stream = 0;
   std::int64_t thread = 0;
+};
+
+/// Version 2 adds what shows any lost or changed byte. Its chunks are one block unless a record needs more,
+/// so that damage costs little.
+struct CheckedChunkHeader {
+  ChunkHeader chunk;
+  std::uint32_t number_in_file = 0;  ///< Both count from 0, in the order that chunks were begun.
+  std::uint32_t number_in_stream = 0;
+  /// Replaced in one store after each record, so that a chunk can be checked whenever its writer stops.
+  struct Fill {
+    std::uint32_t bytes = 0;  ///< Of the records, with their padding.
+    std::uint32_t crc = 0;    ///< Of the chunk's offset, the fields above and the records.
+  } fill;
 };
 
 inline constexpr std::uint16_t kDefaultDomain = 0;
@@ -109,8 +129,7 @@ enum class Kind : std::uint16_t {
   device = 36,    ///< Device; its name.
 };
 
-/// Written after the rest of its record, in one store. Zero ends a chunk. The next record begins at the
-/// next multiple of 8.
+/// The next record begins at the next multiple of 8. In version 1, a header of zeros ends the chunk.
 struct RecordHeader {
   std::uint32_t bytes = 0;  ///< With this header.
   Kind kind = Kind::none;
@@ -228,8 +247,8 @@ struct Device {
   std::uint8_t uuid[16] = {};
 };
 
-static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 216 && sizeof(ChunkHeader) == 24 &&
-              sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 &&
-              sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
+static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 232 && sizeof(CheckedChunkHeader) == 40 &&
+              sizeof(ChunkHeader) == 24 && sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 &&
+              sizeof(Kernel) == 48 && sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 
 }  // namespace ampscope::spool

@@ -79,6 +79,7 @@ void NvtxReader::read_event(RawRecord& record) {
   Edge edge{timeline_.clock(raw.time), record.chunk.thread, record.domain, std::string(record.rest),
             std::move(extras)};
   timeline_.latest = std::max(timeline_.latest, edge.time);
+  if (std::exchange(stream.follows_gap, false)) last_gap_end_ = std::max(last_gap_end_, edge.time);
   if (record.rest.size() >= kMaxTextBytes) writer_.note("text_truncated", "range names were cut at 64 KiB");
 
   if (record.kind == Kind::mark) return send(edge, std::nullopt, false);
@@ -123,13 +124,22 @@ void NvtxReader::send(const Edge& begin, std::optional<Nanoseconds> end, bool op
   nccl_.add(event, begin.extras.fields);
 }
 
+void NvtxReader::skip_gap(std::uint32_t stream) { streams_[stream] = {.follows_gap = true}; }
+
+void NvtxReader::forget_open_ranges() {
+  streams_.clear();
+  starts_.clear();
+}
+
 void NvtxReader::finish(Nanoseconds last_alive) {
   for (const auto& [id, stream] : streams_) {
     for (const auto& [domain, stack] : stream.stacks) {
       for (const Edge& begin : stack) send(begin, last_alive, true);
     }
   }
-  for (const auto& [range, begin] : starts_) send(begin, last_alive, true);
+  for (const auto& [range, begin] : starts_) {
+    if (begin.time >= last_gap_end_) send(begin, last_alive, true);
+  }
   if (!timeline_.is_live()) note_unpaired(writer_, std::ssize(ends_));
   for (const auto& [thread, name] : thread_names_) writer_.add(ThreadName{thread, name});
   nccl_.finish();

@@ -19,6 +19,11 @@ class NvtxReader {
   /// False for a record of another kind.
   bool read(RawRecord& record);
 
+  /// Records of the stream were lost, so the ranges that were open before may have ended among them.
+  void skip_gap(std::uint32_t stream);
+  /// For when the last records of any stream may be lost.
+  void forget_open_ranges();
+
   /// Sends the ranges that never ended, as open until `last_alive`.
   void finish(Nanoseconds last_alive);
 
@@ -36,6 +41,7 @@ class NvtxReader {
   };
   struct StreamState {
     Extras next;
+    bool follows_gap = false;
     std::map<std::uint16_t, std::vector<Edge>> stacks;
   };
 
@@ -58,6 +64,7 @@ class NvtxReader {
   /// A range that ends on another thread may have its end earlier in the file than its start.
   std::map<std::uint64_t, Edge> starts_;
   std::map<std::uint64_t, Edge> ends_;
+  Nanoseconds last_gap_end_ = 0;
   std::map<ThreadId, std::string> thread_names_;
 };
 

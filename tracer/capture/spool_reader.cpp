@@ -5,6 +5,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "tracer/capture/spool_crc.hpp"
 #include "tracer/capture/spool_directory.hpp"
 #include "tracer/capture/spool_gpu_reader.hpp"
 #include "tracer/capture/spool_nvtx_reader.hpp"
@@ -13,21 +14,7 @@ namespace ampscope {
 namespace spool {
 namespace {
 
-/// A process's file as it stood when the spool was opened.
-struct Snapshot {
-  std::string spool;
-  std::string path;
-  ProcessHeader header;
-  bool header_is_damaged = false;
-  ProcessState state = ProcessState::finished;
-};
-
-std::string host_of(const ProcessHeader& header) {
-  return {header.host, ::strnlen(header.host, sizeof header.host)};
-}
-
-bool is_running(const std::string& path, const ProcessHeader& header) {
-  const std::optional<bool> locked = is_locked(path);
+bool is_running(std::optional<bool> locked, const ProcessHeader& header) {
   if (locked.value_or(false)) return true;
   if (locked && host_of(header) == host_name()) return false;
   // Locks may not reach across machines, so a fresh heartbeat stands in for one.
@@ -35,30 +22,43 @@ bool is_running(const std::string& path, const ProcessHeader& header) {
   return std::abs(read_clock(CLOCK_REALTIME) - header.unix_offset - header.heartbeat) < kFreshNs;
 }
 
-Snapshot take_snapshot(const std::string& spool, const std::string& path) {
-  Snapshot snapshot{spool, path};
+bool is_sound(const ProcessHeader& header) {
+  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
+  if (header.magic != kProcessMagic || (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) ||
+      header.unix_offset < -kFarNs || header.unix_offset > kFarNs) {
+    return false;
+  }
+  if (header.version == 1) return header.exited <= 1 && header.identity_crc == 0;
+  return header.version == kVersion && header.identity_crc == identity_crc(header) &&
+         header.heartbeat == checked_heartbeat(header.heartbeat) &&
+         (header.exited == 0 || header.exited == kExited) && header.chunks_begun >= header.chunks_ready;
+}
+
+StoredProcess take_snapshot(const std::string& path) {
+  StoredProcess snapshot{path};
   ProcessHeader& header = snapshot.header;
+  // Before the header, or a process that exits in between would seem to have been killed.
+  const std::optional<bool> locked = is_locked(path);
   const File file(path, O_RDONLY);
   if (!file) throw InputError(path, std::string("cannot be read: ") + std::strerror(errno));
-  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
-  if (!file.read_at(0, header) || header.magic != kProcessMagic || header.version != kVersion ||
-      (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) || header.unix_offset < -kFarNs ||
-      header.unix_offset > kFarNs) {
+  if (!file.read_at(0, header) || !is_sound(header)) {
     header = {};
     snapshot.header_is_damaged = true;
     snapshot.state = ProcessState::abandoned;
   } else if (header.exited == 0) {
-    snapshot.state = is_running(path, header) ? ProcessState::running : ProcessState::abandoned;
+    snapshot.state = is_running(locked, header) ? ProcessState::running : ProcessState::abandoned;
   }
+  snapshot.may_grow = snapshot.state == ProcessState::running || locked.value_or(false);
+  if (header.version > 1) header.heartbeat &= ~kHeartbeatCheckBits;
   return snapshot;
 }
 
 class ProcessReader {
  public:
-  ProcessReader(const Snapshot& snapshot, Sink& sink)
+  ProcessReader(const std::string& spool, const StoredProcess& snapshot, Sink& sink)
       : snapshot_(snapshot),
         header_(snapshot.header),
-        writer_(sink, {.source = snapshot.spool,
+        writer_(sink, {.source = spool,
                        .format = "recording",
                        .shows = {.times = true, .outcomes = true, .liveness = true},
                        .host = host_of(header_),
@@ -76,21 +76,20 @@ class ProcessReader {
       throw InputError(snapshot_.path, std::string("cannot be read: ") + std::strerror(errno) +
                                            ". If the recording has just ended, use its database.");
     }
-    const auto size = static_cast<std::uint64_t>(std::max<off_t>(::lseek(file.descriptor(), 0, SEEK_END), 0));
     // The whole clock is needed before any time can be converted.
-    visit_records(
-        file, size, Streams::process,
-        [this](RawRecord& record) {
-          if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
-        },
-        [](std::uint64_t) {});
-    std::int64_t damaged = snapshot_.header_is_damaged || size < header_.file_bytes ? 1 : 0;
-    for (const Streams streams : {Streams::process, Streams::others}) {
-      damaged += visit_records(file, size, streams, [this](RawRecord& record) { read(record); }, progress);
-    }
+    visit_records(file, snapshot_, Streams::process, {[this](RawRecord& record) {
+                    if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
+                  }});
+    const RecordVisitor visitor{.record = [this](RawRecord& record) { read(record); },
+                                .gap = [this](std::uint32_t stream) { nvtx_.skip_gap(stream); },
+                                .progress = progress};
+    const Damage in_description = visit_records(file, snapshot_, Streams::process, visitor);
+    const Damage in_events = visit_records(file, snapshot_, Streams::others, visitor);
     writer_.note("spool_damaged",
-                 "places in the spool could not be read, so ranges and kernels may be missing", damaged);
-    finish();
+                 "places in the spool are damaged, so steps, ranges and kernels may be missing, such as in " +
+                     snapshot_.path + ". If this is a copy, copy it again",
+                 (snapshot_.header_is_damaged ? 1 : 0) + in_description.places + in_events.places);
+    finish(in_events.ends_are_lost);
   }
 
  private:
@@ -120,8 +119,11 @@ class ProcessReader {
     return {text.substr(0, at), text.substr(at + 1)};
   }
 
-  void finish() {
-    const Nanoseconds last_alive = std::max(timeline_.latest, time_or_zero(header_.heartbeat));
+  void finish(bool ends_are_lost) {
+    // The time whose records are lost must not look like a standstill.
+    if (ends_are_lost) nvtx_.forget_open_ranges();
+    const Nanoseconds last_alive =
+        std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
     if (last_alive > 0) writer_.process().last_alive = last_alive;
     nvtx_.finish(last_alive);
     gpu_.finish();
@@ -159,7 +161,7 @@ class ProcessReader {
                    {.domain = kAnnotationDomain, .text = text, .thread = header_.pid, .start = time});
   }
 
-  const Snapshot& snapshot_;
+  const StoredProcess& snapshot_;
   const ProcessHeader& header_;
   ProcessWriter writer_;
   Timeline timeline_;
@@ -199,8 +201,8 @@ std::vector<Source> open_spool(const std::string& path) {
     std::error_code error;
     const std::uint64_t bytes = std::filesystem::file_size(file, error);
     sources.push_back(
-        {file, error ? 0 : bytes, [snapshot = spool::take_snapshot(path, file)](const ReadContext& context) {
-           spool::ProcessReader(snapshot, context.sink).read(context.progress);
+        {file, error ? 0 : bytes, [path, snapshot = spool::take_snapshot(file)](const ReadContext& context) {
+           spool::ProcessReader(path, snapshot, context.sink).read(context.progress);
          }});
   }
   return sources;

@@ -7,6 +7,7 @@
 #include "support/memory_sink.hpp"
 #include "tracer/capture/cupti_search.hpp"
 #include "tracer/capture/spool_chunks.hpp"
+#include "tracer/capture/spool_crc.hpp"
 #include "tracer/capture/spool_directory.hpp"
 #include "tracer/capture/spool_reader.hpp"
 
@@ -18,6 +19,8 @@ using ::testing::HasSubstr;
 
 /// Two steps of scripted_gpu_job's rank 1, as version 1 wrote them. Never regenerate it.
 constexpr const char* kVersion1 = "tests/tracer/capture/version-1.spool";
+/// The same, as version 2 wrote them.
+constexpr const char* kVersion2 = "tests/tracer/capture/version-2.spool";
 
 testing::KeptProcess read_only_process(const std::string& path) {
   testing::MemorySink sink;
@@ -25,8 +28,11 @@ testing::KeptProcess read_only_process(const std::string& path) {
   return sink.processes.at(0);
 }
 
-TEST(Spool, Version1StaysReadable) {
-  const testing::KeptProcess kept = read_only_process(kVersion1);
+class ReleasedSpool : public ::testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Spool, ReleasedSpool, ::testing::Values(kVersion1, kVersion2));
+
+TEST_P(ReleasedSpool, StaysReadable) {
+  const testing::KeptProcess kept = read_only_process(GetParam());
   EXPECT_EQ(kept.process.rank, 1);
   EXPECT_EQ(kept.process.state, ProcessState::finished);
   EXPECT_EQ(kept.all<Kernel>().size(), 2U * 7);
@@ -44,7 +50,10 @@ TEST(Spool, Version1StaysReadable) {
 
 class DamagedSpool : public ::testing::Test {
  protected:
-  DamagedSpool() { fs::copy(kVersion1, path_); }
+  explicit DamagedSpool(const char* sound = kVersion1)
+      : whole_(spool::read_small_file(spool::process_files(sound).at(0))) {
+    fs::copy(sound, path_);
+  }
   ~DamagedSpool() override { fs::remove_all(path_); }
 
   testing::KeptProcess read_as(const std::string& bytes) const {
@@ -53,7 +62,7 @@ class DamagedSpool : public ::testing::Test {
   }
 
   const std::string path_ = ::testing::TempDir() + "spool-" + std::to_string(::getpid());
-  const std::string whole_ = spool::read_small_file(spool::process_files(kVersion1).at(0));
+  const std::string whole_;
 };
 
 TEST_F(DamagedSpool, ALostChunkCostsOnlyItsOwnRecords) {
@@ -94,7 +103,7 @@ TEST_F(DamagedSpool, RandomDamageYieldsOnlyForwardRanges) {
 TEST_F(DamagedSpool, AKindFromALaterReleaseIsSkippedAndCounted) {
   std::string chunk(spool::kBlockBytes, '\0');
   const struct {
-    spool::ChunkHeader header{.bytes = spool::kBlockBytes, .stream = 99};
+    spool::ChunkHeader header{.magic = spool::kVersion1ChunkMagic, .bytes = spool::kBlockBytes, .stream = 99};
     spool::RecordHeader unknown{.bytes = 13, .kind = spool::Kind{999}};
     char content[8] = "later";
     spool::RecordHeader mark{.bytes = 16, .kind = spool::Kind::mark};
@@ -107,11 +116,73 @@ TEST_F(DamagedSpool, AKindFromALaterReleaseIsSkippedAndCounted) {
 }
 
 TEST_F(DamagedSpool, ALaterVersionIsRefused) {
-  const spool::Manifest later{.version = 2};
+  const spool::Manifest later{.version = spool::kVersion + 1};
   std::ofstream(spool::manifest_path(path_), std::ios::binary)
       .write(reinterpret_cast<const char*>(&later), sizeof later);
   EXPECT_THAT([this] { open_spool(path_); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("Upgrade ampscope")));
+}
+
+class DamagedVersion2 : public DamagedSpool {
+ protected:
+  DamagedVersion2() : DamagedSpool(kVersion2) {}
+
+  /// Whether a note tells of the harm, or else the process and its kernels and ranges are as they were.
+  bool is_noted_or_harmless(const std::string& bytes) const {
+    const testing::KeptProcess kept = read_as(bytes);
+    const auto is_new = [this](const QualityNote& note) { return sound_.noted(note.id) == 0; };
+    return std::ranges::any_of(kept.all<QualityNote>(), is_new) || facts(kept) == facts(sound_);
+  }
+
+ private:
+  static std::pair<std::vector<std::string>, std::vector<std::int64_t>> facts(
+      const testing::KeptProcess& kept) {
+    const Process& process = kept.process;
+    std::vector<std::int64_t> numbers{std::ssize(kept.records), process.clock_offset, process.pid.value_or(0),
+                                      process.last_alive.value_or(0), static_cast<int>(process.state)};
+    for (const Range& range : kept.all<Range>())
+      numbers.insert(numbers.end(), {range.start, range.end, range.thread});
+    for (const Kernel& kernel : kept.all<Kernel>())
+      numbers.insert(numbers.end(), {kernel.start, kernel.end, kernel.stream, kernel.correlation});
+    std::vector<std::string> texts = kept.strings;
+    texts.insert(texts.end(), {process.host, process.command});
+    return {texts, numbers};
+  }
+
+  const testing::KeptProcess sound_ = read_only_process(kVersion2);
+};
+
+TEST_F(DamagedVersion2, NoChangedByteGoesUnnoticed) {
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
+  for (std::size_t at = 0; at < whole_.size(); ++at) {
+    const std::size_t header =
+        at < spool::kBlockBytes ? sizeof(spool::ProcessHeader) : sizeof(spool::CheckedChunkHeader);
+    if (at % spool::kBlockBytes >= header && (whole_[at] == 0 || random() % 16 != 0)) continue;
+    std::string bytes = whole_;
+    bytes[at] = static_cast<char>(bytes[at] ^ 1 << random() % 8);
+    ASSERT_TRUE(is_noted_or_harmless(bytes)) << at;
+  }
+}
+
+TEST_F(DamagedVersion2, NoZeroedMissingOrMisplacedPageGoesUnnoticed) {
+  constexpr std::size_t kPage = spool::kBlockBytes;
+  for (std::size_t at = 0; at < whole_.size(); at += kPage) {
+    EXPECT_TRUE(is_noted_or_harmless(std::string(whole_).replace(at, kPage, kPage, '\0'))) << at;
+    EXPECT_TRUE(is_noted_or_harmless(std::string(whole_).erase(at, kPage))) << at;
+    EXPECT_TRUE(is_noted_or_harmless(whole_.substr(0, at + 100))) << at;
+    for (std::size_t from = 0; from < whole_.size(); from += kPage)
+      EXPECT_TRUE(is_noted_or_harmless(std::string(whole_).replace(at, kPage, whole_, from, kPage))) << at;
+  }
+}
+
+TEST(SpoolCrc, IsCrc32cOnEveryProcessor) {
+  // RFC 3720, B.4: the 32 bytes from 0 to 31.
+  constexpr std::uint64_t kWords[] = {0x0706050403020100, 0x0f0e0d0c0b0a0908, 0x1716151413121110,
+                                      0x1f1e1d1c1b1a1918};
+  std::uint32_t by_table = spool::kCrcStart;
+  for (const std::uint64_t word : kWords) by_table = spool::crc_by_table(by_table, word);
+  EXPECT_EQ(~by_table, 0x46dd794eU);
+  EXPECT_EQ(~spool::crc_of_words(spool::kCrcStart, kWords, sizeof kWords), 0x46dd794eU);
 }
 
 TEST(ClockMap, InterpolatesBetweenPointsAndExtrapolatesAtTheOverallRate) {

@@ -12,8 +12,8 @@
 namespace ampscope::capture {
 namespace {
 
-constexpr std::size_t kLargestChunk = 256 << 10;
-constexpr std::size_t kSpareChunks = 4;
+constexpr std::size_t kLargestExtent = 256 << 10;
+constexpr std::size_t kSpareExtents = 4;
 
 [[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
 
@@ -23,7 +23,7 @@ std::size_t page_bytes() { return std::max<std::size_t>(::sysconf(_SC_PAGESIZE),
 void reserve(const spool::File& file, std::uint64_t offset, std::size_t bytes) {
   // Past this limit the kernel would end the job with SIGXFSZ.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) fail(EFBIG);
-  static char zeros[kLargestChunk];
+  static char zeros[kLargestExtent];
   while (bytes > 0) {
     const ssize_t written =
         ::pwrite(file.descriptor(), zeros, std::min(bytes, sizeof zeros), static_cast<off_t>(offset));
@@ -50,6 +50,7 @@ ProcessFile::ProcessFile(const std::string& spool_path) {
   spool::ProcessHeader initial{.pid = ::getpid(),
                                .unix_offset = unix_time - spool::read_clock(CLOCK_MONOTONIC)};
   spool::host_name().copy(initial.host, sizeof initial.host - 1);
+  initial.identity_crc = spool::identity_crc(initial);
   path_ = spool_path + '/' + std::to_string(unix_time) + '-' + std::to_string(initial.pid) +
           std::string(spool::kProcessSuffix);
 
@@ -75,11 +76,11 @@ bool ProcessFile::is_first_to_warn(std::string_view id) {
   return (warned.fetch_or(bit) & bit) == 0;
 }
 
-Chunk ProcessFile::make_chunk(std::size_t bytes) {
+Extent ProcessFile::make_extent(std::size_t bytes) {
   const spool::File file(path_, O_RDWR);
   if (!file) fail(errno);
-  // An aligned chunk takes the kernel one large page of cache. Readers skip the hole before it.
-  const std::uint64_t offset = bytes == kLargestChunk ? spool::round_up(size_, bytes) : size_;
+  // An aligned extent takes the kernel one large page of cache. Readers skip the hole before it.
+  const std::uint64_t offset = bytes == kLargestExtent ? spool::round_up(size_, bytes) : size_;
   reserve(file, offset, bytes);
   size_ = offset + bytes;
   header(&spool::ProcessHeader::file_bytes) = size_;
@@ -87,25 +88,25 @@ Chunk ProcessFile::make_chunk(std::size_t bytes) {
   return {Mapping(file, offset, bytes), offset};
 }
 
-std::optional<Chunk> ProcessFile::take_spare(std::uint64_t after) {
+std::optional<Extent> ProcessFile::take_spare(std::uint64_t after) {
   const std::scoped_lock lock(spares_mutex_);
   if (!std::exchange(spares_wanted_, true))
     start_background_thread("ampscope-spool", [this] { make_spares(); });
   spare_taken_.notify_one();
-  // A stream's chunks must lie in order, so the spares made before it grew busy stay empty.
+  // A stream's extents must lie in order, so the spares made before it grew busy stay empty.
   while (!spares_.empty() && spares_.front().offset < after) spares_.pop_front();
   if (spares_.empty()) return std::nullopt;
-  Chunk spare = std::move(spares_.front());
+  Extent spare = std::move(spares_.front());
   spares_.pop_front();
   return spare;
 }
 
-Chunk ProcessFile::take_chunk(std::size_t bytes, std::uint64_t after) {
-  const auto spare = [&] { return bytes == kLargestChunk ? take_spare(after) : std::nullopt; };
-  if (std::optional<Chunk> ready = spare()) return std::move(*ready);
+Extent ProcessFile::take_extent(std::size_t bytes, std::uint64_t after) {
+  const auto spare = [&] { return bytes == kLargestExtent ? take_spare(after) : std::nullopt; };
+  if (std::optional<Extent> ready = spare()) return std::move(*ready);
   const std::scoped_lock lock(growing_);
-  if (std::optional<Chunk> just_made = spare()) return std::move(*just_made);
-  return make_chunk(bytes);
+  if (std::optional<Extent> just_made = spare()) return std::move(*just_made);
+  return make_extent(bytes);
 }
 
 void ProcessFile::make_spares() noexcept {
@@ -115,30 +116,43 @@ void ProcessFile::make_spares() noexcept {
     while (true) {
       {
         std::unique_lock lock(spares_mutex_);
-        spare_taken_.wait(lock, [this] { return spares_.size() < kSpareChunks; });
+        spare_taken_.wait(lock, [this] { return spares_.size() < kSpareExtents; });
       }
       const std::scoped_lock growing(growing_);
-      Chunk spare = make_chunk(kLargestChunk);
+      Extent spare = make_extent(kLargestExtent);
       const std::scoped_lock lock(spares_mutex_);
       spares_.push_back(std::move(spare));
     }
   } catch (const std::exception&) {
-    // This thread has no stderr. Writers now make their own chunks, and report the error if it lasts.
+    // This thread has no stderr. Writers now make their own extents, and report the error if it lasts.
     return;
   }
 }
 
-void Stream::grow(std::size_t record_bytes) {
-  // Chunks start small, because most threads write little.
-  const std::size_t wanted = std::min(2 * chunk_bytes_, kLargestChunk);
-  chunk_bytes_ = spool::round_up(std::max(wanted, record_bytes + sizeof(spool::ChunkHeader)), page_bytes());
-  const SystemCalls unnoticed;
-  chunk_ = file_.take_chunk(chunk_bytes_, chunk_.offset);
-  const spool::ChunkHeader header{
-      .bytes = static_cast<std::uint32_t>(chunk_bytes_), .stream = id_, .thread = thread_};
-  std::memcpy(chunk_.mapping.data(), &header, sizeof header);
-  next_ = chunk_.mapping.data() + sizeof header;
-  room_ = chunk_bytes_ - sizeof(spool::ChunkHeader);
+void Stream::begin_chunk(std::size_t record_bytes) {
+  using spool::ProcessHeader;
+  const std::size_t bytes =
+      spool::round_up(sizeof(spool::CheckedChunkHeader) + record_bytes, spool::kBlockBytes);
+  if (bytes > extent_bytes_ - extent_used_) {
+    // Extents start small, because most threads write little.
+    const std::size_t wanted =
+        spool::round_up(std::max(std::min(2 * extent_bytes_, kLargestExtent), bytes), page_bytes());
+    const SystemCalls unnoticed;
+    extent_ = file_.take_extent(wanted, extent_.offset);
+    extent_bytes_ = wanted;
+    extent_used_ = 0;
+  }
+  const std::size_t place = std::exchange(extent_used_, extent_used_ + bytes);
+  spool::CheckedChunkHeader header{
+      .chunk = {.bytes = static_cast<std::uint32_t>(bytes), .stream = id_, .thread = thread_},
+      .number_in_file = file_.header(&ProcessHeader::chunks_begun)++,
+      .number_in_stream = chunks_++};
+  header.fill.crc = crc_ = spool::crc_of_empty_chunk(header, extent_.offset + place);
+  chunk_ = extent_.mapping.data() + place;
+  std::memcpy(chunk_, &header, sizeof header);
+  ++file_.header(&ProcessHeader::chunks_ready);
+  next_ = chunk_ + sizeof header;
+  room_ = bytes - sizeof header;
 }
 
 }  // namespace ampscope::capture

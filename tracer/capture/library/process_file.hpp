@@ -12,11 +12,12 @@
 #include <type_traits>
 
 #include "tracer/capture/library/mapping.hpp"
-#include "tracer/capture/spool_format.hpp"
+#include "tracer/capture/spool_crc.hpp"
 
 namespace ampscope::capture {
 
-struct Chunk {
+/// A part of the file that one stream fills with chunks.
+struct Extent {
   Mapping mapping;
   std::uint64_t offset = 0;
 };
@@ -41,16 +42,20 @@ class ProcessFile {
     return std::atomic_ref(reinterpret_cast<spool::ProcessHeader*>(header_.data())->*field);
   }
 
-  /// Thread-safe. An empty chunk that lies past the offset `after`. `bytes` is a multiple of the page size.
-  Chunk take_chunk(std::size_t bytes, std::uint64_t after);
+  void beat(std::int64_t time) const {
+    header(&spool::ProcessHeader::heartbeat) = spool::checked_heartbeat(time);
+  }
+
+  /// Thread-safe. An empty extent that lies past the offset `after`. `bytes` is a multiple of the page size.
+  Extent take_extent(std::size_t bytes, std::uint64_t after);
 
  private:
-  /// A thread's work: makes chunks ahead for busy writers, whom finding fresh pages would slow down.
+  /// A thread's work: makes extents ahead for busy writers, whom finding fresh pages would slow down.
   void make_spares() noexcept;
   void count_against_limit(std::size_t bytes);
-  std::optional<Chunk> take_spare(std::uint64_t after);
+  std::optional<Extent> take_spare(std::uint64_t after);
   /// The caller holds `growing_`.
-  Chunk make_chunk(std::size_t bytes);
+  Extent make_extent(std::size_t bytes);
 
   spool::Manifest request_;
   std::atomic<bool> over_limit_{false};
@@ -62,11 +67,11 @@ class ProcessFile {
 
   std::mutex spares_mutex_;
   std::condition_variable spare_taken_;
-  std::deque<Chunk> spares_;
+  std::deque<Extent> spares_;
   bool spares_wanted_ = false;
 };
 
-/// Appends records for one writer at a time. Only its newest chunk is in memory.
+/// Appends records for one writer at a time. Only its newest extent is in memory.
 class Stream {
  public:
   Stream(ProcessFile& file, std::uint32_t id, std::int64_t thread) : file_(file), id_(id), thread_(thread) {}
@@ -77,7 +82,7 @@ class Stream {
     rest = rest.substr(0, spool::kMaxTextBytes);
     const std::size_t bytes = kFixed + rest.size();
     const std::size_t padded = spool::round_up(bytes, 8);
-    if (padded > room_) grow(padded);
+    if (padded > room_) begin_chunk(padded);
     char* const record = std::exchange(next_, next_ + padded);
     room_ -= padded;
     if constexpr (!std::is_empty_v<Body>)
@@ -85,19 +90,32 @@ class Stream {
     if (!rest.empty()) std::memcpy(record + kFixed, rest.data(), rest.size());
     // A RecordHeader, built in a register: reading one back from its fields' stores stalls the CPU.
     const std::uint64_t header = bytes | static_cast<std::uint64_t>(kind) << 32 | std::uint64_t{domain} << 48;
-    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(record)).store(header, std::memory_order_release);
+    std::memcpy(record, &header, sizeof header);
+    crc_ = spool::crc_of_words(crc_, record, padded);
+    publish_fill();
   }
 
  private:
-  void grow(std::size_t record_bytes);
+  void begin_chunk(std::size_t record_bytes);
+
+  /// Makes the records so far part of the chunk.
+  void publish_fill() const {
+    const auto filled = static_cast<std::uint64_t>(next_ - chunk_) - sizeof(spool::CheckedChunkHeader);
+    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(chunk_ + offsetof(spool::CheckedChunkHeader, fill)))
+        .store(filled | std::uint64_t{crc_} << 32, std::memory_order_release);
+  }
 
   char* next_ = nullptr;
   std::size_t room_ = 0;
+  char* chunk_ = nullptr;
+  std::uint32_t crc_ = 0;
+  std::uint32_t chunks_ = 0;
   ProcessFile& file_;
   std::uint32_t id_;
   std::int64_t thread_;
-  Chunk chunk_;
-  std::size_t chunk_bytes_ = 0;
+  Extent extent_;
+  std::size_t extent_bytes_ = 0;
+  std::size_t extent_used_ = 0;
 };
 
 }  // namespace ampscope::capture

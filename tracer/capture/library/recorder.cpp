@@ -74,7 +74,7 @@ Recorder::Recorder(const std::string& path)
     : file_(path),
       in_window_(file_.request().window == spool::Window::whole_run),
       stream_(file_, spool::kProcessStream, ::getpid()) {
-  file_.header(&ProcessHeader::heartbeat) = now();
+  file_.beat(now());
   update_threshold();
   check_size_limit();
 }
@@ -105,7 +105,7 @@ void Recorder::beat_forever() {
   for (std::int64_t beat = 0; !stopped(); ++beat) {
     std::this_thread::sleep_for(std::chrono::nanoseconds(spool::kHeartbeatNs));
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
-    if (!stopped()) file_.header(&ProcessHeader::heartbeat) = now();
+    if (!stopped()) file_.beat(now());
     if (beat % kBeatsPerClockPoint == 0) append(Kind::clock, clock_.point());
   }
 }
@@ -114,9 +114,9 @@ void Recorder::at_exit() {
   Recorder* const recorder = active;
   if (recorder == nullptr) return;
   guarded([recorder] {
-    recorder->file_.header(&ProcessHeader::exited) = 1;
+    recorder->file_.header(&ProcessHeader::exited) = spool::kExited;
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
-    if (!recorder->stopped()) recorder->file_.header(&ProcessHeader::heartbeat) = recorder->now();
+    if (!recorder->stopped()) recorder->file_.beat(recorder->now());
     recorder->append(Kind::clock, recorder->clock_.point());
     if (recorder->could_open_ && !recorder->has_opened_ && !recorder->in_window_) {
       recorder->note_and_warn("capture_window_missed",
@@ -130,7 +130,7 @@ void Recorder::stop(const std::exception& cause) noexcept {
   if (given_up.exchange(true)) return;
   if (Recorder* const recorder = active) {
     const auto* const system = dynamic_cast<const std::system_error*>(&cause);
-    recorder->file_.header(&ProcessHeader::heartbeat) = recorder->now();
+    recorder->file_.beat(recorder->now());
     recorder->file_.header(&ProcessHeader::stop_error) = system != nullptr ? system->code().value() : ENOMEM;
     const std::scoped_lock lock(recorder->threshold_mutex_);
     recorder->threshold_ = kNothing;

@@ -34,7 +34,7 @@ SEEDS = {
     "kineto": [TRACE, gzip.compress(TRACE), foreign.kineto(SCALER)],
     "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]],
     "nccl-tests": [foreign.nccl_tests().encode(), foreign.nccl_tests(program="").encode()],
-    "spool": [path.read_bytes() for path in SPOOL.glob("*.events")],
+    "spool": [path.read_bytes() for path in SPOOL.parent.glob("version-*.spool/*.events")],
     "nsys": [],
     "nvprof": [],
     "database": [],
