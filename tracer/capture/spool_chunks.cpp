@@ -187,9 +187,16 @@ Damage visit_records(const File& file, const StoredProcess& process, Streams str
 void ClockMap::add(const ClockPoint& point) {
   if (!is_possible_time(point.time) || !is_possible_time(point.monotonic)) throw DamagedRecord();
   // The heartbeat and the exit handler may write theirs in either order.
-  if (points_.empty() || (point.time > points_.back().time && point.monotonic > points_.back().monotonic)) {
-    points_.push_back(point);
+  if (!points_.empty() && (point.time <= points_.back().time || point.monotonic <= points_.back().monotonic))
+    return;
+  if (added_ > 0 && (added_ - 1) % stride_ != 0) points_.pop_back();
+  if (points_.size() == kMostPoints) {
+    for (std::size_t kept = 0; kept < kMostPoints / 2; ++kept) points_[kept] = points_[2 * kept];
+    points_.resize(kMostPoints / 2);
+    stride_ *= 2;
   }
+  points_.push_back(point);
+  ++added_;
 }
 
 std::int64_t ClockMap::operator()(std::int64_t time) const {

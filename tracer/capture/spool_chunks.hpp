@@ -76,6 +76,9 @@ Damage visit_records(const File& file, const StoredProcess& process, Streams str
 /// Maps a process's clock onto CLOCK_MONOTONIC, keeping the order of times.
 class ClockMap {
  public:
+  /// Three days of points. Each time that it is reached, every other one is dropped.
+  static constexpr std::size_t kMostPoints = 1 << 18;
+
   /// Throws DamagedRecord for a point that no clock could give.
   void add(const ClockPoint& point);
 
@@ -84,6 +87,8 @@ class ClockMap {
 
  private:
   std::vector<ClockPoint> points_;
+  std::size_t added_ = 0;
+  std::size_t stride_ = 1;  ///< One point in this many is kept, and the latest.
 };
 
 constexpr bool is_possible_time(std::int64_t time) { return time > 0 && time < std::int64_t{1} << 60; }

@@ -15,12 +15,14 @@ struct PrintedList {
 };
 
 std::optional<PrintedList> read_printed_list(std::string_view text) {
-  constexpr std::string_view kBetween = "[], \t\r\n";
+  constexpr std::string_view kBetween = "[],\" \t\r\n";
   PrintedList list;
   for (std::size_t at = 0; (at = text.find_first_not_of(kBetween, at)) != std::string_view::npos;) {
     const std::string_view word = text.substr(at, text.find_first_of(kBetween, at) - at);
     at += word.size();
-    const std::optional<int> rank = parse_number<int>(word);
+    // A tool that has rewritten the trace may have made 3 into 3.0.
+    const std::optional<int> rank =
+        parse_number<int>(word.ends_with(".0") ? word.substr(0, word.size() - 2) : word);
     if (word == "...") {
       list.is_cut = true;
     } else if (!rank || *rank < 0 || *rank >= RankList::kMostRanks ||

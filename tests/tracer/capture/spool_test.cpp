@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -194,6 +195,20 @@ TEST(ClockMap, InterpolatesBetweenPointsAndExtrapolatesAtTheOverallRate) {
   EXPECT_EQ(clock(1500), 5750);
   EXPECT_EQ(clock(2500), 7000);
   EXPECT_EQ(clock(4000), 8750);
+}
+
+TEST(ClockMap, FollowsAWanderingClockForAWeek) {
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  constexpr std::int64_t kWeek = 604'800;
+  // Its rate swings by 50 parts in a million, once in two hours.
+  const auto truth = [](std::int64_t time) {
+    return kSecond + time + std::llround(5e7 * std::sin(static_cast<double>(time) / (1000 * kSecond)));
+  };
+  spool::ClockMap clock;
+  for (std::int64_t second = 1; second <= kWeek; ++second)
+    clock.add({second * kSecond, truth(second * kSecond)});
+  for (std::int64_t time = kWeek * kSecond; time > kSecond; time -= 997 * kSecond + 1234567)
+    ASSERT_LE(std::abs(clock(time) - truth(time)), 110) << time;
 }
 
 TEST(CuptiSearch, PrefersTheLoadedCopyThenTheWheelsThenTheSystems) {

@@ -29,6 +29,7 @@ def call(arguments, at=100):
         (2, [5, 1], 5, None, "5,1"),
         (64, f"[{FIRST_29}, 235, ...]", 3, 8, "3-507/8"),
         (64, f"[{FIRST_29}, ..., 507]", 3, 8, "3-507/8"),
+        (2, [5.0, "1"], 5, None, "5,1"),
         (4, "[]", 0, 1, "0-3"),
         (1, "[]", 6, None, "6"),
         # Without a stride the rest cannot be known, and a stride that the list belies is not believed.
