@@ -74,3 +74,16 @@ def test_nobody_reading_standard_error_stops_neither_record_nor_its_job(tmp_path
         subprocess.run(record, cwd=tmp_path, stderr=writing, check=False).returncode == 128 + signal.SIGPIPE
     )
     os.close(writing)
+
+
+def test_a_sweep_passes_on_the_same_signals_as_record(tmp_path):
+    job = "trap 'touch told; exit' USR2; touch ready; while :; do sleep 0.01; done"
+    sweep = [AMPSCOPE, "sweep", "-o", "out", "--vary", "A=1", "--timeout", "30", "--", "sh", "-c", job]
+    with subprocess.Popen(sweep, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        while not (tmp_path / "ready").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGUSR2)
+        assert "again to resume" in process.communicate()[1]
+    assert process.returncode == 130
+    assert (tmp_path / "told").exists()
