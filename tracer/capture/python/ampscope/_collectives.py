@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import collections
-import os
 import threading
 import time
 import weakref
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from . import _models, _nvtx, _patching
+from . import _forks, _models, _nvtx, _patching
 from ._patching import Watch
 from ._steps import job
 
@@ -137,7 +136,7 @@ class State:
 
 
 state = State()
-os.register_at_fork(after_in_child=state.reset)
+_forks.reset_in_children(state)
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _models, _nvtx, _origins, _patching
+from . import _forks, _models, _nvtx, _origins, _patching
 from ._origins import Place, Reading
 from ._patching import Watch
 from ._readback import can_read
@@ -255,4 +255,4 @@ class Locator:
 
 
 locator = Locator()
-os.register_at_fork(after_in_child=locator.reset)
+_forks.reset_in_children(locator)

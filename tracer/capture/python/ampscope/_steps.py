@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import _nvtx, _patching
+from . import _forks, _nvtx, _patching
 from ._readback import Readback, Values, snapshot
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -18,6 +18,9 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 class _Phases(threading.local):
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self.names: list[str] = []
         self.span = 0
 
@@ -174,12 +177,6 @@ class Job:
 
 _under_record = "AMPSCOPE_SPOOL" in os.environ
 job = Job()
-
-
-def _forget_parent() -> None:
-    job.reset()
-    _phases.names = []
-
-
-os.register_at_fork(after_in_child=_forget_parent)
+_forks.reset_in_children(job)
+_forks.reset_in_children(_phases)
 atexit.register(_patching.shielded(lambda: job.readback.drain()))

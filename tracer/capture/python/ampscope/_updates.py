@@ -5,14 +5,13 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import math
-import os
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-from . import _locating, _nvtx, _patching
+from . import _forks, _locating, _nvtx, _patching
 from ._losses import Losses
 from ._patching import Watch
 from ._readback import Values, can_read, snapshot
@@ -250,7 +249,7 @@ class State:
 
 
 state = State()
-os.register_at_fork(after_in_child=state.reset)
+_forks.reset_in_children(state)
 
 
 def _steepest_elements(weight: Any) -> Any:
