@@ -119,7 +119,7 @@ enum class Kind : std::uint16_t {
   value = 21,        ///< Value, for the stream's next event.
   payload = 22,      ///< Payload, for the stream's next event; its bytes.
   thread_name = 23,  ///< Thread, or 0 for the system's name of the stream's thread; the name.
-  nccl_call = 24,    ///< NcclCall; function, type, algorithm and protocol, each ended by a zero byte.
+  nccl_call = 24,    ///< NcclCall; function, type, algorithm, protocol and peer, each ended by a zero.
   nccl_group = 25,   ///< NcclGroup.
   // In the GPU's stream.
   gpu_name = 32,  ///< Id; a name, which replaces any earlier one with that id.

@@ -77,10 +77,17 @@ void GpuReader::read_api_call(const ApiCall& call) {
   if (call.start > timeline_.cut) return;
   const Name& called = name(call.name);
   const Nanoseconds start = timeline_.clock(call.start);
-  writer_.add(ampscope::ApiCall{start, timeline_.clock(call.end), call.thread, called.id, call.correlation});
+  writer_.add(
+      ampscope::ApiCall{start, timeline_.clock(call.end), call.thread, called.id, widen_(call.correlation)});
   if (called.is_launch) last_launches_[call.thread] = std::max(last_launches_[call.thread], start);
-  if (header_.first_dropped_correlation != 0 && call.correlation >= header_.first_dropped_correlation) {
+  if (header_.first_dropped_correlation == 0) return;
+  if (const auto distance = correlation_distance(header_.first_dropped_correlation, call.correlation);
+      distance >= 0) {
     first_dropped_launch_ = std::min(first_dropped_launch_.value_or(start), start);
+  } else if (constexpr std::int32_t kQuarterLap = 1 << 30;
+             distance < -kQuarterLap && call.start < header_.dropping_since) {
+    // The ids have yet to come round to that one, so what was found belongs to an earlier lap.
+    first_dropped_launch_.reset();
   }
 }
 
@@ -93,7 +100,7 @@ void GpuReader::read_kernel(const Kernel& kernel) {
                        .device = static_cast<std::int32_t>(work.device),
                        .stream = work.stream,
                        .name = name(kernel.name).id,
-                       .correlation = work.correlation,
+                       .correlation = widen_(work.correlation),
                        .graph = work.graph != 0 ? std::optional<std::int64_t>(work.graph) : std::nullopt,
                        .blocks = kernel.blocks > 0 ? std::optional(kernel.blocks) : std::nullopt});
 }
@@ -107,7 +114,7 @@ void GpuReader::read_copy(const Copy& copy) {
                              .stream = work.stream,
                              .kind = kind_of(copy.direction),
                              .bytes = copy.bytes,
-                             .correlation = work.correlation});
+                             .correlation = widen_(work.correlation)});
 }
 
 void GpuReader::read_device(RawRecord& record) {
@@ -127,6 +134,7 @@ void GpuReader::read_nccl_call(RawRecord& record) {
   };
   call.algorithm = known(record.take_text());
   call.protocol = known(record.take_text());
+  call.peer = parse_number<int>(record.take_text());
   call.group = writer_.intern(nccl_group_name(raw.communicator));
   if (raw.sequence >= 0) call.sequence = raw.sequence;
   if (raw.ranks > 0) call.ranks = raw.ranks;

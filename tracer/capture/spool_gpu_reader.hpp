@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "tracer/capture/correlation.hpp"
 #include "tracer/capture/spool_timeline.hpp"
 #include "tracer/records/process_writer.hpp"
 
@@ -24,7 +25,7 @@ class GpuReader {
   /// When the first GPU work that the size limit dropped was launched, if its launch was kept.
   std::optional<Nanoseconds> first_dropped_launch() const { return first_dropped_launch_; }
 
-  /// Up to when every busy thread's records have arrived. CUPTI buffers each thread's apart.
+  /// Up to when every busy thread's records have arrived. CUPTI may buffer each thread's apart.
   std::optional<Nanoseconds> complete_until() const;
 
  private:
@@ -52,6 +53,7 @@ class GpuReader {
   const Timeline& timeline_;
   const ProcessHeader& header_;
   std::unordered_map<std::uint64_t, Name> names_;
+  CorrelationWidener widen_;
   std::set<std::uint64_t> devices_;
   std::map<ThreadId, Nanoseconds> last_launches_;
   std::optional<Nanoseconds> first_dropped_launch_;

@@ -105,14 +105,16 @@ void NcclRanges::add(const NvtxEvent& event, const PayloadFields& fields) {
     group.depth = std::max(group.depth - 1, 0);
     if (group.depth == 0) end_group(group, *event.end, event.open);
   } else if (const CollectiveOp op = op_of_function(event.text); op != CollectiveOp::unknown) {
-    const Pending pending{.call = {.start = event.start,
-                                   .end = *event.end,
-                                   .thread = event.thread,
-                                   .witness = Witness::nccl_nvtx,
-                                   .open = event.open,
-                                   .op = op},
-                          .communicator = communicator,
-                          .message_bytes = field(fields, {"Message size [bytes]", "Bytes"})};
+    Pending pending{.call = {.start = event.start,
+                             .end = *event.end,
+                             .thread = event.thread,
+                             .witness = Witness::nccl_nvtx,
+                             .open = event.open,
+                             .op = op},
+                    .communicator = communicator,
+                    .message_bytes = field(fields, {"Message size [bytes]", "Bytes"})};
+    if (const auto peer = field(fields, {"Peer rank"}); peer >= 0 && peer < kMaxRanks)
+      pending.call.peer = static_cast<int>(*peer);
     // Inside a group, the outermost ncclGroupEnd launches the kernel.
     if (group.depth > 0 && group.members.size() < kMaxPending) {
       group.members.push_back(pending);

@@ -1,24 +1,12 @@
 #include "tracer/capture/library/clock.hpp"
 
-#include <limits>
-
 namespace ampscope::capture {
 namespace {
 
-/// The tightest of several tries, since any one may be interrupted.
 template <typename Read>
 spool::ClockPoint pair_with_monotonic(Read read) {
-  spool::ClockPoint best;
-  std::int64_t narrowest = std::numeric_limits<std::int64_t>::max();
-  for (int attempt = 0; attempt < 8; ++attempt) {
-    const std::int64_t before = read();
-    const std::int64_t monotonic = spool::read_clock(CLOCK_MONOTONIC);
-    const std::int64_t width = read() - before;
-    if (width >= narrowest) continue;
-    narrowest = width;
-    best = {before + width / 2, monotonic};
-  }
-  return best;
+  const auto [time, monotonic] = tightest_pair(read, [] { return spool::read_clock(CLOCK_MONOTONIC); });
+  return {time, monotonic};
 }
 
 }  // namespace

@@ -1,11 +1,29 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <utility>
 
 #include "tracer/capture/spool_format.hpp"
 #include "tracer/capture/system.hpp"
 
 namespace ampscope::capture {
+
+/// What two clocks say at one moment: the tightest of several tries, since any one may be interrupted.
+template <typename First, typename Second>
+std::pair<std::int64_t, std::int64_t> tightest_pair(First read_first, Second read_second) {
+  std::pair<std::int64_t, std::int64_t> best;
+  std::int64_t narrowest = std::numeric_limits<std::int64_t>::max();
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    const std::int64_t before = read_first();
+    const std::int64_t second = read_second();
+    const std::int64_t width = read_first() - before;
+    if (width >= narrowest) continue;
+    narrowest = width;
+    best = {before + width / 2, second};
+  }
+  return best;
+}
 
 /// The one clock of NVTX, CUPTI and NCCL records. It scales the CPU's time-stamp counter, which is three
 /// times cheaper to read than clock_gettime, to roughly CLOCK_MONOTONIC. The reader removes the drift.

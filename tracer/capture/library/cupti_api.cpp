@@ -35,6 +35,7 @@ std::optional<CuptiApi> bind(void* library, std::string_view path) {
       find(get_version, "cuptiGetVersion") && find(api.result_string, "cuptiGetResultString") &&
       find(api.callback_name, "cuptiGetCallbackName") && find(api.subscribe, "cuptiSubscribe") &&
       find(api.unsubscribe, "cuptiUnsubscribe") && find(api.enable_callback, "cuptiEnableCallback") &&
+      find(api.timestamp, "cuptiGetTimestamp") && find(api.set_attribute, "cuptiActivitySetAttribute") &&
       find(api.set_thread_id_type, "cuptiSetThreadIdType") &&
       find(api.register_clock, "cuptiActivityRegisterTimestampCallback") &&
       find(api.register_buffers, "cuptiActivityRegisterCallbacks") &&

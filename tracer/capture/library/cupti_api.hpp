@@ -15,7 +15,13 @@ struct CuptiApi {
 
   std::string describe(CUptiResult result) const;
 
+  /// CUPTI's release notes say that from 12.6 Update 2 until 13.1, kernels can have no times if a client
+  /// gives it a clock. Its version does not tell the updates of 12.6 apart.
+  bool takes_a_clock() const { return version < 24 || version >= 130100; }
+
   std::uint32_t version = 0;
+  decltype(&cuptiGetTimestamp) timestamp = nullptr;
+  decltype(&cuptiActivitySetAttribute) set_attribute = nullptr;
   decltype(&cuptiGetResultString) result_string = nullptr;
   decltype(&cuptiGetCallbackName) callback_name = nullptr;
   decltype(&cuptiSubscribe) subscribe = nullptr;

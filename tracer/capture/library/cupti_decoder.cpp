@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "tracer/capture/correlation.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::capture {
@@ -62,17 +63,31 @@ const Record& as(const CUpti_Activity& record) {
   return reinterpret_cast<const Record&>(record);
 }
 
+}  // namespace
+
 template <typename Record>
-spool::GpuWork work_of(const Record& record) {
-  return {static_cast<std::int64_t>(record.start),
-          static_cast<std::int64_t>(record.end),
+spool::GpuWork CuptiDecoder::work_of(const Record& record) const {
+  return {clock_.convert(record.start),
+          clock_.convert(record.end),
           record.deviceId,
           record.streamId,
           record.correlationId,
           record.graphId};
 }
 
-}  // namespace
+void CuptiDecoder::compare_clocks() {
+  if (api_.takes_a_clock()) return;
+  const auto [own, cupti] = tightest_pair([this] { return recorder_.now(); },
+                                          [this] {
+                                            std::uint64_t time = 0;
+                                            api_.timestamp(&time);
+                                            return static_cast<std::int64_t>(time);
+                                          });
+  if (clock_.add({.cupti = cupti, .own = own})) return;
+  recorder_.note(
+      "gpu_clock_stepped",
+      "times, the wall clock was set while CUPTI used it, so kernels of that second may be misplaced");
+}
 
 std::span<const CUpti_CallbackId> CuptiDecoder::trivial_calls(CUpti_CallbackDomain domain) {
   static constexpr CUpti_CallbackId kRuntime[] = {
@@ -98,6 +113,7 @@ std::span<const CUpti_CallbackId> CuptiDecoder::trivial_calls(CUpti_CallbackDoma
 void CuptiDecoder::decode(std::span<std::uint8_t> buffer) {
   if (buffer.empty() || recorder_.stopped()) return;
   recorder_.check_size_limit();
+  compare_clocks();
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
   while ((result = api_.next_record(buffer.data(), buffer.size(), &record)) == CUPTI_SUCCESS) decode(*record);
@@ -155,8 +171,8 @@ void CuptiDecoder::add_copy(const Transfer& transfer, Direction direction) {
 void CuptiDecoder::add_call(const CUpti_ActivityAPI& call, CUpti_CallbackDomain domain) {
   const CUpti_CallbackId id = call.cbid;
   if (std::ranges::count(trivial_calls(domain), id) > 0 || !is_timed(call.start, call.end)) return;
-  const spool::ApiCall record{static_cast<std::int64_t>(call.start), static_cast<std::int64_t>(call.end),
-                              call.threadId, call.correlationId, call_name(domain, id)};
+  const spool::ApiCall record{clock_.convert(call.start), clock_.convert(call.end), call.threadId,
+                              call.correlationId, call_name(domain, id)};
   latest_call_ = std::max(latest_call_, record.end);
   if (is_past_limit(record.start)) {
     HeldLaunch& held = held_launch(record.correlation);
@@ -191,7 +207,8 @@ void CuptiDecoder::drop(const spool::GpuWork& work) {
   ++recorder_.file().header(&ProcessHeader::dropped_detail);
   // Work may have been launched well before it ran. The reader finds out when from this.
   const auto first = recorder_.file().header(&ProcessHeader::first_dropped_correlation);
-  if (work.correlation != 0 && (first == 0 || work.correlation < first)) first = work.correlation;
+  const bool is_earlier = first == 0 || correlation_distance(first, work.correlation) < 0;
+  if (work.correlation != 0 && is_earlier) first = work.correlation;
 }
 
 CuptiDecoder::HeldLaunch& CuptiDecoder::held_launch(std::uint32_t correlation) {

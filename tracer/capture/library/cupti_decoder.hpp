@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tracer/capture/library/cupti_api.hpp"
+#include "tracer/capture/library/cupti_clock.hpp"
 #include "tracer/capture/library/recorder.hpp"
 
 namespace ampscope::capture {
@@ -20,6 +21,9 @@ class CuptiDecoder {
       : api_(api), recorder_(recorder), stream_(recorder.new_stream(0)) {}
 
   void decode(std::span<std::uint8_t> buffer);
+
+  /// For a CUPTI that keeps its own clock. Call it before the first record is made, and then now and again.
+  void compare_clocks();
 
   /// The end of the latest API call so far, or 0.
   std::int64_t latest_call() const { return latest_call_; }
@@ -49,6 +53,8 @@ class CuptiDecoder {
   void add_copy(const Transfer& transfer, spool::Direction direction);
   void add_device(const CUpti_ActivityDevice5& device);
 
+  template <typename Record>
+  spool::GpuWork work_of(const Record& record) const;
   bool is_timed(std::uint64_t start, std::uint64_t end);
   bool is_past_limit(std::int64_t time) const;
   void drop(const spool::GpuWork& work);
@@ -60,6 +66,7 @@ class CuptiDecoder {
   const CuptiApi& api_;
   Recorder& recorder_;
   Stream stream_;
+  CuptiClock clock_;
   std::unordered_map<std::string, KernelName, TextHash, std::equal_to<>> kernel_names_;
   std::size_t kernel_name_bytes_ = 0;
   std::map<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>, std::uint64_t> call_names_;

@@ -111,8 +111,18 @@ CUptiResult Session::attach() {
   const auto clock = [] { return static_cast<std::uint64_t>(current_.load()->recorder_.now()); };
 
   // Without these two, no kernel could be joined to a range.
-  if (const CUptiResult result = api_.register_clock(clock)) return result;
+  if (!api_.takes_a_clock()) {
+    decoder_.compare_clocks();
+  } else if (const CUptiResult result = api_.register_clock(clock)) {
+    return result;
+  }
   if (const CUptiResult result = api_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) return result;
+  // NCCL launches each group of a non-blocking communicator from a new thread, and a buffer for each would
+  // drain the pool. Before CUDA 12.3 this fails, and threads share their buffers anyway.
+  std::uint8_t buffer_for_each_thread = 0;
+  std::size_t attribute_bytes = sizeof buffer_for_each_thread;
+  api_.set_attribute(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, &attribute_bytes,
+                     &buffer_for_each_thread);
   if (const CUptiResult result = api_.register_buffers(request, complete)) return result;
   api_.enable(CUPTI_ACTIVITY_KIND_DEVICE);
   api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RUNTIME_API,
@@ -218,6 +228,8 @@ bool Session::flush_once() {
   }
   api_.flush(0);
   count_dropped();
+  const std::scoped_lock decoding(decoder_mutex_);
+  decoder_.compare_clocks();
   return !recorder_.stopped();
 }
 

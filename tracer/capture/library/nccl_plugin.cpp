@@ -32,8 +32,7 @@ struct ThreadState {
   std::uint64_t group = 0;
   std::int64_t group_start = 0;
   std::int64_t unreported_calls = 0;
-  // The kernel that it launched last.
-  std::uint64_t launch_group = 0;
+  // When it last launched a kernel.
   std::int64_t launch_start = 0;
   std::int64_t previous_plan_end = 0;
 };
@@ -44,7 +43,9 @@ std::string_view text_of(const char* text) { return text != nullptr ? text : std
 /// Sets where the launch of a collective that is being reported now is to be found.
 void locate(spool::NcclCall& call, const ThreadLog& log, std::uint64_t group) {
   call.start = call.end = log.recorder.now();
-  if (group != 0 && group == state.launch_group) {
+  if (state.launch_start != 0) {
+    // NCCL reports a kernel's tasks right after its launch. Their group says nothing: one that holds
+    // others, as PyTorch's batches of sends and receives do, reaches us as several.
     call.start = state.launch_start;
     if (group == state.group) --state.unreported_calls;
   } else if (group != 0) {
@@ -102,7 +103,6 @@ std::uintptr_t begin_event(ThreadLog& log, const Communicator& communicator,
     case nccl::kPointToPointCall:
       return begin_call(parent, event.type, text_of(event.call.function));
     case nccl::kKernelLaunch:
-      state.launch_group = parent >> kFlagBits;
       state.launch_start = log.recorder.now();
       return 0;
     case nccl::kPlan:
@@ -116,7 +116,9 @@ std::uintptr_t begin_event(ThreadLog& log, const Communicator& communicator,
       return 0;
     case nccl::kPointToPoint:
       call.count = static_cast<std::int64_t>(event.point_to_point.count);
-      report(log, call, parent, {event.point_to_point.function, event.point_to_point.type});
+      report(log, call, parent,
+             {event.point_to_point.function, event.point_to_point.type, "", "",
+              std::to_string(event.point_to_point.peer).c_str()});
       return 0;
     default:
       return 0;

@@ -158,6 +158,7 @@ struct Collective {
   std::optional<int> ranks;              ///< The group's size.
   Timing timing = Timing::host;
   std::optional<int> bucket;  ///< Set when this reduces a bucket of gradients.
+  std::optional<int> peer;    ///< The other end of a send or a receive, as a rank within the group.
 };
 
 inline Span collective(const Collective& call) {
@@ -169,7 +170,8 @@ inline Span collective(const Collective& call) {
                   .field("seq", call.sequence)
                   .field("ranks", call.ranks)
                   .field("timing", call.timing == Timing::host ? "host" : "kernel")
-                  .field("bucket", call.bucket));
+                  .field("bucket", call.bucket)
+                  .field("peer", call.peer));
 }
 
 enum class Outcome { applied, skipped, replayed, unknown };
