@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import contextlib
 import threading
 import time
 import weakref
@@ -41,7 +42,7 @@ _METHODS = {
     **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), _Method("alltoall", 1)),
     **dict.fromkeys(("recv", "recv_anysource"), _Method("recv")),
     **{op: _Method(op) for op in ("broadcast", "reduce", "send", "barrier")},
-    "gather": _Method("gather", 1, per_rank=True),
+    **dict.fromkeys(("gather", "gather_single", "gather_into_tensor"), _Method("gather", 1, per_rank=True)),
     "scatter": _Method("scatter", 0, per_rank=True),
 }
 _MOST_IN_FLIGHT = 10_000
@@ -147,14 +148,18 @@ def _tensors_in(value: Any) -> Iterator[Any]:
             yield from _tensors_in(each)
 
 
+def _backend_name(group: Any, device: Any) -> str:
+    """As the job configured it. Its class says nothing, for PyTorch may have wrapped it."""
+    with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+        backends = dict(each.split(":") for each in dist.get_backend_config(group).split(","))
+        return str(backends[device.type])
+    with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+        return str(group._get_backend(device).name())
+    return str(group.name())
+
+
 def _runs_as_kernel(group: Any, device: Any) -> bool:
-    if device is not None and device.type == "cpu":
-        return False
-    try:
-        backend = type(group._get_backend(device)).__name__
-    except (RuntimeError, TypeError):
-        backend = group.name()
-    return "ccl" in backend.lower()
+    return (device is None or device.type != "cpu") and "ccl" in _backend_name(group, device).lower()
 
 
 def _group_name(group: Any) -> str | None:
@@ -205,6 +210,7 @@ def _describe(
         "ranks": ranks,
         "timing": timing,
         "bucket": bucket,
+        "peer": peer[0] if peer else None,
     }
     return _Call(_nvtx.text("collective", op=method.op, **fields), name, as_kernel)
 

@@ -22,7 +22,7 @@ import torch
 from . import _forks, _models, _nvtx, _origins, _patching
 from ._origins import Place, Reading
 from ._patching import Watch
-from ._readback import can_read
+from ._readback import can_read, is_plain
 from ._steps import job
 
 enabled = os.environ.get("AMPSCOPE_LOCATE_OVERFLOW") == "1"
@@ -65,14 +65,16 @@ def _tensors_in(value: Any, depth: int = 4) -> Iterator[Any]:
             yield from _tensors_in(each, depth - 1)
 
 
-def _is_measurable(tensor: Any) -> bool:
+def _measurable_part(tensor: Any) -> Any:
+    """The tensor, or this rank's shard of a DTensor. None if there is nothing to measure."""
     if tensor is None or not tensor.is_floating_point() or tensor.element_size() < 2:
-        return False
-    if can_read(tensor):
-        return bool(tensor.numel() > 0)
-    message = "processes have sparse, distributed or torch.func tensors, in which overflows cannot be located"
-    _nvtx.note("tensors_not_measured", message, once=True)
-    return False
+        return None
+    local = getattr(tensor, "_local_tensor", tensor)
+    if not is_plain(local):
+        message = "processes have sparse, subclassed or torch.func tensors"
+        _nvtx.note("tensors_not_measured", f"{message}, in which overflows cannot be located", once=True)
+        return None
+    return local if can_read(local) and local.numel() > 0 else None
 
 
 def _extremes(tensor: Any) -> list[Any]:
@@ -84,8 +86,8 @@ def check_gradients(weights: list[Any]) -> list[Any]:
     """found_inf, for an optimizer that has no scaler to compute it."""
     by_device: dict[Any, list[Any]] = {}
     for weight in weights:
-        if _is_measurable(weight.grad):
-            by_device.setdefault(weight.device, []).extend(_extremes(weight.grad))
+        if (gradient := _measurable_part(weight.grad)) is not None:
+            by_device.setdefault(weight.device, []).extend(_extremes(gradient))
     return [torch.stack(values).isfinite().all().logical_not().float() for values in by_device.values()]
 
 
@@ -135,7 +137,7 @@ class Locator:
 
     def _measure(self, tensor: Any, region: _Region, kind: str, op: str = "", shares: bool = False) -> None:
         readings = self._current_readings()
-        if readings is None or not _is_measurable(tensor) or torch._C._get_tracing_state():
+        if readings is None or torch._C._get_tracing_state() or (local := _measurable_part(tensor)) is None:
             return
         if len(readings) >= _MOST_READINGS:
             message = f"processes had over {_MOST_READINGS} tensors in a step, and the rest went unchecked"
@@ -143,9 +145,9 @@ class Locator:
             return
         # A selective checkpoint would save our results, and hand them to the job's operations in recomputing.
         with torch._C._DisableTorchDispatch():
-            values = _extremes(tensor)
+            values = _extremes(local)
             if shares:
-                size = tensor.detach().abs()
+                size = local.detach().abs()
                 values += [(size == 0).sum().float(), (size < _FP16_SMALLEST_NORMAL).sum().float()]
         place = Place(
             module=region.name,
@@ -156,7 +158,7 @@ class Locator:
             micro_batch=job.backwards - job.in_backward,
             call=self._calls,
             differentiable=tensor.requires_grad,
-            elements=tensor.numel(),
+            elements=local.numel(),
         )
         readings.append((place, values))
 
