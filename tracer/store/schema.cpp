@@ -87,10 +87,18 @@ SELECT p.rank, k.device, k.stream, n.text AS name, k.start_ns + p.clock_offset_n
   k.end_ns - k.start_ns AS duration_ns, k.graph, k.blocks, a.start_ns + p.clock_offset_ns AS launch_ns,
   (SELECT CASE WHEN s.host_start_ns <= a.start_ns THEN s.step END FROM merged_steps s
    WHERE s.process_id = k.process_id AND s.host_end_ns > a.start_ns ORDER BY s.host_end_ns LIMIT 1) AS step,
-  (SELECT t.text FROM range_records r JOIN strings t ON t.id = r.name_id
-   WHERE r.process_id = k.process_id AND r.thread = a.thread AND r.start_ns <= a.start_ns AND r.end_ns > a.start_ns
-   ORDER BY r.start_ns DESC, r.end_ns LIMIT 1) AS range_name
+  coalesce(
+    (SELECT t.text FROM range_records r JOIN strings t ON t.id = r.name_id
+     WHERE r.process_id = k.process_id AND r.thread = a.thread AND r.start_ns <= a.start_ns AND r.end_ns > a.start_ns
+     ORDER BY r.start_ns DESC, r.end_ns LIMIT 1),
+    -- Autograd launches from a thread of its own, while the one that called it waits in its range.
+    (SELECT CASE WHEN r.end_ns > a.start_ns THEN t.text END FROM range_records r CROSS JOIN strings t ON t.id = r.name_id
+     WHERE r.process_id = k.process_id AND r.thread = b.thread AND r.start_ns <= a.start_ns AND t.text LIKE 'backward'
+     ORDER BY r.start_ns DESC LIMIT 1)) AS range_name
 FROM kernel_records k JOIN processes p ON p.id = k.process_id LEFT JOIN strings n ON n.id = k.name_id
+  LEFT JOIN (SELECT process_id, min(thread) AS thread FROM range_records
+             WHERE name_id IN (SELECT id FROM strings WHERE text LIKE 'backward') GROUP BY process_id) b
+    ON b.process_id = k.process_id
   LEFT JOIN api_call_records a ON a.process_id = k.process_id AND a.id =
     (SELECT min(c.id) FROM api_call_records c INDEXED BY api_calls_by_correlation
      WHERE c.process_id = k.process_id AND c.correlation = k.correlation AND k.correlation <> 0);
