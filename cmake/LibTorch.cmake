@@ -46,8 +46,8 @@ target_link_libraries(libtorch INTERFACE
 
 cmake_path(GET torch_folder PARENT_PATH site_packages)
 file(GLOB cuda_candidates ${site_packages}/nvidia/*/include ${torch_prefix}/targets/*/include)
-list(APPEND cuda_candidates ${torch_prefix}/include $ENV{CUDA_HOME}/include /usr/local/cuda/include
-     ${AMPSCOPE_NVIDIA_HEADERS} /usr/include)
+list(APPEND cuda_candidates ${torch_prefix}/include ${AMPSCOPE_NVIDIA_HEADERS} $ENV{CUDA_HOME}/include
+     /usr/local/cuda/include /usr/include)
 set(nccl_includes "")
 foreach(header cuda_runtime_api.h nccl.h cublas_v2.h cusparse.h cusolverDn.h crt/host_defines.h)
   unset(folder)

@@ -70,7 +70,7 @@ class AnnotatedGroup final : public Group {
       : backend_(std::move(backend)),
         name_(std::move(name)),
         device_(device),
-        nccl_(backend_->getBackendName() == "nccl") {}
+        nccl_(backend_->getBackendName().starts_with("nccl")) {}
   ~AnnotatedGroup() override { backend_->shutdown(); }
 
   int rank() const override { return backend_->getRank(); }
@@ -94,6 +94,13 @@ class AnnotatedGroup final : public Group {
       const auto received = at::unflatten_dense_tensors(flat[0], list);
       for (std::size_t i = 0; i < list.size(); ++i) list[i].copy_(received[i]);
     }
+  }
+
+  Pending all_to_all(const at::Tensor& tensor, at::Tensor received) override {
+    at::Tensor sent = tensor;
+    std::vector<std::int64_t> even_parts;
+    return launch("alltoall", tensor, std::nullopt,
+                  [&] { return backend_->alltoall_base(received, sent, even_parts, even_parts); });
   }
 
   Pending send(const at::Tensor& tensor, int peer) override {
@@ -143,7 +150,7 @@ class AnnotatedGroup final : public Group {
 
  private:
   annotate::Span annotate_call(std::string_view op, const at::Tensor& tensor, const std::string& group,
-                               int ranks, std::optional<int> bucket) {
+                               int ranks, std::optional<int> bucket, std::optional<int> peer = {}) {
     return annotate::collective({.op = op,
                                  .bytes = static_cast<std::int64_t>(tensor.nbytes()),
                                  .dtype = dtype_name(tensor.scalar_type()),
@@ -151,12 +158,14 @@ class AnnotatedGroup final : public Group {
                                  .sequence = sequences_[group]++,
                                  .ranks = ranks,
                                  .timing = nccl_ ? annotate::Timing::kernel : annotate::Timing::host,
-                                 .bucket = bucket});
+                                 .bucket = bucket,
+                                 .peer = peer});
   }
 
   /// Each direction between two ranks is a group of its own, so a send and its receive count alike.
   annotate::Span annotate_message(std::string_view op, const at::Tensor& tensor, int from, int to) {
-    return annotate_call(op, tensor, name_ + ':' + std::to_string(from) + ':' + std::to_string(to), 2, {});
+    return annotate_call(op, tensor, name_ + ':' + std::to_string(from) + ':' + std::to_string(to), 2, {},
+                         from == rank() ? to : from);
   }
 
   Pending launch(std::string_view op, const at::Tensor& tensor, std::optional<int> bucket,
@@ -270,7 +279,8 @@ struct Cluster::State {
     const Store keys = c10::make_intrusive<c10d::PrefixStore>(name, store);
     Backend backend;
     if constexpr (kHasNccl) {
-      if (use_nccl) backend = make_nccl_backend(keys, placement.rank, placement.world_size, name, timeout);
+      if (use_nccl)
+        backend = make_nccl_backend(keys, placement.rank, placement.world_size, where.index(), name, timeout);
     }
     if (!backend) backend = make_gloo_backend(keys, placement, timeout);
     auto group = std::make_unique<AnnotatedGroup>(backend, name, where);

@@ -41,6 +41,8 @@ class Group {
                                           std::optional<int> bucket) = 0;
   /// Gives every rank the values of rank 0, in one message for each dtype.
   virtual void broadcast(const std::vector<at::Tensor>& tensors) = 0;
+  /// Each rank gets its equal part of every rank's `tensor`.
+  [[nodiscard]] virtual Pending all_to_all(const at::Tensor& tensor, at::Tensor received) = 0;
   [[nodiscard]] virtual Pending send(const at::Tensor& tensor, int peer) = 0;
   /// In place, and waits. Messages between two ranks keep their order.
   virtual void receive(const at::Tensor& tensor, int peer) = 0;

@@ -17,7 +17,7 @@ namespace ampscope::trainer {
 std::string gpu_identity(int device);
 
 c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>& store, int rank,
-                                                    int size, const std::string& name,
+                                                    int size, int device, const std::string& name,
                                                     std::chrono::milliseconds timeout);
 
 }  // namespace ampscope::trainer

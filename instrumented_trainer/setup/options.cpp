@@ -126,11 +126,12 @@ void declare_run(CLI::App& app, Options& o) {
   run.number("--threads", o.threads, 1, 1024, "Intra-op threads of each rank");
   run.number("--timeout", o.timeout_s, 1, kLargeCount, "Seconds to wait for the other ranks");
   run.number("--steps", o.steps, std::int64_t{0}, kLargeNumber,
-             "Steps, or a sweep's allreduces of each size");
+             "Steps, or a sweep's collectives of each size");
   run.number("--seed", o.seed, std::int64_t{0}, std::numeric_limits<std::int64_t>::max(),
              "Decides the weights, the data and dropout");
   run.toggle("--deterministic", o.deterministic, true,
              "Use only GPU kernels that give the same bits each time");
+  run.choice<SweptCollective>("--collective", o.collective, "What the sweep times");
   run.bytes("--min-size", o.min_bytes, "The sweep's first message");
   run.bytes("--max-size", o.max_bytes, "The sweep doubles the message up to this");
 
@@ -240,15 +241,30 @@ void refuse_idle_options(const CLI::App& app, const Options& o) {
   };
   const Strategy strategy = o.reduction.strategy;
   const std::string chosen = ", and this run uses " + name_of(strategy);
-  only_if(o.mode == Mode::allreduce_sweep, {"--min-size", "--max-size"}, "needs --mode allreduce_sweep");
-  only_if(o.mode == Mode::train,
-          {"--model",           "--data",        "--layers",          "--heads",      "--context",
-           "--dropout",         "--batch-norm",  "--batch-size",      "--accumulate", "--lr",
-           "--momentum",        "--loss-scale",  "--init-scale",      "--min-scale",  "--max-scale",
-           "--growth-interval", "--on-overflow", "--max-replays",     "--save",       "--prof",
-           "--check",           "--inject",      "--locate-overflow", "--workers",    "--image-size",
-           "--classes",         "--optimizer",   "--deterministic",   "--balance"},
+  only_if(o.mode == Mode::allreduce_sweep, {"--collective", "--min-size", "--max-size"},
+          "needs --mode allreduce_sweep");
+  only_if(o.mode == Mode::train, {"--model",         "--data",
+                                  "--layers",        "--heads",
+                                  "--context",       "--dropout",
+                                  "--batch-norm",    "--batch-size",
+                                  "--accumulate",    "--lr",
+                                  "--momentum",      "--loss-scale",
+                                  "--init-scale",    "--min-scale",
+                                  "--max-scale",     "--growth-interval",
+                                  "--on-overflow",   "--max-replays",
+                                  "--save",          "--prof",
+                                  "--check",         "--locate-overflow",
+                                  "--workers",       "--image-size",
+                                  "--classes",       "--optimizer",
+                                  "--deterministic", "--balance"},
           "has no effect in --mode " + name_of(o.mode) + ", which trains no model");
+  only_if(o.mode != Mode::race_test, {"--inject"},
+          "has no effect in --mode race_test, which trains no model");
+  for (const Fault& fault : o.faults) {
+    const bool stalls = fault.kind == Fault::Kind::late || fault.kind == Fault::Kind::hang;
+    refuse_if(o.mode == Mode::allreduce_sweep && (!stalls || fault.phase != Phase::forward),
+              "--inject " + fault.text + ": the sweep takes only late and hang, without a phase");
+  }
   only_if(o.mode != Mode::allreduce_sweep,
           {"--allreduce", "--bucket-size", "--predivide", "--no-average", "--retain-buffers", "--opt-level",
            "--dtype", "--hidden"},

@@ -12,6 +12,7 @@
 
 namespace ampscope::trainer {
 
+enum class SweptCollective { allreduce, broadcast, alltoall };
 enum class Mode { train, allreduce_sweep, race_test };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class BackendChoice { automatic, gloo, nccl };
@@ -25,6 +26,9 @@ enum class Strategy { ddp, apex, delay, flat, horovod };
 
 // What each value is called on the command line and in a recording, in the order of its enum.
 using Name = std::string_view;
+constexpr auto names_of(SweptCollective) {
+  return std::to_array<Name>({"allreduce", "broadcast", "alltoall"});
+}
 constexpr auto names_of(Mode) { return std::to_array<Name>({"train", "allreduce_sweep", "race_test"}); }
 constexpr auto names_of(DeviceChoice) { return std::to_array<Name>({"auto", "cpu", "cuda"}); }
 constexpr auto names_of(BackendChoice) { return std::to_array<Name>({"auto", "gloo", "nccl"}); }
@@ -132,6 +136,7 @@ struct Options {
   ScaleOptions scale;
   ReductionOptions reduction;
 
+  SweptCollective collective = SweptCollective::allreduce;
   std::int64_t min_bytes = 1 << 10;
   std::int64_t max_bytes = 64 << 20;
 

@@ -81,6 +81,13 @@ std::string last_name_in(std::string path) {
   return split(path, '/').back();
 }
 
+void add_faults(Settings& s, const Options& o) {
+  std::vector<std::string> faults;
+  faults.reserve(o.faults.size());
+  for (const Fault& fault : o.faults) faults.push_back(fault.text);
+  if (!faults.empty()) add(s, "inject", join(faults, ' '));
+}
+
 void add_workload(Settings& s, const Options& o, int ranks) {
   add_model(s, o.model);
   if (o.pipeline) {
@@ -100,10 +107,7 @@ void add_workload(Settings& s, const Options& o, int ranks) {
   add(s, "check", o.check);
   if (o.locate_overflow) add(s, "locate_overflow", true);
   if (o.prof) add(s, "prof", std::to_string(o.prof->first) + ":" + std::to_string(o.prof->end));
-  std::vector<std::string> faults;
-  faults.reserve(o.faults.size());
-  for (const Fault& fault : o.faults) faults.push_back(fault.text);
-  if (!faults.empty()) add(s, "inject", join(faults, ' '));
+  add_faults(s, o);
 }
 
 }  // namespace
@@ -116,6 +120,8 @@ Settings settings_of(const Options& options, int ranks) {
   if (!options.pipeline)
     add(settings, "comm_dtype", options.reduction.comm_dtype.value_or(options.weight_precision()));
   if (options.mode == Mode::allreduce_sweep) {
+    add(settings, "collective", options.collective);
+    add_faults(settings, options);
     add(settings, "min_size", options.min_bytes);
     add(settings, "max_size", options.max_bytes);
     return settings;

@@ -1,4 +1,5 @@
 // The modes that exercise communication without a model.
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
@@ -13,12 +14,31 @@
 namespace ampscope::trainer {
 namespace {
 
-double median_seconds(Cluster& cluster, const at::Tensor& message, std::int64_t repeats) {
+void run_collective(SweptCollective collective, Group& world, const at::Tensor& message) {
+  switch (collective) {
+    case SweptCollective::allreduce:
+      return world.allreduce(message, Combine::sum, std::nullopt)(Waiter::training);
+    case SweptCollective::broadcast:
+      return world.broadcast({message});
+    case SweptCollective::alltoall:
+      return world.all_to_all(message, at::empty_like(message))(Waiter::training);
+  }
+}
+
+/// What nccl-tests multiplies the algorithm's bandwidth by.
+double bus_factor(SweptCollective collective, int ranks) {
+  if (collective == SweptCollective::broadcast) return 1;
+  return (collective == SweptCollective::allreduce ? 2.0 : 1.0) * (ranks - 1) / ranks;
+}
+
+double median_seconds(const Options& options, Cluster& cluster, const at::Tensor& message) {
+  const Injector faults(options.faults, cluster.world().rank());
   std::vector<double> seconds;
   cluster.world().barrier();
-  for (std::int64_t i = 0; i < repeats; ++i) {
+  for (std::int64_t i = 0; i < options.steps; ++i) {
+    faults.stall(Phase::forward, {i});
     const auto began = std::chrono::steady_clock::now();
-    cluster.world().allreduce(message, Combine::sum, std::nullopt)(Waiter::training);
+    run_collective(options.collective, cluster.world(), message);
     cluster.synchronize();
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   }
@@ -37,16 +57,19 @@ int sweep_allreduce(const Options& options, const Placement& placement) {
   const at::ScalarType type = scalar_type_of(options.reduction.comm_dtype.value_or(Precision::fp32));
   const auto width = static_cast<std::int64_t>(c10::elementSize(type));
   const at::Tensor buffer = at::zeros({options.max_bytes / width}, at::device(cluster.device()).dtype(type));
-  const double bus_factor = 2.0 * (placement.world_size - 1) / placement.world_size;
+  // An all-to-all gives each rank an equal part.
+  const std::int64_t parts = options.collective == SweptCollective::alltoall ? placement.world_size : 1;
 
   if (placement.rank == 0)
     std::printf("%12s %12s %12s %12s\n", "bytes", "median us", "algbw GB/s", "busbw GB/s");
   for (std::int64_t size = options.min_bytes; size <= options.max_bytes; size *= 2) {
-    const at::Tensor message = buffer.narrow(0, 0, size / width);
-    const double seconds = median_seconds(cluster, message, options.steps);
+    const at::Tensor message = buffer.narrow(0, 0, size / width / parts * parts);
+    if (message.numel() == 0) continue;
+    const double seconds = median_seconds(options, cluster, message);
     const double rate = static_cast<double>(message.nbytes()) / seconds / 1e9;
     if (placement.rank != 0) continue;
-    std::printf("%12zu %12.1f %12.4f %12.4f\n", message.nbytes(), seconds * 1e6, rate, rate * bus_factor);
+    std::printf("%12zu %12.1f %12.4f %12.4f\n", message.nbytes(), seconds * 1e6, rate,
+                rate * bus_factor(options.collective, placement.world_size));
   }
   cluster.world().barrier();
   return 0;
@@ -67,7 +90,8 @@ int test_for_races(const Options& options, const Placement& placement) {
   // One gradient of `a` is 2^15 on every rank, which fp16 survives only if the division comes first.
   constexpr double large = 0x1p14;
   const double factor = comm.average ? 1.0 / ranks : 1 / comm.divisor(ranks);
-  at::Tensor wrong = at::zeros({}, like.dtype(at::kLong));
+  // Counting the wrong values instead would let a device pass that computes nothing.
+  at::Tensor right = at::zeros({}, like.dtype(at::kLong));
   for (std::int64_t step = 0; step < options.steps; ++step) {
     const auto range = annotate::step(step);
     const at::Tensor x = at::full({side, side}, race_input(step, placement.rank), like);
@@ -81,12 +105,12 @@ int test_for_races(const Options& options, const Placement& placement) {
     for (int rank = 0; rank < ranks; ++rank) sum += race_input(step, rank);
     for (const auto& [parameter, multiple] : {std::pair(a, 2 * factor), std::pair(b, factor)}) {
       const at::Tensor gradient = parameter.grad().view(-1);
-      wrong.add_(gradient[0].to(at::kDouble).ne(multiple * large * ranks));
-      wrong.add_(gradient.slice(0, 1).ne(multiple * sum).count_nonzero());
+      right.add_(gradient[0].to(at::kDouble).eq(multiple * large * ranks));
+      right.add_(gradient.slice(0, 1).eq(multiple * sum).count_nonzero());
     }
   }
-  cluster.world().allreduce(wrong, Combine::sum, std::nullopt)(Waiter::training);
-  const auto count = wrong.item<std::int64_t>();
+  cluster.world().allreduce(right, Combine::sum, std::nullopt)(Waiter::training);
+  const std::int64_t count = 2 * side * side * options.steps * ranks - right.item<std::int64_t>();
   if (placement.rank == 0) {
     std::printf("race test %s: %ld wrong gradient values in %ld steps (%s, %s)\n",
                 count == 0 ? "passed" : "FAILED", count, options.steps,
