@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo wheel test-git-install test test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo wheel test-git-install test test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -36,13 +36,32 @@ endif
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 	$(PYTEST)
 
-# The hook's tests on another release of PyTorch, which gets an environment of its own (about 3 GB).
-OTHER_TORCH ?= 2.5.1
-test-other-torch: dev-tools all
-	python3 -m venv $(BUILD)/torch-$(OTHER_TORCH)
-	$(BUILD)/torch-$(OTHER_TORCH)/bin/pip install --quiet --no-compile torch==$(OTHER_TORCH) numpy
-	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(abspath $(BUILD))/torch-$(OTHER_TORCH)/bin/python \
+# Every check of tests/gpu/run, without a GPU.
+test-null-device: gpu-bundle
+	cmake --build $(BUILD) --target null_device_arithmetic
+	rm -rf $(BUILD)/null-device-results
+	AMPSCOPE_BUILD=$(abspath $(BUILD)) $(TORCH_PYTHON) tests/gpu/run --null-device -o $(BUILD)/null-device-results
+
+# The oldest and the newest release of PyTorch that we claim. Each gets an environment of its own (about 3 GB).
+OLDEST_TORCH ?= 2.5.1
+NEWEST_TORCH ?= 2.16.0
+TORCHES ?= $(abspath $(BUILD))
+$(TORCHES)/torch-%/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile torch==$* numpy
+	touch $@
+
+# The hook's tests on the oldest. On the newest also the trainer's build, and the tests on the null device.
+NEWEST_BUILD = $(abspath $(BUILD))-torch-$(NEWEST_TORCH)
+test-other-torch: dev-tools all $(TORCHES)/torch-$(OLDEST_TORCH)/installed $(TORCHES)/torch-$(NEWEST_TORCH)/installed
+	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(OLDEST_TORCH)/bin/python \
 	  $(VENV)/python -m pytest tests/tracer/hook
+	cmake --preset default -B $(NEWEST_BUILD) --log-level=NOTICE \
+	  -DAMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
+	  -DAMPSCOPE_NVIDIA_HEADERS=$$(sed -n 's/^AMPSCOPE_NVIDIA_HEADERS:PATH=//p' $(BUILD)/CMakeCache.txt)
+	cmake --build $(NEWEST_BUILD) --target ampscope_programs trainer_nccl null_device_arithmetic
+	AMPSCOPE_BUILD=$(NEWEST_BUILD) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
+	  $(VENV)/python -m pytest tests/tracer/hook tests/gpu/test_trainer.py
 
 # The compiler and flags are those of $(BUILD), so the compiler cache serves both.
 LIKE_BUILD = CXX="$${CXX:-c++}" SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON

@@ -1,6 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
+add_subdirectory(gpu/null_device)
 add_subdirectory(tracer/records)
 add_subdirectory(tracer/capture)
 add_subdirectory(tracer/import)

@@ -1,7 +1,8 @@
 """The checks. Each takes a Host, asserts what must hold, and returns its figures as a line of text.
 
 To add one, write a function here under @check. It runs in an empty folder of its own, which is kept. Without
-a GPU it must still run its commands, and leave out only the assertions that need one.
+a GPU it must still run its commands, and leave out only the assertions that need one. What needs real
+time or hardware comes after host.need_hardware().
 """
 
 import collections
@@ -10,6 +11,7 @@ import re
 import statistics
 
 CHECKS = {}
+COPYING_KERNEL = re.compile(r"mem(cpy|set)", re.IGNORECASE)
 
 
 def check(weight):
@@ -30,8 +32,11 @@ def figures_of(output):
 def doctor(host):
     lines = host.run(*host.ampscope, "doctor", "--python", host.python).splitlines()
     status = dict(line.split()[:2] for line in lines if not line.startswith(" "))
-    needed = ["NVTX", "driver", "CUPTI", "NCCL"] if host.has_gpu else ["NVTX"]
+    needed = ["NVTX", "driver", "NCCL"] if host.has_cuda else ["NVTX"]
     assert all(status[name] == "ok" for name in needed), status
+    if host.has_cuda:
+        host.need_hardware("that the real CUPTI starts")
+        assert status["CUPTI"] == "ok", status
     return ", ".join(f"{name} {value}" for name, value in status.items())
 
 
@@ -47,7 +52,7 @@ def trainer(host):
     assert [step["outcome"] for step in result["steps"]] == ["applied"] * 12
     assert not host.losses("whole.db"), host.losses("whole.db")
     kernels = dict(host.rows("whole.db", per_step))
-    if host.has_gpu:
+    if host.has_cuda:
         assert len(kernels) == 12 and all(step["compute_ns"] > 0 for step in result["steps"]), kernels
         for window in ("steps.db", "range.db"):
             seen = dict(host.rows(window, per_step))
@@ -55,38 +60,60 @@ def trainer(host):
     return f"12 steps, {sum(kernels.values())} kernels"
 
 
+@check(weight=2)
+def window_in_flight(host):
+    """The window closes, and the process ends, while the device is still behind the host."""
+    work = ["env", "NULL_DEVICE_KERNEL_US=1000", *host.job("train.py", "--steps", 12, "--run-ahead")]
+    host.record("run.db", work, "--steps", "14:17")
+    kernels = dict(host.rows("run.db", "SELECT step, count(*) FROM kernels WHERE step NOT NULL GROUP BY 1"))
+    assert host.rows("run.db", "SELECT count(*) FROM steps") == [(22,)]
+    if host.has_cuda:
+        assert not host.losses("run.db"), host.losses("run.db")
+        assert sorted(kernels) == [14, 15, 16] and kernels[15] == kernels[16], kernels
+        host.need_hardware("that the real CUPTI does not deadlock as the window closes")
+    return f"{sum(kernels.values())} kernels in 3 steps"
+
+
 def compare_with_torch_profiler(host, *arguments):
     work = host.job("train.py", "--steps", 20, *arguments)
     host.record(
-        "run.db", work, "--no-hook", *(["--capture-range", "cudaProfilerApi"] if host.has_gpu else [])
+        "run.db", work, "--no-hook", *(["--capture-range", "cudaProfilerApi"] if host.has_cuda else [])
     )
     theirs = figures_of(host.run(*work, "--torch-profiler"))["kernels"]
     ours = host.rows("run.db", "SELECT name, duration_ns FROM kernels")
     assert host.rows("run.db", "SELECT count(*) FROM ranges WHERE name = 'step'") == [(20,)]
     assert not host.losses("run.db"), host.losses("run.db")
-    if not host.has_gpu:
+    if not host.has_cuda:
         return "20 ranges, no kernels"
 
     def counts(kernels):
         # The two tools may demangle with different C++ runtimes.
         return collections.Counter(re.sub(r"\W", "", name)[:60] for name, _ in kernels)
 
+    # A graph's copies show as kernels or as copies, by when a profiler attached.
+    ours, theirs = ([each for each in tool if not COPYING_KERNEL.match(each[0])] for tool in (ours, theirs))
+
     assert ours and counts(ours) == counts(theirs), (
         counts(ours) - counts(theirs),
         counts(theirs) - counts(ours),
     )
+
+    # Each step's range ends with a synchronisation, so on one clock its kernels lie inside it.
+    [(outside, early)] = host.rows(
+        "run.db",
+        "SELECT sum(NOT EXISTS (SELECT 1 FROM ranges r WHERE r.name = 'step' AND k.launch_ns >= r.start_ns "
+        "AND k.start_ns + k.duration_ns <= r.start_ns + r.duration_ns + 20000 "
+        "AND k.launch_ns < r.start_ns + r.duration_ns)), max(k.launch_ns - k.start_ns) FROM kernels k",
+    )
+    assert outside == 0, f"{outside} of {len(ours)} kernels lie outside their step's range"
+    assert early < 20_000, f"a kernel starts {early} ns before its launch"
+    if "--graph" in arguments:
+        assert host.rows("run.db", "SELECT count(*) FROM kernels WHERE graph IS NULL") == [(0,)]
+
+    host.need_hardware("that the kernels' times equal torch.profiler's")
     ratio = sum(time for _, time in ours) / sum(time for _, time in theirs)
     figures = f"{len(ours)} kernels in both; their time is {ratio:.3f} of torch.profiler's"
     assert 0.95 < ratio < 1.05, figures
-
-    # Each step's range ends with a synchronisation, so on one clock its kernels lie inside it.
-    [(inside, early)] = host.rows(
-        "run.db",
-        "SELECT count(*), max(k.launch_ns - k.start_ns) FROM kernels k JOIN ranges r ON r.name = 'step' "
-        "AND k.launch_ns >= r.start_ns AND k.start_ns + k.duration_ns <= r.start_ns + r.duration_ns + 20000",
-    )
-    assert inside == len(ours), f"only {inside} of {len(ours)} kernels lie in their step's range"
-    assert early < 20_000, f"a kernel starts {early} ns before its launch"
     return figures
 
 
@@ -97,9 +124,7 @@ def kernels(host):
 
 @check(weight=2)
 def graphs(host):
-    figures = compare_with_torch_profiler(host, "--graph")
-    assert host.rows("run.db", "SELECT count(*) FROM kernels WHERE graph IS NULL") == [(0,)]
-    return figures
+    return compare_with_torch_profiler(host, "--graph")
 
 
 @check(weight=2)
@@ -109,7 +134,7 @@ def beside_torch_profiler(host):
     host.record("contested.db", work, "--no-hook")
     losses = host.losses("contested.db")
     [(ours,)] = host.rows("contested.db", "SELECT count(*) FROM kernels WHERE range_name = 'step'")
-    if host.has_gpu:
+    if host.has_cuda:
         assert theirs, "torch.profiler saw no kernels under --no-cupti"
         assert ours > 0 or losses.keys() & {"cupti_displaced", "cupti_unavailable"}, (
             "kernels were lost in silence"
@@ -119,10 +144,16 @@ def beside_torch_profiler(host):
 
 @check(weight=4)
 def two_ranks(host):
-    if host.has_gpu:
+    if host.has_cuda:
         try:
-            host.record("nccl.db", ["timeout", "-s", "KILL", 45, *host.job("two_ranks.py")], "--no-hook")
+            host.record(
+                "nccl.db",
+                ["timeout", "-s", "KILL", 45 if host.has_gpu else 200, *host.job("two_ranks.py")],
+                "--no-hook",
+            )
         except AssertionError:
+            if not host.has_gpu:
+                raise
             host.log("NCCL did not run two ranks on one GPU")
         else:
             return check_nccl_recording(host)
@@ -131,7 +162,7 @@ def two_ranks(host):
     host.record("gloo.db", [*host.trainer, "--nproc", 2, "--backend", "gloo", "--steps", 10])
     result = host.report("gloo.db")
     assert [(lane["rank"], lane["comm_ns"] > 0, bool(lane["kernels"])) for lane in result["lanes"]] == [
-        (rank, True, host.has_gpu) for rank in (0, 1)
+        (rank, True, host.has_cuda) for rank in (0, 1)
     ], result["lanes"]
     return "Gloo, as NCCL did not run two ranks here; its plugin was not exercised"
 
@@ -150,8 +181,33 @@ def check_nccl_recording(host):
         )
     )
     assert witnesses == {"nccl_nvtx": 1, "nccl_plugin": 1}, witnesses
+    if not host.has_gpu:
+        return "NCCL: 40 collectives, each with its size, protocol and kernel"
     best = max(row["busbw_bytes_per_s"] or 0 for row in host.report("nccl.db")["bandwidth"])
     return f"NCCL: 40 collectives, each with its size, protocol and kernel; best busbw {best / 1e9:.2f} GB/s"
+
+
+@check(weight=3)
+def hook_on_two_ranks(host):
+    """DDP with a compiled model, whose DataLoader forks its workers anew in each epoch."""
+    host.record("run.db", host.job("two_ranks.py", "train"))
+    result = host.report("run.db")
+    steps = [(step["rank"], step["outcome"]) for step in result["steps"]]
+    assert steps == [(rank, "applied") for rank in (0, 1) for _ in range(12)], steps
+    buckets = host.rows(
+        "run.db", "SELECT count(*), count(transfer_ns) FROM collectives WHERE bucket NOT NULL"
+    )
+    assert buckets == [(24, 24)], buckets
+    assert "hook_failed" not in host.losses("run.db"), host.losses("run.db")
+    return "12 steps in 3 epochs on each rank, each with its bucket matched"
+
+
+@check(weight=3)
+def hang(host):
+    host.record("run.db", host.job("two_ranks.py", "hang"))
+    findings = {finding["id"]: finding for finding in host.report("run.db")["findings"]}
+    assert "hang" in findings and findings["hang"]["rank"] == 1, findings
+    return "rank 1 is named"
 
 
 @check(weight=3)
@@ -178,9 +234,11 @@ def python_hook(host):
 @check(weight=2)
 def race_test(host):
     flags = "--mode race_test --nproc 2 --steps 50 --no-average --allreduce apex --message-size 1"
-    flags += f" --trigger-params b --allreduce-streams 3 --device {'cuda' if host.has_gpu else 'cpu'}"
-    output = host.run(*host.trainer, *flags.split())
+    flags += f" --trigger-params b --allreduce-streams 3 --device {'cuda' if host.has_cuda else 'cpu'}"
+    output = host.run(*host.trainer, *flags.split(), *([] if host.has_gpu else ["--hidden", 256]))
     assert "race test passed" in output, output
+    if host.has_cuda:
+        host.need_hardware("streams that really run side by side")
     return "50 steps with 3 streams"
 
 
@@ -196,21 +254,21 @@ def resnet50(host):
         losses[level] = [step["loss"] for step in host.report(f"{level}.db")["steps"]]
     databases = [f"{level}.db" for level in levels]
     host.run(*host.ampscope, "compare", *databases)
+    host.need_hardware("the losses at full size, the share of fp16 kernels, and the step times")
     runs = json.loads(host.run(*host.ampscope, "compare", "--format", "json", *databases))["runs"]
     figures = "; ".join(
         f"{level} {run['step_ns'] / 1e6:.1f} ms ({run['verdict']}), loss {loss[0]:.2f} to {loss[-1]:.2f}"
         for (level, loss), run in zip(losses.items(), runs)
     )
-    if host.has_gpu:
-        assert all(abs(loss[0] / losses["O0"][0] - 1) < 0.02 for loss in losses.values()), figures
-        assert all(statistics.mean(loss[-5:]) < 0.6 * loss[0] for loss in losses.values()), figures
-        assert all(host.report(f"{level}.db")["reduced_precision_share"] > 0.5 for level in ("O1", "O2"))
+    assert all(abs(loss[0] / losses["O0"][0] - 1) < 0.02 for loss in losses.values()), figures
+    assert all(statistics.mean(loss[-5:]) < 0.6 * loss[0] for loss in losses.values()), figures
+    assert all(host.report(f"{level}.db")["reduced_precision_share"] > 0.5 for level in ("O1", "O2"))
     return figures
 
 
 @check(weight=2)
 def pipeline(host):
-    """Two stages share the GPU, so their messages go through Gloo and the host."""
+    """If two stages share a GPU, their messages go through Gloo and the host."""
     train = [*host.trainer, "--model", "transformer", "--steps", 8, "--opt-level", "O0", "--log-every", 7]
     whole = host.run(*train)
     split = host.record("run.db", [*train, "--nproc", 2, "--balance", "auto"])
@@ -218,7 +276,22 @@ def pipeline(host):
     assert abs(ours - expected) < 0.01, (ours, expected)
     result = host.report("run.db")["pipeline"]
     assert [stage["receive_ns"] > 0 for stage in result["stages"]] == [True, True], result
-    return f"loss {ours} in two stages and {expected} in one; bubble {result['bubble_share']:.0%}"
+    figures = f"loss {ours} in two stages and {expected} in one"
+    return f"{figures}; bubble {result['bubble_share']:.0%}" if host.has_gpu else figures
+
+
+@check(weight=4)
+def long_trace(host):
+    """Before 13.4 Update 1, CUPTI takes ever more CPU as a trace goes on."""
+    seconds = 40 if host.has_gpu else 1
+    early, late = figures_of(host.record("run.db", host.job("launches.py", seconds), "--no-hook"))
+    (host.folder / "run.db").unlink()
+    host.need_hardware("that a launch costs no more late in a trace than early")
+    figures = (
+        f"CPU time for each launch: {early / 1e3:.1f} us at first, {late / 1e3:.1f} us after {seconds} s"
+    )
+    assert late < 1.2 * early, figures
+    return figures
 
 
 @check(weight=9)
@@ -231,8 +304,7 @@ def overhead(host):
         times["ampscope"].append(figures_of(host.record("run.db", work))["step_ns"])
         times["torch.profiler"].append(figures_of(host.run(*work, "--torch-profiler"))["step_ns"])
     (host.folder / "run.db").unlink()
-    if not host.has_gpu:
-        return "ran with each tool; too short to time"
+    host.need_hardware("the cost of recording")
     step = {tool: statistics.median(each) for tool, each in times.items()}
     extra = {tool: step[tool] / step["none"] - 1 for tool in ("ampscope", "torch.profiler")}
     figures = f"step {step['none'] / 1e6:.2f} ms; " + ", ".join(

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+NULL_DEVICE = "Null device"
 
 
 def find_bundle():
@@ -27,7 +28,23 @@ def with_libraries(*folders):
     return ["env", "LD_LIBRARY_PATH=" + ":".join(paths)]
 
 
+class NeedsHardware(Exception):
+    """All that can be checked without a real GPU holds. The argument says what is left."""
+
+
+def enter_null_device():
+    """Starts this program again on the null device, which is in a build and never in a bundle."""
+    if "NULL_DEVICE_ARITHMETIC" in os.environ:
+        return
+    launcher = HERE.parents[1] / os.environ.get("AMPSCOPE_BUILD", "build") / "tests" / "lib" / "null-device"
+    if not launcher.exists():
+        sys.exit(f"{launcher} is missing: run `make test-null-device` in a checkout.")
+    os.execv(launcher, [launcher, sys.executable, *sys.argv])
+
+
 class Host:
+    """`has_cuda` holds on the null device too; `has_gpu` only where times and hardware are real."""
+
     def __init__(self, bundle):
         torch = importlib.util.find_spec("torch") or sys.exit(f"{sys.executable} has no PyTorch")
         program = bundle / "bin" / "ampscope"
@@ -48,10 +65,18 @@ class Host:
         facts = "import torch as t; print(t.__version__, t.cuda.is_available() and t.cuda.get_device_name())"
         answer = subprocess.run([sys.executable, "-c", facts], capture_output=True, text=True, check=True)
         version, gpu = answer.stdout.strip().split(maxsplit=1)
-        self.has_gpu = gpu != "False"
-        self.description = f"PyTorch {version}, " + (
-            gpu if self.has_gpu else "no GPU: a rehearsal, which shows nothing about one"
-        )
+        self.has_cuda = gpu != "False"
+        self.has_gpu = self.has_cuda and gpu != NULL_DEVICE
+        described = {
+            "False": "no GPU: a rehearsal, which shows nothing about one",
+            NULL_DEVICE: "the null device: CUDA's code path, with made-up times and no hardware",
+        }
+        self.description = f"PyTorch {version}, {described.get(gpu, gpu)}"
+
+    def need_hardware(self, for_what):
+        """Ends a check here, unless the GPU is real."""
+        if not self.has_gpu:
+            raise NeedsHardware(for_what)
 
     def work_in(self, folder):
         self.folder = folder.resolve()

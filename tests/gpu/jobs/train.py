@@ -13,10 +13,13 @@ parser.add_argument("--steps", type=int)
 parser.add_argument("--graph", action="store_true", help="replay each step from a CUDA graph")
 parser.add_argument("--torch-profiler", action="store_true")
 parser.add_argument("--time", action="store_true", help="list no kernels")
+parser.add_argument("--run-ahead", action="store_true", help="wait for the device only at the end")
 options = parser.parse_args()
 
 on_gpu = torch.cuda.is_available()
-device, width, layers, shape = ("cuda", 1024, 6, (32, 512)) if on_gpu else ("cpu", 32, 1, (2, 8))
+device = "cuda" if on_gpu else "cpu"
+is_fast = on_gpu and torch.cuda.get_device_name() != "Null device"
+width, layers, shape = (1024, 6, (32, 512)) if is_fast else (64, 1, (2, 8))
 synchronize = torch.cuda.synchronize if on_gpu else lambda: None
 torch.manual_seed(0)
 blocks = [
@@ -58,8 +61,10 @@ with window:
         start = time.perf_counter_ns()
         with torch.cuda.nvtx.range("step"):
             run_step()
-            synchronize()
+            if not options.run_ahead:
+                synchronize()
         durations.append(time.perf_counter_ns() - start)
+synchronize()
 
 kernels = []
 if options.torch_profiler and not options.time:

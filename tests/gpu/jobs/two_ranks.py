@@ -1,16 +1,20 @@
-"""Two NCCL ranks, on two GPUs or, by passing for two hosts that talk over loopback, on one.
+"""two_ranks.py [train|hang]: two NCCL ranks.
 
+They run on two GPUs or, by passing for two hosts that talk over loopback, on one.
 Without a GPU it rehearses on Gloo.
 """
 
 import os
+import signal
+import sys
 import tempfile
+import time
 
 import torch
 import torch.distributed as dist
 
 
-def work(rank, store):
+def work(rank, store, task):
     os.environ.update(
         RANK=str(rank), WORLD_SIZE="2", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_DEBUG="WARN"
     )
@@ -21,7 +25,11 @@ def work(rank, store):
     if device == "cuda":
         torch.cuda.set_device(rank % torch.cuda.device_count())
     dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=2)
+    task(device)
+    dist.destroy_process_group()
 
+
+def communicate(device):
     def halves(size):
         return torch.ones(size // 2, dtype=torch.float16, device=device)
 
@@ -32,9 +40,38 @@ def work(rank, store):
         pair = [halves(1 << 16), halves(1 << 17)]
         dist.all_reduce_coalesced(pair)
         assert total[0].item() == pair[1][0].item() == 2
-    dist.destroy_process_group()
+
+
+def train(device, before_step=lambda step: None):
+    layers = torch.compile(torch.nn.Linear(64, 8).to(device), backend="aot_eager")
+    model = torch.nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    loader = torch.utils.data.DataLoader(
+        torch.randn(32, 64), 8, num_workers=1, multiprocessing_context="fork"
+    )
+    for step, batch in enumerate(batch for _ in range(3) for batch in loader):
+        before_step(step)
+        optimizer.zero_grad()
+        model(batch.to(device)).square().mean().backward()
+        optimizer.step()
+
+
+def hang(device):
+    """Rank 1 stops before step 10, and an alarm ends both."""
+
+    def stop(step):
+        if step == 10:
+            signal.alarm(8)
+            time.sleep(60 * dist.get_rank())
+
+    train(device, stop)
 
 
 if __name__ == "__main__":
+    task = {"train": train, "hang": hang}[sys.argv[1]] if sys.argv[1:] else communicate
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(work, args=(f"{folder}/store",), nprocs=2)
+        try:
+            torch.multiprocessing.spawn(work, args=(f"{folder}/store", task), nprocs=2)
+        except torch.multiprocessing.ProcessExitedException as ended:
+            if task is not hang or ended.signal_name != "SIGALRM":
+                raise

@@ -3,51 +3,110 @@
 //   stream 7   copy 0-1   forward 1-5   backward 5-11                       optimizer graph 15-16
 //   stream 9                allreduce 7-9 (rank 0: 6-9)   two in one kernel 10-14   allgather 14-15
 //
-// It plays the CUDA driver too, by loading CUDA_INJECTION64_PATH.
-#include <cupti_runtime_cbid.h>
+// The null device tells the tools of it, as CUPTI and NCCL would.
 #include <unistd.h>
 
 #include <ampscope/annotations.hpp>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
+#include <optional>
+#include <thread>
 
-#include "scripted_nccl.hpp"
+#include "cupti.hpp"
+#include "nccl_tools.hpp"
 
 namespace {
 
 namespace annotate = ampscope::annotate;
+namespace cupti = null_device::cupti;
+namespace nccl = null_device::nccl;
+using null_device::Time;
 
-constexpr std::uint64_t kMillisecond = 1'000'000;
+constexpr Time kMillisecond = 1'000'000;
+constexpr std::uint64_t kCommunicator = 0xfeedfacecafebeef;
 constexpr std::uint32_t kComputeStream = 7;
 constexpr std::uint32_t kCommStream = 9;
 /// The plugin says NVLS and SIMPLE, so this name's protocol is wrong, as real ones are.
 constexpr const char* kAllReduceKernel = "_Z39ncclDevKernel_AllReduce_Sum_f16_RING_LLv";
 
-std::uint32_t runtime(CUpti_CallbackId id) { return stand_in::call(CUPTI_CB_DOMAIN_RUNTIME_API, id); }
-
-void initialise_cuda() {
-  const char* const path = std::getenv("CUDA_INJECTION64_PATH");
-  void* const library = path != nullptr ? ::dlopen(path, RTLD_LAZY) : nullptr;
-  if (library != nullptr && reinterpret_cast<int (*)()>(::dlsym(library, "InitializeInjection"))() != 1)
-    std::abort();
+std::uint32_t runtime(CUpti_CallbackId id) {
+  return cupti::ApiCall(CUPTI_CB_DOMAIN_RUNTIME_API, id).correlation();
 }
+
+std::uint32_t driver(CUpti_CallbackId id) {
+  return cupti::ApiCall(CUPTI_CB_DOMAIN_DRIVER_API, id).correlation();
+}
+
+void kernel(std::uint32_t correlation, const char* name, std::uint32_t stream, Time start, Time end,
+            std::uint32_t graph = 0) {
+  cupti::trace({.name = name, .stream = stream, .correlation = correlation, .graph = graph}, start, end);
+}
+
+void copy(std::uint32_t correlation, CUpti_ActivityKind kind, std::size_t bytes, Time start, Time end) {
+  cupti::trace({.kind = kind,
+                .bytes = bytes,
+                .direction = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+                .stream = kComputeStream,
+                .correlation = correlation},
+               start, end);
+}
+
+class Communicator {
+ public:
+  Communicator(int rank, bool is_blocking) : is_blocking_(is_blocking) {
+    nccl::Range range("ncclCommInitRankConfig");
+    range.end_with(profiler_.emplace(kCommunicator, rank, 2).creation_payload());
+  }
+
+  /// Several are grouped, and share one kernel. Returns the correlation of its launch.
+  std::uint32_t run(std::vector<nccl::Task> tasks) {
+    std::uint32_t correlation = 0;
+    const auto launch = [&] {
+      profiler_->launch(tasks, [&] { correlation = driver(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx); });
+    };
+    const auto launch_if_blocking = [&] {
+      if (is_blocking_) launch();
+    };
+    const bool grouped = tasks.size() > 1;
+    if (grouped) {
+      const nccl::Range range("ncclGroupStart");
+      nccl::begin_group();
+    }
+    for (nccl::Task& task : tasks) {
+      const nccl::Range range(std::string("nccl") + task.function, profiler_->call_payload(task));
+      nccl::begin_call();
+      profiler_->append(task, false);
+      nccl::end_group(launch_if_blocking);
+    }
+    if (grouped) {
+      const nccl::Range range("ncclGroupEnd");
+      nccl::end_group(launch_if_blocking);
+    }
+    if (!is_blocking_) std::thread(launch).join();
+    return correlation;
+  }
+
+ private:
+  bool is_blocking_;
+  std::optional<nccl::Profiler> profiler_;
+};
 
 /// Real collectives end together on all ranks. Ranks that meet, through the pipes to-0 and to-1, agree on
 /// when a step starts.
-std::uint64_t start_of_step(int rank, bool meets) {
-  const std::uint64_t own = stand_in::now();
+Time start_of_step(int rank, bool meets) {
+  const Time own = null_device::now();
   if (!meets) return own;
   // Opening for both reading and writing does not wait for the other end.
   static std::fstream out("to-" + std::to_string(1 - rank));
   static std::fstream in("to-" + std::to_string(rank));
-  std::uint64_t other = 0;
+  Time other = 0;
   out << own << '\n' << std::flush;
   if (!(in >> other)) std::abort();
   return std::max(own, other);
 }
 
-void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_collectives, bool meets) {
+void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_collectives, bool meets) {
   const auto scope = annotate::step(step);
   const auto launch_in = [](const annotate::Scope&, CUpti_CallbackId id) {
     runtime(CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020);
@@ -66,31 +125,31 @@ void run_step(scripted::Nccl& nccl, int rank, std::int64_t step, bool annotates_
       span = annotate::collective(
           {"allreduce", 8'000'000, "fp16", "world", step, 2, annotate::Timing::kernel, 0});
     }
-    bucket = nccl.run({{"AllReduce", 4'000'000, "ncclFloat16", 2}});
+    bucket = world.run({{"AllReduce", 4'000'000, "ncclFloat16", 2}});
   }).join();
   const std::uint32_t pair =
-      nccl.run({{"AllReduce", 250'000, "ncclFloat32", 4}, {"AllReduce", 750'000, "ncclFloat32", 4}});
-  const std::uint32_t gather = nccl.run({{"AllGather", 750'000, "ncclFloat32", 4}});
+      world.run({{"AllReduce", 250'000, "ncclFloat32", 4}, {"AllReduce", 750'000, "ncclFloat32", 4}});
+  const std::uint32_t gather = world.run({{"AllGather", 750'000, "ncclFloat32", 4}});
   const std::uint32_t graph =
       launch_in(annotate::optimizer(), CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000);
 
   // The GPU starts once all is launched, so a slow host cannot bend the timeline.
-  const std::uint64_t origin = start_of_step(rank, meets);
-  const auto at = [origin](double ms) { return origin + static_cast<std::uint64_t>(ms * kMillisecond); };
-  while (stand_in::now() < at(16)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const Time origin = start_of_step(rank, meets);
+  const auto at = [origin](double ms) { return origin + static_cast<Time>(ms * kMillisecond); };
+  while (null_device::now() < at(16)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   // CUPTI's own thread delivers the work in no order, and apart from its launches.
   std::jthread worker([&] {
-    stand_in::kernel(graph, "clip", kComputeStream, at(15), at(15.5), 3);
-    stand_in::kernel(graph, "sgd", kComputeStream, at(15.5), at(16), 3);
-    stand_in::kernel(gather, "ncclDevKernel_AllGather_RING_LL", kCommStream, at(14), at(15));
-    stand_in::kernel(bucket, kAllReduceKernel, kCommStream, at(rank == 0 ? 6 : 7), at(9));
-    stand_in::kernel(pair, kAllReduceKernel, kCommStream, at(10), at(14));
-    stand_in::kernel(backward, "_Z8backwardIfEvPT_", kComputeStream, at(5), at(11));
-    stand_in::kernel(forward, "forward", kComputeStream, at(1), at(5));
-    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMCPY, 4096, at(0), at(0.5));
-    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMCPY2, 512, at(0.5), at(0.75));
-    stand_in::copy(input, CUPTI_ACTIVITY_KIND_MEMSET, 64, at(0.75), at(1));
-    stand_in::deliver();
+    kernel(graph, "clip", kComputeStream, at(15), at(15.5), 3);
+    kernel(graph, "sgd", kComputeStream, at(15.5), at(16), 3);
+    kernel(gather, "ncclDevKernel_AllGather_RING_LL", kCommStream, at(14), at(15));
+    kernel(bucket, kAllReduceKernel, kCommStream, at(rank == 0 ? 6 : 7), at(9));
+    kernel(pair, kAllReduceKernel, kCommStream, at(10), at(14));
+    kernel(backward, "_Z8backwardIfEvPT_", kComputeStream, at(5), at(11));
+    kernel(forward, "forward", kComputeStream, at(1), at(5));
+    copy(input, CUPTI_ACTIVITY_KIND_MEMCPY, 4096, at(0), at(0.5));
+    copy(input, CUPTI_ACTIVITY_KIND_MEMCPY2, 512, at(0.5), at(0.75));
+    copy(input, CUPTI_ACTIVITY_KIND_MEMSET, 64, at(0.75), at(1));
+    cupti::deliver_full_buffers();
   });
   runtime(CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020);
   annotate::update({.step = step, .outcome = annotate::Outcome::applied, .scale = 1024});
@@ -108,33 +167,33 @@ void start_another_profiler() {
 
 int main(int argc, char** argv) {
   const int rank = std::stoi(argv[1]);
-  std::map<std::string, int> options{{"steps", 6},       {"plugin", 5},       {"annotate", 1},
-                                     {"cupti", 130001},  {"records", 7},      {"profile-from", -1},
-                                     {"profile-to", -1}, {"displaced-at", -1}};
+  std::map<std::string, int> options{{"steps", 6},       {"nccl", 22809},      {"annotate", 1},
+                                     {"cupti", 130001},  {"records", 7},       {"profile-from", -1},
+                                     {"profile-to", -1}, {"displaced-at", -1}, {"blocking", 1}};
   for (int index = 2; index < argc; ++index) {
     const std::string word = argv[index];
     options[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
   }
-  stand_in::configure({.version = static_cast<std::uint32_t>(options["cupti"]),
-                       .withholds = options["withhold"] != 0,
-                       .records_a_buffer = static_cast<std::size_t>(options["records"])});
+  cupti::behaviour().version = static_cast<std::uint32_t>(options["cupti"]);
+  cupti::behaviour().records_a_buffer = static_cast<std::size_t>(options["records"]);
+  cupti::behaviour().withholds = options["withhold"] != 0;
+  nccl::behaviour() = {.version = options["nccl"], .reports_from_callback = options["callback"] != 0};
   if (options["subscribed"] != 0)
     cuptiSubscribe(nullptr, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
-  initialise_cuda();
+  cupti::load_injection();
   annotate::process(rank, 2, 0);
-  scripted::Nccl nccl(options["plugin"], rank, 2, options["callback"] != 0);
+  Communicator world(rank, options["blocking"] != 0);
 
   for (int step = 0; step < options["steps"]; ++step) {
-    if (step == options["profile-from"])
-      stand_in::call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
-    if (step == options["profile-to"])
-      stand_in::call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
+    if (step == options["profile-from"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
+    if (step == options["profile-to"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
     if (step == options["displaced-at"]) start_another_profiler();
-    run_step(nccl, rank, step, options["annotate"] != 0, options["meet"] != 0);
+    run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0);
   }
-  stand_in::lose_records(static_cast<std::size_t>(options["lose"]));
+  cupti::lose_records(static_cast<std::size_t>(options["lose"]));
   if (options["unfinished"] != 0)
-    stand_in::kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "hung", 7, 0, 0);
+    kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "hung", 7, null_device::now(),
+           null_device::kNever);
   if (options["fork"] != 0 && ::fork() == 0) std::exit(0);
   if (options["hang"] != 0) {
     std::puts("ready");

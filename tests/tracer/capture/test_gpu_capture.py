@@ -47,7 +47,7 @@ def check_known_figures(result, steps=6):
 
 @pytest.mark.parametrize(
     "options",
-    ["plugin=4", "plugin=5", "plugin=6", "plugin=5 callback=1", "plugin=5 annotate=0", "fork=1 cupti=18"],
+    ["nccl=22703", "nccl=22809", "nccl=22902", "callback=1", "annotate=0", "fork=1 cupti=18"],
 )
 def test_three_witnesses_make_one_collective_with_the_scripts_figures(recording, options):
     recording.record(*two_ranks(options))
@@ -104,7 +104,7 @@ def test_kernels_lead_to_the_range_and_step_that_launched_them(recording):
         "cudaGraphLaunch",
         "cudaDeviceSynchronize",
     }
-    assert recording.report()["lanes"][0]["device_name"] == "Scripted GPU"
+    assert recording.report()["lanes"][0]["device_name"] == "Null device"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,8 @@ def test_lost_and_unfinished_records_are_counted(recording):
 
 def test_buffers_have_a_cap(recording):
     recording.record(JOB, 1, "steps=10", "withhold=1", "records=1")
-    made = 1 + 10 * (7 + 3 + 8 + 4)
+    devices = 4
+    made = devices + 10 * (7 + 3 + 8 + 4)
     assert recording.losses() == {"gpu_records_dropped": made - 128}
     assert set(steps_with_a_split(recording.report())) - {5} == {0, 1, 2, 3, 4}
 

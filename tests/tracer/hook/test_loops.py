@@ -2,9 +2,8 @@
 
 import pytest
 from support import quality
-from support.hook import AMP_FINDINGS, Launch, alarms, rows
+from support.hook import STEPS, Launch, check_steps_and_skips, rows
 
-STEPS = 12
 TRAINING = [
     *("plain:2", "plain:3", "fused:2", "accumulation:2", "accumulation:3", "unused_parameters:3"),
     *("static_graph:2", "comm_hook:3", "builtin_comm_hook:2", "bf16:3", "closure", "compiled:2"),
@@ -18,7 +17,7 @@ TRAINING = [
         "compiled_whole:2",
     ),
 ]
-OTHERS = ["own_scaler", "own_steps", "direct_collectives:3", "late_rank:2", "late_values", "broken_hook"]
+OTHERS = ["own_scaler", "own_steps", "direct_collectives:3", "late_rank:2", "broken_hook"]
 
 
 @pytest.fixture(scope="module")
@@ -37,23 +36,9 @@ def test_weights_and_compiled_graphs_are_the_same_with_and_without_record(loop, 
         assert {**ours, "pid": 0} == {**theirs, "pid": 0}
 
 
-@pytest.mark.parametrize("loop", [*TRAINING, "late_values"])
+@pytest.mark.parametrize("loop", TRAINING)
 def test_steps_and_skips_are_those_that_the_loop_counted(loop, recorded):
-    facts, result = recorded.facts(loop), recorded.report(loop)
-    assert [(step["rank"], step["step"], step["outcome"]) for step in result["steps"]] == [
-        (rank, step, "skipped" if step in own["skipped"] else "applied")
-        for rank, own in enumerate(facts)
-        for step in range(STEPS)
-    ]
-    assert result["amp"]["skipped"] == len(facts[0]["skipped"])
-    if "scale" in facts[0]:
-        assert facts[0]["skipped"], "the first scale was meant to be too high"
-        assert result["amp"]["final_scale"] == facts[0]["scale"]
-    assert not alarms(result).keys() & AMP_FINDINGS
-    assert not quality(result).keys() & {"hook_failed", "collectives_unmatched", "step_end_guessed"}
-    assert not result["open_ranges"]
-    query = "SELECT DISTINCT name FROM ranges"
-    assert {name for (name,) in recorded.rows(loop, query)} >= {"step", "forward", "backward", "optimizer"}
+    check_steps_and_skips(recorded, loop)
 
 
 def test_buckets_hold_each_gradient_once_a_step(recorded):

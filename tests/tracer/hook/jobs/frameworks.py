@@ -4,13 +4,13 @@ import os
 
 import torch
 import torch.distributed as dist
-from loops import STEPS, network, sgd
+from loops import DEVICE, STEPS, network, sgd
 from torch.utils.data import DataLoader
 
 
 class CountingScaler(torch.amp.GradScaler):
     def __init__(self):
-        super().__init__("cpu", init_scale=2.0**22)
+        super().__init__(DEVICE, init_scale=2.0**22)
         self.steps, self.skipped = 0, []
 
     def update(self):
@@ -31,14 +31,14 @@ def with_accelerate():
     from accelerate import Accelerator
 
     os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
-    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
-    # Accelerate makes a scaler only for a GPU.
+    accelerator = Accelerator(cpu=DEVICE == "cpu", gradient_accumulation_steps=2)
+    # Accelerate makes a scaler of its own only for a GPU.
     accelerator.scaler = scaler = CountingScaler()
     model = network()
     model, optimizer, batches = accelerator.prepare(model, sgd(model), rows())
     for batch in batches:
         with accelerator.accumulate(model):
-            with torch.autocast("cpu", torch.float16):
+            with torch.autocast(DEVICE, torch.float16):
                 loss = model(batch).float().square().mean()
             accelerator.backward(loss)
             optimizer.step()
@@ -65,10 +65,10 @@ def with_lightning():
 
     model, scaler = Model(), CountingScaler()
     lightning.Trainer(
-        accelerator="cpu",
+        accelerator=DEVICE,
         devices=dist.get_world_size(),
         strategy=DDPStrategy(cluster_environment=LightningEnvironment()),
-        plugins=[MixedPrecision("16-mixed", "cpu", scaler)],
+        plugins=[MixedPrecision("16-mixed", DEVICE, scaler)],
         max_epochs=1,
         accumulate_grad_batches=2,
         barebones=True,

@@ -1,6 +1,7 @@
 """Ordinary ways to train. Each returns its model, and what it counted itself."""
 
 import contextlib
+import os
 import time
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.data import DataLoader, TensorDataset
 
 STEPS = 12
+DEVICE = os.environ.get("LOOP_DEVICE", "cpu")
 
 
 def rank():
@@ -18,7 +20,8 @@ def rank():
 
 
 def network(*extra):
-    return nn.Sequential(nn.Linear(16, 32), *extra, nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 4))
+    layers = nn.Linear(16, 32), *extra, nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 4)
+    return nn.Sequential(*layers).to(DEVICE)
 
 
 def spread(model, **options):
@@ -26,8 +29,13 @@ def spread(model, **options):
 
 
 def loss_of(model, dtype=torch.float16, batch=None):
-    with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
-        return model(torch.randn(8, 16) if batch is None else batch).float().square().mean()
+    with torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32):
+        return (
+            model(torch.randn(8, 16, device=DEVICE) if batch is None else batch.to(DEVICE))
+            .float()
+            .square()
+            .mean()
+        )
 
 
 def sgd(model, **options):
@@ -37,7 +45,7 @@ def sgd(model, **options):
 def scaled(model, optimizer=None, *, scaler=None, steps=STEPS, micro=1, loss=None, after=None, keep=False):
     """The loop of PyTorch's own examples. The default scale is too high at first."""
     optimizer = optimizer or sgd(model)
-    scaler = scaler or torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    scaler = scaler or torch.amp.GradScaler(DEVICE, init_scale=2.0**22)
     skipped = []
     for step in range(steps):
         optimizer.zero_grad(set_to_none=not keep)
@@ -79,7 +87,7 @@ def accumulation():
 def unused_parameters():
     model = network()
     model.spare = nn.Identity()
-    model.spare.weight = nn.Parameter(torch.ones(3))
+    model.spare.weight = nn.Parameter(torch.ones(3, device=DEVICE))
     return scaled(spread(model, find_unused_parameters=True))
 
 
@@ -155,7 +163,7 @@ def compiled_function():
     update = torch.compile(lambda: optimizer.step(), backend=backend)
     for _ in range(STEPS):
         optimizer.zero_grad()
-        loss(torch.randn(8, 16)).backward()
+        loss(torch.randn(8, 16, device=DEVICE)).backward()
         update()
     return {"model": model, "skipped": [], "graphs": graphs}
 
@@ -175,11 +183,11 @@ def two_networks(scalers):
 
 
 def two_optimizers():
-    return two_networks([torch.amp.GradScaler("cpu", init_scale=64)] * 2)
+    return two_networks([torch.amp.GradScaler(DEVICE, init_scale=64)] * 2)
 
 
 def two_scalers():
-    return two_networks([torch.amp.GradScaler("cpu", init_scale=64) for _ in range(2)])
+    return two_networks([torch.amp.GradScaler(DEVICE, init_scale=64) for _ in range(2)])
 
 
 class SlowRows(TensorDataset):
@@ -234,7 +242,7 @@ def fsdp():
         from torch.distributed._composable.fsdp import fully_shard
 
     model = network()
-    fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
+    fully_shard(model, mesh=init_device_mesh(DEVICE, (dist.get_world_size(),)))
     return scaled(model)
 
 
@@ -242,8 +250,8 @@ def flat_fsdp():
     from torch.distributed.fsdp import FullyShardedDataParallel
     from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 
-    model = FullyShardedDataParallel(network(), device_id=torch.device("cpu"))
-    facts = scaled(model, scaler=ShardedGradScaler("cpu", init_scale=2.0**22))
+    model = FullyShardedDataParallel(network(), device_id=torch.device("cpu") if DEVICE == "cpu" else rank())
+    facts = scaled(model, scaler=ShardedGradScaler(DEVICE, init_scale=2.0**22))
     return {**facts, "model": nn.ParameterList(weight.detach() for weight in model.parameters())}
 
 
@@ -271,22 +279,6 @@ def late_rank():
     return unscaled(model, loss=loss)
 
 
-def late_values():
-    """Stands in for a GPU: each copy arrives only after it has been polled ten times."""
-    from ampscope import _readback
-
-    class Event:
-        polls = 0
-
-        def query(self):
-            self.polls += 1
-            return self.polls > 10
-
-    _readback._is_on_host = lambda tensor: False
-    _readback._start_copy = lambda values: (values, Event())
-    return fused()
-
-
 def broken_hook():
     """A scaler that keeps its state elsewhere, as that of a later PyTorch might."""
 
@@ -298,4 +290,4 @@ def broken_hook():
         def update(self):
             super().update(8.0)
 
-    return scaled(network(), scaler=Renamed("cpu", init_scale=8.0))
+    return scaled(network(), scaler=Renamed(DEVICE, init_scale=8.0))

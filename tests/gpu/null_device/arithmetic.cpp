@@ -1,0 +1,215 @@
+// The only part that links to PyTorch. After a CUDA operator has made its checks and its launches, the CPU's
+// operator computes the result in the device's memory.
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/native_batch_norm.h>
+#include <ATen/ops/native_batch_norm_backward.h>
+#include <c10/util/ScopeExit.h>
+
+#include "races.hpp"
+
+namespace {
+
+using at::Tensor;
+using c10::IValue;
+using null_device::Access;
+using Stack = torch::jit::Stack;
+
+bool holds_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
+
+Tensor on_host(const Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_cuda()) return tensor;
+  return at::from_blob(null_device::host_view(tensor.data_ptr()), tensor.sizes(), tensor.strides(),
+                       tensor.options().device(at::kCPU));
+}
+
+IValue on_host(const IValue& value) {
+  if (value.isTensor()) return on_host(value.toTensor());
+  if (value.isDevice()) return at::Device(at::kCPU);
+  if (value.isGenerator()) return {};
+  if (!value.isList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const IValue& each : value.toListRef()) list.push_back(on_host(each));
+  return list;
+}
+
+void touch(const IValue& value, Access access, const c10::OperatorHandle& op) {
+  if (value.isList()) {
+    for (const IValue& each : value.toListRef()) touch(each, access, op);
+  } else if (holds_tensor(value) && value.toTensor().is_cuda()) {
+    const Tensor& tensor = value.toTensor();
+    null_device::touch(null_device::launches_of_this_thread().last_stream, tensor.data_ptr(),
+                       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize()),
+                       access, op.schema().name().c_str());
+  }
+}
+
+void store(IValue& target, const IValue& result) {
+  if (target.isList()) {
+    for (std::size_t index = 0; IValue each : target.toListRef()) store(each, result.toListRef()[index++]);
+  } else if (!target.isTensor()) {
+    target = result;
+  } else if (holds_tensor(target) && holds_tensor(result)) {
+    const Tensor& to = target.toTensor();
+    const Tensor& from = result.toTensor();
+    if (to.numel() != from.numel()) to.resize_(from.sizes());  // As after nonzero().
+    if (on_host(to).data_ptr() != from.data_ptr()) on_host(to).copy_(from.reshape(to.sizes()));
+  }
+}
+
+template <typename... Results>
+Stack stack_of(const std::tuple<Results...>& results) {
+  return std::apply([](auto... each) { return Stack{each...}; }, results);
+}
+
+/// An operator's call, with its arguments on the host.
+class HostCall {
+ public:
+  HostCall(const c10::OperatorHandle& op, const Stack& arguments) : op_(op) {
+    for (const IValue& each : arguments) given_.push_back(on_host(each));
+    arguments_ = given_;
+  }
+
+  Stack compute() {
+    if (is_slow_or_missing_in_half_precision()) widen();
+    Stack results = dispatch();
+    // Batch norm changes these without saying so, and they may have been widened.
+    for (const char* statistic : {"running_mean", "running_var"}) {
+      const auto index = op_.schema().argumentIndexWithName(statistic);
+      if (index && holds_tensor(given_[*index])) given_[*index].toTensor().copy_(tensor(*index));
+    }
+    return results;
+  }
+
+ private:
+  const std::string& name() const { return op_.schema().name(); }
+  bool name_has(const char* word) const { return name().find(word) != std::string::npos; }
+  IValue& named(const char* argument) { return arguments_[*op_.schema().argumentIndexWithName(argument)]; }
+  Tensor tensor(int index) const {
+    return arguments_[index].isTensor() ? arguments_[index].toTensor() : Tensor();
+  }
+
+  bool is_slow_or_missing_in_half_precision() const {
+    return name_has("convolution") || name_has("softmax") || name_has("attention") ||
+           name_has("layer_norm") || name_has("batch_norm") ||
+           (name().ends_with("mm") && !op_.schema().is_mutable());
+  }
+
+  void widen() {
+    for (IValue& each : arguments_) {
+      if (holds_tensor(each) && c10::isReducedFloatingType(each.toTensor().scalar_type()))
+        each = each.toTensor().to(at::kFloat);
+    }
+    if (name().ends_with("softmax")) named("half_to_float") = false;
+    if (name().ends_with("softmax_backward_data")) named("input_dtype") = tensor(0).scalar_type();
+  }
+
+  /// Some operators exist only on CUDA, and get their nearest relation.
+  Stack dispatch() {
+    if (name_has("_scaled_dot_product")) return attend();
+    if (name() == "aten::cudnn_batch_norm") {
+      return stack_of(at::native_batch_norm(
+          tensor(0), tensor(1), tensor(2), tensor(3), tensor(4), named("training").toBool(),
+          named("exponential_average_factor").toDouble(), named("epsilon").toDouble()));
+    }
+    if (name() == "aten::cudnn_batch_norm_backward") {
+      return stack_of(at::native_batch_norm_backward(tensor(1), tensor(0), tensor(2), tensor(3), tensor(4),
+                                                     tensor(5), tensor(6), true, named("epsilon").toDouble(),
+                                                     {true, true, true}));
+    }
+    Stack results = arguments_;
+    op_.callBoxed(results);
+    return results;
+  }
+
+  /// Ignores dropout and bias.
+  Stack attend() {
+    const Tensor query = named("query").toTensor();
+    const Tensor key = named("key").toTensor();
+    const Tensor value = named("value").toTensor();
+    const bool causal = named("is_causal").toBool();
+    const auto scale = named("scale").toOptional<double>();
+    const auto [output, sums] =
+        at::_scaled_dot_product_flash_attention_for_cpu(query, key, value, 0, causal, {}, scale);
+    if (!name_has("backward")) return {output};
+    return stack_of(at::_scaled_dot_product_flash_attention_for_cpu_backward(
+        tensor(0), query, key, value, output, sums, 0, causal, {}, scale));
+  }
+
+  const c10::OperatorHandle& op_;
+  Stack given_;
+  Stack arguments_;
+};
+
+Stack compute_on_host(const c10::OperatorHandle& op, const Stack& arguments) {
+  if (!op.hasTag(at::Tag::nondeterministic_seeded)) return HostCall(op, arguments).compute();
+
+  // Random numbers follow the device's generator, and leave the CPU's as it was.
+  at::Generator host = at::globalContext().defaultGenerator(at::kCPU);
+  const at::Generator device = at::globalContext().defaultGenerator(at::kCUDA);
+  const auto restore = c10::make_scope_exit([&, saved = host.get_state()] { host.set_state(saved); });
+  constexpr std::uint64_t kSeedStride = 7919;
+  host.set_current_seed(device.current_seed() + kSeedStride * device.get_offset());
+  return HostCall(op, arguments).compute();
+}
+
+class Computing : public c10::OperatorKernel {
+ public:
+  explicit Computing(c10::SafeKernelFunction real) : real_(std::move(real)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+    thread_local bool is_nested = false;
+    if (is_nested) return real_.callBoxed(op, keys, stack);
+    is_nested = true;
+    const auto leave = c10::make_scope_exit([] { is_nested = false; });
+
+    const Stack arguments(stack->end() - std::ssize(op.schema().arguments()), stack->end());
+    const long kernels_before = null_device::launches_of_this_thread().kernels;
+    real_.callBoxed(op, keys, stack);
+    if (kernels_before == null_device::launches_of_this_thread().kernels) return;
+
+    const auto outputs = stack->end() - std::ssize(op.schema().returns());
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      const bool writes = op.schema().is_mutable({c10::SchemaArgType::input, index});
+      touch(arguments[index], writes ? Access::writes : Access::reads, op);
+    }
+    std::for_each(outputs, stack->end(), [&](const IValue& each) { touch(each, Access::writes, op); });
+
+    const c10::impl::ExcludeDispatchKeyGuard plain(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                   c10::autocast_dispatch_keyset | c10::python_ks);
+    const at::DisableRecordFunctionGuard unseen;
+    const Stack results = compute_on_host(op, arguments);
+    for (std::size_t index = 0; index < results.size(); ++index) store(outputs[index], results[index]);
+  }
+
+ private:
+  c10::SafeKernelFunction real_;
+};
+
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+[[gnu::constructor]] void wrap_cuda_operators() {
+  // The dispatcher warns of each kernel that is overridden.
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  auto& registrations = null_device::immortal<std::vector<c10::RegistrationHandleRAII>>();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || !name.name.starts_with("aten::")) continue;
+    const bool launches_itself = name.name == "aten::copy_" || name.name == "aten::convolution";
+    if (!launches_itself && !op->hasKernelForDispatchKey(c10::DispatchKey::CUDA)) continue;
+    auto kernel = std::make_unique<Computing>(op->getComputedKernelForDispatchKey(c10::DispatchKey::CUDA));
+    registrations.push_back(dispatcher.registerImpl(
+        name, c10::DispatchKey::CUDA, c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)), {},
+        nullptr, "null device"));
+  }
+}
+
+}  // namespace

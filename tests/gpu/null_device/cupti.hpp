@@ -1,0 +1,69 @@
+// The device's side of CUPTI: what the null device, or a job that scripts a GPU, tells a profiler.
+#pragma once
+
+#include <cupti.h>
+
+#include <atomic>
+#include <memory>
+
+#include "basics.hpp"
+
+namespace null_device::cupti {
+
+struct Behaviour {
+  std::uint32_t version = CUPTI_API_VERSION;
+  std::uint32_t first_correlation = 1;
+  std::size_t records_a_buffer = 4096;
+  /// Every buffer is kept, as behind a kernel that has not ended, until a forced flush.
+  bool withholds = false;
+};
+/// To be changed before any tool attaches.
+Behaviour& behaviour();
+
+/// A CUDA call of this thread, for as long as it lives.
+class ApiCall {
+ public:
+  ApiCall(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+  ApiCall(const ApiCall&) = delete;
+  ApiCall& operator=(const ApiCall&) = delete;
+  ~ApiCall();
+
+  std::uint32_t correlation() const { return correlation_; }
+
+ private:
+  CUpti_CallbackDomain domain_;
+  CUpti_CallbackId id_;
+  std::uint32_t correlation_;
+  std::uint64_t start_;
+};
+
+struct Work {
+  CUpti_ActivityKind kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  const char* name = "";
+  std::size_t bytes = 0;
+  CUpti_ActivityMemcpyKind direction = CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN;
+  std::uint32_t device = 0;
+  std::uint32_t stream = 0;
+  std::uint32_t correlation = 0;
+  std::uint32_t graph = 0;
+};
+
+/// When work runs. For a collective that is not known at its launch.
+struct Times {
+  std::atomic<Time> start = kNever;
+  std::atomic<Time> end = kNever;
+};
+
+/// The record holds its buffer back until the work has ended.
+void trace(const Work& work, std::shared_ptr<const Times> times);
+void trace(const Work& work, Time start, Time end);
+
+/// Hands the full buffers over from the calling thread, as CUPTI's own thread does.
+void deliver_full_buffers();
+
+void lose_records(std::size_t count);
+
+/// Does what the driver does as it starts: calls the tool that CUDA_INJECTION64_PATH names.
+void load_injection();
+
+}  // namespace null_device::cupti
