@@ -1,9 +1,10 @@
 """Process groups and peers, in the forms that torch/csrc/profiler/util.cpp and NCCL write them."""
 
 import json
+import struct
 
 import pytest
-from support.foreign import host, imported, kernel, kineto
+from support.foreign import host, imported, kernel, kineto, nsys_blob, nsys_tables, write_database
 
 FIRST_29 = ", ".join(str(3 + 8 * index) for index in range(29))
 
@@ -78,3 +79,19 @@ def test_the_header_gives_groups_and_a_peer_is_a_rank_within_its_group(save, hea
     ]
     peers = imported(path, "SELECT peer FROM collective_call_records ORDER BY start_ns")
     assert [peer for (peer,) in peers] == [40, 40, 3, 38, None, None]
+
+
+def test_nsys_gives_the_peer_of_nccls_payload(tmp_path):
+    tables = nsys_tables(pids=[10])
+    rows = {name.partition("(")[0]: each for name, each in tables.items()}
+    fields = [(18, "NCCL communicator ID", None), (22, "Message size [bytes]", 8), (5, "Peer rank", 16)]
+    rows["NVTX_PAYLOAD_SCHEMA_ENTRIES"] += [(1, 3, index, *field) for index, field in enumerate(fields)]
+    for at, function, peer in [(100, "ncclSend", 3), (200, "ncclRecv", 0)]:
+        payload = nsys_blob((3, struct.pack("<QQi", 77, 64, peer)))
+        rows["NVTX_EVENTS"].append((at, at + 50, 59, function, 10 << 24 | 10, 1, payload))
+    path = write_database(tmp_path / "run.sqlite", tables)
+    assert imported(path, "SELECT DISTINCT op, peer FROM collective_call_records ORDER BY 1") == [
+        ("allreduce", None),
+        ("recv", 0),
+        ("send", 3),
+    ]
