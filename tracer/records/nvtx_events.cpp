@@ -94,6 +94,8 @@ void add_collective(ProcessWriter& writer, const NvtxEvent& event, const Annotat
       .ranks = annotation.number<int>("ranks"),
       .bucket = annotation.number<int>("bucket"),
       .peer = annotation.number<int>("peer"),
+      .purpose = from_name<Purpose>(annotation.text("purpose")),
+      .unit = writer.intern(annotation.text("unit")),
   });
 }
 

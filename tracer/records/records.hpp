@@ -132,6 +132,16 @@ enum class Witness {
 
 enum class Timing { host, kernel };
 
+/// What a collective moves.
+enum class Purpose {
+  gradients,
+  parameters,   ///< Shards of the weights, being gathered.
+  activations,  ///< Of tensor and context parallelism, in either pass.
+  pipeline,
+  experts,
+  other,  ///< Such as norms, overflow flags and metrics.
+};
+
 /// One sighting of a collective. The analyzers merge the sightings of one collective into one.
 ///
 /// With host timing, the span is the collective's duration. With kernel timing it finds the kernel:
@@ -156,7 +166,9 @@ struct CollectiveCall {
   std::optional<int> bucket;
   StringId algorithm = kNoString;
   StringId protocol = kNoString;
-  std::optional<int> peer;  ///< The other end of a send or a receive, as a rank within the group.
+  std::optional<int> peer;         ///< The other end of a send or a receive, as a rank within the group.
+  std::optional<Purpose> purpose;  ///< Only where the framework's own marks say it.
+  StringId unit = kNoString;       ///< The module of FSDP's unit. The outermost is "(root)".
 };
 
 /// A process group that the process belongs to.
@@ -319,6 +331,9 @@ inline constexpr auto kNames<Witness> =
     names("annotation", "host_op", "metadata", "nccl_nvtx", "nccl_plugin");
 template <>
 inline constexpr auto kNames<Timing> = names("host", "kernel");
+template <>
+inline constexpr auto kNames<Purpose> =
+    names("gradients", "parameters", "activations", "pipeline", "experts", "other");
 template <>
 inline constexpr auto kNames<Outcome> = names("applied", "skipped", "replayed", "unknown");
 template <>

@@ -66,7 +66,7 @@ AMPSCOPE_TABLE(CollectiveCall, "collective_call_records", C("start_ns", start), 
     C("thread", thread), C("witness", witness), C("timing", timing), C("open", open), C("correlation", correlation),
     C("op", op), C("bytes", bytes), C("dtype_id", dtype), C("group_id", group), C("sequence", sequence),
     C("ranks", ranks), C("bucket", bucket), C("algorithm_id", algorithm), C("protocol_id", protocol),
-    C("peer", peer));
+    C("peer", peer), C("purpose", purpose), C("unit_id", unit));
 AMPSCOPE_TABLE(Group, "group_records", C("name", name), C("description", description), C("members", members));
 AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), C("attempt", attempt),
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),

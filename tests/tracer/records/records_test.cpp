@@ -49,6 +49,15 @@ TEST(Annotations, ACollectiveKeepsItsFields) {
   EXPECT_EQ(call.sequence, 9);
   EXPECT_EQ(call.timing, Timing::kernel);
   EXPECT_FALSE(call.bucket);
+  EXPECT_FALSE(call.purpose);
+}
+
+TEST(Annotations, ACollectiveKeepsItsPurposeAndUnit) {
+  const auto kept = decode("collective op=allgather purpose=parameters unit=layers.0", 30);
+  const CollectiveCall call = kept.all<CollectiveCall>().at(0);
+  EXPECT_EQ(call.purpose, Purpose::parameters);
+  EXPECT_EQ(kept.strings[call.unit], "layers.0");
+  EXPECT_FALSE(decode("collective op=allgather purpose=future", 30).all<CollectiveCall>().at(0).purpose);
 }
 
 TEST(Annotations, UnknownMalformedAndForeignOnesStayText) {

@@ -159,6 +159,9 @@ struct Collective {
   Timing timing = Timing::host;
   std::optional<int> bucket;  ///< Set when this reduces a bucket of gradients.
   std::optional<int> peer;    ///< The other end of a send or a receive, as a rank within the group.
+  /// "gradients", "parameters", "activations", "pipeline", "experts" or "other".
+  std::optional<std::string_view> purpose;
+  std::optional<std::string_view> unit;  ///< The module whose shards are gathered or reduced.
 };
 
 inline Span collective(const Collective& call) {
@@ -171,7 +174,9 @@ inline Span collective(const Collective& call) {
                   .field("ranks", call.ranks)
                   .field("timing", call.timing == Timing::host ? "host" : "kernel")
                   .field("bucket", call.bucket)
-                  .field("peer", call.peer));
+                  .field("peer", call.peer)
+                  .field("purpose", call.purpose)
+                  .field("unit", call.unit));
 }
 
 enum class Outcome { applied, skipped, replayed, unknown };
