@@ -45,8 +45,7 @@ struct Buffer {
 struct State {
   std::recursive_mutex mutex;
   std::mutex delivery_mutex;
-  Behaviour behaviour{.first_correlation =
-                          static_cast<std::uint32_t>(setting("NULL_DEVICE_FIRST_CORRELATION", 1))};
+  Behaviour behaviour;
   CUpti_CallbackFunc subscriber = nullptr;
   void* subscriber_argument = nullptr;
   std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
@@ -59,7 +58,7 @@ struct State {
   std::set<CUpti_ActivityKind> enabled;
   std::map<pid_t, Buffer> open;
   std::list<Buffer> full;
-  std::uint32_t calls = 0;
+  std::uint32_t next_correlation = 1;
   std::size_t dropped = 0;
 };
 State& state() { return immortal<State>(); }
@@ -185,7 +184,7 @@ Behaviour& behaviour() { return state().behaviour; }
 
 ApiCall::ApiCall(CUpti_CallbackDomain domain, CUpti_CallbackId id) : domain_(domain), id_(id) {
   notify(domain, id, CUPTI_API_ENTER);
-  locked([this](State& own) { correlation_ = own.behaviour.first_correlation + own.calls++; });
+  locked([this](State& own) { correlation_ = own.next_correlation++; });
   start_ = client_time();
 }
 
@@ -227,6 +226,10 @@ void trace(const Work& work, std::shared_ptr<const Times> times) {
 void trace(const Work& work, Time start, Time end) { trace(work, std::make_shared<Times>(start, end)); }
 
 void deliver_full_buffers() { hand_over(Flush::full_buffers); }
+
+void skip_to_correlation(std::uint32_t next) {
+  locked([&](State& own) { own.next_correlation = next; });
+}
 
 void lose_records(std::size_t count) {
   locked([&](State& own) { own.dropped += count; });

@@ -12,7 +12,6 @@ namespace null_device::cupti {
 
 struct Behaviour {
   std::uint32_t version = CUPTI_API_VERSION;
-  std::uint32_t first_correlation = 1;
   std::size_t records_a_buffer = 4096;
   /// Every buffer is kept, as behind a kernel that has not ended, until a forced flush.
   bool withholds = false;
@@ -60,6 +59,9 @@ void trace(const Work& work, Time start, Time end);
 
 /// Hands the full buffers over from the calling thread, as CUPTI's own thread does.
 void deliver_full_buffers();
+
+/// As if the job had made many calls that nobody recorded.
+void skip_to_correlation(std::uint32_t next);
 
 void lose_records(std::size_t count);
 

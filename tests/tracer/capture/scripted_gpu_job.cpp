@@ -187,6 +187,8 @@ int main(int argc, char** argv) {
   for (int step = 0; step < options["steps"]; ++step) {
     if (step == options["profile-from"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
     if (step == options["profile-to"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
+    // Step 8 gets the ids of step 0 again.
+    if (options["wrap"] != 0) cupti::skip_to_correlation(1 + (static_cast<std::uint32_t>(step) << 29));
     if (step == options["displaced-at"]) start_another_profiler();
     run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0);
   }

@@ -77,6 +77,36 @@ def test_beside_the_users_own_plugin_nccls_ranges_give_the_bandwidth(recording):
     ]
 
 
+@pytest.mark.parametrize("version", [24, 130001, 130100])
+def test_kernels_have_times_where_cupti_would_lose_them_on_our_clock(recording, version):
+    recording.record(*two_ranks(f"cupti={version}"), env={"NULL_DEVICE_CUPTI_CLOCK_BUG": "1"})
+    assert recording.losses() == {}
+    check_known_figures(recording.report())
+
+
+def test_correlation_ids_may_come_round_again(recording):
+    recording.record(*two_ranks("wrap=1 steps=12"))
+    check_known_figures(recording.report(), steps=12)
+    assert recording.rows("SELECT step, count(*) FROM kernels GROUP BY 1") == [
+        (step, 14) for step in range(12)
+    ]
+
+
+def test_past_the_size_limit_an_earlier_lap_of_ids_keeps_its_steps(recording):
+    kept = []
+    for options in ([], ["wrap=1"]):
+        recording.record(JOB, 1, "steps=60", *options, flags=["--force", "--max-size", "300KiB"])
+        kept.append(len(steps_with_a_split(recording.report())))
+    assert 12 < kept[1] < 60 and kept[1] == pytest.approx(kept[0], abs=6)
+
+
+def test_a_new_thread_for_each_launch_loses_no_record(recording):
+    # Each buffer stays open until the flush of each second, by when there have been 300 threads.
+    recording.record(*two_ranks("blocking=0 records=4096 steps=70"))
+    assert recording.losses() == {}
+    assert recording.value("SELECT count(*) FROM kernels WHERE launch_ns NOT NULL") == 2 * 7 * 70
+
+
 def test_kernels_lead_to_the_range_and_step_that_launched_them(recording):
     recording.record(JOB, 1, "steps=3")
     reduction = "ncclDevKernel_AllReduce_Sum_f16_RING_LL()"
