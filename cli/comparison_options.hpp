@@ -1,9 +1,8 @@
 // What `compare` and `sweep` share.
 #pragma once
 
-#include "analyzers/comparison.hpp"
+#include "analyzers/compare/comparison.hpp"
 #include "cli/gate.hpp"
-#include "cli/inputs.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
 #include "reports/comparison_output.hpp"
@@ -21,7 +20,7 @@ struct ComparisonOptions {
   }
 
   RunProfile profile(const std::string& input) const {
-    return profile_of(analyze(read_run(open_inputs({input}), trace.collect_options())));
+    return profile_of(analyze(read_run(trace.open({input}), trace.collect_options())));
   }
 
   /// Returns the exit code.

@@ -1,6 +1,6 @@
 #include "cli/database_output.hpp"
 
-#include "analyzers/merged_rows.hpp"
+#include "analyzers/model/merged_rows.hpp"
 #include "cli/reading.hpp"
 #include "tracer/store/database_writer.hpp"
 
@@ -39,6 +39,37 @@ class Tee : public Sink {
   Sink& second_;
 };
 
+/// A long run has too many rows to make them all at once.
+template <typename Row>
+void in_batches(std::size_t count, auto make_row, auto write) {
+  constexpr std::size_t kBatchRows = 4096;
+  std::vector<Row> rows;
+  for (std::size_t index = 0; index < count; ++index) {
+    rows.push_back(make_row(index));
+    if (rows.size() < kBatchRows && index + 1 < count) continue;
+    write(rows);
+    rows.clear();
+  }
+}
+
+void add_analysis(const Run& run, store::DatabaseWriter& database) {
+  CollectiveRows collective_row(run);
+  for (const Rank& rank : run.ranks) {
+    const int number = rank.number.value;
+    for (const Log& log : rank.logs) database.add_rank(log.process.serial, number, {}, {});
+    if (!rank.traced) continue;
+    const std::int64_t serial = rank.traced->serial;
+    database.add_rank(serial, number, {}, {});
+    in_batches<MergedStep>(
+        rank.steps.size(), [&](std::size_t index) { return merged_step(rank, StepIndex(index)); },
+        [&](const auto& rows) { database.add_rank(serial, number, rows, {}); });
+    in_batches<MergedCollective>(
+        rank.collectives.size(),
+        [&](std::size_t index) { return collective_row(rank, rank.collectives[index]); },
+        [&](const auto& rows) { database.add_rank(serial, number, {}, rows); });
+  }
+}
+
 }  // namespace
 
 void write_database(const std::vector<Source>& sources, const std::string& path,
@@ -49,10 +80,7 @@ void write_database(const std::vector<Source>& sources, const std::string& path,
   Tee both(database, collector);
   read_sources(sources, both);
 
-  const Run run = collector.take_run();
-  for (const Rank& rank : run.ranks) {
-    database.add_rank(rank.process.serial, rank.rank, merged_steps(rank), merged_collectives(run, rank));
-  }
+  add_analysis(collector.take_run(), database);
   database.commit();
   file.publish();
 }

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzers/collector.hpp"
+#include "analyzers/cross_rank/collector.hpp"
 #include "cli/output_file.hpp"
 #include "tracer/records/sink.hpp"
 

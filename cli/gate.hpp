@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "analyzers/checks.hpp"
 #include "cli/commands.hpp"
 #include "cli/standard_streams.hpp"
+#include "reports/checks.hpp"
 
 namespace ampscope::cli {
 

@@ -2,13 +2,13 @@
 
 #include <memory>
 
-#include "analyzers/prediction/forecast.hpp"
-#include "analyzers/step_statistics.hpp"
+#include "analyzers/measure/step_statistics.hpp"
+#include "analyzers/replay/forecast.hpp"
 #include "cli/commands.hpp"
-#include "cli/inputs.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
 #include "reports/prediction_output.hpp"
+#include "reports/wording/predictions.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::cli {
@@ -66,7 +66,7 @@ int run_predict(PredictOptions& options) {
   if (options.bucket_size) change.bucket_size = read_bucket_size(*options.bucket_size);
   if (options.link) change.link_rate = read_link_rate(*options.link);
   std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
-  const Run run = read_run(open_inputs(options.inputs), options.trace.collect_options());
+  const Run run = read_run(options.trace.open(options.inputs), options.trace.collect_options());
 
   const std::string& name = options.inputs.front();
   const auto measured = summarize_steps(run).step_time();
@@ -75,7 +75,8 @@ int run_predict(PredictOptions& options) {
                      "has no timed step to predict from. Record the job with `ampscope record`, or name its "
                      "steps with --step-range REGEX.");
   }
-  auto workload = extract_workload(run, analyze_exposure(run));
+  QualityNotes unused;
+  auto workload = extract_workload(run, analyze_exposure(run, unused));
   if (!workload) {
     throw InputError(name,
                      "has no steady step that reduces gradients by allreduce, which is what predict models. "
@@ -83,7 +84,8 @@ int run_predict(PredictOptions& options) {
   }
   Predictor predictor(std::move(*workload), *measured, std::move(baseline));
   if (const auto gap = predictor.gap_for(change))
-    throw InputError(name, fmt::format("cannot answer {}. {}", gap->option, gap->reason));
+    throw InputError(name, fmt::format("cannot answer {}. {}", reports::option_of(gap->question),
+                                       reports::reason_text(gap->reason)));
 
   const Forecast forecast = make_forecast(std::move(predictor), change);
   options.output.write({

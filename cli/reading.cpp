@@ -11,8 +11,8 @@
 #include <mutex>
 #include <thread>
 
-#include "analyzers/units.hpp"
 #include "cli/inputs.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::cli {
 namespace {

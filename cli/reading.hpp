@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "analyzers/bandwidth.hpp"
-#include "analyzers/collector.hpp"
+#include "analyzers/cross_rank/collector.hpp"
+#include "analyzers/measure/bandwidth.hpp"
 #include "tracer/records/sink.hpp"
 
 namespace ampscope::cli {

@@ -1,9 +1,8 @@
 #include <memory>
 
-#include "analyzers/report.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "cli/commands.hpp"
 #include "cli/gate.hpp"
-#include "cli/inputs.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
 #include "reports/figures.hpp"
@@ -25,12 +24,12 @@ int run_report(ReportOptions& options) {
   options.output.prepare();
   CollectOptions collect = options.trace.collect_options();
   const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
-  const std::vector<Source> sources = open_inputs(options.inputs);
+  const std::vector<Source> sources = options.trace.open(options.inputs);
   if (options.output.format == "html") {
     // Which steps are typical and worst is known only after all ranks, whose detail is gone by then.
     const Run run = read_run(sources, collect);
-    collect.timeline_steps = reports::timeline_steps(summarize_steps(run));
-    collect.timeline_segments = reports::timeline_segments(run.ranks.size());
+    collect.timeline.steps = reports::timeline_steps(summarize_steps(run));
+    collect.timeline.segments = reports::timeline_segments(run.ranks.size());
   }
   const Report report = analyze(read_run(sources, collect), baseline);
 

@@ -11,6 +11,7 @@
 
 #include "cli/inputs.hpp"
 #include "cli/output_file.hpp"
+#include "cli/reading.hpp"
 #include "cli/step_option.hpp"
 #include "reports/csv.hpp"
 
@@ -61,10 +62,17 @@ void TraceOptions::add_to(Parser& parser) {
       .excludes(window);
 }
 
-CollectOptions TraceOptions::collect_options() const {
+CollectOptions TraceOptions::collect_options() const { return {Classifier(comm_kernels, step_range)}; }
+
+StepWindow TraceOptions::window() const {
   const StepOption range = steps ? parse_step_option(*steps) : StepOption{};
-  return {.classifier = Classifier(comm_kernels, step_range),
-          .window = {.from = range.from, .until = range.until, .last = last}};
+  return {.from = range.from, .until = range.until, .last = last};
+}
+
+std::vector<Source> TraceOptions::open(const std::vector<std::string>& inputs) const {
+  const StepWindow wanted = window();
+  const Classifier classifier = collect_options().classifier;
+  return cut_to_window(open_inputs(inputs), wanted, classifier, read_sources);
 }
 
 void ConversionOptions::add_to(Parser& parser, const std::string& output_help) {
@@ -77,7 +85,7 @@ void ConversionOptions::add_to(Parser& parser, const std::string& output_help) {
 
 std::vector<Source> ConversionOptions::open() const {
   check_output_is_free(output, force);
-  std::vector<Source> sources = open_inputs(inputs);
+  std::vector<Source> sources = trace.open(inputs);
   check_output_is_no_input(output, paths_of(sources));
   return sources;
 }

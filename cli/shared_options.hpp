@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "analyzers/collector.hpp"
+#include "analyzers/cross_rank/collector.hpp"
+#include "analyzers/process/step_window.hpp"
 #include "cli/arguments.hpp"
 #include "reports/page.hpp"
 #include "reports/value.hpp"
@@ -22,8 +23,11 @@ struct TraceOptions {
   std::optional<int> last;
 
   void add_to(Parser& parser);
-  /// Throws InputError for a bad pattern or window.
+  /// These throw InputError for a bad pattern or window.
   CollectOptions collect_options() const;
+  StepWindow window() const;
+  /// The inputs' sources, cut to the window.
+  std::vector<Source> open(const std::vector<std::string>& inputs) const;
 };
 
 /// What `import` and `export` take.

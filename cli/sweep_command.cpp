@@ -10,7 +10,6 @@
 #include <memory>
 #include <sstream>
 
-#include "analyzers/units.hpp"
 #include "cli/child_process.hpp"
 #include "cli/commands.hpp"
 #include "cli/comparison_options.hpp"
@@ -19,6 +18,7 @@
 #include "cli/sweep_plan.hpp"
 #include "cli/typed_command.hpp"
 #include "reports/escaping.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -118,6 +118,7 @@ int run_sweep(SweepOptions& options) {
   options.command = command_as_typed(options.command);
   options.shared.output.prepare();
   options.shared.trace.collect_options();
+  options.shared.trace.window();
   const std::vector<Configuration> configurations = plan_sweep(options.lists, options.command);
   const SweepFolder folder(options.folder, options.command);
   const std::vector<Job> jobs = interleaved(options, configurations);

@@ -1,5 +1,6 @@
 ampscope_module(ampscope_reports
   SOURCES
+    checks.cpp
     comparison_output.cpp
     csv.cpp
     escaping.cpp
@@ -13,6 +14,17 @@ ampscope_module(ampscope_reports
     report_page.cpp
     timeline_export.cpp
     timeline_figure.cpp
+    wording/comparisons.cpp
+    wording/findings.cpp
+    wording/hangs.cpp
+    wording/idleness.cpp
+    wording/late_ranks.cpp
+    wording/names.cpp
+    wording/overflows.cpp
+    wording/overlap.cpp
+    wording/predictions.cpp
+    wording/units.cpp
+    wording/updates.cpp
   USES ampscope_analyzers
   PRIVATE fmt::fmt PkgConfig::utf8proc)
 

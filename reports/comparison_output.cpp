@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
-#include "analyzers/units.hpp"
 #include "reports/figures.hpp"
 #include "reports/json_writer.hpp"
+#include "reports/wording/comparisons.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -17,7 +18,7 @@ std::optional<std::pair<double, double>> interval_of(const ComparedRun& run) {
 
 Value whole(std::optional<double> time) { return time ? Value(std::llround(*time)) : Value(); }
 
-Fields run_fields(const ComparedRun& run) {
+Fields run_fields(const ComparedRun& run, const Comparison& comparison) {
   const RunFigures& figures = run.figures;
   return {{"name", run.name},
           {"step_ns", run.step_time},
@@ -35,7 +36,7 @@ Fields run_fields(const ComparedRun& run) {
           {"busbw_bytes_per_s", figures.busbw},
           {"skipped_share", figures.skipped_share},
           {"replays_per_step", figures.replays_per_step},
-          {"explanation", run.explanation}};
+          {"explanation", explanation_of(run, comparison)}};
 }
 
 std::string headline(const Comparison& comparison, const ComparedRun& fastest) {
@@ -117,8 +118,9 @@ Page comparison_page(const Comparison& comparison) {
 
   Section causes{"Where the difference went", "means a step, against " + comparison.runs.front().name};
   for (const ComparedRun& run : comparison.runs) {
-    if (!run.explanation.empty() && run.verdict != RatioVerdict::same)
-      causes.blocks.emplace_back(Bullet{run.name + ": " + run.explanation});
+    const std::string explanation = explanation_of(run, comparison);
+    if (!explanation.empty() && run.verdict != RatioVerdict::same)
+      causes.blocks.emplace_back(Bullet{run.name + ": " + explanation});
   }
   if (!causes.blocks.empty()) add_figure(causes, split_figure(comparison));
   Section settings{"Settings that differ"};
@@ -134,7 +136,7 @@ Page comparison_page(const Comparison& comparison) {
                                                     job.name, job.repeat, job.exit_code, job.log)});
   }
   for (const ComparisonWarning& warning : comparison.warnings)
-    warnings.blocks.emplace_back(Bullet{warning.message});
+    warnings.blocks.emplace_back(Bullet{message_of(warning, comparison)});
   for (Section* section : {&causes, &settings, &warnings}) {
     if (!section->blocks.empty()) page.sections.push_back(std::move(*section));
   }
@@ -142,8 +144,8 @@ Page comparison_page(const Comparison& comparison) {
 }
 
 DataTable comparison_table(const Comparison& comparison) {
-  return table_of("runs", comparison.runs, [](const ComparedRun& run) {
-    Fields fields = run_fields(run);
+  return table_of("runs", comparison.runs, [&comparison](const ComparedRun& run) {
+    Fields fields = run_fields(run, comparison);
     const auto interval = interval_of(run);
     fields.insert(fields.begin() + 3, {{"ratio_low", interval ? Value(interval->first) : Value()},
                                        {"ratio_high", interval ? Value(interval->second) : Value()}});
@@ -158,7 +160,7 @@ void write_json(std::ostream& out, const Comparison& comparison) {
     json.array("runs", [&] {
       for (const ComparedRun& run : comparison.runs) {
         json.object({}, [&] {
-          json.fields(run_fields(run));
+          json.fields(run_fields(run, comparison));
           const auto interval = interval_of(run);
           interval ? json.values("ratio_interval", std::array{interval->first, interval->second})
                    : json.value("ratio_interval", {});
@@ -168,8 +170,8 @@ void write_json(std::ostream& out, const Comparison& comparison) {
     json.object("differences", [&] {
       for (const auto& [key, values] : comparison.differences) json.values(key, values);
     });
-    json.table(table_of("warnings", comparison.warnings, [](const ComparisonWarning& each) -> Fields {
-      return {{"id", each.id}, {"message", each.message}};
+    json.table(table_of("warnings", comparison.warnings, [&](const ComparisonWarning& each) -> Fields {
+      return {{"id", id_of(each)}, {"message", message_of(each, comparison)}};
     }));
     json.table(table_of("failed", comparison.failed, [](const FailedJob& job) -> Fields {
       return {{"name", job.name}, {"repeat", job.repeat}, {"exit_code", job.exit_code}, {"log", job.log}};

@@ -3,7 +3,7 @@
 #include <ostream>
 #include <vector>
 
-#include "analyzers/comparison.hpp"
+#include "analyzers/compare/comparison.hpp"
 #include "reports/page.hpp"
 #include "reports/value.hpp"
 

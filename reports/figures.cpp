@@ -6,9 +6,8 @@
 #include <cmath>
 #include <map>
 
-#include "analyzers/ranks.hpp"
-#include "analyzers/units.hpp"
 #include "reports/json_writer.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -135,7 +134,7 @@ std::optional<Figure> scale_figure(const Report& report) {
     series.points.push_back({step, point.scale});
   }
   std::vector<Series> series;
-  const auto steps = slowest_durations(report.run, false);
+  const auto steps = slowest_durations(report.run.ranks, false);
   for (auto& [scaler, each] : scalers) {
     if (!steps.empty())
       each.points.push_back({static_cast<double>(steps.rbegin()->first), each.points.back().y});
@@ -160,7 +159,7 @@ std::optional<Figure> loss_figure(const Report& report) {
   for (const Step& step : rank.steps) {
     if (step.loss) series.points.push_back({static_cast<double>(step.number), *step.loss});
   }
-  return plot(fmt::format("Loss on rank {}", rank.rank), {"step", "count"}, {"loss"}, {series});
+  return plot(fmt::format("Loss on rank {}", rank.number.value), {"step", "count"}, {"loss"}, {series});
 }
 
 std::optional<Figure> bandwidth_figure(const Report& report) {
@@ -203,7 +202,8 @@ std::optional<Figure> heat_map(const Report& report) {
           if (!rank.steps.empty()) ranks.push_back(&rank);
         }
         std::vector<std::int64_t> steps;
-        for (const auto& [number, duration] : slowest_durations(report.run, false)) steps.push_back(number);
+        for (const auto& [number, duration] : slowest_durations(report.run.ranks, false))
+          steps.push_back(number);
         const Bins rows(ranks.size(), 128);
         const Bins columns(steps.size(), 250);
 
@@ -211,8 +211,9 @@ std::optional<Figure> heat_map(const Report& report) {
         json.array("rows", [&] {
           for (std::size_t bin = 0; bin < rows.size(); ++bin) {
             const auto [first, last] = rows.ends(bin);
-            json.value({}, first == last ? fmt::format("rank {}", ranks[first]->rank)
-                                         : fmt::format("ranks {}-{}", ranks[first]->rank, ranks[last]->rank));
+            json.value({}, first == last ? fmt::format("rank {}", ranks[first]->number.value)
+                                         : fmt::format("ranks {}-{}", ranks[first]->number.value,
+                                                       ranks[last]->number.value));
           }
         });
         json.array("columns", [&] {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzers/report.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "reports/page.hpp"
 
 namespace ampscope::reports {

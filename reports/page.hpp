@@ -2,12 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "analyzers/finding.hpp"
+#include "analyzers/diagnosis/catalogue.hpp"
+#include "analyzers/model/ids.hpp"
 
 namespace ampscope::reports {
 
@@ -68,6 +70,8 @@ template <typename Quantity, typename Show>
 std::string shown(const std::optional<Quantity>& value, Show show) {
   return value ? show(*value) : "-";
 }
+
+inline std::string shown(std::optional<RankNumber> rank) { return rank ? std::to_string(rank->value) : "-"; }
 
 template <typename Integer>
 std::string shown(const std::optional<Integer>& value) {

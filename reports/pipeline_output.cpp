@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analyzers/units.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 
@@ -50,7 +50,7 @@ Section pipeline_section(const PipelineResult& pipeline, std::size_t most) {
 
   TextTable table{{"rank", "work", "send", "receive", "of which transfer", "bubble"}};
   for (const StageResult& stage : stages) {
-    table.rows.push_back({std::to_string(stage.rank), duration_text(stage.work), duration_text(stage.send),
+    table.rows.push_back({shown(stage.rank), duration_text(stage.work), duration_text(stage.send),
                           duration_text(stage.receive), shown(stage.transfer, duration_text),
                           shown(stage.bubble, [&stage](Nanoseconds time) {
                             return fmt::format("{} {:>5}", duration_text(time),

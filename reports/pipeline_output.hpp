@@ -1,7 +1,7 @@
 // A pipeline's stages, for programs and for people.
 #pragma once
 
-#include "analyzers/report.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "reports/json_writer.hpp"
 #include "reports/page.hpp"
 

@@ -5,10 +5,11 @@
 #include <cmath>
 #include <map>
 
-#include "analyzers/statistics.hpp"
-#include "analyzers/units.hpp"
+#include "analyzers/base/statistics.hpp"
 #include "reports/figures.hpp"
 #include "reports/json_writer.hpp"
+#include "reports/wording/predictions.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -29,12 +30,11 @@ std::string headline(const Forecast& forecast) {
   const bool has_baseline = forecast.predictor.has_baseline();
   if (forecast.searched && !forecast.best && !has_baseline)
     return fmt::format("the measured step takes {}", duration_text(forecast.predictor.measured()));
-  return fmt::format("{}{} a step ({}) with {}{}, {} the measured {}",
-                     answer.extrapolation.empty() ? "" : "by extrapolation, ", duration_text(answer.step),
-                     range_text(answer), change_text(answer.change),
-                     has_baseline && !answer.change.link_rate ? " on the baseline's link" : "",
-                     against(answer.step, forecast.predictor.measured()),
-                     duration_text(forecast.predictor.measured()));
+  return fmt::format(
+      "{}{} a step ({}) with {}{}, {} the measured {}",
+      answer.extrapolation.any() ? "by extrapolation, " : "", duration_text(answer.step), range_text(answer),
+      change_text(answer.change), has_baseline && !answer.change.link_rate ? " on the baseline's link" : "",
+      against(answer.step, forecast.predictor.measured()), duration_text(forecast.predictor.measured()));
 }
 
 Bullet replay_bullet(const Predictor& predictor) {
@@ -48,11 +48,16 @@ Bullet replay_bullet(const Predictor& predictor) {
           Severity::warning};
 }
 
+std::string code_of(const Recommendation& advice, const Workload& workload) {
+  return pytorch_code(advice.prediction.change, workload.rule.value_or(BucketRule{}).order);
+}
+
 Bullet advice_bullet(const char* title, const Recommendation& advice, const Workload& workload) {
   Bullet bullet{fmt::format("{}: {}, for {} a step ({}), which saves {}.", title,
                             change_text(advice.prediction.change), duration_text(advice.prediction.step),
                             range_text(advice.prediction), duration_text(advice.gain))};
-  bullet.details.push_back(workload.from_trainer ? advice.trainer_flags : advice.pytorch);
+  bullet.details.push_back(workload.from_trainer ? trainer_flags(advice.prediction.change)
+                                                 : code_of(advice, workload));
   if (!workload.from_trainer && advice.prediction.change.bucket_size)
     bullet.details.emplace_back("Keep DDP's other arguments.");
   if (!workload.from_trainer && !advice.prediction.change.comm_dtype.empty())
@@ -94,7 +99,7 @@ Series line_of(std::string name, const char* tone, const std::vector<Prediction>
   Series line{std::move(name), tone};
   for (const Prediction& each : predictions) {
     line.points.push_back({x(each), static_cast<double>(each.step),
-                           range_text(each) + (each.extrapolation.empty() ? "" : ", extrapolated")});
+                           range_text(each) + (each.extrapolation.any() ? ", extrapolated" : "")});
   }
   return line;
 }
@@ -136,7 +141,7 @@ void add_plots(const Forecast& forecast, Section& section) {
   }
   if (forecast.by_ranks.size() > 1) {
     std::vector<Prediction> covered = forecast.by_ranks;
-    std::erase_if(covered, [](const Prediction& each) { return !each.extrapolation.empty(); });
+    std::erase_if(covered, [](const Prediction& each) { return each.extrapolation.any(); });
     std::vector series{line_of("Extrapolated", "comm", forecast.by_ranks, ranks_of),
                        line_of("Predicted", "compute", covered, ranks_of), measured_at(workload.ranks)};
     add_range(series, forecast.by_ranks, ranks_of);
@@ -152,16 +157,16 @@ void add_table(Section& section, std::string caption, const std::vector<Predicti
   for (const Prediction& each : predictions) {
     table.rows.push_back({change_text(each.change), std::to_string(each.buckets), duration_text(each.step),
                           duration_text(each.exposed_comm), range_text(each),
-                          each.extrapolation.empty() ? "" : "extrapolated"});
+                          each.extrapolation.any() ? "extrapolated" : ""});
   }
   section.blocks.emplace_back(std::move(table));
 }
 
 Section gaps_section(const Predictor& predictor) {
-  std::map<std::string, std::string> options_by_reason;
+  std::map<std::string_view, std::string> options_by_reason;
   for (const Gap& gap : predictor.gaps()) {
-    std::string& options = options_by_reason[gap.reason];
-    options += (options.empty() ? "" : ", ") + gap.option;
+    std::string& options = options_by_reason[reason_text(gap.reason)];
+    (options += options.empty() ? "" : ", ") += option_of(gap.question);
   }
   Section section{"This input cannot answer"};
   for (const auto& [reason, options] : options_by_reason)
@@ -182,14 +187,14 @@ Fields prediction_fields(const Prediction& each) {
                                {"high_ns", each.range.end},
                                {"exposed_comm_ns", each.exposed_comm},
                                {"buckets", each.buckets},
-                               {"extrapolated", !each.extrapolation.empty()}});
+                               {"extrapolated", each.extrapolation.any()}});
   return fields;
 }
 
 Fields answer_fields(const Forecast& forecast) {
   Fields fields = prediction_fields(forecast.answer);
   const Predictor& predictor = forecast.predictor;
-  fields.insert(fields.end(), {{"extrapolation", forecast.answer.extrapolation},
+  fields.insert(fields.end(), {{"extrapolation", extrapolation_text(forecast.answer.extrapolation)},
                                {"measured_step_ns", predictor.measured()},
                                {"replayed_step_ns", predictor.replayed()},
                                {"replay_error", predictor.replay_error()},
@@ -197,12 +202,13 @@ Fields answer_fields(const Forecast& forecast) {
   return fields;
 }
 
-void write_advice(JsonWriter& json, std::string_view key, const std::optional<Recommendation>& advice) {
+void write_advice(JsonWriter& json, std::string_view key, const std::optional<Recommendation>& advice,
+                  const Workload& workload) {
   if (!advice) return json.value(key, {});
   Fields fields = prediction_fields(advice->prediction);
-  fields.insert(
-      fields.end(),
-      {{"gain_ns", advice->gain}, {"trainer_flags", advice->trainer_flags}, {"pytorch", advice->pytorch}});
+  fields.insert(fields.end(), {{"gain_ns", advice->gain},
+                               {"trainer_flags", trainer_flags(advice->prediction.change)},
+                               {"pytorch", code_of(*advice, workload)}});
   json.row(key, fields);
 }
 
@@ -232,7 +238,8 @@ Page prediction_page(const Forecast& forecast, bool full) {
     add_table(first, "By ranks", forecast.by_ranks);
   }
   Section assumptions{"Assumptions"};
-  for (const std::string& each : forecast.assumptions) assumptions.blocks.emplace_back(Bullet{each});
+  for (const std::string& each : assumptions_of(forecast.predictor, forecast.answer))
+    assumptions.blocks.emplace_back(Bullet{each});
   page.sections.push_back(std::move(assumptions));
   if (Section gaps = gaps_section(forecast.predictor); !gaps.blocks.empty() && (full || forecast.searched))
     page.sections.push_back(std::move(gaps));
@@ -257,12 +264,12 @@ void write_json(std::ostream& out, const Forecast& forecast) {
         predictor.workload().sizes_known ? predictor.link_for(forecast.answer.change) : std::nullopt;
     json.value("latency_ns", link ? Value(std::llround(link->latency())) : Value());
     json.value("busbw_bytes_per_s", link ? Value(link->rate()) : Value());
-    json.values("assumptions", forecast.assumptions);
-    write_advice(json, "recommendation", forecast.best);
-    write_advice(json, "recommendation_in_same_dtype", forecast.best_bucket_size);
+    json.values("assumptions", assumptions_of(forecast.predictor, forecast.answer));
+    write_advice(json, "recommendation", forecast.best, predictor.workload());
+    write_advice(json, "recommendation_in_same_dtype", forecast.best_bucket_size, predictor.workload());
     const std::vector<Gap> gaps = predictor.gaps();
     json.table(table_of("cannot_answer", gaps, [](const Gap& gap) -> Fields {
-      return {{"option", gap.option}, {"reason", gap.reason}};
+      return {{"option", option_of(gap.question)}, {"reason", reason_text(gap.reason)}};
     }));
     for (const DataTable& table : curves(forecast)) json.table(table);
   });

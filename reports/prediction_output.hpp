@@ -3,7 +3,7 @@
 #include <ostream>
 #include <vector>
 
-#include "analyzers/prediction/forecast.hpp"
+#include "analyzers/replay/forecast.hpp"
 #include "reports/page.hpp"
 #include "reports/value.hpp"
 

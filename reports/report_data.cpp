@@ -1,7 +1,9 @@
 #include "reports/report_data.hpp"
 
-#include "analyzers/merged_rows.hpp"
+#include "analyzers/model/merged_rows.hpp"
 #include "reports/pipeline_output.hpp"
+#include "reports/wording/findings.hpp"
+#include "reports/wording/names.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -15,7 +17,7 @@ Fields lane_fields(const LaneResult& result) {
   static const Lane kNone;
   const Lane& lane = result.lane != nullptr ? *result.lane : kNone;
   const Split& total = lane.total;
-  return {{"rank", result.rank != nullptr ? result.rank->rank : 0},
+  return {{"rank", result.rank != nullptr ? result.rank->number : RankNumber{}},
           {"device", lane.device},
           {"kernels", lane.kernels},
           {"compute_ns", total.compute},
@@ -30,7 +32,7 @@ Fields lane_fields(const LaneResult& result) {
           {"device_name", lane.device_name}};
 }
 
-Fields step_fields(int rank, const MergedStep& step) {
+Fields step_fields(RankNumber rank, const MergedStep& step) {
   return {{"rank", rank},
           {"step", step.step},
           {"duration_ns", step.end - step.start},
@@ -67,16 +69,17 @@ Fields bandwidth_fields(const BandwidthRow& row) {
           {"protocol", row.protocol}};
 }
 
-Fields finding_fields(const Finding& finding) {
+Fields finding_fields(const Finding& finding, const Wording& wording) {
+  const bool phase_unknown = finding.id == FindingId::straggler && !finding.phase;
   return {{"id", finding.id},
           {"severity", finding.severity},
           {"rank", finding.rank},
           {"cost_ns", finding.cost},
-          {"message", finding.message},
-          {"advice", finding.advice},
-          {"phase", finding.phase},
+          {"message", wording.message},
+          {"advice", wording.advice},
+          {"phase", phase_unknown ? Value("unknown") : Value(finding.phase)},
           {"step", finding.step},
-          {"predicted_gain_ns", finding.predicted_gain}};
+          {"predicted_gain_ns", finding.gain ? Value(finding.gain->time) : Value()}};
 }
 
 Fields overflow_fields(const OverflowEvent& event) {
@@ -137,7 +140,7 @@ Fields optimizer_fields(const OptimizerSkips& each) {
 
 Fields amp_fields(const AmpResult& amp) {
   return {{"verdict", amp.verdict},
-          {"reason", amp.reason},
+          {"reason", reason_text(amp.reason)},
           {"applied", amp.applied},
           {"skipped", amp.skipped},
           {"replays", amp.replays},
@@ -151,9 +154,14 @@ Fields amp_fields(const AmpResult& amp) {
 }
 
 Fields scaler_fields(const ScalerResult& scaler) {
-  return {{"scaler", scaler.scaler},       {"verdict", scaler.verdict},        {"reason", scaler.reason},
-          {"applied", scaler.applied},     {"skipped", scaler.skipped},        {"replays", scaler.replays},
-          {"min_scale", scaler.min_scale}, {"final_scale", scaler.final_scale}};
+  return {{"scaler", scaler.scaler},
+          {"verdict", scaler.verdict},
+          {"reason", reason_text(scaler.reason)},
+          {"applied", scaler.applied},
+          {"skipped", scaler.skipped},
+          {"replays", scaler.replays},
+          {"min_scale", scaler.min_scale},
+          {"final_scale", scaler.final_scale}};
 }
 
 Fields scale_fields(const ScalePoint& point) {
@@ -168,10 +176,9 @@ Fields hotspot_fields(const Hotspot& hotspot) {
           {"is_comm", hotspot.is_comm}};
 }
 
-Fields rank_fields(const Rank& rank, Nanoseconds reference_offset) {
-  const ClockFit& clock = rank.clock;
-  const Process& process = rank.process;
-  return {{"rank", rank.rank},
+Fields source_fields(RankNumber rank, const Process& process, const ClockFit& clock,
+                     Nanoseconds reference_offset) {
+  return {{"rank", rank},
           {"rank_source", process.rank_source},
           {"source", process.source},
           {"format", process.format},
@@ -184,18 +191,28 @@ Fields rank_fields(const Rank& rank, Nanoseconds reference_offset) {
           {"clock_uncertainty_ns", clock.uncertainty}};
 }
 
+/// A row for each source: first the traces, and then the logs.
 DataTable ranks_table(const Run& run) {
-  const Nanoseconds reference_offset = run.ranks.empty() ? 0 : run.ranks.front().process.clock_offset;
-  return table_of("ranks", run.ranks, [=](const Rank& rank) { return rank_fields(rank, reference_offset); });
+  return {
+      "ranks", source_fields({}, {}, {}, 0), [&run](const auto& take) {
+        for (const Rank& rank : run.traced_ranks())
+          take(source_fields(rank.number, *rank.traced, rank.clock, run.ranks.front().traced->clock_offset));
+        for (const Rank& rank : run.ranks) {
+          for (const Log& log : rank.logs)
+            take(source_fields(rank.number, log.process,
+                               &log.process == &rank.process() ? rank.clock : ClockFit{}, 0));
+        }
+      }};
 }
 
 Fields standing_fields(const RankStanding& standing) {
+  const std::optional<CollectiveName>& last = standing.last_collective;
   return {{"rank", standing.rank},
           {"state", standing.state},
           {"still_ns", standing.still_for},
-          {"last_collective", standing.last_collective},
-          {"last_sequence", standing.last_sequence},
-          {"open_ranges", standing.open_ranges}};
+          {"last_collective", last ? collective_text(*last) : ""},
+          {"last_sequence", last ? last->sequence : std::nullopt},
+          {"open_ranges", open_ranges_text(standing)}};
 }
 
 Fields exposure_fields(const Exposure& exposure) {
@@ -203,7 +220,7 @@ Fields exposure_fields(const Exposure& exposure) {
           {"tail_ns", exposure.tail},
           {"recoverable_ns", exposure.recoverable},
           {"other_ns", exposure.other},
-          {"backward_ns", exposure.backward},
+          {"backward_ns", exposure.backward_assumed ? Value() : Value(exposure.backward)},
           {"gradient_transfer_ns", exposure.gradient_transfer}};
 }
 
@@ -234,20 +251,21 @@ DataTable single_row(std::string_view name, const Fields& row) {
 }
 
 DataTable steps_table(const Run& run) {
-  return {"steps", step_fields(0, {}), [&run](const auto& take) {
+  return {"steps", step_fields({}, {}), [&run](const auto& take) {
             for (const Rank& rank : run.ranks) {
-              for (const MergedStep& step : merged_steps(rank)) take(step_fields(rank.rank, step));
+              for (std::size_t step = 0; step < rank.steps.size(); ++step)
+                take(step_fields(rank.number, merged_step(rank, StepIndex(step))));
             }
           }};
 }
 
 DataTable open_ranges_table(const Run& run) {
-  const auto fields = [](int rank, const OpenRange& range) -> Fields {
+  const auto fields = [](RankNumber rank, const OpenRange& range) -> Fields {
     return {{"rank", rank}, {"thread", range.thread}, {"name", range.name}, {"open_ns", range.time.length()}};
   };
-  return {"open_ranges", fields(0, {}), [&run, fields](const auto& take) {
+  return {"open_ranges", fields({}, {}), [&run, fields](const auto& take) {
             for (const Rank& rank : run.ranks) {
-              for (const OpenRange& range : rank.open_ranges) take(fields(rank.rank, range));
+              for (const OpenRange& range : rank.open_ranges) take(fields(rank.number, range));
             }
           }};
 }
@@ -292,6 +310,18 @@ void write_lanes(JsonWriter& json, const Report& report) {
   });
 }
 
+void write_findings(JsonWriter& json, const Report& report) {
+  json.array("findings", [&] {
+    for (const Finding& finding : report.findings) {
+      const Wording wording = word(finding, report.run.job);
+      json.object({}, [&] {
+        json.fields(finding_fields(finding, wording));
+        json.values("evidence", wording.evidence);
+      });
+    }
+  });
+}
+
 void write_settings(JsonWriter& json, std::string_view key, const Run& run,
                     std::map<std::string, std::string> Rank::* settings) {
   json.object(key, [&] {
@@ -303,34 +333,25 @@ void write_settings(JsonWriter& json, std::string_view key, const Run& run,
 }  // namespace
 
 std::vector<DataTable> report_tables(const Report& report) {
-  return {single_row("summary", summary_fields(report)),
-          table_of("findings", report.findings, finding_fields),
-          table_of("lanes", report.lanes, lane_fields),
-          steps_table(report.run),
-          single_row("amp", amp_fields(report.amp)),
-          table_of("overflows", report.amp.overflows, overflow_fields),
-          table_of("layers", report.amp.layers, layer_fields),
-          table_of("scale_history", report.amp.scale_history, scale_fields),
-          table_of("bandwidth", report.bandwidth, bandwidth_fields),
-          table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
-          table_of("top_ranges", report.hotspots.ranges, hotspot_fields),
-          buckets_table(report),
-          stages_table(report),
-          ranks_table(report.run),
-          table_of("unfinished", report.unfinished, standing_fields),
-          open_ranges_table(report.run),
-          quality_table(report.run)};
-}
-
-void write_findings(JsonWriter& json, const Findings& findings) {
-  json.array("findings", [&] {
-    for (const Finding& finding : findings) {
-      json.object({}, [&] {
-        json.fields(finding_fields(finding));
-        json.values("evidence", finding.evidence);
-      });
-    }
-  });
+  return {
+      single_row("summary", summary_fields(report)),
+      table_of("findings", report.findings,
+               [&report](const Finding& each) { return finding_fields(each, word(each, report.run.job)); }),
+      table_of("lanes", report.lanes, lane_fields),
+      steps_table(report.run),
+      single_row("amp", amp_fields(report.amp)),
+      table_of("overflows", report.amp.overflows, overflow_fields),
+      table_of("layers", report.amp.layers, layer_fields),
+      table_of("scale_history", report.amp.scale_history, scale_fields),
+      table_of("bandwidth", report.bandwidth, bandwidth_fields),
+      table_of("top_kernels", report.hotspots.kernels, hotspot_fields),
+      table_of("top_ranges", report.hotspots.ranges, hotspot_fields),
+      buckets_table(report),
+      stages_table(report),
+      ranks_table(report.run),
+      table_of("unfinished", report.unfinished, standing_fields),
+      open_ranges_table(report.run),
+      quality_table(report.run)};
 }
 
 void write_json(std::ostream& out, const Report& report) {
@@ -338,7 +359,7 @@ void write_json(std::ostream& out, const Report& report) {
   json.object({}, [&] {
     json.value("schema_version", kSchemaVersion);
     json.fields(summary_fields(report));
-    write_findings(json, report.findings);
+    write_findings(json, report);
     const auto& duration = report.summary.duration;
     duration ? json.row("slowest_rank_step_ns", distribution_fields(*duration))
              : json.value("slowest_rank_step_ns", {});

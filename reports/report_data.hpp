@@ -4,7 +4,7 @@
 #include <ostream>
 #include <vector>
 
-#include "analyzers/report.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "reports/json_writer.hpp"
 
 namespace ampscope::reports {
@@ -12,7 +12,6 @@ namespace ampscope::reports {
 /// The flat tables of a report. They refer to it.
 std::vector<DataTable> report_tables(const Report& report);
 
-void write_findings(JsonWriter& json, const Findings& findings);
 void write_json(std::ostream& out, const Report& report);
 
 }  // namespace ampscope::reports

@@ -6,10 +6,12 @@
 #include <set>
 #include <span>
 
-#include "analyzers/units.hpp"
 #include "reports/figures.hpp"
 #include "reports/pipeline_output.hpp"
 #include "reports/prediction_output.hpp"
+#include "reports/wording/findings.hpp"
+#include "reports/wording/names.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -63,8 +65,10 @@ class PageBuilder {
 
   std::string title() const {
     const Run& run = report_.run;
-    const auto traced = std::ranges::count_if(run.ranks, &Rank::is_traced);
-    if (traced == 0) return fmt::format("ampscope report: {}", counted(std::ssize(run.ranks), "log"));
+    const auto traced = std::ssize(run.traced_ranks());
+    std::int64_t logs = 0;
+    for (const Rank& rank : run.ranks) logs += std::ssize(rank.logs);
+    if (traced == 0) return fmt::format("ampscope report: {}", counted(logs, "log"));
     std::string text = run.world_size > traced
                            ? fmt::format("ampscope report: {} of {} ranks", traced, *run.world_size)
                            : fmt::format("ampscope report: {}", counted(traced, "rank"));
@@ -74,7 +78,8 @@ class PageBuilder {
     }
     if (report_.summary.steps > 0) text += ", " + counted(report_.summary.steps, "step");
     for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {
-      if (const auto value = run.config(key)) text += ", " + *value;
+      const SettingTexts& config = run.ranks.front().config;
+      if (const auto value = config.find(key); value != config.end()) text += ", " + value->second;
     }
     return text;
   }
@@ -82,16 +87,19 @@ class PageBuilder {
   void add_findings() {
     const Findings& findings = report_.findings;
     // Most findings compare parts of a step, so without those their absence says little.
-    const bool unjudged = !report_.summary.split && std::ranges::any_of(report_.run.ranks, &Rank::is_traced);
-    const char* const none =
-        unjudged ? "none, but speed was not judged: no step has a split of its time" : "nothing stands out";
+    const bool unjudged = !report_.summary.split && !report_.run.traced_ranks().empty();
+    const char* const none = report_.run.notes.has_damage()
+                                 ? "none in what could be read, but the input is damaged"
+                             : unjudged ? "none, but speed was not judged: no step has a split of its time"
+                                        : "nothing stands out";
     Section& section = add_section("Findings", findings.empty() ? none : "");
     const std::size_t count = std::min(findings.size(), limit(3));
     for (const Finding& finding : std::span(findings).first(count)) {
-      Bullet bullet{finding.message, full_ ? finding.evidence : std::vector<std::string>(), finding.severity};
+      const Wording wording = word(finding, report_.run.job);
+      Bullet bullet{wording.message, full_ ? wording.evidence : std::vector<std::string>(), finding.severity};
       if (finding.cost > 0)
-        bullet.text = fmt::format("[{} a step] {}", duration_text(*finding.cost), finding.message);
-      if (!finding.advice.empty()) bullet.details.push_back(finding.advice);
+        bullet.text = fmt::format("[{} a step] {}", duration_text(*finding.cost), wording.message);
+      if (!wording.advice.empty()) bullet.details.push_back(wording.advice);
       section.blocks.emplace_back(std::move(bullet));
     }
     mention_rest(section, count, findings.size(), "finding");
@@ -103,8 +111,9 @@ class PageBuilder {
     TextTable table{{"rank", "<state", "still for", "<last collective", "<open ranges"}};
     for (const RankStanding* each : heaviest(report_.unfinished, limit(4),
                                              [=](const RankStanding& rank) { return rank.rank == named; })) {
-      table.rows.push_back({std::to_string(each->rank), std::string(name_of(each->state)),
-                            duration_text(each->still_for), each->last_collective, each->open_ranges});
+      table.rows.push_back(
+          {shown(each->rank), std::string(name_of(each->state)), duration_text(each->still_for),
+           each->last_collective ? collective_text(*each->last_collective) : "", open_ranges_text(*each)});
     }
     Section& section = add_section("Unfinished");
     section.blocks.emplace_back(table);
@@ -140,11 +149,11 @@ class PageBuilder {
     for (const Rank& rank : ranks) {
       const ClockFit& clock = rank.clock;
       if (!full_ || !(clock.uncertainty > 0) ||
-          (!rank.process.host.empty() && !hosts.insert(rank.process.host).second))
+          (!rank.process().host.empty() && !hosts.insert(rank.process().host).second))
         continue;
       table.rows.push_back(
-          {std::to_string(rank.rank), rank.process.host,
-           duration_text(clock.offset + rank.process.clock_offset - ranks.front().process.clock_offset),
+          {shown(rank.number), rank.process().host,
+           duration_text(clock.offset + rank.process().clock_offset - ranks.front().process().clock_offset),
            duration_text(*clock.uncertainty), fmt::format("{:.1f} ppm", clock.drift * 1e6)});
     }
     if (!table.rows.empty())
@@ -165,7 +174,8 @@ class PageBuilder {
       const std::string device =
           each.rank->lanes.size() > 1 ? fmt::format(", GPU {}", *each.lane->device) : "";
       if (!per_step || each.steps)
-        rows.emplace_back(fmt::format("rank {}{}", each.rank->rank, device), split_of(each, per_step));
+        rows.emplace_back(fmt::format("rank {}{}", each.rank->number.value, device),
+                          split_of(each, per_step));
     }
     return split_bars(per_step ? "The mean step" : "The whole trace", std::move(rows));
   }
@@ -185,7 +195,7 @@ class PageBuilder {
 
   static std::vector<std::string> lane_row(const LaneResult& result, bool per_step, bool has_copies) {
     const Split split = split_of(result, per_step);
-    std::vector<std::string> row{std::to_string(result.rank->rank),
+    std::vector<std::string> row{shown(result.rank->number),
                                  result.lane->device ? fmt::format("GPU {}", *result.lane->device) : "CPU"};
     if (per_step && !result.steps) return row;
     const auto part = [&](Nanoseconds time) {
@@ -256,9 +266,13 @@ class PageBuilder {
 
   void add_amp() {
     const AmpResult& amp = report_.amp;
-    if (std::ranges::all_of(report_.run.ranks, [](const Rank& rank) { return !rank.samples.empty(); }))
-      return;
-    Section& section = add_section("Overflows", fmt::format("{}; {}", name_of(amp.verdict), amp.reason));
+    const auto trains = [](const Rank& rank) {
+      return rank.traced ||
+             std::ranges::any_of(rank.logs, [](const Log& log) { return log.process.shows.outcomes; });
+    };
+    if (std::ranges::none_of(report_.run.ranks, trains)) return;
+    Section& section =
+        add_section("Overflows", fmt::format("{}; {}", name_of(amp.verdict), reason_text(amp.reason)));
     if (!amp.skipped) return;
     std::string counts = amp.applied ? fmt::format("{} applied, ", *amp.applied) : "";
     counts += fmt::format("{} skipped, {}", *amp.skipped, counted(*amp.replays, "replay"));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzers/report.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "reports/page.hpp"
 
 namespace ampscope::reports {

@@ -7,7 +7,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "analyzers/units.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -77,17 +77,14 @@ class TimelineExport::ProcessTracks : public ProcessSink {
   }
 
   void finish(const Process& process) override {
-    const auto rank = std::ranges::find_if(owner_.run_.ranks, [&](const Rank& each) {
-      return each.is_traced() && each.process.source == process.source && each.process.pid == process.pid &&
-             each.process.host == process.host;
-    });
-    if (rank == owner_.run_.ranks.end() || !rank->span) return;
-    rank_ = &*rank;
+    const auto rank = owner_.ranks_.find({process.source, process.host, process.pid});
+    if (rank == owner_.ranks_.end()) return;
+    rank_ = rank->second;
     const std::scoped_lock lock(owner_.mutex_);
-    describe(
-        "process_name", 0,
-        {{"name", fmt::format("rank {}{}", rank_->rank, process.host.empty() ? "" : " on " + process.host)}});
-    describe("process_sort_index", 0, {{"sort_index", rank_->rank}});
+    describe("process_name", 0,
+             {{"name", fmt::format("rank {}{}", rank_->number.value,
+                                   process.host.empty() ? "" : " on " + process.host)}});
+    describe("process_sort_index", 0, {{"sort_index", rank_->number.value}});
     write_steps();
     write_collectives();
     for (auto& [track, slices] : slices_) write_track(track, slices);
@@ -102,7 +99,7 @@ class TimelineExport::ProcessTracks : public ProcessSink {
       // Viewers give process 0 a meaning of its own.
       json_.fields({{"ph", phase},
                     {"name", name.empty() ? "(no name)" : name},
-                    {"pid", rank_->rank + 1},
+                    {"pid", rank_->number.value + 1},
                     {"tid", row}});
       json_.fields(more);
       if (!arguments.empty()) json_.row("args", arguments);
@@ -129,7 +126,7 @@ class TimelineExport::ProcessTracks : public ProcessSink {
     // Thread ids must differ between processes too.
     constexpr std::int64_t kRowsPerRank = 10'000;
     const auto [entry, is_new] =
-        row_ids_.try_emplace({track, row}, (rank_->rank + 1) * kRowsPerRank + std::ssize(row_ids_));
+        row_ids_.try_emplace({track, row}, (rank_->number.value + 1) * kRowsPerRank + std::ssize(row_ids_));
     if (is_new) {
       describe("thread_name", entry->second, {{"name", name_of_track(track)}});
       describe("thread_sort_index", entry->second, {{"sort_index", entry->second}});
@@ -152,21 +149,23 @@ class TimelineExport::ProcessTracks : public ProcessSink {
   }
 
   void write_collectives() {
-    std::vector<const Collective*> by_start;
-    for (const Collective& each : rank_->collectives) {
-      if (each.timed) by_start.push_back(&each);
+    std::vector<std::pair<Nanoseconds, std::size_t>> by_start;
+    for (std::size_t index = 0; index < rank_->collectives.size(); ++index) {
+      if (const Collective each = rank_->collectives[index]; each.timed)
+        by_start.emplace_back(each.time.start, index);
     }
-    std::ranges::stable_sort(by_start, {}, [](const Collective* each) { return each->time.start; });
+    std::ranges::sort(by_start);
     const Run& run = owner_.run_;
-    for (const Collective* each : by_start) {
-      slice({TrackKind::collectives}, each->time,
-            fmt::format("{}{}", name_of(each->op), each->bytes ? " " + bytes_text(*each->bytes) : ""),
-            {{"bytes", each->bytes},
-             {"dtype", run.text(each->dtype)},
-             {"group", run.text(each->group)},
-             {"sequence", each->sequence},
-             {"bucket", each->bucket},
-             {"wait_ns", run.wait_in(*each)}});
+    for (const auto& [start, index] : by_start) {
+      const Collective each = rank_->collectives[index];
+      slice({TrackKind::collectives}, each.time,
+            fmt::format("{}{}", name_of(each.op), each.bytes ? " " + bytes_text(*each.bytes) : ""),
+            {{"bytes", each.bytes},
+             {"dtype", run.text(each.dtype)},
+             {"group", run.text(each.group)},
+             {"sequence", each.sequence},
+             {"bucket", each.bucket},
+             {"wait_ns", run.wait_in(each)}});
     }
   }
 
@@ -205,10 +204,11 @@ class TimelineExport::ProcessTracks : public ProcessSink {
 
 TimelineExport::TimelineExport(JsonWriter& json, const Run& run) : json_(json), run_(run) {
   std::optional<Nanoseconds> earliest;
-  for (const Rank& rank : run.ranks) {
-    if (rank.span)
-      earliest = std::min(earliest.value_or(rank.clock.aligned(rank.span->start)),
-                          rank.clock.aligned(rank.span->start));
+  for (const Rank& rank : run.traced_ranks()) {
+    if (!rank.span) continue;
+    ranks_.try_emplace({rank.traced->source, rank.traced->host, rank.traced->pid}, &rank);
+    const Nanoseconds start = rank.clock.aligned(rank.span->start);
+    earliest = std::min(earliest.value_or(start), start);
   }
   origin_ = earliest.value_or(0);
 }

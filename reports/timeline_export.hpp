@@ -3,7 +3,7 @@
 #include <mutex>
 #include <ostream>
 
-#include "analyzers/run.hpp"
+#include "analyzers/model/run.hpp"
 #include "reports/json_writer.hpp"
 #include "tracer/records/sink.hpp"
 
@@ -24,6 +24,8 @@ class TimelineExport : public Sink {
 
   JsonWriter& json_;
   const Run& run_;
+  /// By source, host and pid.
+  std::map<std::tuple<std::string, std::string, std::optional<std::int64_t>>, const Rank*> ranks_;
   Nanoseconds origin_ = 0;
   std::int64_t flows_ = 0;
   std::mutex mutex_;

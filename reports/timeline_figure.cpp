@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "analyzers/units.hpp"
 #include "reports/figures.hpp"
 #include "reports/json_writer.hpp"
+#include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -20,7 +20,7 @@ class TimelineWriter {
   TimelineWriter(JsonWriter& json, const Report& report) : json_(json), report_(report) {
     // Ranks that a finding names are kept, however many there are.
     for (const Rank& rank : report.run.ranks) {
-      const bool named = std::ranges::count(report.findings, rank.rank, &Finding::rank) > 0;
+      const bool named = std::ranges::count(report.findings, rank.number, &Finding::rank) > 0;
       if (!rank.steps.empty() && (ranks_.size() < kMostRanks || named)) ranks_.push_back(&rank);
     }
   }
@@ -53,7 +53,7 @@ class TimelineWriter {
     json_.array("ranks", [&] {
       for (const Rank* rank : ranks_) {
         json_.object({}, [&] {
-          json_.value("rank", rank->rank);
+          json_.value("rank", rank->number);
           json_.array("segments", [&] { write_segments(*rank, number); });
         });
       }
@@ -69,21 +69,21 @@ class TimelineWriter {
                                                           : Kind::compute;
       if (each.step == number) segment(rank, kind, each.time, each.name.empty() ? "copy" : each.name);
     }
-    std::vector<const Collective*> during;
+    std::vector<Collective> during;
     for (const Collective& each : rank.collectives) {
       if (each.timed && each.time.start < step->time.end && each.time.end > step->time.start)
-        during.push_back(&each);
+        during.push_back(each);
     }
     // The longest are kept, and are drawn first so that they cover no other.
     std::ranges::stable_sort(during, std::greater(),
-                             [](const Collective* each) { return each->time.length(); });
+                             [](const Collective& each) { return each.time.length(); });
     during.resize(std::min(during.size(), timeline_segments(ranks_.size())));
-    for (const Collective* each : during) {
+    for (const Collective& each : during) {
       const std::string name =
-          fmt::format("{}{}", name_of(each->op), each->bytes ? " " + bytes_text(*each->bytes) : "");
-      const Nanoseconds arrival = each->time.start + report_.run.wait_in(*each).value_or(0);
-      segment(rank, Kind::wait, {each->time.start, arrival}, name);
-      segment(rank, Kind::transfer, {arrival, each->time.end}, name);
+          fmt::format("{}{}", name_of(each.op), each.bytes ? " " + bytes_text(*each.bytes) : "");
+      const Nanoseconds arrival = each.time.start + report_.run.wait_in(each).value_or(0);
+      segment(rank, Kind::wait, {each.time.start, arrival}, name);
+      segment(rank, Kind::transfer, {arrival, each.time.end}, name);
     }
   }
 

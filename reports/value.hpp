@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "analyzers/model/ids.hpp"
 #include "tracer/records/names.hpp"
 
 namespace ampscope::reports {
@@ -20,6 +21,7 @@ class Value {
  public:
   Value() = default;
   Value(std::nullopt_t) {}
+  Value(RankNumber rank) : Value(rank.value) {}
   Value(bool flag) : held(flag) {}
   Value(double number) : held(number) {}
   Value(const char* text) : Value(std::string_view(text)) {}

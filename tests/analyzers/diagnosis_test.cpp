@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "analyzers/checks.hpp"
+#include "reports/checks.hpp"
 #include "support/scripted_run.hpp"
 
 namespace ampscope::testing {
@@ -85,8 +85,7 @@ TEST(Straggler, IsNamedWithItsPhaseAndCost) {
       const Report report = Job{.ranks = ranks, .late_rank = ranks - 1, .late_phase = phase}.run();
       ASSERT_EQ(report.findings.size(), 1U) << name_of(phase) << ranks;
       const Finding& late = report.findings[0];
-      EXPECT_EQ(std::tuple(late.id, late.rank, late.phase),
-                std::tuple("straggler", ranks - 1, name_of(phase)));
+      EXPECT_EQ(gist(late), std::tuple("straggler", ranks - 1, name_of(phase)));
       EXPECT_NEAR(milliseconds(late.cost), 8, 0.8);
     }
   }
@@ -96,14 +95,14 @@ TEST(Straggler, ThatIsLateNowAndThenCostsItsAverage) {
   const Report report = Job{.steps = 41, .late_rank = 2, .delay = 100 * kMs, .every = 10}.run();
   ASSERT_NE(finding(report, "straggler"), nullptr);
   EXPECT_NEAR(milliseconds(finding(report, "straggler")->cost), 10, 1);
-  EXPECT_TRUE(finding(report, "straggler")->message.starts_with("Rank 2 is late in 4 of 40 steps"));
+  EXPECT_TRUE(worded(*finding(report, "straggler")).message.starts_with("Rank 2 is late in 4 of 40 steps"));
 }
 
 TEST(Straggler, IsTheSameUnderAnyClock) {
   const Finding level = Job{.late_rank = 1}.run().findings.at(0);
   const Finding shifted = Job{.late_rank = 1, .clock_shift = 5000 * kMs}.run().findings.at(0);
-  EXPECT_EQ(std::tie(level.message, level.cost, level.evidence),
-            std::tie(shifted.message, shifted.cost, shifted.evidence));
+  EXPECT_EQ(std::tuple(worded(level).message, level.cost, worded(level).evidence),
+            std::tuple(worded(shifted).message, shifted.cost, worded(shifted).evidence));
 }
 
 TEST(Diagnosis, ASlowNetworkIsNoStraggler) {
@@ -121,12 +120,13 @@ TEST(Diagnosis, ASlowNetworkIsNoStraggler) {
 }
 
 TEST(Diagnosis, NamesEachCauseOfPoorOverlap) {
-  EXPECT_EQ((Job{.buckets = 1, .transfer = 12 * kMs}.run().findings.at(0).id), "single_bucket");
+  EXPECT_EQ((Job{.buckets = 1, .transfer = 12 * kMs}.run().findings.at(0).id), FindingId::single_bucket);
   EXPECT_EQ((Job{.buckets = 100, .transfer = 40 * kMs, .bytes = 400'000}.run().findings.at(0).id),
-            "small_buckets");
-  EXPECT_EQ((Job{.rounds = 3, .transfer = 19 * kMs}.run().findings.at(0).id), "reduction_every_micro_batch");
+            FindingId::small_buckets);
+  EXPECT_EQ((Job{.rounds = 3, .transfer = 19 * kMs}.run().findings.at(0).id),
+            FindingId::reduction_every_micro_batch);
   const Finding input = Job{.data = 20 * kMs}.run().findings.at(0);
-  EXPECT_EQ(input.id, "slow_input");
+  EXPECT_EQ(input.id, FindingId::slow_input);
   EXPECT_NEAR(milliseconds(input.cost), 21, 1);
 }
 
@@ -189,9 +189,9 @@ TEST(Hang, NamesTheRanksBehindEvenWhenTheyAreTheMajority) {
   stalled(run, 60)[0].allreduce(1, 64, 20 * kMs, 60'000 * kMs, "", true);
   run[1].annotate("data", 10 * kMs, 60'000 * kMs, true);
   const Finding hang = run.report().findings.at(0);
-  EXPECT_EQ(std::tuple(hang.id, hang.rank, hang.phase), std::tuple("hang", 1, "data"));
-  EXPECT_TRUE(hang.message.starts_with("The job hangs: ranks 1 and 2 never entered allreduce #1"))
-      << hang.message;
+  EXPECT_EQ(gist(hang), std::tuple("hang", 1, "data"));
+  EXPECT_TRUE(worded(hang).message.starts_with("The job hangs: ranks 1 and 2 never entered allreduce #1"))
+      << worded(hang).message;
 }
 
 TEST(Hang, NeedsThreeSeconds) {
@@ -199,7 +199,7 @@ TEST(Hang, NeedsThreeSeconds) {
   stalled(run, 2)[0].allreduce(1, 64, 20 * kMs, 2000 * kMs, "", true);
   const Report report = run.report();
   EXPECT_EQ(finding(report, "hang"), nullptr);
-  EXPECT_EQ(report.unfinished.at(0).last_sequence, 1);
+  EXPECT_EQ(report.unfinished.at(0).last_collective.value().sequence, 1);
 }
 
 TEST(Hang, NamesTheOddRankOfAMismatch) {
@@ -209,8 +209,8 @@ TEST(Hang, NamesTheOddRankOfAMismatch) {
     for (const int rank : {0, 1}) run[rank].allreduce(1, 64, 20 * kMs, 60'000 * kMs, "", true);
     run[2].annotate(std::string("collective group=world seq=1 ranks=3 ") + odd, 20 * kMs, 60'000 * kMs, true);
     const Finding hang = run.report().findings.at(0);
-    EXPECT_EQ(hang.rank, 2);
-    EXPECT_NE(hang.message.find("mismatch"), std::string::npos) << hang.message;
+    EXPECT_EQ(hang.rank, RankNumber{2});
+    EXPECT_NE(worded(hang).message.find("mismatch"), std::string::npos) << worded(hang).message;
   }
 }
 
@@ -220,7 +220,7 @@ TEST(Hang, IsFollowedThroughARankThatWaitsInAnotherGroup) {
   for (const int rank : {1, 2})
     run[rank].annotate("collective op=allgather group=tp seq=0 ranks=2", 6 * kMs, 7 * kMs);
   run[1].annotate("collective op=allgather group=tp seq=1 ranks=2", 20 * kMs, 60'000 * kMs, true);
-  EXPECT_EQ(run.report().findings.at(0).rank, 2);
+  EXPECT_EQ(run.report().findings.at(0).rank, RankNumber{2});
 }
 
 TEST(Hang, ShowsOnAGpuWhoseKernelNeverEnded) {
@@ -230,7 +230,7 @@ TEST(Hang, ShowsOnAGpuWhoseKernelNeverEnded) {
     for (const int sequence : {1, 2})
       run[rank].allreduce(sequence, 64, (20 + sequence) * kMs, (20 + sequence) * kMs + 10, "timing=kernel");
   }
-  EXPECT_EQ(run.report().findings.at(0).rank, 1);
+  EXPECT_EQ(run.report().findings.at(0).rank, RankNumber{1});
 }
 
 TEST(Hang, IsNotALiveJobWhoseRanksAreCapturedDifferently) {

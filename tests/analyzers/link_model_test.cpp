@@ -1,12 +1,12 @@
-#include "analyzers/prediction/link_model.hpp"
+#include "analyzers/replay/link_model.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <filesystem>
 
-#include "analyzers/collector.hpp"
-#include "analyzers/statistics.hpp"
+#include "analyzers/base/statistics.hpp"
+#include "analyzers/cross_rank/collector.hpp"
 #include "tracer/import/readers.hpp"
 
 namespace ampscope {
@@ -14,7 +14,7 @@ namespace {
 
 std::vector<BandwidthRow> read_rows(const std::filesystem::path& log) {
   Collector collector;
-  import::read_nccl_tests(log, {collector});
+  import::read_nccl_tests({log, {.source = log, .shows = {.times = false}}}, {collector});
   QualityNotes notes;
   std::vector<BandwidthRow> rows = measure_bandwidth(collector.take_run(), notes);
   std::erase_if(rows, [](const BandwidthRow& row) { return row.bytes == 0; });

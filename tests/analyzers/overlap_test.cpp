@@ -3,7 +3,7 @@
 #include <bitset>
 #include <random>
 
-#include "analyzers/comparison.hpp"
+#include "analyzers/compare/comparison.hpp"
 #include "support/scripted_run.hpp"
 
 namespace ampscope::testing {

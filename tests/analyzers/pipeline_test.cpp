@@ -88,7 +88,7 @@ TEST(Pipeline, ASlowStageCostsWhatBalancingSaves) {
   const Report uneven = Schedule{{10, 40, 10}, 8}.run();
   const Report even = Schedule{{20, 20, 20}, 8}.run();
   const Finding& first = uneven.findings.at(0);
-  EXPECT_EQ(std::tuple(first.id, first.rank), std::tuple("unbalanced_stages", 1));
+  EXPECT_EQ(gist(first), std::tuple("unbalanced_stages", 1, ""));
   EXPECT_NEAR(first.cost.value(), *uneven.summary.step_time() - *even.summary.step_time(), 1000);
   EXPECT_EQ(finding(uneven, "straggler"), nullptr);
 }
@@ -115,7 +115,7 @@ TEST(Pipeline, AHangIsFollowedDownTheStagesUnlessTheyMoveOn) {
     const Finding* hang = finding(report, "hang");
     ASSERT_EQ(hang == nullptr, moves_on);
     if (hang != nullptr) {
-      EXPECT_EQ(std::tuple(hang->rank, hang->phase), std::tuple(2, "backward"));
+      EXPECT_EQ(gist(*hang), std::tuple("hang", 2, "backward"));
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "reports/wording/predictions.hpp"
 #include "support/scripted_run.hpp"
 
 namespace ampscope::testing {
@@ -132,7 +133,7 @@ struct Job {
 
 void expect_predicted(const Job& recorded, const Change& change, const Job& changed,
                       double tolerance = 0.005) {
-  SCOPED_TRACE(change_text(change));
+  SCOPED_TRACE(reports::change_text(change));
   const Report report = recorded.run();
   const Predictor& predictor = report.forecast.value().predictor;
   EXPECT_NEAR(predictor.replay_error(), 0, 0.002);
@@ -217,10 +218,10 @@ TEST(Prediction, MoreRanksAreAnExtrapolation) {
   const Predictor& predictor = report.forecast.value().predictor;
   const Prediction near = predictor.predict({.ranks = 4});
   const Prediction far = predictor.predict({.ranks = 1024});
-  EXPECT_EQ(far.extrapolation, "1024 ranks from 2");
+  EXPECT_EQ(reports::extrapolation_text(far.extrapolation), "1024 ranks from 2");
   EXPECT_GT(far.range.length(), 3 * near.range.length());
   EXPECT_EQ(predictor.predict({.ranks = 1}).exposed_comm, 0);
-  EXPECT_EQ(predictor.predict({.bucket_size = kMiB}).extrapolation, "");
+  EXPECT_FALSE(predictor.predict({.bucket_size = kMiB}).extrapolation.any());
 }
 
 TEST(Prediction, AdviceQuotesAGainThatIsThenHad) {
@@ -233,14 +234,14 @@ TEST(Prediction, AdviceQuotesAGainThatIsThenHad) {
 
   const Finding* single = finding(report, "single_bucket");
   ASSERT_NE(single, nullptr);
-  EXPECT_NEAR(static_cast<double>(single->predicted_gain.value()), job.step() - followed, 0.03 * followed);
-  EXPECT_NE(single->advice.find("bucket_cap_mb="), std::string::npos);
+  EXPECT_NEAR(static_cast<double>(single->gain.value().time), job.step() - followed, 0.03 * followed);
+  EXPECT_NE(worded(*single).advice.find("bucket_cap_mb="), std::string::npos);
 }
 
 TEST(Prediction, AdviceKeepsFindUnusedParametersThoughOneBucketHidesIt) {
   const Report report = Job{.bucket_size = 100 * kMiB, .finds_unused = true}.run();
-  EXPECT_TRUE(
-      report.forecast.value().best_bucket_size.value().pytorch.ends_with("find_unused_parameters=True)"));
+  EXPECT_TRUE(worded(*finding(report, "single_bucket")).advice.find("find_unused_parameters=True)`") !=
+              std::string::npos);
 }
 
 TEST(Prediction, TwoStepsGiveNoAdvice) {
@@ -269,7 +270,7 @@ TEST(Prediction, APoorReplayGivesNoAdvice) {
   const Forecast& forecast = report.forecast.value();
   EXPECT_FALSE(forecast.predictor.replays_well());
   EXPECT_FALSE(forecast.best);
-  for (const Finding& each : report.findings) EXPECT_FALSE(each.predicted_gain) << each.id;
+  for (const Finding& each : report.findings) EXPECT_FALSE(each.gain) << name_of(each.id);
 }
 
 TEST(Prediction, WithoutGradientsOnlyBucketSizeIsUnanswered) {

@@ -5,14 +5,13 @@ Arguments choose parts: peer, large, kernels, ranks. The large ones need 4 GB in
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
-from support import AMPSCOPE, BUILD, TRACES, run
+from support import AMPSCOPE, BUILD, TRACES
+from support.cost import measure
 from support.foreign import ALLREDUCE, GEMM, MIB, host, kernel
 
 PEER_PACKAGES = ["HolisticTraceAnalysis==0.5.0", "pandas==2.2.3"]
@@ -21,33 +20,8 @@ import sys
 from hta.trace_analysis import TraceAnalysis
 print(TraceAnalysis(trace_dir=sys.argv[1]).get_comm_comp_overlap(visualize=False))
 """
-MOST_CPU_SHARE, MOST_MEMORY_SHARE, MOST_MEGABYTES = 1 / 30, 1 / 4, 500
+MOST_CPU_SHARE, MOST_MEMORY_SHARE, MOST_MEGABYTES = 1 / 50, 1 / 4, 500
 MOST_GROWTH = 1.6  # Of the time for each byte, from an eighth of the size to the whole.
-# A child's peak memory starts at its parent's, so the parent must be a small one.
-MEASURER = """
-import os, sys, time
-started = time.monotonic()
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss * 1024 / 1e6)
-sys.exit(status != 0)
-"""
-
-
-class Cost(NamedTuple):
-    cpu: float
-    wall: float
-    megabytes: float
-
-    def __str__(self):
-        return f"{self.cpu:7.3f} s CPU {self.wall:7.3f} s wall {self.megabytes:5.0f} MB"
-
-
-def measure(*command, rounds=1):
-    costs = []
-    for _ in range(rounds):
-        output = run(sys.executable, "-I", "-S", "-c", MEASURER, *command, timeout=1800).stdout
-        costs.append(map(float, output.splitlines()[-1].split()))
-    return Cost(*map(statistics.median, zip(*costs)))
 
 
 def our_costs(source, scratch, rounds=1):

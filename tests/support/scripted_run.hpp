@@ -5,8 +5,9 @@
 #include <deque>
 #include <string>
 
-#include "analyzers/collector.hpp"
-#include "analyzers/report.hpp"
+#include "analyzers/cross_rank/collector.hpp"
+#include "analyzers/diagnosis/report.hpp"
+#include "reports/wording/findings.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
 namespace ampscope::testing {
@@ -53,6 +54,7 @@ class ScriptedRun {
     for (int rank = 0; rank < ranks; ++rank) {
       ranks_.emplace_back(collector_, Process{.source = "script",
                                               .format = "recording",
+                                              .shows = {.liveness = true},
                                               .pid = rank,
                                               .rank = rank,
                                               .rank_source = RankSource::annotation,
@@ -72,8 +74,16 @@ class ScriptedRun {
   std::deque<ScriptedRank> ranks_;
 };
 
+inline reports::Wording worded(const Finding& finding) { return reports::word(finding, {}); }
+
+/// A finding's id, rank and phase, as JSON gives them.
+inline auto gist(const Finding& finding) {
+  return std::tuple(name_of(finding.id), finding.rank ? std::optional(finding.rank->value) : std::nullopt,
+                    finding.phase ? name_of(*finding.phase) : "");
+}
+
 inline const Finding* finding(const Report& report, std::string_view id) {
-  const auto found = std::ranges::find(report.findings, id, &Finding::id);
+  const auto found = std::ranges::find(report.findings, from_name<FindingId>(id).value(), &Finding::id);
   return found == report.findings.end() ? nullptr : &*found;
 }
 

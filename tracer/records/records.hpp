@@ -300,6 +300,14 @@ struct ThreadName {
   std::string name;
 };
 
+/// The records are those of some steps only. This says where the first of them begins, which the step before
+/// would have shown.
+struct Excerpt {
+  std::int64_t first_step = 0;
+  Nanoseconds host_start = 0;
+  std::optional<Nanoseconds> gpu_start;
+};
+
 /// A loss, repair or guess. Those with one id are added up, and the first message stands for them.
 struct QualityNote {
   std::string id;
@@ -309,7 +317,7 @@ struct QualityNote {
 
 using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
                             Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
-                            SchedulerTick, Origin, Magnitude, LayerSample, Group>;
+                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

@@ -89,6 +89,8 @@ AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("byte
 AMPSCOPE_TABLE(Setting, "setting_records", C("scope", scope), C("key", key), C("value", value));
 AMPSCOPE_TABLE(Device, "device_records", C("device", device), C("name", name), C("uuid", uuid));
 AMPSCOPE_TABLE(ThreadName, "thread_records", C("thread", thread), C("name", name));
+AMPSCOPE_TABLE(Excerpt, "excerpt_records", C("first_step", first_step), C("host_start_ns", host_start),
+    C("gpu_start_ns", gpu_start));
 AMPSCOPE_TABLE(QualityNote, "quality_records", C("note", id), C("count", count), C("message", message));
 
 AMPSCOPE_TABLE(MergedStep, "merged_steps", C("step", step), C("start_ns", start), C("end_ns", end),

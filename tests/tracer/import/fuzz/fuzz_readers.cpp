@@ -12,8 +12,8 @@
 #include <map>
 #include <sstream>
 
-#include "analyzers/collector.hpp"
-#include "analyzers/report.hpp"
+#include "analyzers/cross_rank/collector.hpp"
+#include "analyzers/diagnosis/report.hpp"
 #include "reports/report_data.hpp"
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/formats.hpp"

@@ -1,0 +1,3 @@
+ampscope_module(analyzers_compare
+  SOURCES comparison.cpp ratio.cpp
+  USES analyzers_diagnosis)

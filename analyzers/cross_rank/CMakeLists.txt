@@ -1,0 +1,4 @@
+ampscope_module(analyzers_cross_rank
+  SOURCES alignment.cpp clocks.cpp collector.cpp groups.cpp match_facts.cpp matching.cpp ranks.cpp
+  USES analyzers_process
+  PRIVATE fmt::fmt)

@@ -1,0 +1,21 @@
+// From processes to ranks.
+#pragma once
+
+#include "analyzers/process/reduction.hpp"
+
+namespace ampscope {
+
+/// The processes that are the run's ranks, each with its number: the traced ones by number, then the logs.
+/// Throws InputError if two traces claim one rank.
+std::vector<ReducedProcess> number_ranks(std::vector<ReducedProcess> processes, QualityNotes& notes);
+
+/// One Rank for each number, with all its sources.
+std::vector<Rank> join_sources(std::vector<ReducedProcess> numbered);
+
+std::optional<int> world_size_of(const std::vector<Rank>& ranks, QualityNotes& notes);
+
+/// Leaves warm-up out of Step::steady: step 0, and the steps after it, at most 10 and at most half of
+/// all, that take over 1.5 times the median.
+std::vector<Rank> with_steady_steps(std::vector<Rank> ranks);
+
+}  // namespace ampscope

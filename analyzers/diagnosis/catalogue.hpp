@@ -1,0 +1,116 @@
+// Every finding that a report can hold. --fail-on follows from this list, and docs/diagnosis.md is tested
+// against it.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "tracer/records/names.hpp"
+
+namespace ampscope {
+
+enum class Severity {
+  info,      ///< Worth knowing, and no alarm.
+  warning,   ///< Costs time, or may harm training.
+  critical,  ///< The run is not training as it should.
+};
+template <>
+inline constexpr auto kNames<Severity> = names("info", "warning", "critical");
+
+/// What a run must hold for a finding's absence to mean anything.
+enum class Needs {
+  lanes,      ///< Any compute or communication.
+  steps,      ///< Steps with a split of their time.
+  kernels,    ///< The same on a GPU, with the calls that launched its kernels.
+  comm,       ///< Steps that communicate.
+  ranks,      ///< The same, of all ranks.
+  matches,    ///< Collectives that several ranks show.
+  baseline,   ///< Bandwidth that --baseline covers.
+  liveness,   ///< Collectives of a process that says how long it lived.
+  outcomes,   ///< Whether steps were applied.
+  checksums,  ///< Digests of the weights.
+};
+
+/// In the order of kFindingCatalogue.
+enum class FindingId {
+  hang,
+  collective_mismatch,
+  no_communication,
+  straggler,
+  unbalanced_stages,
+  pipeline_bubble,
+  slow_network,
+  reduction_every_micro_batch,
+  single_bucket,
+  small_buckets,
+  exposed_comm,
+  fp32_gradients,
+  environment,
+  slow_input,
+  launch_bound,
+  synchronisation,
+  overlap_slowdown,
+  scale_collapse,
+  scale_unstable,
+  incurable_overflow,
+  skip_disagreement,
+  periodic_skips,
+  scheduler_on_skips,
+  never_updated,
+  ranks_diverged,
+};
+
+struct FindingEntry {
+  FindingId id;
+  std::string_view name;
+  Severity worst;  ///< A mild case of it may have a lower one.
+  Needs needs;
+  std::string_view meaning;
+};
+
+// clang-format off
+inline constexpr FindingEntry kFindingCatalogue[] = {
+    {FindingId::hang, "hang", Severity::critical, Needs::liveness, "Ranks wait in a collective that does not end"},
+    {FindingId::collective_mismatch, "collective_mismatch", Severity::critical, Needs::matches, "Ranks gave one collective different sizes"},
+    {FindingId::no_communication, "no_communication", Severity::warning, Needs::lanes, "Several ranks show no communication"},
+    {FindingId::straggler, "straggler", Severity::warning, Needs::ranks, "Other ranks wait for one that is late"},
+    {FindingId::unbalanced_stages, "unbalanced_stages", Severity::warning, Needs::ranks, "One stage of a pipeline has more work than the others"},
+    {FindingId::pipeline_bubble, "pipeline_bubble", Severity::warning, Needs::ranks, "Stages stand idle while a pipeline fills and drains"},
+    {FindingId::slow_network, "slow_network", Severity::warning, Needs::baseline, "Collectives are slower than in a benchmark"},
+    {FindingId::reduction_every_micro_batch, "reduction_every_micro_batch", Severity::warning, Needs::comm, "Gradients are reduced after each micro-batch"},
+    {FindingId::single_bucket, "single_bucket", Severity::warning, Needs::steps, "Gradients go in one bucket, after backward"},
+    {FindingId::small_buckets, "small_buckets", Severity::warning, Needs::comm, "Gradients go in many small reductions"},
+    {FindingId::exposed_comm, "exposed_comm", Severity::warning, Needs::comm, "Communication runs with no compute beside it"},
+    {FindingId::fp32_gradients, "fp32_gradients", Severity::warning, Needs::comm, "Gradients in fp32 take longer to send than to compute"},
+    {FindingId::environment, "environment", Severity::warning, Needs::comm, "An environment variable slows communication"},
+    {FindingId::slow_input, "slow_input", Severity::warning, Needs::steps, "Training waits for data"},
+    {FindingId::launch_bound, "launch_bound", Severity::warning, Needs::kernels, "The GPU waits for the host to launch kernels"},
+    {FindingId::synchronisation, "synchronisation", Severity::warning, Needs::kernels, "The GPU idles after the host has waited for it"},
+    {FindingId::overlap_slowdown, "overlap_slowdown", Severity::warning, Needs::kernels, "Kernels run slower beside communication"},
+    {FindingId::scale_collapse, "scale_collapse", Severity::critical, Needs::outcomes, "Mixed precision has stopped training"},
+    {FindingId::scale_unstable, "scale_unstable", Severity::warning, Needs::outcomes, "Overflows are more than the loss scale's routine"},
+    {FindingId::incurable_overflow, "incurable_overflow", Severity::critical, Needs::outcomes, "An overflow that no loss scale would prevent"},
+    {FindingId::skip_disagreement, "skip_disagreement", Severity::critical, Needs::outcomes, "Some ranks skipped a step that others applied"},
+    {FindingId::periodic_skips, "periodic_skips", Severity::warning, Needs::outcomes, "Overflows come at a fixed interval"},
+    {FindingId::scheduler_on_skips, "scheduler_on_skips", Severity::warning, Needs::outcomes, "The learning rate's schedule advances on skipped steps"},
+    {FindingId::never_updated, "never_updated", Severity::critical, Needs::outcomes, "The weights never change"},
+    {FindingId::ranks_diverged, "ranks_diverged", Severity::critical, Needs::checksums, "The ranks' weights differ"},
+};
+// clang-format on
+
+constexpr const FindingEntry& entry_of(FindingId id) {
+  return kFindingCatalogue[static_cast<std::size_t>(id)];
+}
+
+template <>
+inline constexpr auto kNames<FindingId> = [] {
+  std::array<std::string_view, std::size(kFindingCatalogue)> all;
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    // Throwing is what stops the build, in a constant expression.
+    all[index] =
+        kFindingCatalogue[index].id == static_cast<FindingId>(index) ? kFindingCatalogue[index].name : throw;
+  }
+  return all;
+}();
+
+}  // namespace ampscope

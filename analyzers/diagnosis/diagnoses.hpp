@@ -1,0 +1,32 @@
+// Each of these looks for some of the catalogue's findings. None sees or changes another's.
+#pragma once
+
+#include "analyzers/diagnosis/figures.hpp"
+#include "analyzers/diagnosis/finding.hpp"
+
+namespace ampscope {
+
+/// A hang is a collective that some ranks have entered and others have not, for longer than 3 s and than
+/// 10 median steps.
+Findings find_hang(const Figures& figures);
+Findings find_size_mismatch(const Figures& figures);
+
+/// Names the ranks that the others wait for. A rank that is late has less exposed comm than the others,
+/// by exactly what it costs them, so this needs no common clock. A slow network exposes all ranks alike.
+Findings find_stragglers(const Figures& figures);
+Findings find_pipeline_losses(const Figures& figures);
+
+/// Why communication is exposed, and what would hide it.
+Findings find_poor_overlap(const Figures& figures);
+/// Why devices stand idle: input, a launch-bound host, synchronisation. Also slowdown under overlap.
+Findings find_idle_devices(const Figures& figures);
+
+/// What is wrong with the loss scale, and overflows that no scale cures.
+Findings find_overflow_trouble(const Figures& figures);
+/// Ranks that disagree, skips with a pattern, schedules and weights that stand still.
+Findings find_update_trouble(const Figures& figures);
+
+/// Nothing unless the run can be simulated with this change.
+std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change);
+
+}  // namespace ampscope

@@ -1,0 +1,52 @@
+// A finding as data. reports/wording makes its sentences.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "analyzers/diagnosis/catalogue.hpp"
+#include "analyzers/diagnosis/details/across_ranks.hpp"
+#include "analyzers/diagnosis/details/numerics.hpp"
+#include "analyzers/diagnosis/details/within_step.hpp"
+
+namespace ampscope {
+
+struct NoCommunication {};
+
+using FindingDetails =
+    std::variant<NoCommunication, RanksNeverCame, RanksInOtherCollectives, CollectiveNeverEnds, SizeMismatch,
+                 Straggler, UnbalancedStages, PipelineBubble, RepeatedReduction, SingleBucket, SmallBuckets,
+                 ExposedComm, Fp32Gradients, SlowNetwork, SuspectVariable, IdleDevice, OverlapSlowdown,
+                 ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips, SchedulerOnSkips,
+                 AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged>;
+
+/// What following a finding's advice would save, by the simulation.
+struct PredictedGain {
+  Nanoseconds time = 0;  ///< A step.
+  bool worth_it = false;
+  /// The best bucket size, which takes the place of the finding's own rule of thumb.
+  std::optional<Change> buckets;
+  BucketOrder bucket_order = BucketOrder::arrival;
+};
+
+struct Finding {
+  FindingId id = FindingId::no_communication;
+  Severity severity = entry_of(id).worst;
+  std::optional<RankNumber> rank;
+  std::optional<Nanoseconds> cost;   ///< A step.
+  std::optional<Phase> phase;        ///< Where the time is lost or the value arose, if that is known.
+  std::optional<std::int64_t> step;  ///< Where it begins, if that is known.
+  std::optional<PredictedGain> gain;
+  FindingDetails details;
+};
+
+using Findings = std::vector<Finding>;
+
+/// Every run could be a little faster. Only a large loss is an alarm.
+inline Severity severity_of(Nanoseconds cost, Nanoseconds step) {
+  constexpr Nanoseconds kNoticeable = 5'000'000;
+  return cost >= step / 5 && cost >= kNoticeable ? Severity::warning : Severity::info;
+}
+
+}  // namespace ampscope

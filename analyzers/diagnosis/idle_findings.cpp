@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "analyzers/diagnosis/diagnoses.hpp"
+
+namespace ampscope {
+namespace {
+
+/// The lower median over lanes: what one rank alone suffers is the straggler finding's to tell.
+template <typename Measure>
+Nanoseconds on_most_lanes(const Figures& figures, Measure measure) {
+  std::vector<Nanoseconds> times;
+  for (const LaneResult& lane : figures.lanes) {
+    if (const std::optional<Nanoseconds> time = measure(lane)) times.push_back(*time);
+  }
+  std::ranges::sort(times);
+  return times.empty() ? 0 : times[(times.size() - 1) / 2];
+}
+
+Nanoseconds gpu_idle(const Figures& figures, IdleCause cause) {
+  return on_most_lanes(figures, [cause](const LaneResult& result) {
+    return result.lane->idle_steps > 0 ? std::optional(result.lane->idle[cause] / result.lane->idle_steps)
+                                       : std::nullopt;
+  });
+}
+
+std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
+  std::vector<Nanoseconds> times;
+  for (const Step& step : result.rank->steps) {
+    if (step.steady) times.push_back(step.phases[Phase::data]);
+  }
+  return result.lane->device || times.empty() ? std::nullopt : std::optional(std::llround(mean(times)));
+}
+
+}  // namespace
+
+Findings find_idle_devices(const Figures& figures) {
+  if (!figures.summary.split) return {};
+  const SplitStatistics& split = *figures.summary.split;
+  const Nanoseconds step = split.duration.mean;
+  Findings findings;
+  const auto add = [&](FindingId id, Nanoseconds cost, std::optional<Phase> phase = {}) {
+    if (cost <= 0 || cost < step / 10) return;
+    findings.push_back({.id = id,
+                        .severity = severity_of(cost, step),
+                        .cost = cost,
+                        .phase = phase,
+                        .details = IdleDevice{step, split.compute.mean, split.idle.mean}});
+  };
+  add(FindingId::slow_input,
+      std::max(gpu_idle(figures, IdleCause::input), on_most_lanes(figures, cpu_input_time)), Phase::data);
+  add(FindingId::launch_bound, gpu_idle(figures, IdleCause::launch_bound));
+  add(FindingId::synchronisation, gpu_idle(figures, IdleCause::synchronisation));
+
+  const Nanoseconds slowed =
+      on_most_lanes(figures, [](const LaneResult& result) -> std::optional<Nanoseconds> {
+        const Lane& lane = *result.lane;
+        // The comparable kernels must stand for a fair part of those that overlap.
+        if (!lane.overlap_slowdown || !result.steps ||
+            lane.overlap_slowdown_basis < lane.total.overlapped / 5)
+          return std::nullopt;
+        return std::llround(static_cast<double>(result.steps->overlapped.mean) *
+                            (1 - 1 / *lane.overlap_slowdown));
+      });
+  if (is_worth_telling(slowed, step)) {
+    findings.push_back({.id = FindingId::overlap_slowdown,
+                        .severity = severity_of(slowed, step),
+                        .cost = slowed,
+                        .details = OverlapSlowdown{split.overlapped.mean}});
+  }
+  return findings;
+}
+
+}  // namespace ampscope

@@ -1,0 +1,115 @@
+#include "analyzers/diagnosis/report.hpp"
+
+#include <algorithm>
+
+#include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/standings.hpp"
+
+namespace ampscope {
+namespace {
+
+std::optional<Forecast> forecast_of(const Figures& figures) {
+  const auto step = figures.summary.step_time();
+  auto workload = step > 0 && figures.exposure && figures.run.world_size != 1
+                      ? extract_workload(figures.run, figures.exposure)
+                      : std::nullopt;
+  if (!workload || workload->ranks < 2) return std::nullopt;
+  return make_forecast(Predictor(std::move(*workload), *step));
+}
+
+void note_what_is_missing(const Figures& figures, QualityNotes& notes) {
+  const auto traced = figures.run.traced_ranks();
+  if (figures.summary.steps == 0) notes.add("no_steps", std::ssize(traced));
+  const bool communicates =
+      std::ranges::any_of(traced, [](const Rank& rank) { return !rank.collectives.empty(); });
+  if (!figures.lanes.empty() && !communicates && (traced.size() > 1 || figures.run.world_size > 1))
+    notes.add("no_communication", std::ssize(traced));
+}
+
+Figures measure(Run measured, const std::vector<BandwidthRow>& baseline) {
+  constexpr std::size_t kTop = 20;
+  Figures figures{.run = std::move(measured), .baseline = baseline};
+  const Run& run = figures.run;
+  QualityNotes& notes = figures.run.notes;
+  figures.summary = summarize_steps(run);
+  for (const Rank& rank : run.ranks) {
+    for (const Lane& lane : rank.lanes) figures.lanes.push_back({&rank, &lane, split_statistics(rank, lane)});
+  }
+  figures.amp = analyze_amp(run);
+  figures.bandwidth = measure_bandwidth(run, notes);
+  if (!baseline.empty()) figures.bandwidth = with_baseline(std::move(figures.bandwidth), baseline, notes);
+  figures.hotspots = find_hotspots(run, kTop);
+  figures.exposure = analyze_exposure(run, notes);
+  figures.pipeline = analyze_pipeline(run);
+  figures.forecast = forecast_of(figures);
+  note_what_is_missing(figures, notes);
+  return figures;
+}
+
+Findings find_no_communication(const Figures& figures) {
+  if (!figures.run.notes.has("no_communication")) return {};
+  return {{.id = FindingId::no_communication, .details = NoCommunication{}}};
+}
+
+Findings diagnose(const Figures& figures) {
+  Findings findings;
+  for (const auto find :
+       {find_no_communication, find_hang, find_size_mismatch, find_stragglers, find_pipeline_losses,
+        find_poor_overlap, find_idle_devices, find_overflow_trouble, find_update_trouble})
+    std::ranges::move(find(figures), std::back_inserter(findings));
+  // What stops training, or puts the figures in doubt, comes first. The rest go by their cost.
+  std::ranges::stable_sort(findings, std::greater(), [](const Finding& each) {
+    return std::tuple(each.severity == Severity::critical, each.id == FindingId::no_communication, each.cost,
+                      each.severity);
+  });
+  return findings;
+}
+
+}  // namespace
+
+std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change) {
+  const auto gain = figures.forecast ? figures.forecast->gain_of(change) : std::nullopt;
+  if (!gain) return std::nullopt;
+  return PredictedGain{std::max<Nanoseconds>(0, *gain),
+                       is_worth_telling(*gain, figures.forecast->predictor.measured())};
+}
+
+bool Report::shows(Needs needs) const {
+  const auto any_rank = [this](auto holds) { return std::ranges::any_of(run.traced_ranks(), holds); };
+  switch (needs) {
+    case Needs::lanes:
+      return !lanes.empty();
+    case Needs::steps:
+      return summary.split.has_value();
+    case Needs::kernels:
+      return std::ranges::any_of(lanes, [](const LaneResult& each) { return each.lane->idle_steps > 0; });
+    case Needs::comm:
+      // A job of one rank has no communication to get wrong.
+      return exposure || (summary.split && run.world_size == 1);
+    case Needs::ranks:
+      return exposure && exposure->wait && !run.notes.has("ranks_missing");
+    case Needs::matches:
+      return std::ranges::any_of(run.matches, [](const Match& match) { return match.bytes.has_value(); });
+    case Needs::baseline:
+      return exposure && std::ranges::any_of(bandwidth, [](const BandwidthRow& row) {
+               return row.baseline_busbw && !row.lower_bound;
+             });
+    case Needs::liveness:
+      return any_rank(
+          [](const Rank& rank) { return rank.traced->shows.liveness && !rank.collectives.empty(); });
+    case Needs::outcomes:
+      return amp.verdict != AmpVerdict::unknown;
+    case Needs::checksums:
+      return any_rank([](const Rank& rank) { return !rank.numerics.checksums.empty(); });
+  }
+  return false;
+}
+
+Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
+  Report report{measure(std::move(run), baseline)};
+  report.unfinished = unfinished_standings(report.run);
+  report.findings = diagnose(report);
+  return report;
+}
+
+}  // namespace ampscope

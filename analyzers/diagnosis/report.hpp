@@ -1,0 +1,22 @@
+// Everything that `ampscope report` says about a run.
+#pragma once
+
+#include <vector>
+
+#include "analyzers/diagnosis/figures.hpp"
+#include "analyzers/diagnosis/finding.hpp"
+
+namespace ampscope {
+
+struct Report : Figures {
+  std::vector<RankStanding> unfinished;
+  Findings findings;  ///< Worst first.
+
+  /// Whether a finding that needs this would have been found.
+  bool shows(Needs needs) const;
+};
+
+/// `baseline` is the bandwidth of a benchmark on the same machines, or empty.
+Report analyze(Run run, const std::vector<BandwidthRow>& baseline = {});
+
+}  // namespace ampscope

@@ -1,0 +1,3 @@
+ampscope_module(analyzers_measure
+  SOURCES bandwidth.cpp bursts.cpp exposure.cpp hotspots.cpp pipeline.cpp step_statistics.cpp
+  USES analyzers_cross_rank)

@@ -1,0 +1,35 @@
+#include "analyzers/model/job_settings.hpp"
+
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+template <typename Number>
+std::optional<Number> positive(std::string_view text) {
+  const std::optional<Number> number = parse_number<Number>(text);
+  return number > Number{0} ? number : std::nullopt;
+}
+
+}  // namespace
+
+JobSettings parse_job_settings(const SettingTexts& config) {
+  const auto text = [&config](const char* key) {
+    const auto found = config.find(key);
+    return found == config.end() ? std::string_view() : std::string_view(found->second);
+  };
+  return {.from_trainer = config.contains("opt_level"),
+          .dtype = from_name<FloatType>(text("dtype")),
+          .locates_overflows = config.contains("locate_overflow"),
+          .uses_lbfgs = text("optimizer") == "lbfgs",
+          .micro_batches = positive<int>(text("accumulate")),
+          .samples_per_step = positive<double>(text("samples_per_step")),
+          .reduction = from_name<Reduction>(text("allreduce")),
+          .bucket_size = positive<std::int64_t>(text("bucket_size")),
+          .first_bucket_size = positive<std::int64_t>(text("first_bucket_size")),
+          .first_bucket_fixed = positive<int>(text("first_bucket_fixed")).has_value(),
+          .stages = positive<int>(text("stages")),
+          .chunks = positive<int>(text("chunks"))};
+}
+
+}  // namespace ampscope

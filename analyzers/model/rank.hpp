@@ -1,0 +1,176 @@
+// One rank, reduced to what outlives the reading of its sources: its steps, collectives and totals.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzers/model/collective.hpp"
+#include "analyzers/model/job_settings.hpp"
+
+namespace ampscope {
+
+/// Compute, exposed comm, exposed copies and idle add up to the time that they split.
+struct Split {
+  Nanoseconds compute = 0;
+  Nanoseconds exposed_comm = 0;
+  Nanoseconds exposed_copy = 0;
+  Nanoseconds idle = 0;
+  Nanoseconds overlapped = 0;  ///< The part of `compute` that hides comm.
+
+  Nanoseconds comm() const { return exposed_comm + overlapped; }
+  Nanoseconds duration() const { return compute + exposed_comm + exposed_copy + idle; }
+  Split& operator+=(const Split& more);
+};
+
+enum class Phase { data, forward, backward, optimizer, outside };
+template <>
+inline constexpr auto kNames<Phase> = names("data", "forward", "backward", "optimizer", "outside");
+inline constexpr std::size_t kPhaseCount = kNames<Phase>.size();
+
+enum class IdleCause { input, synchronisation, launch_bound, other };
+template <>
+inline constexpr auto kNames<IdleCause> = names("input", "synchronisation", "launch_bound", "other");
+
+/// A time for each enumerator.
+template <typename Enum>
+struct TimeBy {
+  std::array<Nanoseconds, kNames<Enum>.size()> times{};
+
+  Nanoseconds& operator[](Enum key) { return times[static_cast<std::size_t>(key)]; }
+  Nanoseconds operator[](Enum key) const { return times[static_cast<std::size_t>(key)]; }
+};
+
+struct Step {
+  std::int64_t number = 0;
+  Interval time;           ///< Steps tile time. On a GPU, a step ends with the last work that it launched.
+  Interval host;           ///< The same tiling on the host: work launched in here belongs to the step.
+  bool cut_short = false;  ///< The profiler stopped before it had recorded the whole step.
+  bool steady = false;     ///< Neither warm-up nor cut short, so statistics count it.
+  Outcome outcome = Outcome::unknown;
+  int replays = 0;
+  Nanoseconds replay_time = 0;
+  std::optional<double> loss_scale;
+  std::optional<double> loss;
+  /// The rank's own time, which is all but exposed comm, by the phase that caused it.
+  TimeBy<Phase> phases;
+};
+
+struct Lane {
+  std::optional<int> device;  ///< Nothing on a CPU.
+  std::string device_name;
+  std::int64_t kernels = 0;
+  Split total;  ///< From its first activity to its last, but for where capture was off.
+  Nanoseconds copy = 0;
+  std::vector<std::optional<Split>> steps;  ///< Beside Rank::steps. Nothing where capture was off.
+  TimeBy<IdleCause> idle;                   ///< On a GPU, over the whole trace's steps after step 0.
+  std::int64_t idle_steps = 0;
+  /// How much longer the same kernels ran beside communication, and the overlapped time that shows it.
+  std::optional<double> overlap_slowdown;
+  Nanoseconds overlap_slowdown_basis = 0;
+};
+
+const Lane* main_lane_of(const std::vector<Lane>& lanes);
+
+/// What to take from a rank's own clock to get the first rank's.
+struct ClockFit {
+  Nanoseconds at = 0;  ///< The time, on the rank's own clock, at which `offset` holds.
+  Nanoseconds offset = 0;
+  double drift = 0;
+  std::optional<Nanoseconds> uncertainty;  ///< Nothing when no collective links the two clocks.
+  std::int64_t samples = 0;
+
+  Nanoseconds aligned(Nanoseconds time) const {
+    return time - offset - static_cast<Nanoseconds>(drift * static_cast<double>(time - at));
+  }
+};
+
+struct OpenRange {
+  std::string name;
+  std::optional<std::int64_t> step;  ///< Its number, if the range is a step.
+  std::optional<Phase> phase;
+  ThreadId thread = 0;
+  Interval time;
+};
+
+enum class Activity { compute, comm, copy, phase };
+template <>
+inline constexpr auto kNames<Activity> = names("compute", "comm", "copy", "phase");
+
+/// Part of the timeline of a chosen step.
+struct Segment {
+  std::int64_t step = 0;
+  Activity activity = Activity::compute;
+  Interval time;
+  std::string name;
+};
+
+enum class StepSource { none, annotations, profiler_steps, step_range, scaler_updates, optimizer_ranges };
+template <>
+inline constexpr auto kNames<StepSource> =
+    names("none", "annotations", "profiler_steps", "step_range", "scaler_updates", "optimizer_ranges");
+
+/// A parameter's gradient became ready, on a sampled step.
+struct GradientMark {
+  Nanoseconds time = 0;  ///< On a GPU, when the work that was launched before it had ended.
+  std::int64_t step = 0;
+  /// The parameter's position in the model. A profiler's trace does not show it.
+  std::optional<int> parameter;
+  /// Without one: how many more marks its step has, which is the same however many micro-batches came before.
+  int place_from_last = 0;
+  std::int64_t bytes = 0;  ///< As they were sent; without a `parameter`, in the gradient's own type.
+  std::optional<std::int64_t> elements;
+  StringId dtype = kNoString;
+};
+
+/// What a job says of the range and the health of its numbers.
+struct NumericRecords {
+  std::vector<Overflow> overflows;
+  std::vector<Origin> origins;
+  std::vector<Magnitude> magnitudes;
+  std::vector<LayerSample> layers;
+  std::vector<SchedulerTick> scheduler_ticks;
+  std::vector<Checksum> checksums;
+};
+
+/// A source that has no times: a training log, or a benchmark's output.
+struct Log {
+  Process process;
+  std::vector<Update> updates;  ///< In order.
+  std::vector<BandwidthSample> samples;
+};
+
+struct Rank {
+  RankNumber number;
+  /// Its source with times, which all below comes from. Nothing if the rank has only logs.
+  std::optional<Process> traced;
+  std::vector<Log> logs;
+  SettingTexts config;
+  SettingTexts environment;
+
+  std::optional<Interval> span;   ///< From its first record to its last.
+  Nanoseconds last_progress = 0;  ///< When it last began or ended anything.
+  bool has_gaps = false;          ///< For some of that time, GPU work and ranges were not recorded.
+  bool has_phases = false;
+  StepSource step_source = StepSource::none;
+  std::vector<Step> steps;
+  std::vector<Lane> lanes;
+  Collectives collectives;
+  std::vector<Update> updates;  ///< In order.
+  NumericRecords numerics;
+  std::vector<GradientMark> gradients;
+  std::vector<OpenRange> open_ranges;
+  std::vector<Segment> timeline;
+  ClockFit clock;
+
+  const Step& operator[](StepIndex step) const { return steps[step.get()]; }
+  const Step* find_step(std::int64_t step_number) const;
+  /// The lane with the most compute, which stands for the rank in its steps.
+  const Lane* main_lane() const { return main_lane_of(lanes); }
+  std::optional<Split> split_of(std::size_t step) const;
+  /// The source that stands for it.
+  const Process& process() const { return traced ? *traced : logs.front().process; }
+};
+
+}  // namespace ampscope

@@ -1,0 +1,222 @@
+#include "analyzers/process/gatherer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tracer/records/nvtx_events.hpp"
+
+namespace ampscope {
+namespace {
+
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 44;
+
+}  // namespace
+
+void Gatherer::add(const Record& record) {
+  std::visit([this](const auto& typed) { take(typed); }, record);
+}
+
+Gatherer::NameFacts& Gatherer::facts_of(StringId name) {
+  if (name >= facts_.size()) facts_.resize(name + 1);
+  return facts_[name];
+}
+
+bool Gatherer::accept(Interval time, Nanoseconds longest, bool open) {
+  if (!is_possible(time, longest)) {
+    gathered_.notes.add("impossible_durations");
+    return false;
+  }
+  std::optional<Interval>& span = gathered_.trace.span;
+  const Nanoseconds progress = open ? time.start : time.end;
+  gathered_.last_progress = span ? std::max(gathered_.last_progress, progress) : progress;
+  span = spanning(span, time);
+  return true;
+}
+
+void Gatherer::keep_open(const Range& range, RangeRole role, bool ours) {
+  OpenRange open{.name = std::string(strings_[range.name]),
+                 .phase = from_name<Phase>(strings_[range.name]),
+                 .thread = range.thread,
+                 .time = {range.start, range.end}};
+  if (ours && range.value && std::abs(*range.value) < 0x1p53) {
+    open.name += ' ' + std::to_string(std::llround(*range.value));
+    if (role == RangeRole::annotated_step) open.step = std::llround(*range.value);
+  }
+  gathered_.open_ranges.push_back(std::move(open));
+}
+
+void Gatherer::take(const Range& range) {
+  const Interval time{range.start, range.end};
+  if (!accept(time, 366 * kDay, range.open)) return;
+  const bool ours = strings_[range.domain] == kAnnotationDomain;
+  NameFacts& facts = facts_of(range.name);
+  std::optional<RangeRole>& known_role = facts.role[ours ? 1 : 0];
+  if (!known_role) known_role = classifier_.role_of(strings_[range.domain], strings_[range.name]);
+  const RangeRole role = *known_role;
+  const bool is_step = names_steps(role);
+  if (range.kind == RangeKind::python && !is_step) return;
+
+  if (range.open) {
+    keep_open(range, role, ours);
+  } else if (!is_step) {
+    facts.as_range += {1, time.length()};
+  }
+  if (range.kind == RangeKind::operation && role != RangeRole::communication && !is_step)
+    operators_.add(time);
+
+  switch (role) {
+    case RangeRole::none:
+      return;
+    case RangeRole::communication:
+      if (strings_[range.name] == "c10d::allreduce_")
+        gathered_.trace.allreduce_requests.push_back(time.start);
+      return;
+    case RangeRole::blocked:
+      return blocked_.add(time);
+    case RangeRole::data:
+    case RangeRole::forward:
+    case RangeRole::backward:
+      return phases_[{role, ours}].add(time);
+    case RangeRole::optimizer:
+    case RangeRole::optimizer_step:
+    case RangeRole::unscale:
+      phases_[{RangeRole::optimizer, ours}].add(time);
+      break;
+    default:
+      break;
+  }
+  if (!range.open) gathered_.trace.ranges.add(role, {time, range.name, range.value});
+}
+
+void Gatherer::take(const Mark& mark) {
+  if (!accept({mark.time, mark.time}) || strings_[mark.domain] != kAnnotationDomain) return;
+  const std::string_view name = strings_[mark.name];
+  if (name == "gpu_capture_start") capture_switches_.emplace_back(mark.time, true);
+  if (name == "gpu_capture_stop") capture_switches_.emplace_back(mark.time, false);
+  if (name == "detail_dropped") dropped_from_ = std::min(dropped_from_, mark.time);
+}
+
+void Gatherer::take(const ApiCall& call) {
+  if (!accept({call.start, call.end})) return;
+  if (call.correlation != 0)
+    gathered_.trace.gpu.launches.push_back({call.correlation, call.start, call.thread});
+  std::optional<bool>& synchronises = facts_of(call.name).synchronises;
+  if (!synchronises) synchronises = is_synchronising_call(strings_[call.name]);
+  if (*synchronises) synchronising_.add({call.start, call.end});
+}
+
+template <typename Work>
+GpuWork* Gatherer::add_work(const Work& work, Activity activity) {
+  // CUPTI gives both times as 0 when it collected none.
+  if (!accept({work.start, work.start == 0 && work.end == 0 ? -1 : work.end}, kDay)) return nullptr;
+  return &gathered_.trace.gpu.work.emplace_back(GpuWork{.time = {work.start, work.end},
+                                                        .correlation = work.correlation,
+                                                        .stream = static_cast<std::uint32_t>(work.stream),
+                                                        .device = static_cast<std::int16_t>(work.device),
+                                                        .activity = activity});
+}
+
+void Gatherer::take(const Kernel& kernel) {
+  std::optional<bool>& is_comm = facts_of(kernel.name).is_comm;
+  if (!is_comm) is_comm = classifier_.is_comm_kernel(strings_[kernel.name]);
+  if (GpuWork* work = add_work(kernel, *is_comm ? Activity::comm : Activity::compute)) {
+    work->name = kernel.name;
+    work->blocks = static_cast<std::uint32_t>(kernel.blocks.value_or(0));
+    work->in_graph = kernel.graph.has_value();
+  }
+}
+
+void Gatherer::take(const Copy& copy) { add_work(copy, Activity::copy); }
+
+void Gatherer::take(CollectiveCall call) {
+  if (call.bytes && (*call.bytes < 0 || *call.bytes > kMostBytes)) call.bytes.reset();
+  if (call.ranks && *call.ranks < 1) call.ranks.reset();
+  if (accept({call.start, call.end}, 366 * kDay, call.open)) gathered_.sightings.add(call);
+}
+
+void Gatherer::take(Update update) {
+  // Megatron prints -1 when it has no scale to show.
+  for (auto* scale : {&update.scale, &update.next_scale}) {
+    if (*scale && !(**scale >= 0)) scale->reset();
+  }
+  update.count = std::clamp<std::int64_t>(update.count, 0, std::int64_t{1} << 32);
+  gathered_.updates.push_back(update);
+}
+
+void Gatherer::take(const Gradient& gradient) {
+  if (gradient.bytes >= 0 && gradient.bytes <= kMostBytes && accept({gradient.time, gradient.time}))
+    gathered_.gradients.push_back(gradient);
+}
+
+void Gatherer::take(const Setting& setting) {
+  (setting.scope == SettingScope::config ? gathered_.config : gathered_.environment)[setting.key] =
+      setting.value;
+}
+
+void Gatherer::take(const Excerpt& excerpt) {
+  if (is_possible(excerpt)) gathered_.trace.excerpt = excerpt;
+}
+
+std::array<IntervalSet, kPhaseCount> Gatherer::take_phases() {
+  const bool annotated = !gathered_.trace.ranges[RangeRole::annotated_step].empty() ||
+                         phases_.contains({RangeRole::forward, true});
+  std::array<IntervalSet, kPhaseCount> phases;
+  IntervalSet taken;
+  // Where phases nest, as a closure's passes do inside the optimizer, the inner one comes first here.
+  for (const auto& [role, phase] : {std::pair(RangeRole::data, Phase::data),
+                                    {RangeRole::backward, Phase::backward},
+                                    {RangeRole::forward, Phase::forward},
+                                    {RangeRole::optimizer, Phase::optimizer}}) {
+    IntervalSet& own = phases[static_cast<std::size_t>(phase)];
+    own = phases_[{role, annotated}].take().without(taken);
+    taken = taken.joined(own);
+  }
+  return phases;
+}
+
+IntervalSet Gatherer::uncaptured_time() {
+  std::ranges::sort(capture_switches_);
+  std::vector<Interval> off{{dropped_from_, kPossibleTimes.end}};
+  std::optional<Nanoseconds> off_since;
+  if (!capture_switches_.empty() && capture_switches_.front().second) off_since = kPossibleTimes.start;
+  for (const auto& [time, on] : capture_switches_) {
+    if (on && off_since) off.push_back({*off_since, time});
+    off_since = on ? std::nullopt : std::optional(off_since.value_or(time));
+  }
+  if (off_since) off.push_back({*off_since, kPossibleTimes.end});
+  return IntervalSet(std::move(off));
+}
+
+Totals Gatherer::totals() {
+  for (const GpuWork& work : gathered_.trace.gpu.work) {
+    if (work.activity != Activity::copy) facts_of(work.name).as_kernel += {1, work.time.length()};
+  }
+  Totals totals;
+  for (StringId id = 0; id < facts_.size(); ++id) {
+    const NameFacts& facts = facts_[id];
+    auto& kernels = facts.is_comm.value_or(false) ? totals.comm_kernels : totals.kernels;
+    if (facts.as_kernel.count > 0) kernels.emplace(strings_[id], facts.as_kernel);
+    if (facts.as_range.count > 0) totals.ranges.emplace(strings_[id], facts.as_range);
+  }
+  return totals;
+}
+
+Gathered Gatherer::finish(const Process& process) && {
+  ProcessTrace& trace = gathered_.trace;
+  trace.names_a_gpu = process.device.has_value();
+  trace.ranges.sort();
+  std::ranges::sort(trace.allreduce_requests);
+  trace.phases = take_phases();
+  trace.blocked = PackedIntervals(std::move(blocked_));
+  trace.operators = operators_.take();
+  trace.synchronising = synchronising_.take();
+  trace.uncaptured = uncaptured_time();
+  trace.gpu = prepare_gpu_work(std::move(trace.gpu), gathered_.notes);
+
+  std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
+  std::ranges::stable_sort(gathered_.gradients, {}, &Gradient::time);
+  gathered_.totals = totals();
+  return std::move(gathered_);
+}
+
+}  // namespace ampscope

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "analyzers/model/run.hpp"
+#include "analyzers/process/collectives.hpp"
+#include "analyzers/process/process_trace.hpp"
+
+namespace ampscope {
+
+/// All that a process's records say, sorted by kind and by time.
+struct Gathered {
+  ProcessTrace trace;
+  Sightings sightings;
+  Nanoseconds last_progress = 0;
+  std::vector<OpenRange> open_ranges;  ///< By start.
+  std::vector<Update> updates;
+  NumericRecords numerics;
+  std::vector<Gradient> gradients;  ///< By time.
+  std::vector<BandwidthSample> samples;
+  std::vector<Group> groups;
+  SettingTexts config;
+  SettingTexts environment;
+  Totals totals;
+  QualityNotes notes;
+};
+
+/// Takes one process's records in any order. It keeps what a later pass asks for, in as little memory as
+/// that allows, and leaves out what cannot be true.
+class Gatherer {
+ public:
+  Gatherer(const StringPool& strings, const Classifier& classifier)
+      : classifier_(classifier), strings_(strings), gathered_{.trace = {.strings = strings}} {}
+
+  void add(const Record& record);
+
+  Gathered finish(const Process& process) &&;
+
+ private:
+  /// Worked out once for each distinct name.
+  struct NameFacts {
+    std::optional<bool> is_comm;
+    std::optional<bool> synchronises;
+    std::array<std::optional<RangeRole>, 2> role;  ///< Outside our domain, and inside it.
+    NamedTotal as_kernel;
+    NamedTotal as_range;
+  };
+
+  NameFacts& facts_of(StringId name);
+  bool accept(Interval time, Nanoseconds longest = 366 * kDay, bool open = false);
+  void keep_open(const Range& range, RangeRole role, bool ours);
+  template <typename Work>
+  GpuWork* add_work(const Work& work, Activity activity);
+
+  void take(const Range& range);
+  void take(const Mark& mark);
+  void take(const ApiCall& call);
+  void take(const Kernel& kernel);
+  void take(const Copy& copy);
+  void take(CollectiveCall call);
+  void take(Update update);
+  void take(const Gradient& gradient);
+  void take(const Setting& setting);
+  void take(const Excerpt& excerpt);
+  void take(const Overflow& overflow) { gathered_.numerics.overflows.push_back(overflow); }
+  void take(const Origin& origin) { gathered_.numerics.origins.push_back(origin); }
+  void take(const Magnitude& magnitude) { gathered_.numerics.magnitudes.push_back(magnitude); }
+  void take(const LayerSample& layer) { gathered_.numerics.layers.push_back(layer); }
+  void take(const SchedulerTick& tick) { gathered_.numerics.scheduler_ticks.push_back(tick); }
+  void take(const Checksum& checksum) { gathered_.numerics.checksums.push_back(checksum); }
+  void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
+  void take(const Group& group) { gathered_.groups.push_back(group); }
+  void take(const Device& device) { gathered_.trace.device_names[device.device] = device.name; }
+  void take(const ThreadName& /*unused*/) {}
+  void take(const QualityNote& note) { gathered_.notes.add(note); }
+
+  std::array<IntervalSet, kPhaseCount> take_phases();
+  IntervalSet uncaptured_time();
+  Totals totals();
+
+  const Classifier& classifier_;
+  const StringPool& strings_;
+  Gathered gathered_;
+  std::vector<NameFacts> facts_;
+  std::map<std::pair<RangeRole, bool>, IntervalGatherer> phases_;  ///< By role, and whether it is ours.
+  StartOrder<Interval> blocked_;
+  IntervalGatherer operators_;
+  IntervalGatherer synchronising_;
+  std::vector<std::pair<Nanoseconds, bool>> capture_switches_;
+  Nanoseconds dropped_from_ = kPossibleTimes.end;
+};
+
+}  // namespace ampscope

@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <tuple>
+#include <unordered_map>
+
+#include "analyzers/process/process_trace.hpp"
+
+namespace ampscope {
+namespace {
+
+/// A stream runs its work in order. Neighbours may overlap, by rounding or by dependent launch, and the
+/// nodes of a graph may run side by side, but nothing lasts while several later launches begin and end.
+std::int64_t remove_work_that_outlasts_its_stream(std::deque<GpuWork>& work) {
+  constexpr int kEnclosedLimit = 4;
+  constexpr Nanoseconds kRounding = 100'000;
+  struct Unfinished {
+    GpuWork* work;
+    int enclosed;
+  };
+  std::unordered_map<std::uint64_t, std::vector<Unfinished>> streams;
+  for (GpuWork& next : work) {
+    if (next.in_graph) continue;
+    auto& unfinished = streams[std::uint64_t{next.stream} << 16 | static_cast<std::uint16_t>(next.device)];
+    std::erase_if(unfinished, [&next](Unfinished& earlier) {
+      Interval& time = earlier.work->time;
+      if (time.end - kRounding <= next.time.start) return true;
+      const bool same_launch = next.correlation != 0 && next.correlation == earlier.work->correlation;
+      if (same_launch) return true;
+      if (time.end - kRounding < next.time.end || ++earlier.enclosed < kEnclosedLimit) return false;
+      time.end = time.start - 1;
+      return true;
+    });
+    // The bound keeps a file of nothing but overlapping events from taking quadratic time.
+    if (unfinished.size() < 64) unfinished.push_back({&next, 0});
+  }
+  return static_cast<std::int64_t>(
+      std::erase_if(work, [](const GpuWork& each) { return each.time.length() < 0; }));
+}
+
+}  // namespace
+
+const Launch* GpuRecords::launch_of(CorrelationId correlation) const {
+  const auto found = std::ranges::lower_bound(launches, correlation, {}, &Launch::correlation);
+  return found != launches.end() && found->correlation == correlation ? &*found : nullptr;
+}
+
+GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes) {
+  const auto sort = [](auto& values, auto key) {
+    // Traces are nearly in order, which is std::sort's worst case. A merge sort is faster, but
+    // needs a copy.
+    const auto less = [&key](const auto& left, const auto& right) { return key(left) < key(right); };
+    if (std::is_sorted(values.begin(), values.end(), less)) return;
+    constexpr std::size_t kMostToCopy = std::size_t{1} << 20;
+    values.size() <= kMostToCopy ? std::stable_sort(values.begin(), values.end(), less)
+                                 : std::sort(values.begin(), values.end(), less);
+  };
+  sort(gpu.work,
+       [](const GpuWork& each) { return std::tuple(each.time.start, each.correlation, each.time.end); });
+  sort(gpu.launches, [](const Launch& each) { return std::pair(each.correlation, each.time); });
+
+  notes.add("impossible_durations", remove_work_that_outlasts_its_stream(gpu.work));
+
+  std::int64_t without_launch = 0;
+  for (GpuWork& work : gpu.work) {
+    const auto next = std::ranges::lower_bound(gpu.launches, work.correlation, {}, &Launch::correlation);
+    if (next != gpu.launches.end() && next->correlation == work.correlation) {
+      work.launch = next->time;
+      continue;
+    }
+    ++without_launch;
+    if (gpu.launches.empty() || work.correlation == 0) {
+      work.launch = work.time.start;
+    } else if (next != gpu.launches.begin()) {
+      // Correlation ids rise with time, so the call before it is close to the launch.
+      work.launch = std::prev(next)->time;
+    }
+  }
+  notes.add("work_without_launch", without_launch);
+  return gpu;
+}
+
+}  // namespace ampscope

@@ -1,0 +1,99 @@
+// What the analyzers hold of one process while they work on it. It is let go before the next one.
+#pragma once
+
+#include <deque>
+#include <limits>
+#include <map>
+#include <vector>
+
+#include "analyzers/base/packed_intervals.hpp"
+#include "analyzers/model/notes.hpp"
+#include "analyzers/model/rank.hpp"
+#include "analyzers/process/classifier.hpp"
+
+namespace ampscope {
+
+inline constexpr Nanoseconds kDay = 86'400'000'000'000;
+inline constexpr Nanoseconds kBeforeTheTrace = std::numeric_limits<Nanoseconds>::min() / 4;
+/// Sums and differences of times within these bounds cannot overflow. The later one is in 2079.
+inline constexpr Interval kPossibleTimes{-(Nanoseconds{1} << 59), Nanoseconds{3} << 60};
+
+inline bool is_possible(Interval time, Nanoseconds longest = 366 * kDay) {
+  return kPossibleTimes.holds(time.start) && kPossibleTimes.holds(time.end) && time.start <= time.end &&
+         time.length() <= longest;
+}
+
+inline bool is_possible(const Excerpt& excerpt) {
+  constexpr std::int64_t kFarthestStep = std::int64_t{1} << 53;
+  return kPossibleTimes.holds(excerpt.host_start) && kPossibleTimes.holds(excerpt.gpu_start.value_or(0)) &&
+         -kFarthestStep < excerpt.first_step && excerpt.first_step < kFarthestStep;
+}
+
+/// A kernel, copy or memset. Kept small: a trace may hold millions.
+struct GpuWork {
+  Interval time;
+  Nanoseconds launch = kBeforeTheTrace;
+  CorrelationId correlation = 0;
+  StringId name = kNoString;
+  std::uint32_t stream = 0;
+  std::uint32_t blocks = 0;
+  std::int16_t device = 0;
+  Activity activity : 8 = Activity::compute;
+  bool in_graph = false;
+};
+
+struct Launch {
+  CorrelationId correlation = 0;
+  Nanoseconds time = 0;
+  ThreadId thread = 0;
+};
+
+/// Deques grow without a second copy.
+struct GpuRecords {
+  std::deque<GpuWork> work;     ///< By start, once prepared.
+  std::deque<Launch> launches;  ///< By correlation, once prepared.
+
+  const Launch* launch_of(CorrelationId correlation) const;
+};
+
+/// Sorts the GPU work, takes out what cannot have happened, and gives the rest its launch time.
+GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes);
+
+/// A range whose name has a role.
+struct RoleRange {
+  Interval time;
+  StringId name = kNoString;
+  std::optional<double> value;
+};
+
+class RoleRanges {
+ public:
+  void add(RangeRole role, const RoleRange& range) { ranges_[role].push_back(range); }
+  /// By start, and the longer first. Call it once all are added.
+  void sort();
+  const std::vector<RoleRange>& operator[](RangeRole role) const;
+
+ private:
+  std::map<RangeRole, std::vector<RoleRange>> ranges_;
+};
+
+struct ProcessTrace {
+  const StringPool& strings;
+  std::optional<Interval> span;
+  std::optional<Excerpt> excerpt;
+  bool names_a_gpu = false;
+  GpuRecords gpu;
+  std::map<int, std::string> device_names;
+
+  RoleRanges ranges;
+  std::vector<Nanoseconds> allreduce_requests;  ///< When a profiler saw PyTorch ask for one, in order.
+  std::array<IntervalSet, kPhaseCount> phases;  ///< On the host, and not overlapping each other.
+  PackedIntervals blocked;
+  IntervalSet operators;
+  IntervalSet synchronising;
+  IntervalSet uncaptured;  ///< When GPU work or detail was not being recorded.
+
+  const IntervalSet& phase(Phase which) const { return phases[static_cast<std::size_t>(which)]; }
+};
+
+}  // namespace ampscope

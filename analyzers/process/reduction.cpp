@@ -1,0 +1,127 @@
+#include "analyzers/process/reduction.hpp"
+
+#include <algorithm>
+
+#include "analyzers/process/lanes.hpp"
+#include "analyzers/process/outcomes.hpp"
+#include "analyzers/process/timeline.hpp"
+
+namespace ampscope {
+namespace {
+
+/// Changes ids of the process's strings into those of the run's.
+class Renamer {
+ public:
+  Renamer(const StringPool& own, const std::function<StringId(std::string_view)>& shared_id)
+      : own_(own), shared_id_(shared_id), ids_(own.size(), kNoString) {}
+
+  void operator()(StringId& id) {
+    if (id != kNoString && ids_[id] == kNoString) ids_[id] = shared_id_(own_[id]);
+    id = ids_[id];
+  }
+
+ private:
+  const StringPool& own_;
+  const std::function<StringId(std::string_view)>& shared_id_;
+  std::vector<StringId> ids_;
+};
+
+std::vector<GradientMark> gradient_marks(const std::vector<Gradient>& gradients,
+                                         const std::vector<Step>& steps) {
+  std::vector<GradientMark> marks;
+  std::map<StepIndex, int> later_in_step;
+  for (std::size_t index = gradients.size(); index-- > 0;) {
+    const Gradient& each = gradients[index];
+    GradientMark mark{.time = each.time, .bytes = each.bytes, .elements = each.elements, .dtype = each.dtype};
+    if (each.step != Gradient::kUnknown) {
+      mark.step = each.step;
+      mark.parameter = each.index;
+    } else if (const auto step = step_launching(steps, each.time)) {
+      mark.step = steps[step->get()].number;
+      mark.place_from_last = later_in_step[*step]++;
+    } else {
+      continue;
+    }
+    marks.push_back(mark);
+  }
+  std::ranges::reverse(marks);
+  return marks;
+}
+
+std::vector<Step> with_phases(std::vector<Step> steps, const std::vector<TimeBy<Phase>>& phases) {
+  for (std::size_t index = 0; index < phases.size(); ++index) steps[index].phases = phases[index];
+  return steps;
+}
+
+std::vector<Segment> timelines(const ProcessTrace& trace, const Rank& rank, const TimelineRequest& request) {
+  std::vector<Segment> segments;
+  for (const std::int64_t number : request.steps) {
+    const Step* step = rank.find_step(number);
+    if (step == nullptr || rank.lanes.empty()) continue;
+    std::ranges::move(timeline_of(trace, *step, *rank.main_lane(), request.segments),
+                      std::back_inserter(segments));
+  }
+  return segments;
+}
+
+}  // namespace
+
+ReducedProcess reduce(Process process, Gathered gathered, const Classifier& classifier,
+                      const TimelineRequest& timeline,
+                      const std::function<StringId(std::string_view)>& shared_id) {
+  const ProcessTrace& trace = gathered.trace;
+  Renamer rename(trace.strings, shared_id);
+  ReducedProcess result{
+      .rank = {.config = std::move(gathered.config), .environment = std::move(gathered.environment)},
+      .groups = std::move(gathered.groups),
+      .totals = std::move(gathered.totals),
+      .notes = std::move(gathered.notes)};
+  Rank& rank = result.rank;
+  QualityNotes& notes = result.notes;
+  if (!kPossibleTimes.holds(process.clock_offset)) process.clock_offset = 0;
+
+  StepTiling tiling = find_steps(trace, classifier, notes);
+  std::vector<Update> updates = settle_updates(std::move(gathered.updates), trace, tiling, notes);
+  for (Update& update : updates) rename(update.skipped_by);
+  if (!process.shows.times) {
+    for (BandwidthSample& sample : gathered.samples) rename(sample.dtype);
+    rank.logs.push_back({std::move(process), std::move(updates), std::move(gathered.samples)});
+    return result;
+  }
+
+  PackedList<Collective> found = find_collectives(std::move(gathered.sightings), trace, tiling.steps, notes);
+  LaneMeasures measures = measure_lanes(trace, tiling, found, notes);
+  rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
+  const Readiness readiness(trace, main_lane_of(measures.lanes), found, rank.gradients);
+
+  PackedList<Collective> collectives;
+  for (std::size_t index = 0; index < found.size(); ++index) {
+    Collective each = with_overlap(found.take(index), measures);
+    each.ready = readiness.of(each);
+    for (StringId* id : {&each.dtype, &each.group, &each.algorithm, &each.protocol}) rename(*id);
+    if (each.group != kNoString)
+      result.groups_used[each.group] = std::max(result.groups_used[each.group], each.ranks);
+    collectives.push_back(each);
+  }
+  for (GradientMark& gradient : rank.gradients) {
+    gradient.time = readiness.of(gradient.time);
+    rename(gradient.dtype);
+  }
+
+  rank.traced = std::move(process);
+  rank.span = trace.span;
+  rank.last_progress = gathered.last_progress;
+  rank.has_gaps = !trace.uncaptured.empty() || trace.excerpt;
+  rank.has_phases = !std::ranges::all_of(trace.phases, &IntervalSet::empty);
+  rank.step_source = tiling.source;
+  rank.steps = with_phases(with_outcomes(std::move(tiling.steps), updates), measures.phases);
+  rank.lanes = std::move(measures.lanes);
+  rank.collectives = Collectives(std::move(collectives));
+  rank.updates = std::move(updates);
+  rank.numerics = std::move(gathered.numerics);
+  rank.open_ranges = std::move(gathered.open_ranges);
+  rank.timeline = timelines(trace, rank, timeline);
+  return result;
+}
+
+}  // namespace ampscope

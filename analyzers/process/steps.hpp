@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analyzers/process/process_trace.hpp"
+
+namespace ampscope {
+
+struct StepTiling {
+  StepSource source = StepSource::none;
+  std::vector<Step> steps;
+  bool numbers_replaced = false;  ///< The job's own repeat or fall, so its marks name the wrong steps.
+};
+
+/// Whether ranges of this role can be what ends a step.
+bool may_end_steps(RangeRole role);
+
+/// The steps' numbers and their time on the host. It needs only the trace's strings, span and ranges.
+StepTiling tile_host_time(const ProcessTrace& trace, const Classifier& classifier);
+
+/// The same steps with their time on the GPU, and the time of their replays.
+StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, QualityNotes& notes);
+
+/// The step that launched something at this host time.
+std::optional<StepIndex> step_launching(const std::vector<Step>& steps, Nanoseconds launch);
+
+}  // namespace ampscope

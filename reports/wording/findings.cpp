@@ -1,0 +1,35 @@
+#include "reports/wording/findings.hpp"
+
+#include <fmt/format.h>
+
+#include "reports/wording/predictions.hpp"
+#include "reports/wording/topics.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+std::string with_gain(const std::string& advice, const Finding& finding, const JobSettings& job) {
+  const PredictedGain& gain = *finding.gain;
+  if (gain.buckets) {
+    return fmt::format(
+        "Use {}: `{}`. Predicted gain: {} a step.", change_text(*gain.buckets),
+        job.from_trainer ? trainer_flags(*gain.buckets) : pytorch_code(*gain.buckets, gain.bucket_order),
+        duration_text(gain.time));
+  }
+  if (gain.worth_it) return fmt::format("{} Predicted gain: {} a step.", advice, duration_text(gain.time));
+  if (finding.id == FindingId::single_bucket || finding.id == FindingId::small_buckets)
+    return "No bucket size is predicted to save 3% of a step. `ampscope predict` tries other changes.";
+  return advice + " That alone is predicted to leave the median step as it is.";
+}
+
+}  // namespace
+
+Wording word(const Finding& finding, const JobSettings& job) {
+  Wording wording =
+      std::visit([&](const auto& details) { return word_details(details, {finding, job}); }, finding.details);
+  if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
+  return wording;
+}
+
+}  // namespace ampscope::reports

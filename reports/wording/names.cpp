@@ -1,0 +1,90 @@
+#include "reports/wording/names.hpp"
+
+#include <fmt/format.h>
+
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+std::string routine_text(const AmpReason& reason) {
+  const std::int64_t isolated = reason.count - reason.in_search - reason.from_probing;
+  std::vector<std::string> parts;
+  if (reason.in_search > 0)
+    parts.push_back(fmt::format("{} in the first search for a scale", reason.in_search));
+  if (reason.from_probing > 0) parts.push_back(fmt::format("{} from routine probing", reason.from_probing));
+  if (isolated > 0) parts.push_back(fmt::format("{} isolated", isolated));
+  return fmt::format("{}: {}", counted(reason.count, "overflow"), fmt::join(parts, ", "));
+}
+
+std::string scalers_reason(const AmpReason& reason) {
+  using enum AmpReason::Kind;
+  const std::string since = reason.step ? fmt::format(" since step {}", *reason.step) : "";
+  switch (reason.kind) {
+    case nothing_shown:
+      return "the input does not show whether steps were applied; `ampscope record` does";
+    case outcomes_unknown:
+      return "the trace does not show whether steps were applied";
+    case poisoned:
+      return fmt::format("non-finite gradients were applied to the weights at step {}", *reason.step);
+    case loss_not_finite:
+      return fmt::format("the loss has not been finite{}, and every step was applied", since);
+    case scale_below_one:
+      return fmt::format("the loss scale fell to {}, and below 1 it shrinks gradients",
+                         scale_text(*reason.scale));
+    case scale_at_its_floor:
+      return fmt::format("every attempt{} overflowed, and the scale can go no lower than {}", since,
+                         scale_text(*reason.scale));
+    case ends_in_streak:
+      return fmt::format("the last {} attempts{} all overflowed", reason.count, since);
+    case ends_in_search:
+      return fmt::format("no step was applied: the run ended during the first search for a scale, after {}",
+                         counted(reason.count, "overflow"));
+    case scale_fell_to_one:
+      return fmt::format("the loss scale fell as low as {}", scale_text(*reason.scale));
+    case long_streak:
+      return fmt::format("{} attempts in a row overflowed after training had begun", reason.count);
+    case frequent_overflows:
+      return fmt::format("{} in {} came neither from the first search for a scale nor from its growth",
+                         counted(reason.count, "overflow"), counted(reason.steps, "step"));
+    case no_overflow:
+      return fmt::format("no overflow in {}", counted(reason.steps, "step"));
+    case too_few_steps:
+      return fmt::format("{} of {} skipped: too few to judge without the scale", reason.count,
+                         counted(reason.steps, "step"));
+    case routine_overflows:
+      return routine_text(reason);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string ranks_text(const std::vector<RankNumber>& ranks) {
+  constexpr std::size_t kMost = 5;
+  if (ranks.size() == 1) return fmt::format("rank {}", ranks[0].value);
+  std::vector<int> listed;
+  while (listed.size() + 1 < std::min(ranks.size(), kMost)) listed.push_back(ranks[listed.size()].value);
+  return fmt::format("ranks {} and {}", fmt::join(listed, ", "),
+                     ranks.size() > kMost ? fmt::format("{} more", ranks.size() - listed.size())
+                                          : std::to_string(ranks.back().value));
+}
+
+std::string collective_text(const CollectiveName& collective) {
+  std::string text(name_of(collective.op));
+  if (collective.sequence) text += fmt::format(" #{}", *collective.sequence);
+  if (const auto bytes = collective.bytes)
+    text += fmt::format(" of {}", *bytes < 1 << 20 ? fmt::format("{} B", *bytes) : bytes_text(*bytes));
+  if (!collective.group.empty()) text += fmt::format(" in group {}", collective.group);
+  return text;
+}
+
+std::string open_ranges_text(const RankStanding& standing) {
+  return fmt::to_string(fmt::join(standing.open_ranges, " > "));
+}
+
+std::string reason_text(const AmpReason& reason) {
+  return (reason.scaler ? fmt::format("scaler {}: ", *reason.scaler) : "") + scalers_reason(reason);
+}
+
+}  // namespace ampscope::reports

@@ -1,0 +1,21 @@
+// Ranks, collectives and reasons as a person reads them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analyzers/diagnosis/details/across_ranks.hpp"
+#include "analyzers/numerics/amp.hpp"
+
+namespace ampscope::reports {
+
+/// "rank 3", "ranks 0, 1 and 5", "ranks 0, 1, 2, 3 and 60 more"
+std::string ranks_text(const std::vector<RankNumber>& ranks);
+/// "allreduce #7 of 25.0 MiB in group 0"
+std::string collective_text(const CollectiveName& collective);
+/// "step 4 > backward"
+std::string open_ranges_text(const RankStanding& standing);
+/// "no overflow in 30 steps"
+std::string reason_text(const AmpReason& reason);
+
+}  // namespace ampscope::reports

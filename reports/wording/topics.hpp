@@ -1,0 +1,51 @@
+// One function for each kind of a finding's details, in one file for each topic. Call word() instead.
+#pragma once
+
+#include "reports/wording/findings.hpp"
+
+namespace ampscope::reports {
+
+struct Subject {
+  const Finding& finding;
+  const JobSettings& job;
+};
+
+// hangs.cpp
+Wording word_details(const RanksNeverCame& hang, const Subject& subject);
+Wording word_details(const RanksInOtherCollectives& hang, const Subject& subject);
+Wording word_details(const CollectiveNeverEnds& hang, const Subject& subject);
+Wording word_details(const SizeMismatch& mismatch, const Subject& subject);
+
+// late_ranks.cpp
+Wording word_details(const Straggler& late, const Subject& subject);
+Wording word_details(const UnbalancedStages& stages, const Subject& subject);
+Wording word_details(const PipelineBubble& bubble, const Subject& subject);
+
+// overlap.cpp
+Wording word_details(const NoCommunication& none, const Subject& subject);
+Wording word_details(const RepeatedReduction& repeated, const Subject& subject);
+Wording word_details(const SingleBucket& single, const Subject& subject);
+Wording word_details(const SmallBuckets& small, const Subject& subject);
+Wording word_details(const ExposedComm& exposed, const Subject& subject);
+Wording word_details(const Fp32Gradients& wide, const Subject& subject);
+Wording word_details(const SlowNetwork& slow, const Subject& subject);
+Wording word_details(const SuspectVariable& suspect, const Subject& subject);
+
+// idleness.cpp
+Wording word_details(const IdleDevice& idle, const Subject& subject);
+Wording word_details(const OverlapSlowdown& slowdown, const Subject& subject);
+
+// overflows.cpp
+Wording word_details(const ScaleTrouble& trouble, const Subject& subject);
+Wording word_details(const IncurableOverflows& faults, const Subject& subject);
+
+// updates.cpp
+Wording word_details(const SkipDisagreement& disagreement, const Subject& subject);
+Wording word_details(const PeriodicSkips& skips, const Subject& subject);
+Wording word_details(const SchedulerOnSkips& schedule, const Subject& subject);
+Wording word_details(const AllStepsSkipped& skipped, const Subject& subject);
+Wording word_details(const OptimizerNeverRan& never, const Subject& subject);
+Wording word_details(const WeightsUnchanged& unchanged, const Subject& subject);
+Wording word_details(const RanksDiverged& diverged, const Subject& subject);
+
+}  // namespace ampscope::reports
