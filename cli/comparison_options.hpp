@@ -5,7 +5,6 @@
 #include "cli/gate.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
-#include "reports/comparison_output.hpp"
 
 namespace ampscope::cli {
 
@@ -25,11 +24,7 @@ struct ComparisonOptions {
 
   /// Returns the exit code.
   int present(const Comparison& comparison) const {
-    output.write({
-        .page = [&](bool) { return reports::comparison_page(comparison); },
-        .json = [&](std::ostream& out) { reports::write_json(out, comparison); },
-        .tables = [&] { return std::vector{reports::comparison_table(comparison)}; },
-    });
+    output.write(reports::document_of(comparison));
     return gate.exit_code(comparison);
   }
 };

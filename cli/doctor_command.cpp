@@ -12,7 +12,7 @@
 #include "cli/job_environment.hpp"
 #include "cli/shared_library.hpp"
 #include "cli/shell_word.hpp"
-#include "reports/escaping.hpp"
+#include "reports/formats/escaping.hpp"
 #include "tracer/capture/cupti_search.hpp"
 #include "tracer/records/sink.hpp"
 

@@ -6,7 +6,7 @@
 #include "cli/output_file.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
-#include "reports/timeline_export.hpp"
+#include "reports/export/timeline_export.hpp"
 
 namespace ampscope::cli {
 namespace {

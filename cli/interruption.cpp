@@ -5,7 +5,7 @@
 #include <csignal>
 #include <utility>
 
-#include "reports/escaping.hpp"
+#include "reports/formats/escaping.hpp"
 
 namespace ampscope::cli {
 namespace {

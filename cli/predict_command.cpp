@@ -7,7 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
-#include "reports/prediction_output.hpp"
+
 #include "reports/wording/predictions.hpp"
 #include "tracer/records/text.hpp"
 
@@ -88,11 +88,7 @@ int run_predict(PredictOptions& options) {
                                        reports::reason_text(gap->reason)));
 
   const Forecast forecast = make_forecast(std::move(predictor), change);
-  options.output.write({
-      .page = [&](bool full) { return reports::prediction_page(forecast, full); },
-      .json = [&](std::ostream& out) { reports::write_json(out, forecast); },
-      .tables = [&] { return reports::prediction_tables(forecast); },
-  });
+  options.output.write(reports::document_of(forecast));
   return kExitDone;
 }
 

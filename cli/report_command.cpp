@@ -5,9 +5,7 @@
 #include "cli/gate.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
-#include "reports/figures.hpp"
-#include "reports/report_data.hpp"
-#include "reports/report_page.hpp"
+#include "reports/charts/figures.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -33,14 +31,7 @@ int run_report(ReportOptions& options) {
   }
   const Report report = analyze(read_run(sources, collect), baseline);
 
-  options.output.write({
-      .page =
-          [&](bool full) {
-            return reports::report_page(report, full ? reports::Length::full : reports::Length::one_screen);
-          },
-      .json = [&](std::ostream& out) { reports::write_json(out, report); },
-      .tables = [&] { return reports::report_tables(report); },
-  });
+  options.output.write(reports::document_of(report));
   return options.gate.exit_code(report);
 }
 

@@ -13,7 +13,7 @@
 #include "cli/output_file.hpp"
 #include "cli/reading.hpp"
 #include "cli/step_option.hpp"
-#include "reports/csv.hpp"
+#include "reports/formats/csv.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -117,10 +117,10 @@ void OutputOptions::prepare() {
   }
 }
 
-void OutputOptions::write(const Renderers& result) const {
+void OutputOptions::write(const reports::Document& result) const {
   write_output(path, [&](std::ostream& out) {
     if (format == "json") {
-      result.json(out);
+      result.write_json(out);
     } else if (format == "html") {
       reports::write_html(out, result.page(true));
     } else if (format == "csv") {

@@ -10,8 +10,7 @@
 #include "analyzers/cross_rank/collector.hpp"
 #include "analyzers/process/step_window.hpp"
 #include "cli/arguments.hpp"
-#include "reports/page.hpp"
-#include "reports/value.hpp"
+#include "reports/documents.hpp"
 
 namespace ampscope::cli {
 
@@ -42,15 +41,6 @@ struct ConversionOptions {
   std::vector<Source> open() const;
 };
 
-/// A command's result, ready for each format.
-struct Renderers {
-  /// Takes whether to leave nothing out.
-  std::function<reports::Page(bool)> page;
-  std::function<void(std::ostream&)> json;
-
-  std::function<std::vector<reports::DataTable>()> tables;
-};
-
 /// --format, -o, --table and --full
 struct OutputOptions {
   std::string format;
@@ -62,7 +52,7 @@ struct OutputOptions {
   void add_to(Parser& parser);
   /// Settles the format, and refuses to write over a trace or a database. Call before the work.
   void prepare();
-  void write(const Renderers& result) const;
+  void write(const reports::Document& result) const;
 };
 
 }  // namespace ampscope::cli

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <iostream>
 
-#include "reports/escaping.hpp"
+#include "reports/formats/escaping.hpp"
 
 namespace ampscope::cli {
 

@@ -17,7 +17,7 @@
 #include "cli/shell_word.hpp"
 #include "cli/sweep_plan.hpp"
 #include "cli/typed_command.hpp"
-#include "reports/escaping.hpp"
+#include "reports/formats/escaping.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::cli {

@@ -1,19 +1,30 @@
 ampscope_module(ampscope_reports
   SOURCES
     checks.cpp
-    comparison_output.cpp
-    csv.cpp
-    escaping.cpp
-    figures.cpp
-    html.cpp
-    json_writer.cpp
-    page.cpp
-    pipeline_output.cpp
-    prediction_output.cpp
-    report_data.cpp
-    report_page.cpp
-    timeline_export.cpp
-    timeline_figure.cpp
+    documents.cpp
+    charts/figures.cpp
+    charts/timeline_figure.cpp
+    export/timeline_export.cpp
+    formats/csv.cpp
+    formats/escaping.cpp
+    formats/html.cpp
+    formats/json_writer.cpp
+    formats/page.cpp
+    formats/table.cpp
+    sections/bandwidth.cpp
+    sections/buckets.cpp
+    sections/comparison.cpp
+    sections/findings.cpp
+    sections/hotspots.cpp
+    sections/overflows.cpp
+    sections/pipeline.cpp
+    sections/prediction.cpp
+    sections/quality.cpp
+    sections/ranks.cpp
+    sections/steps.cpp
+    sections/summary.cpp
+    sections/topic.cpp
+    sections/unfinished.cpp
     wording/comparisons.cpp
     wording/findings.cpp
     wording/hangs.cpp
@@ -29,9 +40,9 @@ ampscope_module(ampscope_reports
   PRIVATE fmt::fmt PkgConfig::utf8proc)
 
 # The page's style and script are compiled in, so that a report is one file and the program needs none.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS html/page.css html/canvas.js html/figures.js)
-file(READ html/page.css style)
-file(READ html/canvas.js canvas)
-file(READ html/figures.js figures)
-configure_file(html/assets.hpp.in html_assets.hpp @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS charts/html/page.css charts/html/canvas.js charts/html/figures.js)
+file(READ charts/html/page.css style)
+file(READ charts/html/canvas.js canvas)
+file(READ charts/html/figures.js figures)
+configure_file(charts/html/assets.hpp.in html_assets.hpp @ONLY)
 target_include_directories(ampscope_reports PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -29,7 +29,7 @@ struct StepView {
   std::vector<const Collective*> gradients() const {
     std::vector<const Collective*> found;
     for (const Collective& each : collectives) {
-      if (each.reduces_gradients && each.measured()) found.push_back(&each);
+      if (each.reduces_gradients() && each.measured()) found.push_back(&each);
     }
     return found;
   }
@@ -97,7 +97,7 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches, boo
   for (const Collective& each : view.collectives) {
     if (!each.measured()) continue;
     const Interval transfer = transfer_window(run, each);
-    if (each.reduces_gradients) {
+    if (each.reduces_gradients()) {
       carrying.push_back(transfer);
       bytes = saturating_add(bytes, each.bytes.value_or(0));
     } else {

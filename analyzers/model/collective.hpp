@@ -45,20 +45,23 @@ struct Collective {
   StringId group = kNoString;
   StringId algorithm = kNoString;
   StringId protocol = kNoString;
+  StringId unit = kNoString;  ///< The FSDP unit whose parameters or gradients it carries.
   CollectiveOp op = CollectiveOp::unknown;
   bool timed = true;  ///< False when its kernel is not in the trace.
   bool open = false;
-  bool reduces_gradients = false;   ///< It names its bucket, or is a reduction that backward launched.
+  Purpose purpose = Purpose::other;
+  bool purpose_known = false;       ///< From a mark or its group's description. If not, it is a guess.
   int sharing = 1;                  ///< How many collectives share its kernel.
   std::optional<MatchIndex> match;  ///< Set if it was found on another rank too.
 
+  bool reduces_gradients() const { return purpose == Purpose::gradients; }
   bool measured() const { return timed && !open; }
 };
 
 /// All but `match`, which is known later and kept beside the packed rows.
 template <>
 struct Packing<Collective> {
-  static constexpr std::size_t kColumns = 22;
+  static constexpr std::size_t kColumns = 24;
   static void columns(auto& row, auto& column) {
     column(row.launch);
     column(row.time.start, row.launch);
@@ -81,7 +84,9 @@ struct Packing<Collective> {
     column(row.op);
     column(row.timed);
     column(row.open);
-    column(row.reduces_gradients);
+    column(row.purpose);
+    column(row.purpose_known);
+    column(row.unit);
     column(row.sharing);
   }
 };

@@ -100,7 +100,7 @@ class Batches {
       collective.step = step_launching(steps_, collective.launch);
       collective.ready = collective.launch;
       collective.awaited = collective.time.length();
-      collective.reduces_gradients = reduces_gradients(collective);
+      if (!collective.purpose_known && reduces_gradients(collective)) collective.purpose = Purpose::gradients;
       result_.push_back(collective);
     }
   }

@@ -6,7 +6,7 @@ namespace ampscope {
 
 template <>
 struct Packing<CollectiveCall> {
-  static constexpr std::size_t kColumns = 17;
+  static constexpr std::size_t kColumns = 19;
   static void columns(auto& row, auto& column) {
     column(row.start);
     column(row.end, row.start);
@@ -25,6 +25,8 @@ struct Packing<CollectiveCall> {
     column(row.algorithm);
     column(row.protocol);
     column(row.peer);
+    column(row.purpose);
+    column(row.unit);
   }
 };
 

@@ -98,7 +98,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   for (std::size_t index = 0; index < found.size(); ++index) {
     Collective each = with_overlap(found.take(index), measures);
     each.ready = readiness.of(each);
-    for (StringId* id : {&each.dtype, &each.group, &each.algorithm, &each.protocol}) rename(*id);
+    for (StringId* id : {&each.dtype, &each.group, &each.algorithm, &each.protocol, &each.unit}) rename(*id);
     if (each.group != kNoString)
       result.groups_used[each.group] = std::max(result.groups_used[each.group], each.ranks);
     collectives.push_back(each);

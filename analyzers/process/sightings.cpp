@@ -28,13 +28,21 @@ Collective from_call(const CollectiveCall& call) {
           .group = call.group,
           .algorithm = call.algorithm,
           .protocol = call.protocol,
+          .unit = call.unit,
           .op = call.op,
-          .open = call.open};
+          .open = call.open,
+          .purpose = call.purpose.value_or(Purpose::other),
+          .purpose_known = call.purpose.has_value()};
 }
 
 /// Fills the gaps in `collective` from a witness that is further from the kernel.
 void fill_in(Collective& collective, const CollectiveCall& call) {
   if (!collective.bucket) collective.bucket = call.bucket;
+  if (call.purpose && !collective.purpose_known) {
+    collective.purpose = *call.purpose;
+    collective.purpose_known = true;
+  }
+  if (collective.unit == kNoString) collective.unit = call.unit;
   if (collective.op == CollectiveOp::unknown) collective.op = call.op;
   // PyTorch's barrier is an allreduce to NCCL, and the size of the one is not the size of the other.
   if (call.op != collective.op) return;

@@ -64,7 +64,7 @@ std::optional<double> latency_of_small_collectives(const Run& run) {
 std::optional<Collective> steady_reduction_in(const Burst& burst, const Rank& rank) {
   for (const std::uint32_t index : burst.collectives) {
     const Collective each = rank.collectives[index];
-    if (each.reduces_gradients && each.step && rank[*each.step].steady) return each;
+    if (each.reduces_gradients() && each.step && rank[*each.step].steady) return each;
   }
   return std::nullopt;
 }

@@ -44,7 +44,7 @@ std::optional<StepView> view_of(Place place, int rounds) {
   for (const Collective& each : rank.collectives.launched_in(step.host)) {
     // On one rank, NCCL runs no kernel.
     if (!each.measured() && each.ranks != 1) continue;
-    const bool reduces = each.reduces_gradients && each.op == CollectiveOp::allreduce;
+    const bool reduces = each.reduces_gradients() && each.op == CollectiveOp::allreduce;
     (reduces ? view.reductions : view.others).push_back(each);
     busy.push_back(each.time);
   }

@@ -14,7 +14,7 @@
 
 #include "analyzers/cross_rank/collector.hpp"
 #include "analyzers/diagnosis/report.hpp"
-#include "reports/report_data.hpp"
+#include "reports/documents.hpp"
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/formats.hpp"
 #include "tracer/sqlite/sqlite.hpp"
@@ -118,7 +118,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   Collector collector;
   for (const Source& source : open_input(data, size)) source.read({collector});
   std::ostringstream out;
-  reports::write_json(out, analyze(collector.take_run(), {}));
+  reports::document_of(analyze(collector.take_run(), {})).write_json(out);
   return 0;
 } catch (const ampscope::InputError&) {
   return 0;

@@ -1,0 +1,56 @@
+#include "reports/documents.hpp"
+
+#include "reports/sections/topic.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+/// Scripts may count on the order of CSV's tables, so new ones come last.
+constexpr const Topic* kInDataOrder[] = {&kSummary,   &kFindings,   &kSteps,   &kOverflows,
+                                         &kBandwidth, &kHotspots,   &kBuckets, &kPipeline,
+                                         &kRanks,     &kUnfinished, &kQuality, &kPrediction};
+constexpr const Topic* kInPageOrder[] = {&kFindings,   &kUnfinished, &kSteps,     &kPipeline,
+                                         &kTimelines,  &kOverflows,  &kBandwidth, &kBuckets,
+                                         &kPrediction, &kHotspots,   &kRanks,     &kQuality};
+
+Page page_of(const Report& report, Length length) {
+  Page page{title_of(report)};
+  PageWriter writer(page, length);
+  for (const Topic* topic : kInPageOrder) topic->add_to_page(writer, report);
+  return page;
+}
+
+void write_members(JsonWriter& json, const Report& report) {
+  for (const Topic* topic : kInDataOrder) {
+    if (topic->write_json != nullptr) {
+      topic->write_json(json, report);
+    } else {
+      for (const DataTable& table : topic->tables(report)) json.table(table);
+    }
+  }
+}
+
+std::vector<DataTable> tables_of(const Report& report) {
+  std::vector<DataTable> tables;
+  for (const Topic* topic : kInDataOrder)
+    std::ranges::move(topic->tables(report), std::back_inserter(tables));
+  return tables;
+}
+
+}  // namespace
+
+void Document::write_json(std::ostream& out) const {
+  JsonWriter json(out);
+  json.object({}, [&] {
+    json.value("schema_version", kSchemaVersion);
+    members(json);
+  });
+}
+
+Document document_of(const Report& report) {
+  return {[&report](bool full) { return page_of(report, full ? Length::full : Length::one_screen); },
+          [&report](JsonWriter& json) { write_members(json, report); },
+          [&report] { return tables_of(report); }};
+}
+
+}  // namespace ampscope::reports

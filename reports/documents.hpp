@@ -1,0 +1,31 @@
+// What each command writes, ready for every format.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "analyzers/compare/comparison.hpp"
+#include "analyzers/diagnosis/report.hpp"
+#include "reports/formats/page.hpp"
+#include "reports/formats/value.hpp"
+
+namespace ampscope::reports {
+
+/// It refers to the result that it is made from. docs/json.md describes every key, and none ever changes its
+/// meaning.
+struct Document {
+  /// For text, Markdown and HTML. Takes whether to leave nothing out.
+  std::function<Page(bool)> page;
+  /// The members of the JSON object.
+  std::function<void(JsonWriter&)> members;
+  /// For CSV.
+  std::function<std::vector<DataTable>()> tables;
+
+  void write_json(std::ostream& out) const;
+};
+
+Document document_of(const Report& report);
+Document document_of(const Forecast& forecast);
+Document document_of(const Comparison& comparison);
+
+}  // namespace ampscope::reports

@@ -1,0 +1,65 @@
+// Results as a person reads them: what the text, Markdown and HTML formats share.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "analyzers/diagnosis/catalogue.hpp"
+
+namespace ampscope::reports {
+
+struct Paragraph {
+  std::string text;
+};
+
+struct Bullet {
+  std::string text;
+  std::vector<std::string> details;
+  std::optional<Severity> severity;
+};
+
+struct TextTable {
+  struct Heading {
+    std::string title;
+    bool is_text = false;  ///< Other columns are aligned right.
+  };
+  std::vector<Heading> columns;
+  std::vector<std::vector<std::string>> rows;
+  std::string caption;  ///< For where the table is folded away.
+};
+
+class JsonWriter;
+
+/// Only HTML shows these.
+struct Figure {
+  std::string caption;
+  std::function<void(JsonWriter&)> describe;
+};
+
+struct Section {
+  std::string title;
+  std::string lead;  ///< Its result, in a line.
+  std::vector<std::variant<Paragraph, Bullet, TextTable, Figure>> blocks;
+};
+
+/// Holds raw text. Each writer escapes it.
+struct Page {
+  std::string title;
+  std::vector<Section> sections;
+};
+
+struct TextStyle {
+  std::size_t width = 100;
+  bool colour = false;
+};
+
+void write_text(std::ostream& out, const Page& page, TextStyle style);
+void write_markdown(std::ostream& out, const Page& page);
+/// One file that needs nothing else.
+void write_html(std::ostream& out, const Page& page);
+
+}  // namespace ampscope::reports

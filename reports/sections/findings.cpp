@@ -1,0 +1,63 @@
+#include <fmt/format.h>
+
+#include "reports/sections/topic.hpp"
+#include "reports/wording/findings.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+struct WordedFinding : Finding, Wording {};
+
+Value phase_of(const Finding& finding) {
+  return finding.id == FindingId::straggler && !finding.phase ? Value("unknown") : Value(finding.phase);
+}
+
+std::vector<DataTable> tables(const Report& report) {
+  const Table<WordedFinding> table{
+      "findings",
+      {{"id", &Finding::id},
+       {"severity", &Finding::severity},
+       {"rank", &Finding::rank},
+       {"cost_ns", &Finding::cost},
+       {"message", &Wording::message},
+       {"advice", &Wording::advice},
+       {"phase", phase_of},
+       {"step", &Finding::step},
+       {"predicted_gain_ns",
+        [](const Finding& each) { return each.gain ? Value(each.gain->time) : Value(); }}},
+      [](JsonWriter& json, const WordedFinding& each) { json.values("evidence", each.evidence); }};
+  return {table.data([&report](const auto& take) {
+    for (const Finding& finding : report.findings) take({finding, word(finding, report.run.job)});
+  })};
+}
+
+const char* why_there_are_none(const Report& report) {
+  if (report.run.notes.has_damage()) return "none in what could be read, but the input is damaged";
+  // Most findings compare parts of a step, so without those their absence says little.
+  if (!report.summary.split && !report.run.traced_ranks().empty())
+    return "none, but speed was not judged: no step has a split of its time";
+  return "nothing stands out";
+}
+
+void add_to_page(PageWriter& page, const Report& report) {
+  const Findings& findings = report.findings;
+  Section& section = page.add_section("Findings", findings.empty() ? why_there_are_none(report) : "");
+  const std::size_t count = std::min(findings.size(), page.limit(3));
+  for (const Finding& finding : std::span(findings).first(count)) {
+    const Wording wording = word(finding, report.run.job);
+    Bullet bullet{wording.message, page.is_full() ? wording.evidence : std::vector<std::string>(),
+                  finding.severity};
+    if (finding.cost > 0)
+      bullet.text = fmt::format("[{} a step] {}", duration_text(*finding.cost), wording.message);
+    if (!wording.advice.empty()) bullet.details.push_back(wording.advice);
+    section.blocks.emplace_back(std::move(bullet));
+  }
+  page.mention_rest(section, count, findings.size(), "finding");
+}
+
+}  // namespace
+
+const Topic kFindings{tables, nullptr, add_to_page};
+
+}  // namespace ampscope::reports

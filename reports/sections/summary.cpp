@@ -1,0 +1,61 @@
+#include <fmt/format.h>
+
+#include "reports/sections/topic.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+Table<Report> summary_table() {
+  using R = const Report&;
+  return {"summary",
+          {{"step_ns", [](R report) { return report.summary.step_time(); }},
+           {"step_count", [](R report) { return report.summary.steps; }},
+           {"warm_up_steps", [](R report) { return report.summary.warm_up; }},
+           {"step_source", [](R report) { return report.summary.source; }},
+           {"world_size", [](R report) { return report.run.world_size; }},
+           {"useful_samples_per_s", [](R report) { return report.summary.useful_samples_per_second; }},
+           {"reduced_precision_share", [](R report) { return report.hotspots.reduced_precision_share; }}}};
+}
+
+std::vector<DataTable> tables(const Report& report) { return {summary_table().data(std::span(&report, 1))}; }
+
+void write_json(JsonWriter& json, const Report& report) {
+  json.fields(summary_table().fields(report));
+  for (const auto& [key, settings] :
+       {std::pair("config", &Rank::config), {"environment", &Rank::environment}}) {
+    json.object(key, [&, member = settings] {
+      if (report.run.ranks.empty()) return;
+      for (const auto& [name, value] : report.run.ranks.front().*member) json.value(name, value);
+    });
+  }
+}
+
+}  // namespace
+
+const Topic kSummary{tables, write_json};
+
+std::string title_of(const Report& report) {
+  const Run& run = report.run;
+  const auto traced = std::ssize(run.traced_ranks());
+  if (traced == 0) {
+    std::int64_t logs = 0;
+    for (const Rank& rank : run.ranks) logs += std::ssize(rank.logs);
+    return fmt::format("ampscope report: {}", counted(logs, "log"));
+  }
+  std::string text = run.world_size > traced
+                         ? fmt::format("ampscope report: {} of {} ranks", traced, *run.world_size)
+                         : fmt::format("ampscope report: {}", counted(traced, "rank"));
+  if (!report.lanes.empty()) {
+    const Lane& lane = *report.lanes.front().lane;
+    text += " on " + (!lane.device ? "CPU" : lane.device_name.empty() ? "GPU" : lane.device_name);
+  }
+  if (report.summary.steps > 0) text += ", " + counted(report.summary.steps, "step");
+  const SettingTexts& config = run.ranks.front().config;
+  for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {
+    if (const auto value = config.find(key); value != config.end()) text += ", " + value->second;
+  }
+  return text;
+}
+
+}  // namespace ampscope::reports

@@ -1,0 +1,57 @@
+// A report is a list of topics. Each has one file here, which declares its tables once for every format.
+#pragma once
+
+#include "analyzers/diagnosis/report.hpp"
+#include "reports/formats/json_writer.hpp"
+#include "reports/formats/table.hpp"
+
+namespace ampscope::reports {
+
+enum class Length { one_screen, full };
+
+/// The page that topics add their sections to.
+class PageWriter {
+ public:
+  PageWriter(Page& page, Length length) : page_(page), full_(length == Length::full) {}
+
+  bool is_full() const { return full_; }
+  /// How many rows a table may show.
+  std::size_t limit(std::size_t on_one_screen) const { return full_ ? 1000 : on_one_screen; }
+  Section& add_section(std::string title, std::string lead = {});
+  /// Says how many of `all` are not shown, and where to see them.
+  void mention_rest(Section& section, std::size_t shown, std::size_t all, std::string_view noun) const;
+  /// A table of some of the rows, and that mention.
+  void add_table(Section& section, TextTable table, std::size_t all, std::string_view noun) const;
+
+ private:
+  Page& page_;
+  bool full_;
+};
+
+/// Any of the three may be null. What they make refers to the report.
+struct Topic {
+  /// Its flat tables, for CSV.
+  std::vector<DataTable> (*tables)(const Report&) = nullptr;
+  /// Its members of the JSON object. Without this, they are its tables.
+  void (*write_json)(JsonWriter&, const Report&) = nullptr;
+  void (*add_to_page)(PageWriter&, const Report&) = nullptr;
+};
+
+extern const Topic kSummary;
+extern const Topic kFindings;
+extern const Topic kSteps;
+extern const Topic kTimelines;
+extern const Topic kOverflows;
+extern const Topic kBandwidth;
+extern const Topic kHotspots;
+extern const Topic kBuckets;
+extern const Topic kPipeline;
+extern const Topic kRanks;
+extern const Topic kUnfinished;
+extern const Topic kQuality;
+extern const Topic kPrediction;
+
+/// The report's first line.
+std::string title_of(const Report& report);
+
+}  // namespace ampscope::reports
