@@ -80,6 +80,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"time_from_bandwidth", NoteKind::guess, "results of nccl-tests give the CPU's time, so their transfer comes from the rounded algbw"},
     {"unsupported_events", NoteKind::loss, "events are begin and end pairs, or the old autograd profiler's CUDA timings"},
     // In reducing one process.
+    {"collectives_launched_elsewhere", NoteKind::guess, "kernels were launched by another thread than their call's, as on a non-blocking communicator, and are paired with it by order"},
     {"collectives_paired_by_order", NoteKind::guess, "collectives were launched together on several communicators, and are paired with their kernels by order"},
     {"collectives_without_kernel", NoteKind::loss, "collectives have no kernel in the trace, and so no duration: their group has one rank, or the kernel ran outside the capture or never ended"},
     {"impossible_durations", NoteKind::loss, "events have a duration that cannot be true, and are left out of every figure"},

@@ -279,12 +279,12 @@ AmpResult analyze_amp(const Run& run) {
   }
 
   const auto histories = merge_ranks(run);
-  // Under a scaler that the hook does not know, only an origin shows that a step overflowed.
+  // Under a scaler that the hook does not know, or under none, only an origin may show that a step overflowed.
   const std::set<Attempt> located = attempts_with_origins(run);
   for (const auto& [scaler, updates] : histories) {
     for (const Update& update : updates) {
       const Attempt attempt{scaler, update.step.value_or(-1), update.attempt};
-      if (update.outcome == Outcome::unknown && located.contains(attempt)) flagged.insert(attempt);
+      if (located.contains(attempt)) flagged.insert(attempt);
     }
   }
   std::optional<std::int64_t> latest;

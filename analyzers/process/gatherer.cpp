@@ -126,12 +126,18 @@ void Gatherer::take(const Kernel& kernel) {
   }
 }
 
-void Gatherer::take(const Copy& copy) { add_work(copy, Activity::copy); }
+void Gatherer::take(const Copy& copy) {
+  GpuWork* const work = add_work(copy, Activity::copy);
+  if (work != nullptr && copy.kind == CopyKind::device_to_device) work->reach = CopyReach::local;
+  if (work != nullptr && copy.kind == CopyKind::peer_to_peer) work->reach = CopyReach::peer;
+}
 
 void Gatherer::take(CollectiveCall call) {
   if (call.bytes && (*call.bytes < 0 || *call.bytes > kMostBytes)) call.bytes.reset();
   if (call.ranks && *call.ranks < 1) call.ranks.reset();
-  if (accept({call.start, call.end}, 366 * kDay, call.open)) gathered_.sightings.add(call);
+  if (!accept({call.start, call.end}, 366 * kDay, call.open)) return;
+  gathered_.sightings.add(call);
+  copy_engine_calls_.add(call);
 }
 
 void Gatherer::take(Update update) {
@@ -189,7 +195,8 @@ IntervalSet Gatherer::uncaptured_time() {
 
 Totals Gatherer::totals() {
   for (const GpuWork& work : gathered_.trace.gpu.work) {
-    if (work.activity != Activity::copy) facts_of(work.name).as_kernel += {1, work.time.length()};
+    const bool is_kernel = work.activity != Activity::copy && work.reach == CopyReach::none;
+    if (is_kernel) facts_of(work.name).as_kernel += {1, work.time.length()};
   }
   Totals totals;
   for (StringId id = 0; id < facts_.size(); ++id) {
@@ -212,6 +219,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.synchronising = synchronising_.take();
   trace.uncaptured = uncaptured_time();
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), gathered_.notes);
+  copy_engine_calls_.claim_copies(trace.gpu);
 
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
   std::ranges::stable_sort(gathered_.gradients, {}, &Gradient::time);

@@ -2,6 +2,7 @@
 
 #include "analyzers/model/run.hpp"
 #include "analyzers/process/collectives.hpp"
+#include "analyzers/process/copy_engines.hpp"
 #include "analyzers/process/process_trace.hpp"
 
 namespace ampscope {
@@ -79,6 +80,7 @@ class Gatherer {
   const Classifier& classifier_;
   const StringPool& strings_;
   Gathered gathered_;
+  CopyEngineCalls copy_engine_calls_;
   std::vector<NameFacts> facts_;
   std::map<std::pair<RangeRole, bool>, IntervalGatherer> phases_;  ///< By role, and whether it is ours.
   StartOrder<Interval> blocked_;

@@ -36,11 +36,26 @@ std::int64_t remove_work_that_outlasts_its_stream(std::deque<GpuWork>& work) {
       std::erase_if(work, [](const GpuWork& each) { return each.time.length() < 0; }));
 }
 
+/// Whether the lower of two 32-bit ids is the later one, from after they wrapped.
+bool is_a_lap_apart(CorrelationId lower, CorrelationId higher) {
+  return static_cast<std::uint64_t>(higher) - static_cast<std::uint64_t>(lower) > std::uint64_t{1} << 31;
+}
+
 }  // namespace
 
-const Launch* GpuRecords::launch_of(CorrelationId correlation) const {
-  const auto found = std::ranges::lower_bound(launches, correlation, {}, &Launch::correlation);
-  return found != launches.end() && found->correlation == correlation ? &*found : nullptr;
+const Launch* GpuRecords::launch_of(const GpuWork& launched) const {
+  auto found = std::ranges::lower_bound(launches, launched.correlation, {}, &Launch::correlation);
+  if (found == launches.end() || found->correlation != launched.correlation) return nullptr;
+  // The runtime's call and the driver's within it share an id, and the first stands for both. A lap of the
+  // ids takes far longer than any call.
+  constexpr Nanoseconds kShortestLap = 60'000'000'000;
+  constexpr int kMostToSearch = 1024;
+  auto later = std::next(found);
+  for (int tried = 0; tried < kMostToSearch && later != launches.end(); ++tried, ++later) {
+    if (later->correlation != launched.correlation || later->time > launched.time.end) break;
+    if (later->time - found->time > kShortestLap) found = later;
+  }
+  return &*found;
 }
 
 GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes) {
@@ -61,15 +76,16 @@ GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes) {
 
   std::int64_t without_launch = 0;
   for (GpuWork& work : gpu.work) {
-    const auto next = std::ranges::lower_bound(gpu.launches, work.correlation, {}, &Launch::correlation);
-    if (next != gpu.launches.end() && next->correlation == work.correlation) {
-      work.launch = next->time;
+    if (const Launch* launch = gpu.launch_of(work)) {
+      work.launch = launch->time;
       continue;
     }
+    const auto next = std::ranges::lower_bound(gpu.launches, work.correlation, {}, &Launch::correlation);
     ++without_launch;
     if (gpu.launches.empty() || work.correlation == 0) {
       work.launch = work.time.start;
-    } else if (next != gpu.launches.begin()) {
+    } else if (next != gpu.launches.begin() &&
+               !is_a_lap_apart(std::prev(next)->correlation, work.correlation)) {
       // Correlation ids rise with time, so the call before it is close to the launch.
       work.launch = std::prev(next)->time;
     }

@@ -29,6 +29,9 @@ inline bool is_possible(const Excerpt& excerpt) {
          -kFarthestStep < excerpt.first_step && excerpt.first_step < kFarthestStep;
 }
 
+/// Whether work is a copy from one GPU's memory to its own, or to another's.
+enum class CopyReach : std::uint8_t { none, local, peer };
+
 /// A kernel, copy or memset. Kept small: a trace may hold millions.
 struct GpuWork {
   Interval time;
@@ -39,7 +42,8 @@ struct GpuWork {
   std::uint32_t blocks = 0;
   std::int16_t device = 0;
   Activity activity : 8 = Activity::compute;
-  bool in_graph = false;
+  bool in_graph : 1 = false;
+  CopyReach reach : 2 = CopyReach::none;
 };
 
 struct Launch {
@@ -53,7 +57,8 @@ struct GpuRecords {
   std::deque<GpuWork> work;     ///< By start, once prepared.
   std::deque<Launch> launches;  ///< By correlation, once prepared.
 
-  const Launch* launch_of(CorrelationId correlation) const;
+  /// A tool's 32-bit ids may have come round again, so of several it is the last before the work.
+  const Launch* launch_of(const GpuWork& launched) const;
 };
 
 /// Sorts the GPU work, takes out what cannot have happened, and gives the rest its launch time.

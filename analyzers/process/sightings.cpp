@@ -5,81 +5,23 @@
 #include <set>
 #include <tuple>
 
+#include "analyzers/process/copy_engines.hpp"
+#include "analyzers/process/late_launches.hpp"
+#include "analyzers/process/witnesses.hpp"
+
 namespace ampscope {
 namespace {
 
-using Calls = std::vector<const CollectiveCall*>;
-
-struct CommKernel {
-  const GpuWork* work = nullptr;
-  std::optional<ThreadId> thread;
-  std::map<Witness, Calls> sightings;
+struct CommKernel : CommLaunch {
+  Testimony sightings;
 };
-
-Collective from_call(const CollectiveCall& call) {
-  return {.launch = call.start,
-          .time = {call.start, call.end},
-          .bytes = call.bytes,
-          .sequence = call.sequence,
-          .ranks = call.ranks,
-          .bucket = call.bucket,
-          .peer = call.peer,
-          .dtype = call.dtype,
-          .group = call.group,
-          .algorithm = call.algorithm,
-          .protocol = call.protocol,
-          .unit = call.unit,
-          .op = call.op,
-          .open = call.open,
-          .purpose = call.purpose.value_or(Purpose::other),
-          .purpose_known = call.purpose.has_value()};
-}
-
-/// Fills the gaps in `collective` from a witness that is further from the kernel.
-void fill_in(Collective& collective, const CollectiveCall& call) {
-  if (!collective.bucket) collective.bucket = call.bucket;
-  if (call.purpose && !collective.purpose_known) {
-    collective.purpose = *call.purpose;
-    collective.purpose_known = true;
-  }
-  if (collective.unit == kNoString) collective.unit = call.unit;
-  if (collective.op == CollectiveOp::unknown) collective.op = call.op;
-  // PyTorch's barrier is an allreduce to NCCL, and the size of the one is not the size of the other.
-  if (call.op != collective.op) return;
-  if (!collective.bytes) collective.bytes = call.bytes;
-  if (!collective.ranks) collective.ranks = call.ranks;
-  if (!collective.peer) collective.peer = call.peer;
-  // NCCL sends gathers and broadcasts as bytes, so the caller knows the type better.
-  if (call.dtype != kNoString) collective.dtype = call.dtype;
-  // A sequence number means something only with its own witness's name for the group.
-  if (!collective.sequence && call.group != kNoString && (call.sequence || collective.group == kNoString)) {
-    collective.group = call.group;
-    collective.sequence = call.sequence;
-  }
-}
-
-/// PyTorch builds these operations from sends and receives, and NCCL sees only the parts.
-void keep_the_whole_of_its_parts(std::map<Witness, Calls>& sightings) {
-  const auto is_whole = [](const auto& entry) {
-    using enum CollectiveOp;
-    const CollectiveOp op = entry.second.front()->op;
-    return entry.second.size() == 1 && (op == alltoall || op == gather || op == scatter);
-  };
-  if (std::ranges::none_of(sightings, is_whole)) return;
-  std::erase_if(sightings, [](const auto& entry) {
-    return std::ranges::all_of(entry.second, is_point_to_point, &CollectiveCall::op);
-  });
-}
 
 class KernelJoin {
  public:
-  KernelJoin(const ProcessTrace& trace, std::span<const GpuWork* const> comm_work,
+  KernelJoin(const ProcessTrace& trace, std::span<const CommLaunch> launches,
              std::vector<Collective>& collectives, QualityNotes& notes)
       : trace_(trace), collectives_(collectives), notes_(notes) {
-    for (const GpuWork* work : comm_work) {
-      const Launch* launch = trace.gpu.launch_of(work->correlation);
-      kernels_.push_back({work, launch != nullptr ? std::optional(launch->thread) : std::nullopt, {}});
-    }
+    for (const CommLaunch& launch : launches) kernels_.push_back({launch, {}});
     std::ranges::stable_sort(kernels_, {}, launch_key);
     for (CommKernel& kernel : kernels_) by_correlation_.emplace(kernel.work->correlation, &kernel);
   }
@@ -109,7 +51,9 @@ class KernelJoin {
       first = std::prev(last);
     // A span around a whole graph launch, or a damaged one, says nothing about any one kernel.
     constexpr std::ptrdiff_t kMostKernels = 64;
-    if (last - first <= kMostKernels) std::for_each(first, last, add);
+    const bool are_copies = first < last && first->work->reach != CopyReach::none;
+    if (last - first <= (are_copies ? kMostCopiesInACollective : kMostKernels))
+      std::for_each(first, last, add);
     return count > 0;
   }
 
@@ -128,14 +72,14 @@ class KernelJoin {
   }
 
   void emit() {
-    // Kernels that the closest witness saw as the same calls belong together.
+    // Kernels that the leading witness saw as the same calls belong together.
     std::map<Calls, std::vector<const CommKernel*>> clusters;
     for (CommKernel& kernel : kernels_) {
       keep_the_whole_of_its_parts(kernel.sightings);
       if (kernel.sightings.empty()) {
         emit_on({&kernel}, {.op = op_of_kernel(trace_.strings[kernel.work->name])});
       } else {
-        clusters[kernel.sightings.rbegin()->second].push_back(&kernel);
+        clusters[leading_calls(kernel.sightings)].push_back(&kernel);
       }
     }
     for (const auto& [calls, kernels] : clusters) emit_cluster(calls, kernels);
@@ -144,6 +88,20 @@ class KernelJoin {
  private:
   static std::pair<std::optional<ThreadId>, Nanoseconds> launch_key(const CommKernel& kernel) {
     return {kernel.thread, kernel.work->launch};
+  }
+
+  /// A span that holds other kernels too describes none of them. Returns those that enclose them alone.
+  Calls set_aside_wider_spans(Testimony& testimony, std::size_t kernels) {
+    const Witness leading = leading_calls(testimony).front()->witness;
+    Calls enclosing;
+    std::erase_if(testimony, [&](const auto& entry) {
+      const auto& [witness, calls] = entry;
+      const auto fits = [&](const CollectiveCall* call) { return kernel_counts_[call] == kernels; };
+      if (witness == leading || std::ranges::all_of(calls, fits)) return false;
+      if (calls.size() == 1) enclosing.push_back(calls.front());
+      return true;
+    });
+    return enclosing;
   }
 
   void emit_cluster(const Calls& calls, const std::vector<const CommKernel*>& kernels) {
@@ -155,17 +113,12 @@ class KernelJoin {
         calls.size() > 1 && calls.size() == kernels.size() && (by_device.size() > 1 || groups.size() > 1);
     if (one_each) notes_.add("collectives_paired_by_order", std::ssize(calls));
 
+    Testimony testimony = kernels.front()->sightings;
+    const Calls enclosing = set_aside_wider_spans(testimony, kernels.size());
+    std::vector<Collective> combined = combine(testimony);
     for (std::size_t index = 0; index < calls.size(); ++index) {
-      Collective collective = from_call(*calls[index]);
-      const auto& sightings = kernels.front()->sightings;
-      for (auto other = std::next(sightings.rbegin()); other != sightings.rend(); ++other) {
-        const Calls& others = other->second;
-        if (others.size() == calls.size() && kernel_counts_[others[index]] == kernels.size()) {
-          fill_in(collective, *others[index]);
-        } else if (others.size() == 1 && !collective.bucket) {
-          collective.bucket = others.front()->bucket;
-        }
-      }
+      Collective& collective = combined[index];
+      for (const CollectiveCall* call : enclosing) inherit(collective, *call);
       if (collective.op == CollectiveOp::unknown && calls.size() == 1) {
         collective.op = op_of_kernel(trace_.strings[kernels.front()->work->name]);
       }
@@ -199,37 +152,50 @@ class KernelJoin {
   std::map<const CollectiveCall*, std::size_t> kernel_counts_;
 };
 
-/// With no kernel to merge them by, the sightings of one witness stand for all: the one that saw the
-/// most, and the closest among equals.
-void add_untimed(const std::map<Witness, Calls>& without_kernel, std::vector<Collective>& collectives,
-                 QualityNotes& notes) {
-  const Calls* chosen = nullptr;
-  for (const auto& [witness, calls] : without_kernel) {
-    if (chosen == nullptr || calls.size() >= chosen->size()) chosen = &calls;
+/// With no kernel to merge them by, sightings belong together if their spans on one thread overlap.
+void add_untimed(Calls calls, std::vector<Collective>& collectives, QualityNotes& notes) {
+  std::ranges::stable_sort(calls, {}, &CollectiveCall::thread);
+  const std::size_t before = collectives.size();
+  for (auto next = calls.begin(); next != calls.end();) {
+    const ThreadId thread = (*next)->thread;
+    Testimony testimony;
+    for (Nanoseconds end = (*next)->end;
+         next != calls.end() && (*next)->thread == thread && (*next)->start <= end; ++next) {
+      end = std::max(end, (*next)->end);
+      testimony[(*next)->witness].push_back(*next);
+    }
+    keep_the_whole_of_its_parts(testimony);
+    for (Collective& collective : combine(testimony)) {
+      collective.time.end = collective.time.start;
+      collective.timed = false;
+      collectives.push_back(collective);
+    }
   }
-  if (chosen == nullptr) return;
-  for (const CollectiveCall* call : *chosen) {
-    Collective collective = from_call(*call);
-    collective.time.end = collective.time.start;
-    collective.timed = false;
-    collectives.push_back(collective);
-  }
-  notes.add("collectives_without_kernel", std::ssize(*chosen));
+  notes.add("collectives_without_kernel", static_cast<std::int64_t>(collectives.size() - before));
 }
 
 }  // namespace
 
-std::vector<Collective> merge_sightings(const ProcessTrace& trace, std::span<const CollectiveCall> calls,
+std::vector<Collective> merge_sightings(const ProcessTrace& trace, std::span<CollectiveCall> calls,
                                         std::span<const GpuWork* const> comm_work, QualityNotes& notes) {
+  std::vector<CommLaunch> launches;
+  launches.reserve(comm_work.size());
+  for (const GpuWork* work : comm_work) {
+    const Launch* launch = trace.gpu.launch_of(*work);
+    launches.push_back({work, launch != nullptr ? std::optional(launch->thread) : std::nullopt});
+  }
+  adopt_launches_of_helper_threads(calls, launches, trace.strings, notes);
+  stretch_annotations(calls);
+
   std::vector<Collective> collectives;
-  KernelJoin join(trace, comm_work, collectives, notes);
-  std::map<Witness, Calls> without_kernel;
+  KernelJoin join(trace, launches, collectives, notes);
+  Calls without_kernel;
   std::vector<Interval> joined_spans;
   for (const CollectiveCall& call : calls) {
     if (call.timing == Timing::host) {
       collectives.push_back(from_call(call));
     } else if (!join.attach(call)) {
-      without_kernel[call.witness].push_back(&call);
+      without_kernel.push_back(&call);
     } else if (call.correlation == 0) {
       joined_spans.push_back({call.start, call.end});
     }
@@ -239,13 +205,11 @@ std::vector<Collective> merge_sightings(const ProcessTrace& trace, std::span<con
   for (const Collective& collective : collectives)
     joined_spans.push_back({collective.launch, collective.launch + 1});
   const IntervalSet joined(std::move(joined_spans));
-  for (auto& [witness, lost] : without_kernel) {
-    std::erase_if(lost, [&](const CollectiveCall* call) {
-      return joined.length_within({call->start, call->end + 1}) > 0 || join.attach_to_next_launch(*call);
-    });
-  }
+  std::erase_if(without_kernel, [&](const CollectiveCall* call) {
+    return joined.length_within({call->start, call->end + 1}) > 0 || join.attach_to_next_launch(*call);
+  });
   join.emit();
-  add_untimed(without_kernel, collectives, notes);
+  add_untimed(std::move(without_kernel), collectives, notes);
   return collectives;
 }
 

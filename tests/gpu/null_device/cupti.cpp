@@ -50,6 +50,7 @@ struct State {
   void* subscriber_argument = nullptr;
   std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
   std::atomic<CUpti_TimestampCallbackFunc> clock = nullptr;
+  std::atomic<Time> wall_clock_step = 0;
   ClockPair clock_origin;
   bool system_thread_ids = false;
   std::optional<bool> buffer_for_each_thread;
@@ -82,7 +83,8 @@ Function* real(const char* name) {
 
 std::uint64_t client_time() {
   const CUpti_TimestampCallbackFunc clock = state().clock;
-  return clock != nullptr ? clock() : std::chrono::system_clock::now().time_since_epoch().count();
+  if (clock != nullptr) return clock();
+  return std::chrono::system_clock::now().time_since_epoch().count() + state().wall_clock_step;
 }
 
 /// The tightest of several readings, since any one may be interrupted.
@@ -230,6 +232,8 @@ void deliver_full_buffers() { hand_over(Flush::full_buffers); }
 void skip_to_correlation(std::uint32_t next) {
   locked([&](State& own) { own.next_correlation = next; });
 }
+
+void step_wall_clock(Time by) { state().wall_clock_step += by; }
 
 void lose_records(std::size_t count) {
   locked([&](State& own) { own.dropped += count; });

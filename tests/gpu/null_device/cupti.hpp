@@ -63,6 +63,9 @@ void deliver_full_buffers();
 /// As if the job had made many calls that nobody recorded.
 void skip_to_correlation(std::uint32_t next);
 
+/// As if someone had set the machine's clock.
+void step_wall_clock(Time by);
+
 void lose_records(std::size_t count);
 
 /// Does what the driver does as it starts: calls the tool that CUDA_INJECTION64_PATH names.

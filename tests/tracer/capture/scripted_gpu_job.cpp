@@ -54,6 +54,9 @@ void copy(std::uint32_t correlation, CUpti_ActivityKind kind, std::size_t bytes,
 
 class Communicator {
  public:
+  bool is_captured = false;
+  bool exits_at_launch = false;
+
   Communicator(int rank, bool is_blocking) : is_blocking_(is_blocking) {
     nccl::Range range("ncclCommInitRankConfig");
     range.end_with(profiler_.emplace(kCommunicator, rank, 2).creation_payload());
@@ -63,7 +66,10 @@ class Communicator {
   std::uint32_t run(std::vector<nccl::Task> tasks) {
     std::uint32_t correlation = 0;
     const auto launch = [&] {
-      profiler_->launch(tasks, [&] { correlation = driver(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx); });
+      profiler_->launch(tasks, [&] {
+        if (exits_at_launch) std::exit(0);
+        correlation = driver(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx);
+      });
     };
     const auto launch_if_blocking = [&] {
       if (is_blocking_) launch();
@@ -76,7 +82,7 @@ class Communicator {
     for (nccl::Task& task : tasks) {
       const nccl::Range range(std::string("nccl") + task.function, profiler_->call_payload(task));
       nccl::begin_call();
-      profiler_->append(task, false);
+      profiler_->append(task, is_captured);
       nccl::end_group(launch_if_blocking);
     }
     if (grouped) {
@@ -183,6 +189,8 @@ int main(int argc, char** argv) {
   cupti::load_injection();
   annotate::process(rank, 2, 0);
   Communicator world(rank, options["blocking"] != 0);
+  world.is_captured = options["captured"] != 0;
+  world.exits_at_launch = options["exit-at-launch"] != 0;
 
   for (int step = 0; step < options["steps"]; ++step) {
     if (step == options["profile-from"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
@@ -192,6 +200,7 @@ int main(int argc, char** argv) {
     if (step == options["displaced-at"]) start_another_profiler();
     run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0);
   }
+  cupti::step_wall_clock(options["set-clock-ms"] * kMillisecond);
   cupti::lose_records(static_cast<std::size_t>(options["lose"]));
   if (options["unfinished"] != 0)
     kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "hung", 7, null_device::now(),

@@ -92,6 +92,14 @@ def test_correlation_ids_may_come_round_again(recording):
     ]
 
 
+def test_a_launch_from_another_thread_joins_its_call(recording):
+    recording.record(*two_ranks("blocking=0"))
+    check_known_figures(recording.report())
+    assert quality(recording.report())["collectives_launched_elsewhere"] == 2 * 6 * 3
+    counts = recording.rows("SELECT count(*), count(protocol), count(bucket) FROM collectives")
+    assert counts == [(48, 48, 12)]
+
+
 def test_past_the_size_limit_an_earlier_lap_of_ids_keeps_its_steps(recording):
     kept = []
     for options in ([], ["wrap=1"]):
@@ -177,6 +185,21 @@ def test_buffers_have_a_cap(recording):
     assert set(steps_with_a_split(recording.report())) - {5} == {0, 1, 2, 3, 4}
 
 
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        # Before CUDA 12.9 a buffer cannot be refused, so capture ends at the next flush.
+        ("cupti=26 withhold=1 records=1 steps=100", "gpu_buffers_exhausted"),
+        ("set-clock-ms=60000", "gpu_clock_stepped"),
+        ("captured=1", "nccl_in_graphs"),
+        ("callback=1 exit-at-launch=1", "nccl_events_unplaced"),
+    ],
+)
+def test_what_the_capture_could_not_follow_is_noted(recording, options, note):
+    recording.record(JOB, 1, *options.split())
+    assert recording.losses()[note] == 1
+
+
 def test_a_subscriber_conflict_is_said_once_and_the_rest_is_kept(recording):
     assert recording.record(*two_ranks("subscribed=1")).stderr.count("holds CUPTI") == 1
     assert recording.losses() == {"cupti_unavailable": 2}
@@ -195,6 +218,11 @@ def test_a_later_profiler_that_takes_the_buffers_is_noticed(recording):
 def test_a_cupti_of_another_cuda_is_left_alone(recording, version):
     assert "CUDA 12 or 13" in recording.record(JOB, 1, f"cupti={version}").stderr
     assert recording.losses() == {"cupti_unavailable": 1}
+
+
+def test_another_tools_hold_on_nvtx_is_noted(recording):
+    recording.record(JOB, 1, env={"NVTX_INJECTION64_PATH": "theirs.so"})
+    assert recording.losses()["nvtx_unavailable"] == 1
 
 
 def test_no_cupti(recording):

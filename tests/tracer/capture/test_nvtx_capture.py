@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -180,3 +181,21 @@ def test_under_nsys_the_ranges_still_go_to_nsys(recording):
     assert "NVTX_INJECTION64_PATH is already" in result.stdout + result.stderr
     recording.path = recording.folder / "outer.sqlite"
     assert recording.value("SELECT count(*) FROM NVTX_EVENTS WHERE text = 'detail'") == 300
+
+
+@pytest.mark.parametrize(
+    ("calls", "note"),
+    [
+        ("span = start(b'twice'); end(span); end(span)", "unpaired_range_ends"),
+        ("for _ in range(2**20 + 1): start(b'open')", "too_many_open_ranges"),
+    ],
+)
+def test_ranges_that_cannot_be_paired_are_counted(recording, calls, note):
+    script = f"""
+from ampscope._nvtx import _library
+start, end = _library().ampscope_start, _library().ampscope_end
+{calls}
+"""
+    environment = {"PYTHONPATH": str(BUILD / "lib" / "ampscope" / "python")}
+    recording.record(sys.executable, "-c", script, env=environment)
+    assert recording.losses()[note] == 1
