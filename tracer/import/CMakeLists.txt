@@ -2,6 +2,8 @@ ampscope_module(ampscope_import
   SOURCES
     byte_stream.cpp
     formats.cpp
+    framework_marks.cpp
+    gloo_collectives.cpp
     json_scanning.cpp
     kineto.cpp
     kineto_events.cpp

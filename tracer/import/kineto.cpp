@@ -197,8 +197,8 @@ class RecordMaker {
   void add_gradient(const CollectiveArguments& inputs, Nanoseconds time) {
     constexpr std::int64_t kMostGradients = 50'000;
     constexpr std::int64_t kMostElements = std::int64_t{1} << 48;
-    if (inputs.input_elements.empty() || inputs.input_types.empty()) return;
-    const auto elements = inputs.input_elements.front();
+    if (inputs.input_types.empty()) return;
+    const auto elements = inputs.elements_of(0);
     const auto dtype = canonical_dtype(inputs.input_types.front());
     if (!dtype || !(elements > 0 && elements < kMostElements)) return;
     if (++gradients_ > kMostGradients) {

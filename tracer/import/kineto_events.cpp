@@ -2,6 +2,7 @@
 
 #include <simdjson.h>
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -66,16 +67,35 @@ std::int64_t identifier_in(json::value value) {
 
 bool is_array(json::value value) { return value.raw_json_token().starts_with('['); }
 
+std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product, json::value number) {
+  const auto factor = integer_in(number);
+  if (!product || !factor || *factor < 0 || __builtin_mul_overflow(*product, *factor, &*product))
+    return std::nullopt;
+  return product;
+}
+
 /// The product of an array of numbers.
 std::optional<std::int64_t> product_of(json::value value) {
   if (!is_array(value)) return std::nullopt;
-  std::int64_t product = 1;
-  bool known = true;
+  std::optional<std::int64_t> product = 1;
+  for (json::value element : value.get_array()) product = multiplied(product, element);
+  return product;
+}
+
+/// [4, 32], or [[4, 32], [8]] for a list.
+InputShape shape_in(json::value value) {
+  if (!is_array(value)) return {};
+  InputShape shape{1};
   for (json::value element : value.get_array()) {
-    const auto factor = integer_in(element);
-    known = known && factor && *factor >= 0 && !__builtin_mul_overflow(product, *factor, &product);
+    if (!is_array(element)) {
+      shape.elements = multiplied(shape.elements, element);
+      continue;
+    }
+    const auto before = shape.tensors++ == 0 ? std::optional<std::int64_t>(0) : shape.elements;
+    const auto more = product_of(element);
+    shape.elements = before && more ? std::optional(saturating_add(*before, *more)) : std::nullopt;
   }
-  return known ? std::optional(product) : std::nullopt;
+  return shape;
 }
 
 /// Compares a key without unescaping it or finding its end.
@@ -89,6 +109,23 @@ bool has_useful_arguments(std::string_view name) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> CollectiveArguments::elements_of(std::size_t input) const {
+  if (input >= inputs.size()) return std::nullopt;
+  // An empty shape is a scalar's, unless the type says that it is missing.
+  const bool is_missing = input < input_types.size() && inputs[input].tensors == 0 &&
+                          (input_types[input].empty() || input_types[input].ends_with("List"));
+  return is_missing ? std::nullopt : inputs[input].elements;
+}
+
+std::optional<int> CollectiveArguments::ranks_by_shapes() const {
+  const auto first = elements_of(0);
+  const auto second = elements_of(1);
+  if (!first || !second) return std::nullopt;
+  const auto [part, whole] = std::minmax(*first, *second);
+  if (part <= 0 || whole % part != 0 || whole / part >= 1 << 24) return std::nullopt;
+  return static_cast<int>(whole / part);
+}
 
 class EventParser::Implementation {
  public:
@@ -284,7 +321,9 @@ class EventParser::Implementation {
       } else if (is(key, "Seq")) {
         collective().sequence = integer_in(value);
       } else if ((is(key, "Input Dims") || is(key, "Input dims")) && is_array(value)) {
-        for (json::value shape : value.get_array()) collective().input_elements.push_back(product_of(shape));
+        for (json::value shape : value.get_array()) collective().inputs.push_back(shape_in(shape));
+      } else if (is(key, "Concrete Inputs") && is_array(value)) {
+        for (json::value each : value.get_array()) collective().input_values.push_back(text_of(each));
       } else if (is(key, "Input type") && is_array(value)) {
         for (json::value type : value.get_array()) collective().input_types.push_back(text_of(type));
       }

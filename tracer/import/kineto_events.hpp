@@ -26,6 +26,12 @@ struct GroupDescription {
   std::optional<std::int64_t> stride;
 };
 
+/// The recorded shape of a tensor, or those of a list of tensors.
+struct InputShape {
+  std::optional<std::int64_t> elements;  ///< In all.
+  std::int64_t tensors = 0;              ///< Of a list.
+};
+
 /// What an event's arguments say about a collective, or about its inputs.
 struct CollectiveArguments {
   std::string_view name;
@@ -37,8 +43,14 @@ struct CollectiveArguments {
   /// Within the group. For a send or a receive, PyTorch gives the peer's.
   std::optional<std::int64_t> rank_in_group;
   std::optional<std::int64_t> sequence;
-  std::vector<std::optional<std::int64_t>> input_elements;  ///< From the recorded shapes.
+  std::vector<InputShape> inputs;
   std::vector<std::string_view> input_types;
+  std::vector<std::string_view> input_values;  ///< Of those that are numbers.
+
+  /// Nothing for an input that is no tensor, and for a list that the profiler found too long.
+  std::optional<std::int64_t> elements_of(std::size_t input) const;
+  /// The size of the group, if the first two inputs are a whole array and one rank's part of it.
+  std::optional<int> ranks_by_shapes() const;
 };
 
 struct Event {

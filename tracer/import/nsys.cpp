@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tracer/import/foreign_tables.hpp"
+#include "tracer/import/framework_marks.hpp"
 #include "tracer/import/nsys_rows.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/import/torch_nvtx.hpp"
@@ -198,6 +199,7 @@ class ProcessReader {
       latest_ = std::max({latest_, row.integer(4), row.integer(5)});
     });
 
+    FrameworkMarks marks(writer_);
     // Rows are not always in order, and NCCL's groups need it.
     std::vector<std::tuple<NvtxEvent, std::string, PayloadFields>> from_nccl;
     own_rows(kNvtx,
@@ -223,11 +225,13 @@ class ProcessReader {
                  if (!row.is_null(column)) event.value = row.real(column);
                }
                add_traced_nvtx_event(writer_, event);
+               if (event.end) marks.add(without_counters(text), event.thread, event.start, *event.end);
                if (event.domain == kNcclDomain)
                  from_nccl.emplace_back(event, text, payload_fields(row.integer(1), row.text(7)));
              });
     std::ranges::stable_sort(from_nccl, {}, [](const auto& each) { return std::get<0>(each).start; });
-    NcclRanges nccl(writer_);
+    marks.finish();
+    NcclRanges nccl(writer_, [&marks](CollectiveCall& call) { marks.label(call, call.thread, call.start); });
     for (auto& [event, text, fields] : from_nccl) {
       event.text = text;
       nccl.add(event, fields);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "tracer/records/text.hpp"
 
 namespace ampscope::import {
@@ -79,6 +81,35 @@ std::optional<int> ProfilerGroups::position_of(std::int64_t rank, std::string_vi
   if (entry == groups_.end() || rank < 0 || rank >= RankList::kMostRanks) return std::nullopt;
   const std::optional<RankList>& members = entry->second.members;
   return members ? members->position_of(static_cast<int>(rank)) : std::nullopt;
+}
+
+std::optional<ProfilerGroups::Choice> ProfilerGroups::choose(
+    std::optional<int> size, const std::vector<std::string_view>& words) const {
+  struct Candidate {
+    std::string_view name;
+    std::string description;
+    const RankList* members = nullptr;
+  };
+  std::vector<Candidate> candidates;
+  for (const auto& [name, known] : groups_) {
+    if (!known.members) return std::nullopt;
+    if (size ? known.members->size() == size : known.members->size() > 1)
+      candidates.push_back({name, '_' + lower_case(known.description) + '_', &*known.members});
+  }
+  const auto the_only = [](const std::vector<Candidate>& some, bool is_guess) -> std::optional<Choice> {
+    const auto differs = [&](const Candidate& each) { return *each.members != *some.front().members; };
+    if (some.empty() || std::ranges::any_of(some, differs)) return std::nullopt;
+    return Choice{some.front().name, some.front().members->size(), is_guess};
+  };
+  if (const auto choice = the_only(candidates, false)) return choice;
+  for (const std::string_view word : words) {
+    std::vector<Candidate> described = candidates;
+    std::erase_if(described, [&](const Candidate& each) {
+      return !contains(each.description, fmt::format("_{}_", word));
+    });
+    if (const auto choice = the_only(described, true)) return choice;
+  }
+  return std::nullopt;
 }
 
 void ProfilerGroups::send_to(ProcessWriter& writer) const {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tracer/import/kineto_events.hpp"
 #include "tracer/records/process_writer.hpp"
@@ -20,6 +21,15 @@ class ProfilerGroups {
 
   /// The rank within the named group of a rank of the job.
   std::optional<int> position_of(std::int64_t rank, std::string_view group) const;
+
+  struct Choice {
+    std::string_view name;
+    int size = 0;
+    bool is_guess = false;
+  };
+  /// The group of a collective that names none: the only one that has its size, or else the only one of those
+  /// whose description has one of the words, tried in order. Groups with the same members count as one.
+  std::optional<Choice> choose(std::optional<int> size, const std::vector<std::string_view>& words) const;
 
   /// One record for each group.
   void send_to(ProcessWriter& writer) const;

@@ -5,15 +5,18 @@
 
 namespace ampscope::import {
 
-/// As add_nvtx_event, but knows the ranges of PyTorch's emit_nvtx: "aten::mm, seq = 7, op_id = 12". They
-/// lose those counters, which would make every name distinct.
-inline void add_traced_nvtx_event(ProcessWriter& writer, NvtxEvent event) {
-  std::size_t counters = std::string_view::npos;
+/// PyTorch's emit_nvtx writes "aten::mm, seq = 7, op_id = 12". The counters would make every name distinct.
+inline std::string_view without_counters(std::string_view text) {
   for (const std::string_view counter : {", seq = ", ", op_id = ", ", sizes = "})
-    counters = std::min(counters, event.text.find(counter));
-  if (counters == std::string_view::npos || !event.end || !event.domain.empty())
+    text = text.substr(0, text.find(counter));
+  return text;
+}
+
+/// As add_nvtx_event, but knows the ranges of emit_nvtx.
+inline void add_traced_nvtx_event(ProcessWriter& writer, NvtxEvent event) {
+  const std::string_view name = without_counters(event.text);
+  if (name.size() == event.text.size() || !event.end || !event.domain.empty())
     return add_nvtx_event(writer, event);
-  const std::string_view name = event.text.substr(0, counters);
   writer.add(Range{.start = event.start,
                    .end = *event.end,
                    .thread = event.thread,

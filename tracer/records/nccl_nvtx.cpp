@@ -152,6 +152,7 @@ void NcclRanges::send(Pending pending) {
   if (pending.communicator != 0) call.group = writer_.intern(nccl_group_name(pending.communicator));
   if (const auto size = sizes_.find(pending.communicator); size != sizes_.end()) call.ranks = size->second;
   if (pending.message_bytes) call.bytes = nccl_whole_bytes(call.op, *pending.message_bytes, call.ranks);
+  if (label_) label_(call);
   writer_.add(call);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -42,7 +43,9 @@ std::optional<std::int64_t> nccl_whole_bytes(CollectiveOp op, std::int64_t messa
 /// event to add_nvtx_event as well.
 class NcclRanges {
  public:
-  explicit NcclRanges(ProcessWriter& writer) : writer_(writer) {}
+  /// `label` may add to each call what the source knows from elsewhere.
+  explicit NcclRanges(ProcessWriter& writer, std::function<void(CollectiveCall&)> label = {})
+      : writer_(writer), label_(std::move(label)) {}
 
   /// Takes any event, and ignores those outside NCCL's domain. A thread's ranges must come in order of
   /// start or of end; threads may interleave freely. `fields` are from the push's and the pop's payloads.
@@ -67,6 +70,7 @@ class NcclRanges {
   void send(Pending pending);
 
   ProcessWriter& writer_;
+  std::function<void(CollectiveCall&)> label_;
   std::map<ThreadId, Group> groups_;
   std::map<std::uint64_t, int> sizes_;
   /// Calls whose communicator may be described by a range that is still to come.
