@@ -6,7 +6,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 PYTEST = AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
 
-.PHONY: all demo wheel test-git-install test test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo wheel test-git-install test test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -30,11 +30,17 @@ test: dev-tools configure
 	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
 ifndef PYTHON
-	@scripts/install-python-packages requirements-frameworks.txt "Accelerate, Lightning and torchvision (about 40 MB)"
+	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
 endif
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 	$(PYTEST)
+
+# Every layout on 2 and on 4 ranks, on Gloo and on the null device. `make test` runs each on one number of ranks.
+test-layouts: dev-tools configure
+	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
+	cmake --build $(BUILD)
+	AMPSCOPE_ALL_LAYOUTS=1 $(PYTEST) tests/parallel
 
 # Every check of tests/gpu/run, without a GPU.
 test-null-device: gpu-bundle

@@ -67,6 +67,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"damaged_log_lines", NoteKind::damage, "lines of a training log are cut off or garbled"},
     {"damaged_rows", NoteKind::damage, "rows of nccl-tests are cut off or garbled"},
     {"truncated_files", NoteKind::damage, "files end early, and what comes before the cut is used"},
+    {"gloo_groups_guessed", NoteKind::guess, "Gloo collectives name no group in a trace, and were given the one whose description fits"},
     {"gradients_dropped", NoteKind::loss, "gradients of a trace, past the first 50,000, are left out of predictions"},
     {"graphs_traced_whole", NoteKind::loss, "CUDA graphs count as one compute kernel each"},
     {"kernels_without_name", NoteKind::guess, "kernels have no name in the file, and count as compute"},

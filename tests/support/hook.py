@@ -36,10 +36,12 @@ def alarms(result):
 class Launch:
     """Loops are named NAME or NAME:RANKS. `flags` are those of `record`; None runs without it."""
 
+    script = JOBS / "scenarios.py"
+
     def __init__(self, folder, labels, flags=(), device="cpu"):
         self.folder = Path(folder)
         record = [] if flags is None else [AMPSCOPE, "record", "-o", self.folder / "all.db", *flags, "--"]
-        command = [*record, TORCH_PYTHON, JOBS / "scenarios.py", folder, *labels]
+        command = [*record, TORCH_PYTHON, self.script, folder, *labels]
         prefix = on_null_device(folder) if device == "cuda" else []
         result = run(
             *prefix, *command, timeout=900, expect=None, env={**CACHE_BYTECODE, "LOOP_DEVICE": device}

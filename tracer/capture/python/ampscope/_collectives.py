@@ -1,4 +1,4 @@
-"""Every collective that passes through a ProcessGroup's Python methods, and the host's waits for them."""
+"""Marks collectives and the host's waits for them, and watches a ProcessGroup's Python methods."""
 
 from __future__ import annotations
 
@@ -14,36 +14,35 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from . import _forks, _models, _nvtx, _patching
+from . import _forks, _groups, _models, _nvtx, _patching, _purposes
 from ._patching import Watch
+from ._purposes import Intent
 from ._steps import job
 
 
-class _Method(NamedTuple):
+class Method(NamedTuple):
     op: str
     argument: int = 0  # The one that holds the whole array,
     per_rank: bool = False  # or one rank's part of it.
 
 
 _METHODS = {
-    **dict.fromkeys(("allreduce", "allreduce_coalesced"), _Method("allreduce")),
+    **dict.fromkeys(("allreduce", "allreduce_coalesced"), Method("allreduce")),
     **dict.fromkeys(
         ("allgather", "_allgather_base", "allgather_coalesced", "allgather_into_tensor_coalesced"),
-        _Method("allgather"),
+        Method("allgather"),
     ),
-    **dict.fromkeys(("all_gather_single", "all_gather_single_coalesced"), _Method("allgather")),
+    **dict.fromkeys(("all_gather_single", "all_gather_single_coalesced"), Method("allgather")),
     **dict.fromkeys(
         ("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
-        _Method("reducescatter", 1),
+        Method("reducescatter", 1),
     ),
-    **dict.fromkeys(
-        ("reduce_scatter_single", "reduce_scatter_single_coalesced"), _Method("reducescatter", 1)
-    ),
-    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), _Method("alltoall", 1)),
-    **dict.fromkeys(("recv", "recv_anysource"), _Method("recv")),
-    **{op: _Method(op) for op in ("broadcast", "reduce", "send", "barrier")},
-    **dict.fromkeys(("gather", "gather_single", "gather_into_tensor"), _Method("gather", 1, per_rank=True)),
-    "scatter": _Method("scatter", 0, per_rank=True),
+    **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_single_coalesced"), Method("reducescatter", 1)),
+    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), Method("alltoall", 1)),
+    **dict.fromkeys(("recv", "recv_anysource"), Method("recv")),
+    **{op: Method(op) for op in ("broadcast", "reduce", "send", "barrier")},
+    **dict.fromkeys(("gather", "gather_single", "gather_into_tensor"), Method("gather", 1, per_rank=True)),
+    "scatter": Method("scatter", 0, per_rank=True),
 }
 _MOST_IN_FLIGHT = 10_000
 _MOST_CALLS = 4096
@@ -55,12 +54,19 @@ class _Bucket(threading.local):
     index: int | None = None
 
 
+class _Batch(threading.local):
+    """The spans of the collectives that this thread is coalescing. Their kernel is launched at the end."""
+
+    spans: list[int] | None = None
+
+
 class State:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self.bucket = _Bucket()
+        self.batch = _Batch()
         self.next_bucket = 0
         self.compressed_element_size: int | None = None
         self.sequences: collections.Counter[str] = collections.Counter()
@@ -69,6 +75,7 @@ class State:
         self.in_flight: dict[int, tuple[Any, int]] = {}
         self.callbacks_due: set[object] = set()
         self._buckets_in_flight: set[int] = set()
+        self._between_stages: set[int] = set()
         self._blocked: list[int] = []
         self._awaits_backward = False
 
@@ -84,6 +91,8 @@ class State:
         try:
             future = work.get_future()
         except RuntimeError:
+            if _purposes.current.intent.purpose == "pipeline":
+                self._between_stages.add(key)
             return
 
         def completed(_: object) -> None:
@@ -98,6 +107,7 @@ class State:
     def finish(self, key: int) -> None:
         if entry := self.in_flight.pop(key, None):
             _nvtx.end(entry[1])
+        self._between_stages.discard(key)
         self._buckets_in_flight.discard(key)
         if not self._buckets_in_flight:
             self._unblock()
@@ -126,6 +136,11 @@ class State:
         self.next_bucket, self._awaits_backward = 0, False
         self._unblock()
 
+    def schedule_ends(self) -> None:
+        """Older schedules leave some of their sends without a wait()."""
+        for key in list(self._between_stages):
+            self.finish(key)
+
     def settle(self) -> None:
         """Python aborts if a backend's thread calls into it while it shuts down."""
         deadline = time.monotonic() + 1
@@ -140,12 +155,12 @@ state = State()
 _forks.reset_in_children(state)
 
 
-def _tensors_in(value: Any) -> Iterator[Any]:
+def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, (list, tuple)):
         for each in value:
-            yield from _tensors_in(each)
+            yield from tensors_in(each)
 
 
 def _backend_name(group: Any, device: Any) -> str:
@@ -162,13 +177,6 @@ def _runs_as_kernel(group: Any, device: Any) -> bool:
     return (device is None or device.type != "cpu") and "ccl" in _backend_name(group, device).lower()
 
 
-def _group_name(group: Any) -> str | None:
-    try:
-        return str(group.group_name) or None
-    except (AttributeError, RuntimeError):
-        return None
-
-
 class _Call(NamedTuple):
     """What is the same each time that a collective is called."""
 
@@ -178,15 +186,18 @@ class _Call(NamedTuple):
 
 
 def _describe(
-    method: _Method,
+    method: Method,
     group: Any,
     device: Any,
     size: int | None,
     dtype: Any,
     bucket: int | None,
     peer: tuple[Any, ...],
+    intent: Intent,
 ) -> _Call:
-    name, ranks = _group_name(group), group.size()
+    name, ranks = _groups.name_of(group), group.size()
+    if name:
+        _groups.state.use(group, name)
     if size is not None and method.per_rank:
         size *= ranks
     if method.op in ("send", "recv"):
@@ -198,8 +209,10 @@ def _describe(
         else:
             name = None
     dtype = dtype and _models.dtype_name(dtype)
+    purpose = intent.purpose if bucket is None else "gradients"
+    if purpose == "gradients" and method.op in ("allreduce", "reducescatter", "reduce") and job.step <= 1:
+        job.configure(comm_dtype=dtype)
     if bucket is not None and method.op == "allreduce":
-        job.configure(comm_dtype=dtype if job.step <= 1 else None)
         state.compressed_element_size = 2 if dtype in ("fp16", "bf16") else None
     as_kernel = _runs_as_kernel(group, device)
     timing = "kernel" if as_kernel else "host"
@@ -211,24 +224,44 @@ def _describe(
         "timing": timing,
         "bucket": bucket,
         "peer": peer[0] if peer else None,
+        "purpose": purpose,
+        "unit": intent.unit,
     }
     return _Call(_nvtx.text("collective", op=method.op, **fields), name, as_kernel)
 
 
-def _collective(method: _Method, group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
+class Launch:
+    """A collective whose call is under way."""
+
+    def __init__(self, text: str, as_kernel: bool, is_bucket: bool) -> None:
+        self.as_kernel, self._is_bucket = as_kernel, is_bucket
+        self._span = _nvtx.start(text)
+        # Gloo's thread wakes inside the call. With no core to spare it takes this one, which is no overlap.
+        self._blocked = 0 if as_kernel else _nvtx.start("blocked")
+
+    def returned(self, work: Any) -> None:
+        if not self.as_kernel:
+            _nvtx.end(self._blocked)
+        if self.as_kernel and state.batch.spans is not None:
+            state.batch.spans.append(self._span)
+        elif self.as_kernel or work is None:
+            _nvtx.end(self._span)
+        else:
+            state.follow(work, self._span, self._is_bucket)
+
+
+def begin(method: Method, group: Any, array: Any, peer: tuple[Any, ...], device: Any = None) -> Launch:
+    """`array` is a tensor or lists of them. `peer` is the other end and the tag, of a send or a receive."""
     if not job.trains:
         job.announce()
     job.readback.poll()
-    tensors = list(_tensors_in(args[method.argument])) if len(args) > method.argument else []
     size = dtype = None
-    if tensors:
+    if tensors := list(tensors_in(array)):
         first = tensors[0]
         device, dtype = first.device, first.dtype
         size = None if first.is_sparse else sum([tensor.nbytes for tensor in tensors])
-    else:
-        device = getattr(kwargs.get("opts"), "device", None)
     bucket = state.bucket.index
-    facts = device, size, dtype, bucket, args[1:] if method.op in ("send", "recv") and len(args) == 3 else ()
+    facts = device, size, dtype, bucket, peer, _purposes.of(method.op)
     key = method, id(group), facts
     known = state.calls.get(key)
     if known is None or known[0]() is not group:
@@ -241,19 +274,32 @@ def _collective(method: _Method, group: Any, args: tuple[Any, ...], kwargs: dict
         state.sequences[queue] += 1
     if bucket is not None and not as_kernel:
         state.expect_wait_after_backward()
+    return Launch(text, as_kernel, is_bucket=bucket is not None)
 
-    span, work = _nvtx.start(text), None
-    # Gloo's thread wakes inside the call. With no core to spare it takes this one, which is no overlap.
-    launching = None if as_kernel else _nvtx.start("blocked")
+
+def _collective(method: Method, group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
+    array = args[method.argument] if len(args) > method.argument else None
+    peer = args[1:] if method.op in ("send", "recv") and len(args) == 3 else ()
+    launch, work = begin(method, group, array, peer, getattr(kwargs.get("opts"), "device", None)), None
     try:
         work = yield
     finally:
-        if launching is not None:
-            _nvtx.end(launching)
-        if as_kernel or work is None:
+        launch.returned(work)
+
+
+def _batch_begins(*args: Any, **kwargs: Any) -> Watch:
+    yield
+    if state.batch.spans is None:
+        state.batch.spans = []
+
+
+def _batch_ends(*args: Any, **kwargs: Any) -> Watch:
+    try:
+        yield
+    finally:
+        spans, state.batch.spans = state.batch.spans, None
+        for span in spans or ():
             _nvtx.end(span)
-        else:
-            state.follow(work, span, is_bucket=bucket is not None)
 
 
 def blocked(*args: Any, **kwargs: Any) -> Watch:
@@ -264,12 +310,17 @@ def blocked(*args: Any, **kwargs: Any) -> Watch:
         _nvtx.end(span)
 
 
-def _wait_for_work(work: Any, /, *args: Any, **kwargs: Any) -> Watch:
-    if id(work) in state.in_flight:
+def wait_for(*works: Any) -> Watch:
+    if keys := [id(work) for work in works if id(work) in state.in_flight]:
         try:
             yield from blocked()
         finally:
-            state.finish(id(work))
+            for key in keys:
+                state.finish(key)
+
+
+def _wait_for_work(work: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    return wait_for(work)
 
 
 def _wait_for_future(future: Any) -> Watch:
@@ -283,14 +334,8 @@ def _group_destroyed(*args: Any, **kwargs: Any) -> Watch:
     job.readback.poll()
 
 
-def _functional_collectives_used(*args: Any, **kwargs: Any) -> Watch:
-    message = "processes use functional collectives (DTensor), which show only as NCCL's kernels"
-    _nvtx.note("collectives_not_seen", message, once=True)
-    yield
-
-
 def install() -> None:
-    def watcher_of(method: _Method) -> _patching.Watcher:
+    def watcher_of(method: Method) -> _patching.Watcher:
         def collective(group: Any, /, *args: Any, **kwargs: Any) -> Watch:
             return _collective(method, group, args, kwargs)
 
@@ -302,8 +347,6 @@ def install() -> None:
     _patching.watch(dist.Work, "wait", _wait_for_work)
     _patching.watch(torch._C.Future, "wait", _wait_for_future)
     _patching.watch(dist, "destroy_process_group", _group_destroyed)
-    _patching.when_imported(
-        "torch.distributed._functional_collectives",
-        lambda module: _patching.watch(module, "_maybe_wrap_tensor", _functional_collectives_used),
-    )
+    _patching.watch(dist.ProcessGroup, "_start_coalescing", _batch_begins)
+    _patching.watch(dist.ProcessGroup, "_end_coalescing", _batch_ends)
     atexit.register(lambda: state.settle())

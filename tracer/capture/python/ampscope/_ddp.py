@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import _collectives, _patching
+from . import _collectives, _patching, _purposes
 from ._collectives import state
 from ._patching import Watch
 from ._steps import job
@@ -40,7 +40,12 @@ class _Relay(dist.ProcessGroup):  # type: ignore[misc]
             state.bucket.index = None
 
     def broadcast(self, tensors: Any, *options: Any) -> Any:
-        return self.group.broadcast(tensors, *options)
+        """Of buffers, and of the order of the buckets."""
+        outer, _purposes.current.intent = _purposes.current.intent, _purposes.OTHER
+        try:
+            return self.group.broadcast(tensors, *options)
+        finally:
+            _purposes.current.intent = outer
 
 
 def _relay_of(group: Any) -> Any:

@@ -6,7 +6,20 @@ import functools
 
 import torch
 
-from . import _collectives, _ddp, _passes, _patching, _scalers, _updates
+from . import (
+    _collectives,
+    _ddp,
+    _deepspeed,
+    _dtensor,
+    _fsdp,
+    _functional,
+    _groups,
+    _passes,
+    _patching,
+    _pipelining,
+    _scalers,
+    _updates,
+)
 
 
 # The package itself may run twice: once for `record`, and again for the job's own import.
@@ -16,7 +29,7 @@ def install() -> None:
         _patching.hide_from_compiler(torch)
     parts = [_passes, _updates, _scalers]
     if torch.distributed.is_available():
-        parts += [_collectives, _ddp]
+        parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
     for part in parts:
         with _patching.contained(part.__name__):
             part.install()

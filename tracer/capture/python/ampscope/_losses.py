@@ -16,6 +16,8 @@ _MOST_WAITING = 64
 class Losses:
     def __init__(self) -> None:
         self.passes = 0
+        # Set by a framework that averages the gradients of its micro-batches.
+        self.divisor: int | None = None
         self._sum: Any = None
         # What a scaler has scaled may yet go to autograd.grad(), as for a gradient penalty.
         self._waiting: collections.deque[tuple[weakref.ref[Any], Any]]
@@ -43,7 +45,7 @@ class Losses:
         if self._sum is None:
             for _, value in self._waiting:
                 self._add(value)
-        return self._sum
+        return self._sum if self._sum is None or self.divisor in (None, 1) else self._sum / self.divisor
 
     def _add(self, value: Any) -> None:
         if value is not None:

@@ -50,7 +50,7 @@ def _unwrapped(model: Any) -> Any:
             return model
 
 
-def _clean(path: str) -> str:
+def without_wrappers(path: str) -> str:
     return ".".join(part for part in path.split(".") if part not in _WRAPPERS)
 
 
@@ -79,7 +79,7 @@ def facts_of(module: Any) -> Facts:
                 _models.append((weakref.ref(model), prefix))
         title = prefix[:-1] or type(model).__name__
         for path, part in model.named_modules():
-            _learn(part, prefix + _clean(path) if path else title)
+            _learn(part, prefix + without_wrappers(path) if path else title)
         for wrapper in outermost.modules():
             _learn(wrapper, title)
     return _known[id(module)]
@@ -91,7 +91,7 @@ def trainable_parameters() -> list[tuple[str, Any]]:
         model = reference()
         for path, parameter in model.named_parameters() if model is not None else ():
             if parameter.requires_grad and parameter.is_leaf:
-                found[id(parameter)] = prefix + _clean(path), parameter
+                found[id(parameter)] = prefix + without_wrappers(path), parameter
     return list(found.values())
 
 

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import inspect
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from . import _collectives, _locating, _models, _nvtx, _patching, _updates
+from . import _collectives, _frameworks, _locating, _models, _nvtx, _patching, _updates
 from ._patching import Watch
 from ._steps import Phase, current_phase, job
 
@@ -48,10 +49,16 @@ def _inspect_precision(module: Any) -> None:
         dtype = torch.get_autocast_gpu_dtype()
     elif weight.is_cpu and torch.is_autocast_cpu_enabled():
         dtype = torch.get_autocast_cpu_dtype()
-    # The narrowest type stands for the job.
+    computes_in(dtype)
+    if type(module).__module__.startswith(_OWN_SCALING):
+        _updates.state.expects_scaler = True
+
+
+def computes_in(dtype: Any) -> None:
+    """The narrowest type stands for the job."""
     if "dtype" not in job.settings or (dtype.itemsize < 4 and job.settings["dtype"] != "fp16"):
         job.configure(dtype=_models.dtype_name(dtype))
-    if dtype == torch.float16 or type(module).__module__.startswith(_OWN_SCALING):
+    if dtype == torch.float16:
         _updates.state.expects_scaler = True
 
 
@@ -141,9 +148,10 @@ def _watch_compiled_functions() -> None:
 def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
     step = job.step
     for index, (name, parameter) in enumerate(_models.trainable_parameters()):
-        size = parameter.numel() * (_collectives.state.compressed_element_size or parameter.element_size())
+        elements = getattr(parameter, "_local_tensor", parameter).numel()
+        size = elements * (_collectives.state.compressed_element_size or parameter.element_size())
 
-        own = {"elements": parameter.numel(), "dtype": _models.dtype_name(parameter.dtype), "name": name}
+        own = {"elements": elements, "dtype": _models.dtype_name(parameter.dtype), "name": name}
 
         def ready(_: object, index: int = index, size: int = size, own: Any = own) -> None:
             _nvtx.mark("gradient", step=step, index=index, bytes=size, **own)
@@ -161,15 +169,22 @@ def _unhook(parameter: Any, handle: Any) -> None:
 def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:
     if job.in_backward or not _may_train_backward():
         return
+    roots = [tensors] if isinstance(tensors, torch.Tensor) else tensors
+    with backward_pass(list(roots) if isinstance(roots, (list, tuple)) else []):
+        yield
+
+
+@contextlib.contextmanager
+def backward_pass(roots: list[Any]) -> Iterator[None]:
     job.work_begins()
     job.backwards += 1
-    roots = [tensors] if isinstance(tensors, torch.Tensor) else tensors
-    roots = list(roots) if isinstance(roots, (list, tuple)) else []
+    if job.backwards == 1 and job.step <= 1:
+        job.configure(framework=_frameworks.in_charge())
     _updates.state.backward_begins(roots)
     with Phase("backward"), contextlib.ExitStack() as cleanup:
         if _locating.enabled:
             _locating.locator.backward_begins(roots)
-        if job.is_sampled and job.backwards == job.backwards_in_last_step:
+        if job.is_sampled and job.backwards == job.backwards_in_last_step and not _shards_weights():
             with _patching.contained("gradient marks"):
                 _mark_gradients(cleanup)
         job.in_backward = True
@@ -179,6 +194,11 @@ def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:
             job.in_backward = False
             _collectives.state.backward_ends()
     _updates.state.backward_ended()
+
+
+def _shards_weights() -> bool:
+    """The parameters that the model shows are then not those that get the gradients."""
+    return job.settings.get("sharding") in ("fsdp1", "fsdp2", "zero3")
 
 
 def _may_train_backward() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -158,7 +159,9 @@ def watched(original: Function, watcher: Watcher, gate: Gate = _OPEN) -> Functio
 
 def watch(owner: Any, name: str, watcher: Watcher, gate: Gate = _OPEN) -> None:
     with contained(name):
-        setattr(owner, name, watched(getattr(owner, name), watcher, gate))
+        wrapper = watched(getattr(owner, name), watcher, gate)
+        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+        setattr(owner, name, staticmethod(wrapper) if is_static else wrapper)
 
 
 def never_compile(function: Function) -> None:

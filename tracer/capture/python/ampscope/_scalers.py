@@ -20,7 +20,7 @@ _inside: set[str] = set()
 def _scale(scaler: Any, outputs: Any) -> Watch:
     if not scaler._enabled:
         state.scaler_is_off = True
-    elif "scale" not in _inside:
+    elif "scale" not in _inside and not state.inside_engine:
         _inside.add("scale")
         try:
             scaled = yield
@@ -33,7 +33,7 @@ def _scale(scaler: Any, outputs: Any) -> Watch:
 
 
 def _unscale(scaler: Any, optimizer: Any) -> Watch:
-    if scaler._enabled:
+    if scaler._enabled and not state.inside_engine:
         state.with_scaler.add(state.track(optimizer))
         with Phase("optimizer"):
             yield
@@ -42,6 +42,8 @@ def _unscale(scaler: Any, optimizer: Any) -> Watch:
 def _step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
     if not scaler._enabled:
         state.scaler_is_off = True
+        return
+    if state.inside_engine:
         return
     tracked = state.track(optimizer)
     state.update_begins(tracked)
@@ -71,7 +73,7 @@ def _attempts(scaler: Any) -> list[Attempt]:
 
 
 def _update(scaler: Any, *args: Any, **kwargs: Any) -> Watch:
-    if not scaler._enabled or "update" in _inside:
+    if not scaler._enabled or "update" in _inside or state.inside_engine:
         return
     _inside.add("update")
     try:

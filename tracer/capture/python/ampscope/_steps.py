@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import math
 import os
 import sys
 import threading
@@ -74,6 +75,8 @@ class Job:
         self.backwards_in_last_step = 0
         # The backward passes behind the last update, and the batches that each loader gave in this step.
         self.micro_batches = 0
+        # A pipeline cuts a batch into chunks, and runs each through each of this rank's stages.
+        self.passes_per_batch = 1
         self.batches: collections.Counter[int] = collections.Counter()
         self._sizes: dict[str, list[int]] = {}
         self.batch_size: int | None = None
@@ -82,6 +85,7 @@ class Job:
         self._span: int | None = None
         self._held: list[Callable[[], None]] = []
         self._reports_own = False
+        self._introductions: dict[str, str] = {}
 
     @property
     def in_step(self) -> bool:
@@ -109,6 +113,15 @@ class Job:
         else:
             _nvtx.mark("process", rank=0, world_size=1, device=self.device)
         _nvtx.mark("config", **self.settings)
+        if not _under_record:
+            for text in list(self._introductions.values()):
+                _nvtx.mark(text)
+
+    def introduce(self, subject: str, text: str) -> None:
+        """A mark that every capture needs, whenever it opens."""
+        if self._introductions.get(subject) != text:
+            self._introductions[subject] = text
+            _nvtx.mark(text)
 
     def work_begins(self) -> None:
         """Steps tile time, so a step need not begin until it is certain that there is one."""
@@ -146,7 +159,7 @@ class Job:
         self.step += 1
 
     def _configure_sizes(self) -> None:
-        sizes = {"accumulate": self.micro_batches}
+        sizes = {"accumulate": math.ceil(self.micro_batches / self.passes_per_batch)}
         # A batch may serve several backward passes, and a loop may fetch ahead.
         batches = min(sum(self.batches.values()) or self.micro_batches, self.backwards)
         # Two loaders may give different samples, or two halves of the same ones.

@@ -71,6 +71,8 @@ class State:
         self.expects_scaler = False
         self.saw_forward = False
         self.inside_optimizer = self.cleared_inside_optimizer = False
+        # DeepSpeed's engine speaks for the optimizers and scalers that it runs.
+        self.inside_engine = False
         # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
         self.with_scaler: set[Tracked] = set()
         self.stepping: Tracked | None = None
@@ -290,7 +292,7 @@ def _weight_sampler(weights: list[Any]) -> Callable[[], Any] | None:
 
 
 def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
-    if state.inside_optimizer:
+    if state.inside_optimizer or state.inside_engine:
         return
     if job.in_backward:
         state.ran_in_backward.append(state.track(optimizer))
@@ -325,7 +327,7 @@ def _optimizer_made(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
 def _zero_grad(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     if state.inside_optimizer:
         state.cleared_inside_optimizer = True
-    elif id(optimizer) in state.optimizers:
+    elif id(optimizer) in state.optimizers and not state.inside_engine:
         state.gradients_cleared(state.track(optimizer))
     yield
 
