@@ -107,6 +107,7 @@ std::vector<Collective> combine(const Testimony& testimony) {
   std::vector<Collective> collectives;
   for (std::size_t index = 0; index < calls.size(); ++index) {
     Collective& collective = collectives.emplace_back(from_call(*calls[index]));
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 14, which builds the fuzzer, lacks reverse views.
     for (auto witness = testimony.rbegin(); witness != testimony.rend(); ++witness) {
       const Calls& others = witness->second;
       if (&others == &calls) continue;

@@ -63,7 +63,7 @@ void store(IValue& target, const IValue& result) {
 
 template <typename... Results>
 Stack stack_of(const std::tuple<Results...>& results) {
-  return std::apply([](auto... each) { return Stack{each...}; }, results);
+  return std::apply([](const auto&... each) { return Stack{each...}; }, results);
 }
 
 /// An operator's call, with its arguments on the host.

@@ -122,7 +122,7 @@ void write_times(const Buffer& buffer, ClockPair origin) {
 }
 
 template <typename Record>
-void add(const Record& record, std::shared_ptr<const Times> times = nullptr) {
+void add(const Record& record, const std::shared_ptr<const Times>& times = nullptr) {
   locked([&](State& own) {
     if (!own.enabled.contains(record.kind) || own.request == nullptr) return;
     const bool apart = own.buffer_for_each_thread.value_or(own.behaviour.version >= 130000);
@@ -135,7 +135,7 @@ void add(const Record& record, std::shared_ptr<const Times> times = nullptr) {
     std::uint8_t* const place = buffer.data + buffer.used;
     std::memcpy(place, &record, sizeof record);
     if constexpr (requires { record.start; }) {
-      if (times) buffer.untimed.push_back({place + offsetof(Record, start), std::move(times)});
+      if (times) buffer.untimed.push_back({place + offsetof(Record, start), times});
     }
     buffer.used += sizeof record;
     constexpr std::size_t kLargestRecord = 512;
@@ -203,14 +203,14 @@ ApiCall::~ApiCall() {
   notify(domain_, id_, CUPTI_API_EXIT);
 }
 
-void trace(const Work& work, std::shared_ptr<const Times> times) {
+void trace(const Work& work, const std::shared_ptr<const Times>& times) {
   const auto add_placed = [&](auto record) {
     record.kind = work.kind;
     record.deviceId = work.device;
     record.streamId = work.stream;
     record.correlationId = work.correlation;
     record.graphId = work.graph;
-    add(record, std::move(times));
+    add(record, times);
   };
   const auto direction = static_cast<std::uint8_t>(work.direction);
   switch (work.kind) {

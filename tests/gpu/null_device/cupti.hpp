@@ -54,7 +54,7 @@ struct Times {
 };
 
 /// The record holds its buffer back until the work has ended.
-void trace(const Work& work, std::shared_ptr<const Times> times);
+void trace(const Work& work, const std::shared_ptr<const Times>& times);
 void trace(const Work& work, Time start, Time end);
 
 /// Hands the full buffers over from the calling thread, as CUPTI's own thread does.

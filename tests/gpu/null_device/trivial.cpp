@@ -5,15 +5,17 @@ constexpr int kNotSupported = 801;
 
 /// A handle has room for the stream that math.cpp keeps in it.
 int create(void** handle) {
-  *handle = new void*();
+  *handle = static_cast<void*>(new void*());
   return 0;
 }
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define DEFINE(signature, result)             \
   extern "C" int signature { return result; } \
   static_assert(true)
+// NOLINTEND(bugprone-macro-parentheses)
 #define SUCCEEDS(name) DEFINE(name(), 0)
 #define UNSUPPORTED(name) DEFINE(name(), kNotSupported)
 #define CREATES(name) DEFINE(name(void** handle), create(handle))
