@@ -13,6 +13,7 @@ ampscope_module(ampscope_reports
     formats/table.cpp
     sections/bandwidth.cpp
     sections/buckets.cpp
+    sections/communication.cpp
     sections/comparison.cpp
     sections/findings.cpp
     sections/hotspots.cpp
@@ -34,6 +35,7 @@ ampscope_module(ampscope_reports
     wording/overflows.cpp
     wording/overlap.cpp
     wording/predictions.cpp
+    wording/remedies.cpp
     wording/units.cpp
     wording/updates.cpp
   USES ampscope_analyzers

@@ -43,7 +43,8 @@ class IntervalSet {
   bool empty() const { return parts_.empty(); }
   /// From its first start to its last end. It is not empty.
   Interval extent() const { return {parts_.front().start, parts_.back().end}; }
-  bool holds(Nanoseconds time) const { return !touching({time, time + 1}).empty(); }
+  bool touches(Interval window) const { return !touching(window).empty(); }
+  bool holds(Nanoseconds time) const { return touches({time, time + 1}); }
 
   Nanoseconds length() const;
   Nanoseconds length_within(Interval window) const;

@@ -1,4 +1,5 @@
 ampscope_module(analyzers_cross_rank
-  SOURCES alignment.cpp clocks.cpp collector.cpp groups.cpp match_facts.cpp matching.cpp ranks.cpp
+  SOURCES alignment.cpp clocks.cpp collector.cpp groups.cpp match_facts.cpp matching.cpp messages.cpp
+          ranks.cpp
   USES analyzers_process
   PRIVATE fmt::fmt)

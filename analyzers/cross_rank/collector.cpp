@@ -6,6 +6,7 @@
 #include "analyzers/cross_rank/groups.hpp"
 #include "analyzers/cross_rank/match_facts.hpp"
 #include "analyzers/cross_rank/matching.hpp"
+#include "analyzers/cross_rank/messages.hpp"
 #include "analyzers/cross_rank/ranks.hpp"
 
 namespace ampscope {
@@ -20,10 +21,21 @@ void check_limit(std::int64_t count, std::int64_t limit, std::string_view what) 
 }
 
 /// The first rank that has a setting gives it.
-SettingTexts config_of(const std::vector<Rank>& ranks) {
+JobSettings settings_of(const std::vector<Rank>& ranks) {
   SettingTexts config;
-  for (const Rank& rank : ranks) config.insert(rank.config.begin(), rank.config.end());
-  return config;
+  bool on_gpu = false;
+  for (const Rank& rank : ranks) {
+    config.insert(rank.config.begin(), rank.config.end());
+    on_gpu = on_gpu || rank.process().device || (!rank.lanes.empty() && rank.lanes.front().device);
+  }
+  return parse_job_settings(config, on_gpu);
+}
+
+/// Returns how many matches there are.
+std::size_t give_to_ranks(Matching matching, std::vector<Rank>& ranks) {
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank)
+    ranks[rank].collectives.set_matches(std::move(matching.columns[rank]));
+  return matching.count;
 }
 
 }  // namespace
@@ -79,16 +91,15 @@ Run Collector::take_run() {
   Run run{.totals = std::move(totals_), .strings = std::move(strings_)};
   std::vector<ReducedProcess> processes = number_ranks(std::move(processes_), run.notes);
   run.groups = find_groups(processes, *run.strings);
-  run.ranks = with_steady_steps(join_sources(std::move(processes)));
+  run.ranks = with_unnamed_messages(with_steady_steps(join_sources(std::move(processes))));
   run.world_size = world_size_of(run.ranks, run.notes);
-  run.job = parse_job_settings(config_of(run.ranks));
+  run.job = settings_of(run.ranks);
 
-  Matching matching = match_collectives(run, run.notes);
-  for (std::size_t rank = 0; rank < run.ranks.size(); ++rank)
-    run.ranks[rank].collectives.set_matches(std::move(matching.columns[rank]));
-  const std::vector<ClockFit> clocks = fit_clocks(run.ranks, matching.count);
+  const std::size_t collectives = give_to_ranks(match_collectives(run, run.notes), run.ranks);
+  const std::vector<ClockFit> clocks = fit_clocks(run.ranks, collectives);
   for (std::size_t rank = 0; rank < run.ranks.size(); ++rank) run.ranks[rank].clock = clocks[rank];
-  run.matches = match_facts(run, matching.count, run.notes);
+  const std::size_t with_messages = give_to_ranks(match_messages(run, collectives, run.notes), run.ranks);
+  run.matches = match_facts(run, with_messages, run.notes);
   return run;
 }
 

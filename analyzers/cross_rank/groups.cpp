@@ -1,5 +1,7 @@
 #include "analyzers/cross_rank/groups.hpp"
 
+#include <algorithm>
+
 namespace ampscope {
 
 std::map<StringId, ProcessGroup> find_groups(const std::vector<ReducedProcess>& numbered,
@@ -26,6 +28,16 @@ std::map<StringId, ProcessGroup> find_groups(const std::vector<ReducedProcess>& 
       if (rank >= 0 && rank < RankList::kMostRanks) group.members.append(rank);
     }
   }
+  // A queue of messages is named "GROUP:from:to:tag".
+  std::map<StringId, ProcessGroup> parents;
+  for (auto& [name, group] : groups) {
+    const std::string_view text = strings[name];
+    const std::size_t colon = text.find(':');
+    if (std::ranges::count(text, ':') != 3 || colon == 0 || group.size != 2) continue;
+    group.parent = strings.intern(text.substr(0, colon));
+    parents[*group.parent];
+  }
+  groups.merge(parents);
   groups.erase(kNoString);
   return groups;
 }

@@ -23,15 +23,13 @@ class GrowingMatch {
     match_.ranks = std::max(match_.ranks, member.ranks);
     match_.longest = std::max(match_.longest, member.time.length());
     shortest_ = std::min(shortest_, member.time.length());
+    earliest_end_ = std::min(earliest_end_, clock.aligned(member.time.end));
     latest_ = {std::max(latest_.start, clock.aligned(member.time.start)),
                std::max(latest_.end, clock.aligned(member.time.end))};
   }
 
   Match finish(const Run& run, std::int64_t& sizes_assumed) {
-    // Where the data had arrived before the receiver asked for it, this is the time to take it in.
-    const Nanoseconds transfer =
-        synchronises_ranks(match_.op) ? shortest_ : std::clamp(latest_.length(), shortest_, match_.longest);
-    if (transfer > 0) match_.transfer = transfer;
+    if (const Nanoseconds transfer = transfer_time(); transfer > 0) match_.transfer = transfer;
 
     const bool point_to_point = is_point_to_point(match_.op);
     if (!match_.ranks && !point_to_point) {
@@ -45,7 +43,17 @@ class GrowingMatch {
   }
 
  private:
+  Nanoseconds transfer_time() const {
+    if (synchronises_ranks(match_.op)) return shortest_;
+    // A host sees the end of a message only when it waits for it, which a sender may do much later.
+    if (is_point_to_point(match_.op) && earliest_end_ > latest_.start)
+      return std::min(earliest_end_ - latest_.start, shortest_);
+    // Where the data had arrived before the receiver asked for it, this is the time to take it in.
+    return std::clamp(latest_.length(), shortest_, match_.longest);
+  }
+
   Match match_;
+  Nanoseconds earliest_end_ = std::numeric_limits<Nanoseconds>::max();
   Nanoseconds shortest_ = std::numeric_limits<Nanoseconds>::max();
   Interval latest_{std::numeric_limits<Nanoseconds>::min(), std::numeric_limits<Nanoseconds>::min()};
 };

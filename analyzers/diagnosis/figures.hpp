@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "analyzers/measure/bandwidth.hpp"
+#include "analyzers/measure/communication.hpp"
 #include "analyzers/measure/exposure.hpp"
 #include "analyzers/measure/hotspots.hpp"
 #include "analyzers/measure/pipeline.hpp"
@@ -23,6 +24,8 @@ struct Figures {
   Run run;
   StepSummary summary;
   std::vector<LaneResult> lanes;  ///< By rank and device. They point into `run`.
+  Layout layout;
+  Communication communication;
   AmpResult amp;
   std::vector<BandwidthRow> bandwidth;
   std::vector<BandwidthRow> baseline;
@@ -31,7 +34,12 @@ struct Figures {
   std::optional<Forecast> forecast;  ///< Of a data-parallel run on several ranks.
   Hotspots hotspots;
 
-  bool on_gpu() const { return !lanes.empty() && lanes.front().lane->device; }
+  /// Whether gradients go in buckets of whole tensors, whose size the user sets. FSDP and ZeRO 3 go by layer.
+  bool has_buckets() const {
+    const std::optional<Sharding> sharding = run.job.sharding;
+    return sharding ? sharding >= Sharding::zero0 && sharding != Sharding::zero3
+                    : !layout.size_of(GroupRole::sharded);
+  }
 };
 
 }  // namespace ampscope

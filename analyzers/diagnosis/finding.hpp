@@ -16,10 +16,10 @@ struct NoCommunication {};
 
 using FindingDetails =
     std::variant<NoCommunication, RanksNeverCame, RanksInOtherCollectives, CollectiveNeverEnds, SizeMismatch,
-                 Straggler, UnbalancedStages, PipelineBubble, RepeatedReduction, SingleBucket, SmallBuckets,
-                 ExposedComm, Fp32Gradients, SlowNetwork, SuspectVariable, IdleDevice, OverlapSlowdown,
-                 ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips, SchedulerOnSkips,
-                 AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged>;
+                 Straggler, UnbalancedStages, PipelineBubble, UnevenExperts, RepeatedReduction, SingleBucket,
+                 SmallBuckets, ExposedComm, Fp32Gradients, SlowNetwork, SuspectVariable, IdleDevice,
+                 OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
+                 SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -30,13 +30,25 @@ struct PredictedGain {
   BucketOrder bucket_order = BucketOrder::arrival;
 };
 
+/// Why a rank is late.
+enum class Cause {
+  host,         ///< Its GPU idles, waiting for launches.
+  device,       ///< Its kernels take longer.
+  expert_load,  ///< Its experts get more tokens.
+};
+template <>
+inline constexpr auto kNames<Cause> = names("host", "device", "expert_load");
+
 struct Finding {
   FindingId id = FindingId::no_communication;
   Severity severity = entry_of(id).worst;
   std::optional<RankNumber> rank;
+  std::vector<RankNumber> ranks;     ///< All that it is about, if those are more than `rank`.
   std::optional<Nanoseconds> cost;   ///< A step.
   std::optional<Phase> phase;        ///< Where the time is lost or the value arose, if that is known.
   std::optional<std::int64_t> step;  ///< Where it begins, if that is known.
+  std::optional<Cause> cause;
+  std::string module;
   std::optional<PredictedGain> gain;
   FindingDetails details;
 };

@@ -74,6 +74,7 @@ Finding ranks_never_came(const Run& run, const std::vector<Wait>& waits, const s
   return {
       .id = FindingId::hang,
       .rank = behind.number,
+      .ranks = {absent.begin(), absent.end()},
       .phase = phase_of(behind),
       .details = RanksNeverCame{.absent = {{absent.begin(), absent.end()}, name_of(run, blocked.collective)},
                                 .waited = blocked.time,

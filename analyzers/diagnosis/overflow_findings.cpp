@@ -27,6 +27,7 @@ Finding scale_trouble(const Run& run, const AmpResult& amp) {
           .rank = trouble.event.origin ? trouble.event.rank : std::nullopt,
           .cost = lost_per_step(run, amp),
           .step = step,
+          .module = trouble.event.origin ? trouble.event.origin->module : "",
           .details = trouble};
 }
 
@@ -46,6 +47,7 @@ std::optional<Finding> incurable_overflows(const AmpResult& amp) {
                  .rank = first->rank,
                  .phase = phase,
                  .step = first->step,
+                 .module = first->origin ? first->origin->module : "",
                  .details = faults};
 }
 

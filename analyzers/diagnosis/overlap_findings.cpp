@@ -10,9 +10,10 @@ class OverlapDiagnosis {
   explicit OverlapDiagnosis(const Figures& figures) : figures_(figures), exposure_(*figures.exposure) {}
 
   Findings run() && {
-    const bool explained = repeated_reduction() || single_bucket() || small_buckets();
-    if (!explained) exposed_comm();
-    fp32_gradients();
+    const bool explained =
+        repeated_reduction() || (figures_.has_buckets() && (single_bucket() || small_buckets()));
+    exposed_comm(explained ? 0 : gradient_exposure());
+    if (!is_sharded()) fp32_gradients();
     slow_link();
     variables();
     return std::move(findings_);
@@ -31,8 +32,10 @@ class OverlapDiagnosis {
 
   Nanoseconds gradient_exposure() const { return exposure_.tail + exposure_.recoverable; }
 
+  bool is_sharded() const { return !figures_.has_buckets() || figures_.layout.size_of(GroupRole::sharded); }
+
   /// Below this size, latency is most of the time.
-  std::int64_t small_message() const { return figures_.on_gpu() ? 1 << 20 : 32 << 10; }
+  std::int64_t small_message() const { return figures_.run.job.on_gpu ? 1 << 20 : 32 << 10; }
 
   std::optional<PredictedGain> gain_of_best_buckets() const {
     const std::optional<Forecast>& forecast = figures_.forecast;
@@ -85,19 +88,49 @@ class OverlapDiagnosis {
                             SmallBuckets{exposure_}, gain_of_other_buckets());
   }
 
-  ExposedComm::Cause cause_of_exposure() const {
-    using enum ExposedComm::Cause;
-    if (exposure_.other > gradient_exposure())
-      return figures_.pipeline && figures_.pipeline->bubble_share ? between_stages : other_collectives;
+  ExposedComm::Reason reason_for_shards() const {
+    using enum ExposedComm::Reason;
+    if (figures_.run.job.fsdp_units == 1) return one_unit;
+    const SplitStatistics& split = *figures_.summary.split;
+    return split.overlapped.mean < exposure_.without_wait() / 4 ? shards_not_overlapped : shards_too_slow;
+  }
+
+  /// By the purpose that is exposed the most. `gradients` is their part, if no other finding explains it.
+  ExposedComm::Reason reason_for_exposure(Nanoseconds gradients) const {
+    using enum ExposedComm::Reason;
+    TimeBy<Purpose> times = exposure_.other_by_purpose;
+    // Gathers and reductions are two halves of sharding, and have one cure.
+    times[is_sharded() ? Purpose::parameters : Purpose::gradients] += gradients;
+    switch (static_cast<Purpose>(std::ranges::max_element(times.times) - times.times.begin())) {
+      case Purpose::parameters:
+        return reason_for_shards();
+      case Purpose::activations:
+        return activations;
+      case Purpose::experts:
+        return experts;
+      case Purpose::pipeline:
+        return figures_.layout.size_of(GroupRole::pipeline) ? between_stages : other_collectives;
+      case Purpose::other:
+        return other_collectives;
+      case Purpose::gradients:
+        break;
+    }
     if (exposure_.recoverable > exposure_.tail) return buckets_start_late;
     return exposure_.gradient_transfer < exposure_.backward ? last_bucket : link_too_slow;
   }
 
-  void exposed_comm() {
-    if (exposure_.without_wait() < exposure_.step / 10) return;
-    const bool has_all_ranks = exposure_.wait && !figures_.run.notes.has("ranks_missing");
-    add(FindingId::exposed_comm, exposure_.without_wait(),
-        ExposedComm{exposure_, cause_of_exposure(), has_all_ranks}, gain_of_best_buckets());
+  void exposed_comm(Nanoseconds gradients) {
+    constexpr std::size_t kMostUnits = 4;
+    const Nanoseconds cost = exposure_.other + gradients;
+    if (cost < exposure_.step / 10) return;
+    ExposedComm details{exposure_, reason_for_exposure(gradients),
+                        exposure_.wait && !figures_.run.notes.has("ranks_missing"),
+                        figures_.communication.by_purpose, figures_.communication.by_unit};
+    std::ranges::stable_sort(details.worst_units, std::greater(), &Traffic::exposed);
+    details.worst_units.resize(std::min(kMostUnits, details.worst_units.size()));
+    const bool buckets_may_help = details.reason <= ExposedComm::Reason::last_bucket;
+    add(FindingId::exposed_comm, cost, std::move(details),
+        buckets_may_help ? gain_of_best_buckets() : std::nullopt);
   }
 
   void fp32_gradients() {
@@ -106,10 +139,10 @@ class OverlapDiagnosis {
       return;
     // Halving a message saves nothing of its latency.
     const bool rate_bound = exposure_.gradient_bytes.value_or(0) / exposure_.reductions >=
-                            (figures_.on_gpu() ? 1 << 20 : 64 << 10);
+                            (figures_.run.job.on_gpu ? 1 << 20 : 64 << 10);
     if (!rate_bound) return;
     add(FindingId::fp32_gradients, std::min(gradient_exposure(), exposure_.gradient_transfer / 2),
-        Fp32Gradients{exposure_, figures_.on_gpu()}, predicted_gain(figures_, {.comm_dtype = "bf16"}));
+        Fp32Gradients{exposure_}, predicted_gain(figures_, {.comm_dtype = "bf16"}));
   }
 
   void slow_link() {
@@ -142,7 +175,7 @@ class OverlapDiagnosis {
         {"NCCL_NET", "Socket", only_sockets}};
     if (!is_worth_telling(exposure_.without_wait() / 2, exposure_.step)) return;
     for (SuspectVariable suspect : kSuspects) {
-      const bool applies = figures_.on_gpu() || suspect.effect == checks_each_collective;
+      const bool applies = figures_.run.job.on_gpu || suspect.effect == checks_each_collective;
       if (!applies || figures_.run.variable(suspect.name) != suspect.value) continue;
       suspect.exposed = exposure_.without_wait();
       findings_.push_back({.id = FindingId::environment,

@@ -4,32 +4,23 @@
 #include "analyzers/diagnosis/diagnoses.hpp"
 
 namespace ampscope {
-namespace {
-
-Nanoseconds mean_of(const std::vector<StageResult>& stages, Nanoseconds StageResult::* part) {
-  Nanoseconds sum = 0;
-  for (const StageResult& stage : stages) sum += stage.*part;
-  return sum / std::ssize(stages);
-}
-
-}  // namespace
-
 Findings find_pipeline_losses(const Figures& figures) {
   if (!figures.pipeline || !figures.pipeline->bubble_share) return {};
   const PipelineResult& pipeline = *figures.pipeline;
-  const int chunks = *pipeline.chunks;
-  const Nanoseconds step = mean_of(pipeline.stages, &StageResult::step);
-  const Nanoseconds work = mean_of(pipeline.stages, &StageResult::work);
+
+  const Nanoseconds step = figures.summary.split->duration.mean;
+  const Nanoseconds work = pipeline.mean_work;
   const BubbleShares bubble{*pipeline.bubble_share, *pipeline.ideal_bubble_share};
   Findings findings;
 
   // One chunk passes through every stage however the model is cut. The others queue at the slowest.
-  const StageResult& slowest = *std::ranges::max_element(pipeline.stages, {}, &StageResult::work);
-  const Nanoseconds queueing = (slowest.work - work) / chunks * (chunks - 1);
+  const StageWork& slowest = *std::ranges::max_element(pipeline.work_by_stage, {}, &StageWork::work);
+  const Nanoseconds queueing = (slowest.work - work) / pipeline.turns * (pipeline.turns - 1);
   if (queueing > 0 && queueing >= step / 10) {
     findings.push_back({.id = FindingId::unbalanced_stages,
                         .severity = severity_of(queueing, step),
-                        .rank = slowest.rank,
+                        .rank = slowest.ranks.front(),
+                        .ranks = slowest.ranks,
                         .cost = queueing,
                         .details = UnbalancedStages{slowest.work, work, bubble}});
   }
@@ -37,10 +28,11 @@ Findings find_pipeline_losses(const Figures& figures) {
   const double filling = std::min(bubble.measured, bubble.ideal);
   const Nanoseconds cost = std::llround(static_cast<double>(work) * filling / (1 - filling));
   if (cost > 0 && cost >= step / 10) {
-    findings.push_back({.id = FindingId::pipeline_bubble,
-                        .severity = severity_of(cost, step),
-                        .cost = cost,
-                        .details = PipelineBubble{*pipeline.stage_count, chunks, share(cost, step), bubble}});
+    findings.push_back(
+        {.id = FindingId::pipeline_bubble,
+         .severity = severity_of(cost, step),
+         .cost = cost,
+         .details = PipelineBubble{*pipeline.stage_count, *pipeline.chunks, share(cost, step), bubble}});
   }
   return findings;
 }

@@ -10,7 +10,8 @@ namespace {
 
 std::optional<Forecast> forecast_of(const Figures& figures) {
   const auto step = figures.summary.step_time();
-  auto workload = step > 0 && figures.exposure && figures.run.world_size != 1
+  auto workload = step > 0 && figures.exposure && figures.run.world_size != 1 && figures.has_buckets() &&
+                          !figures.layout.size_of(GroupRole::pipeline)
                       ? extract_workload(figures.run, figures.exposure)
                       : std::nullopt;
   if (!workload || workload->ranks < 2) return std::nullopt;
@@ -35,12 +36,14 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline) {
   for (const Rank& rank : run.ranks) {
     for (const Lane& lane : rank.lanes) figures.lanes.push_back({&rank, &lane, split_statistics(rank, lane)});
   }
+  figures.layout = find_layout(run);
+  figures.communication = measure_communication(run, notes);
   figures.amp = analyze_amp(run);
   figures.bandwidth = measure_bandwidth(run, notes);
   if (!baseline.empty()) figures.bandwidth = with_baseline(std::move(figures.bandwidth), baseline, notes);
   figures.hotspots = find_hotspots(run, kTop);
   figures.exposure = analyze_exposure(run, notes);
-  figures.pipeline = analyze_pipeline(run);
+  figures.pipeline = analyze_pipeline(run, figures.layout, notes);
   figures.forecast = forecast_of(figures);
   note_what_is_missing(figures, notes);
   return figures;

@@ -1,8 +1,8 @@
-
-
 #include <algorithm>
 #include <cmath>
+
 #include <map>
+#include <set>
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
@@ -13,28 +13,48 @@ namespace {
 /// Below this many steps there is no telling a habit from chance by statistics.
 constexpr std::size_t kEnoughSteps = 8;
 
+/// How much time a rank has to spare in a step. Only the differences between ranks mean anything.
+using Slack = Nanoseconds (*)(const Step&, const Split&);
+
+/// Whichever group a delay spreads through, every rank but the one that began it spends it waiting.
+Nanoseconds slack_among_peers(const Step& /*step*/, const Split& split) { return split.exposed_comm; }
+
+/// Stages differ in their passes by design, and wait for each other in any case.
+Nanoseconds slack_among_stages(const Step& step, const Split& /*split*/) {
+  return -(step.phases[Phase::data] + step.phases[Phase::optimizer] + step.phases[Phase::outside]);
+}
+
 /// A rank's steady steps that every compared rank has.
 struct Candidate {
   const Rank* rank = nullptr;
   std::vector<std::size_t> steps;
-  std::vector<Nanoseconds> exposed;
-  double mean_exposed = 0;
+  std::vector<Nanoseconds> slack;
+  double mean_slack = 0;
 
-  double mean_of(auto part) const {
+  Nanoseconds mean_of(auto part) const {
     double sum = 0;
-    for (const std::size_t step : steps) sum += static_cast<double>(part(rank->steps[step]));
-    return sum / static_cast<double>(steps.size());
+    for (const std::size_t step : steps)
+      sum += static_cast<double>(part(rank->steps[step], *rank->split_of(step)));
+    return std::llround(sum / static_cast<double>(steps.size()));
+  }
+  Nanoseconds mean_of(Nanoseconds Split::* part) const {
+    return mean_of([part](const Step& /*step*/, const Split& split) { return split.*part; });
+  }
+  Nanoseconds mean_of(Phase phase) const {
+    return mean_of([phase](const Step& step, const Split& /*split*/) { return step.phases[phase]; });
   }
 };
 
-std::vector<Candidate> comparable_ranks(const Run& run) {
+/// The latest first.
+std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& ranks, Slack slack) {
   std::vector<Candidate> candidates;
   std::map<std::int64_t, std::size_t> ranks_with_step;
   const auto counts = [](const Rank& rank, std::size_t step) {
     const auto split = rank.split_of(step);
     return rank.steps[step].steady && split && split->comm() > 0;
   };
-  for (const Rank& rank : run.ranks) {
+  for (const RankIndex index : ranks) {
+    const Rank& rank = run[index];
     bool any = false;
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {
       if (!counts(rank, step)) continue;
@@ -48,10 +68,11 @@ std::vector<Candidate> comparable_ranks(const Run& run) {
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {
       if (!counts(rank, step) || ranks_with_step[rank.steps[step].number] < candidates.size()) continue;
       candidate.steps.push_back(step);
-      candidate.exposed.push_back(rank.split_of(step)->exposed_comm);
+      candidate.slack.push_back(slack(rank.steps[step], *rank.split_of(step)));
     }
-    candidate.mean_exposed = mean(candidate.exposed);
+    candidate.mean_slack = mean(candidate.slack);
   }
+  std::ranges::stable_sort(candidates, {}, &Candidate::mean_slack);
   return candidates;
 }
 
@@ -79,75 +100,159 @@ void count_arrivals(const Run& run, const Rank& rank, Straggler& details) {
   }
 }
 
-Finding describe(const Run& run, const Candidate& late, const Candidate& usual,
-                 const std::vector<Nanoseconds>& leads, double cost, double threshold) {
-  Straggler details{
-      .host = late.rank->traced->host,
-      .late_steps = std::ranges::count_if(
-          leads, [=](Nanoseconds lead) { return static_cast<double>(lead) > std::max(threshold, cost / 2); }),
-      .steps = std::ssize(leads),
-      .too_few_steps = leads.size() < kEnoughSteps,
-      .usual_rank = usual.rank->number,
-      .exposed = std::llround(late.mean_exposed),
-      .usual_exposed = std::llround(usual.mean_exposed)};
-  count_arrivals(run, *late.rank, details);
-  std::optional<Phase> worst;
-  double worst_excess = cost / 3;
-  for (std::size_t phase = 0; phase < kPhaseCount && late.rank->has_phases; ++phase) {
-    const auto time = [phase](const Step& step) { return step.phases.times[phase]; };
-    const double excess = late.mean_of(time) - usual.mean_of(time);
-    // In a trace that marks only some phases, the rest of the step is not known to be outside it.
-    const bool known =
-        static_cast<Phase>(phase) != Phase::outside || late.rank->step_source == StepSource::annotations;
-    if (excess <= worst_excess || !known) continue;
-    worst = static_cast<Phase>(phase);
-    worst_excess = excess;
-    details.phase_time = std::llround(late.mean_of(time));
-    details.usual_phase_time = std::llround(usual.mean_of(time));
+double expert_bytes(const Rank& rank) {
+  const StepSample sample = sample_steps(rank);
+  double bytes = 0;
+  for (const Collective& each : sample.collectives) {
+    if (each.purpose == Purpose::experts) bytes += static_cast<double>(each.bytes.value_or(0));
   }
-  return {.id = FindingId::straggler,
-          .severity = leads.size() >= 3 ? Severity::warning : Severity::info,
-          .rank = late.rank->number,
-          .cost = std::llround(cost),
-          .phase = worst,
-          .details = details};
+  return share(bytes, sample.steps);
 }
 
-/// A stage with more work than the others is no straggler.
-bool is_a_stages_own_work(const Figures& figures, const Finding& late) {
-  const bool in_passes = !late.phase || late.phase == Phase::forward || late.phase == Phase::backward;
-  return in_passes && figures.pipeline && figures.pipeline->bubble_share;
+/// The phase in which the rank loses the most, if that is a fair part of its delay.
+std::optional<Phase> phase_of_delay(const Candidate& late, const Candidate& usual, Nanoseconds cost,
+                                    bool among_stages) {
+  std::optional<Phase> worst;
+  Nanoseconds worst_excess = cost / 3;
+  for (const Phase phase : {Phase::data, Phase::forward, Phase::backward, Phase::optimizer, Phase::outside}) {
+    // In a trace that marks only some phases, the rest of the step is not known to be outside it.
+    const bool known = phase != Phase::outside || late.rank->step_source == StepSource::annotations;
+    const bool compared = !among_stages || (phase != Phase::forward && phase != Phase::backward);
+    const Nanoseconds excess = late.mean_of(phase) - usual.mean_of(phase);
+    if (!late.rank->has_phases || !known || !compared || excess <= worst_excess) continue;
+    worst = phase;
+    worst_excess = excess;
+  }
+  return worst;
+}
+
+void find_cause(const Candidate& late, const Candidate& usual, Finding& finding, Straggler& details) {
+  constexpr double kMoreTokens = 1.2;
+  const auto explains = [&](Nanoseconds Split::* part) {
+    details.cause_time = late.mean_of(part);
+    details.usual_cause_time = usual.mean_of(part);
+    return details.cause_time - details.usual_cause_time > *finding.cost / 2;
+  };
+  const bool on_gpu = late.rank->main_lane()->device.has_value();
+  if (on_gpu && explains(&Split::idle)) {
+    finding.cause = Cause::host;
+  } else if (explains(&Split::compute)) {
+    details.expert_load = share(expert_bytes(*late.rank), expert_bytes(*usual.rank));
+    if (on_gpu) finding.cause = Cause::device;
+    if (details.expert_load > kMoreTokens) {
+      finding.cause = Cause::expert_load;
+      // Experts run in both passes.
+      finding.phase.reset();
+    }
+  }
+}
+
+class LateRankSearch {
+ public:
+  explicit LateRankSearch(const Figures& figures) : figures_(figures) {}
+
+  void among_peers(const std::vector<RankIndex>& peers) { search(peers, slack_among_peers, std::nullopt); }
+
+  /// A pipeline's bubble may hide a stage's delay, so it costs no more than the step has beyond its schedule.
+  void among_stages(const PipelineResult& pipeline) {
+    std::vector<RankIndex> everyone;
+    for (const auto& peers : figures_.layout.peers)
+      everyone.insert(everyone.end(), peers.begin(), peers.end());
+    search(everyone, slack_among_stages, pipeline.beyond_schedule);
+  }
+
+  Findings findings() && {
+    constexpr std::size_t kMostFindings = 8;
+    std::ranges::stable_sort(found_, std::greater(), &Finding::cost);
+    while (found_.size() > kMostFindings) {
+      found_[kMostFindings - 1].ranks.push_back(*found_.back().rank);
+      found_.pop_back();
+    }
+    for (Finding& each : found_) {
+      each.ranks.push_back(*each.rank);
+      std::ranges::reverse(each.ranks);
+    }
+    // The simulation takes all late ranks out at once.
+    if (found_.size() == 1) found_[0].gain = predicted_gain(figures_, {.without_straggler = true});
+    return std::move(found_);
+  }
+
+ private:
+  void search(const std::vector<RankIndex>& set, Slack slack, std::optional<Nanoseconds> beyond_schedule) {
+    const std::vector<Candidate> ranks = comparable(figures_.run, set, slack);
+    if (ranks.size() < 2 || ranks.front().steps.empty()) return;
+    const Candidate& usual = ranks[(ranks.size() + 1) / 2];
+    const Nanoseconds step =
+        usual.mean_of([](const Step& each, const Split& /*split*/) { return each.time.length(); });
+    const auto step_time = static_cast<double>(step);
+    // Ranks that share a CPU's cores differ more by nature than ranks with a GPU each.
+    const double threshold =
+        usual.rank->main_lane()->device ? 0.05 * step_time : std::max(0.1 * step_time, 1e6);
+
+    double worst = 0;
+    for (const Candidate* late = ranks.data(); late != &usual; ++late) {
+      std::vector<Nanoseconds> leads(late->slack.size());
+      std::ranges::transform(usual.slack, late->slack, leads.begin(), std::minus());
+      const bool few = leads.size() < kEnoughSteps;
+      double cost = few ? static_cast<double>(*median(leads)) : mean(leads);
+      if (beyond_schedule) cost = std::min(cost, static_cast<double>(*beyond_schedule) + usual.mean_slack);
+      // With so few steps, only the ranks that are about as late as the latest stand out.
+      if (cost < threshold || (few && cost < worst / 2) || !is_habit(leads, threshold, step_time)) continue;
+      worst = std::max(worst, cost);
+      const Nanoseconds loss = std::llround(cost);
+      Finding finding{.id = FindingId::straggler,
+                      .severity = leads.size() >= 3 ? Severity::warning : severity_of(loss, step),
+                      .rank = late->rank->number,
+                      .cost = loss,
+                      .phase = phase_of_delay(*late, usual, loss, beyond_schedule.has_value())};
+      if ((beyond_schedule && !finding.phase) || !named_.insert(*finding.rank).second) continue;
+      Straggler details{
+          .host = late->rank->traced->host,
+          .late_steps = std::ranges::count_if(
+              leads,
+              [=](Nanoseconds lead) { return static_cast<double>(lead) > std::max(threshold, cost / 2); }),
+          .steps = std::ssize(leads),
+          .too_few_steps = few,
+          .usual_rank = usual.rank->number,
+          .phase_time = finding.phase ? late->mean_of(*finding.phase) : 0,
+          .usual_phase_time = finding.phase ? usual.mean_of(*finding.phase) : 0,
+          .exposed = late->mean_of(&Split::exposed_comm),
+          .usual_exposed = usual.mean_of(&Split::exposed_comm)};
+      count_arrivals(figures_.run, *late->rank, details);
+      if (!beyond_schedule) find_cause(*late, usual, finding, details);
+      finding.details = details;
+      found_.push_back(std::move(finding));
+    }
+  }
+
+  const Figures& figures_;
+  Findings found_;
+  std::set<RankNumber> named_;
+};
+
+/// Where the router favours another rank in each step, no rank is late by habit, and all wait in turn.
+Findings find_uneven_experts(const Figures& figures) {
+  constexpr double kUneven = 1.2;
+  const Traffic* experts = figures.communication.find(Purpose::experts);
+  if (experts == nullptr || !experts->wait || !(figures.communication.expert_imbalance > kUneven)) return {};
+  const Nanoseconds step = figures.summary.split->duration.mean;
+  const Nanoseconds cost = std::min(*experts->wait, *experts->exposed);
+  if (cost < step / 10) return {};
+  return {{.id = FindingId::uneven_experts,
+           .severity = severity_of(cost, step),
+           .cost = cost,
+           .cause = Cause::expert_load,
+           .details = UnevenExperts{*figures.communication.expert_imbalance}}};
 }
 
 }  // namespace
 
 Findings find_stragglers(const Figures& figures) {
-  const Run& run = figures.run;
-  std::vector<Candidate> ranks = comparable_ranks(run);
-  if (ranks.size() < 2 || ranks.front().steps.empty()) return {};
-  std::ranges::stable_sort(ranks, {}, &Candidate::mean_exposed);
-  const Candidate& usual = ranks[(ranks.size() + 1) / 2];
-  const double step_time = usual.mean_of([](const Step& step) { return step.time.length(); });
-  // Ranks that share a CPU's cores differ more by nature than ranks with a GPU each.
-  const double threshold =
-      usual.rank->main_lane()->device ? 0.05 * step_time : std::max(0.1 * step_time, 1e6);
-
-  Findings findings;
-  constexpr std::size_t kMostNamed = 3;
-  for (std::size_t index = 0; index < kMostNamed && &ranks[index] != &usual; ++index) {
-    const Candidate& late = ranks[index];
-    std::vector<Nanoseconds> leads(late.exposed.size());
-    std::ranges::transform(usual.exposed, late.exposed, leads.begin(), std::minus());
-    const double cost = leads.size() < kEnoughSteps ? static_cast<double>(*median(leads)) : mean(leads);
-    if (cost < threshold || !is_habit(leads, threshold, step_time)) continue;
-    Finding finding = describe(run, late, usual, leads, cost, threshold);
-    if (!is_a_stages_own_work(figures, finding)) findings.push_back(std::move(finding));
-    // With so few steps, only the rank that all others wait for stands out.
-    if (leads.size() < kEnoughSteps) break;
-  }
-  // The simulation takes all late ranks out at once.
-  if (findings.size() == 1) findings[0].gain = predicted_gain(figures, {.without_straggler = true});
-  return findings;
+  LateRankSearch search(figures);
+  for (const auto& peers : figures.layout.peers) search.among_peers(peers);
+  if (figures.pipeline && figures.pipeline->beyond_schedule) search.among_stages(*figures.pipeline);
+  Findings late = std::move(search).findings();
+  return late.empty() ? find_uneven_experts(figures) : late;
 }
 
 }  // namespace ampscope

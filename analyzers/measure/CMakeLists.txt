@@ -1,3 +1,4 @@
 ampscope_module(analyzers_measure
-  SOURCES bandwidth.cpp bursts.cpp exposure.cpp hotspots.cpp pipeline.cpp step_statistics.cpp
+  SOURCES bandwidth.cpp bursts.cpp communication.cpp exposure.cpp hotspots.cpp layout.cpp pipeline.cpp
+          step_statistics.cpp
   USES analyzers_cross_rank)

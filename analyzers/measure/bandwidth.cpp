@@ -1,10 +1,12 @@
 #include "analyzers/measure/bandwidth.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "analyzers/base/quantiles.hpp"
@@ -21,14 +23,46 @@ struct Samples {
   Quantiles in_place_transfers;
   Quantiles waits;
   Quantiles combined;
+  Quantiles sizes;  ///< Of a row of binned sizes.
   BandwidthRow row;
 };
 
 double per_second(double bytes, Nanoseconds time) { return bytes * 1e9 / static_cast<double>(time); }
 
+using Kind = std::pair<CollectiveOp, StringId>;  // With its group.
+
+/// A job with fixed shapes has no more sizes of a kind than a step has collectives of it.
+std::set<Kind> kinds_of_varying_size(const Run& run) {
+  constexpr std::size_t kFewSizes = 16;
+  constexpr std::size_t kMostSweptSizes = 128;
+  constexpr std::size_t kManySizes = 1 << 12;
+  struct Seen {
+    std::set<std::int64_t> sizes;
+    std::size_t count = 0;
+  };
+  std::map<Kind, Seen> kinds;
+  run.for_each_match([&](const Match& match) {
+    Seen& seen = kinds[{counted_as(match.op), match.group}];
+    ++seen.count;
+    if (match.bytes && seen.sizes.size() < kManySizes) seen.sizes.insert(*match.bytes);
+  });
+  std::size_t steps = 0;
+  for (const Rank& rank : run.ranks) steps = std::max(steps, rank.steps.size());
+  std::set<Kind> varying;
+  for (const auto& [kind, seen] : kinds) {
+    const std::size_t sizes = seen.sizes.size();
+    // A sweep gives each size a few steps. One step cannot show that sizes vary, but those of experts do.
+    const bool varies = sizes == kManySizes ||
+                        (sizes * steps > 2 * seen.count && 2 * sizes > std::min(steps, kMostSweptSizes)) ||
+                        (kind.first == CollectiveOp::alltoall && 2 * sizes > seen.count);
+    if (sizes > kFewSizes && varies) varying.insert(kind);
+  }
+  return varying;
+}
+
 class Table {
  public:
-  explicit Table(const Run& run) : run_(run) {}
+  explicit Table(const Run& run) : run_(run), binned_(kinds_of_varying_size(run)) {}
 
   /// `burst` is what it shared the link with, if that is known.
   void add(const Match& match, const Burst* burst) {
@@ -73,6 +107,7 @@ class Table {
     for (auto& [key, samples] : rows_) {
       BandwidthRow& row = samples.row;
       std::tie(row.op, row.bytes, row.ranks, row.group) = key;
+      if (row.sizes) row.bytes = samples.sizes.whole_at(0.5);
       row.in_place_transfer = samples.in_place_transfers.whole_at(0.5);
       row.lower_bound = samples.transfers.empty() && !samples.partial_transfers.empty();
       const Quantiles& transfers = row.lower_bound ? samples.partial_transfers : samples.transfers;
@@ -97,7 +132,14 @@ class Table {
 
   Samples& row_for(const Match& match) {
     const CollectiveOp op = match.members == 2 ? counted_as(match.op) : match.op;
-    Samples& samples = rows_[{op, match.bytes, match.ranks, (*run_.strings)[match.group]}];
+    std::optional<std::int64_t> size = match.bytes;
+    const bool is_binned = size && binned_.contains({counted_as(match.op), match.group});
+    if (is_binned) size = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(*size)));
+    Samples& samples = rows_[{op, size, match.ranks, (*run_.strings)[match.group]}];
+    if (is_binned) {
+      samples.sizes.add(static_cast<double>(*match.bytes));
+      samples.row.sizes = spanning(samples.row.sizes, {*match.bytes, *match.bytes});
+    }
     const auto agree = [&](std::string& shown, StringId id) {
       if (shown != (*run_.strings)[id]) shown = samples.row.count == 0 ? run_.text(id) : "mixed";
     };
@@ -109,6 +151,7 @@ class Table {
   }
 
   const Run& run_;
+  std::set<Kind> binned_;
   std::deque<std::string> files_;  ///< The keys of benchmarks' rows refer to these.
   std::map<RowKey, Samples> rows_;
   std::int64_t sizeless_ = 0;

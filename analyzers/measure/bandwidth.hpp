@@ -13,6 +13,9 @@ namespace ampscope {
 struct BandwidthRow {
   CollectiveOp op = CollectiveOp::unknown;
   std::optional<std::int64_t> bytes;
+  /// Where sizes vary from step to step, a row has those between two powers of two, and `bytes` is their
+  /// median.
+  std::optional<Interval> sizes;
   std::optional<int> ranks;
   std::string group;
   std::string dtype;

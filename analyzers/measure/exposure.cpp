@@ -59,8 +59,10 @@ Interval transfer_window(const Run& run, const Collective& collective) {
 /// Two models each have a bucket 0, so the sizes must repeat too.
 int count_rounds(const std::vector<const Collective*>& gradients) {
   if (gradients.empty()) return 1;
-  const bool numbered = gradients.front()->bucket.has_value();
-  const auto identity = [](const Collective* each) { return std::pair(each->bucket, each->bytes); };
+  const bool numbered = gradients.front()->bucket || gradients.front()->unit != kNoString;
+  const auto identity = [](const Collective* each) {
+    return std::tuple(each->bucket, each->unit, each->bytes);
+  };
   const auto all = std::span(gradients);
   // Without bucket numbers, only a repeated pattern of unequal sizes shows it.
   for (std::size_t period = numbered ? 1 : 2; period <= all.size() / 2; ++period) {
@@ -100,8 +102,10 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches, boo
     if (each.reduces_gradients()) {
       carrying.push_back(transfer);
       bytes = saturating_add(bytes, each.bytes.value_or(0));
-    } else {
+    } else if (each.match || each.purpose != Purpose::pipeline) {
+      // Without its other end, a message is mostly the wait for another stage.
       others.push_back({std::max(transfer.start, each.time.start + each.hidden), each.time.end});
+      parts.other_by_purpose[each.purpose] += others.back().length();
     }
   }
   const IntervalSet link(std::move(carrying));
@@ -191,6 +195,8 @@ std::optional<Exposure> analyze_exposure(const Run& run, QualityNotes& notes) {
     const Exposure parts = split_step(run, StepView(step.last_to_arrive), micro_batches, closure);
     if (parts.backward_assumed) ++unmarked;
     for (const auto part : summed) total.*part += parts.*part;
+    for (std::size_t purpose = 0; purpose < kNames<Purpose>.size(); ++purpose)
+      total.other_by_purpose.times[purpose] += parts.other_by_purpose.times[purpose] / std::ssize(steps);
     if (step.ranks > 1)
       total.wait = total.wait.value_or(0) + std::llround(step.exposed / step.ranks) - parts.without_wait();
   }

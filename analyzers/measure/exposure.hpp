@@ -31,6 +31,8 @@ struct Exposure {
   Nanoseconds recoverable = 0;  ///< Gradient traffic that backward could hide.
   Nanoseconds other = 0;        ///< Collectives that do not reduce gradients.
 
+  TimeBy<Purpose> other_by_purpose;  ///< Before the overlaps between them are taken out.
+
   Nanoseconds step = 0;
   Nanoseconds backward = 0;           ///< Of the micro-batch that reduces.
   bool backward_assumed = false;      ///< It is not marked, so it is taken as two thirds of compute.

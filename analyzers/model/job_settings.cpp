@@ -13,12 +13,17 @@ std::optional<Number> positive(std::string_view text) {
 
 }  // namespace
 
-JobSettings parse_job_settings(const SettingTexts& config) {
+JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
   const auto text = [&config](const char* key) {
     const auto found = config.find(key);
     return found == config.end() ? std::string_view() : std::string_view(found->second);
   };
-  return {.from_trainer = config.contains("opt_level"),
+  const auto flag = [&text](const char* key) {
+    return text(key).empty() ? std::nullopt : std::optional(text(key) != "0");
+  };
+  return {.framework = from_name<Framework>(text("framework"))
+                           .value_or(config.contains("opt_level") ? Framework::trainer : Framework::unknown),
+          .on_gpu = on_gpu,
           .dtype = from_name<FloatType>(text("dtype")),
           .locates_overflows = config.contains("locate_overflow"),
           .uses_lbfgs = text("optimizer") == "lbfgs",
@@ -28,8 +33,14 @@ JobSettings parse_job_settings(const SettingTexts& config) {
           .bucket_size = positive<std::int64_t>(text("bucket_size")),
           .first_bucket_size = positive<std::int64_t>(text("first_bucket_size")),
           .first_bucket_fixed = positive<int>(text("first_bucket_fixed")).has_value(),
+          .sharding = from_name<Sharding>(text("sharding")),
+          .fsdp_units = positive<int>(text("fsdp_units")),
+          .reshards_after_forward = flag("reshard_after_forward"),
+          .overlaps_comm = flag("overlap_comm"),
           .stages = positive<int>(text("stages")),
-          .chunks = positive<int>(text("chunks"))};
+          .virtual_stages = positive<int>(text("virtual_stages")),
+          .chunks = positive<int>(text("chunks")),
+          .schedule = from_name<Schedule>(text("schedule"))};
 }
 
 }  // namespace ampscope

@@ -20,10 +20,27 @@ enum class Reduction { ddp, apex, horovod, delay, flat };
 template <>
 inline constexpr auto kNames<Reduction> = names("ddp", "apex", "horovod", "delay", "flat");
 
+/// What drives the training loop. `none` is a loop of the user's own, and `trainer` is ampscope-trainer.
+enum class Framework { unknown, none, transformers, accelerate, lightning, deepspeed, trainer };
+template <>
+inline constexpr auto kNames<Framework> =
+    names("unknown", "none", "transformers", "accelerate", "lightning", "deepspeed", "ampscope-trainer");
+
+/// `zero0` is DeepSpeed with nothing sharded.
+enum class Sharding { fsdp1, fsdp2, zero0, zero1, zero2, zero3 };
+template <>
+inline constexpr auto kNames<Sharding> = names("fsdp1", "fsdp2", "zero0", "zero1", "zero2", "zero3");
+
+/// The schedules of torch.distributed.pipelining that have one stage on each rank.
+enum class Schedule { gpipe, one_forward_one_backward };
+template <>
+inline constexpr auto kNames<Schedule> = names("ScheduleGPipe", "Schedule1F1B");
+
 /// What a job says of itself in its `config` marks, as far as the analysis asks. A value that makes no sense
 /// counts as not given.
 struct JobSettings {
-  bool from_trainer = false;
+  Framework framework = Framework::unknown;
+  bool on_gpu = false;
   std::optional<FloatType> dtype;  ///< That the passes compute in.
   bool locates_overflows = false;
   bool uses_lbfgs = false;
@@ -35,13 +52,20 @@ struct JobSettings {
   std::optional<std::int64_t> first_bucket_size;
   bool first_bucket_fixed = false;  ///< Whatever the cap, as in PyTorch before 2.4.
 
-  std::optional<int> stages;
+  std::optional<Sharding> sharding;
+  std::optional<int> fsdp_units;
+  std::optional<bool> reshards_after_forward;
+  std::optional<bool> overlaps_comm;  ///< DeepSpeed's `overlap_comm`.
+
+  std::optional<int> stages;          ///< Ranks that a chunk passes through.
+  std::optional<int> virtual_stages;  ///< In all, where each of those ranks has several.
   std::optional<int> chunks;
+  std::optional<Schedule> schedule;
 
   /// Whether the type has at least fp32's range, and so needs no loss scale.
   bool has_wide_range() const { return dtype && dtype != FloatType::fp16; }
 };
 
-JobSettings parse_job_settings(const SettingTexts& config);
+JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu);
 
 }  // namespace ampscope

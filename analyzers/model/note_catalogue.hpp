@@ -113,6 +113,8 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"medians_approximate", NoteKind::guess, "bandwidth rows have over 10,000 collectives, so their medians are within 0.05% and not exact"},
     {"no_communication", NoteKind::loss, "ranks of a distributed run show no communication. Name its kernels with --comm-kernel REGEX"},
     {"no_steps", NoteKind::loss, "processes have no finished step that ampscope knows. Name the ranges that are steps with --step-range REGEX"},
+    {"pipeline_inferred", NoteKind::guess, "pipelines do not say their stages or chunks, so those are counted from their messages"},
+    {"purposes_guessed", NoteKind::guess, "purposes of communication are not marked, and are inferred from the pattern of operations"},
     {"outside_baseline", NoteKind::loss, "bandwidth rows have an operation or size that the baseline does not cover"},
 };
 // clang-format on

@@ -41,7 +41,10 @@ std::optional<Nanoseconds> Run::wait_in(const Collective& collective) const {
 
 std::optional<RankNumber> Run::peer_of(const Rank& rank, const Collective& collective) const {
   if (!is_point_to_point(collective.op)) return std::nullopt;
-  const auto group = groups.find(collective.group);
+  auto group = groups.find(collective.group);
+  if (collective.peer && group != groups.end() && group->second.parent &&
+      groups.at(*group->second.parent).members_listed)
+    group = groups.find(*group->second.parent);
   std::optional<int> peer;
   if (collective.peer && world_size && collective.ranks == world_size &&
       (group == groups.end() || !group->second.members_listed)) {

@@ -20,6 +20,8 @@ struct ProcessGroup {
   /// In the group's own order. Unless a source lists them, they are the ranks that were seen to use it.
   RankList members;
   bool members_listed = false;
+  /// Each queue of messages between two ranks has a name of its own, and this is the group that it is in.
+  std::optional<StringId> parent;
 
   bool is_whole() const { return members.size() == size; }
 };

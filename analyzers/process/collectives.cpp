@@ -32,11 +32,11 @@ std::span<const Item> take_until(std::span<const Item>& items, Nanoseconds until
 class Batches {
  public:
   Batches(const ProcessTrace& trace, const std::vector<Step>& steps,
-          std::vector<CollectiveCall> by_correlation, bool has_buckets, QualityNotes& notes)
+          std::vector<CollectiveCall> by_correlation, QualityNotes& notes)
       : trace_(trace),
         steps_(steps),
         notes_(notes),
-        has_buckets_(has_buckets),
+
         launched_(std::move(by_correlation)) {
     for (const GpuWork& work : trace.gpu.work) {
       if (work.activity != Activity::comm) continue;
@@ -100,26 +100,15 @@ class Batches {
       collective.step = step_launching(steps_, collective.launch);
       collective.ready = collective.launch;
       collective.awaited = collective.time.length();
-      if (!collective.purpose_known && reduces_gradients(collective)) collective.purpose = Purpose::gradients;
+
       result_.push_back(collective);
     }
-  }
-
-  bool reduces_gradients(const Collective& collective) const {
-    if (has_buckets_) return collective.bucket.has_value();
-    const IntervalSet& backward = trace_.phase(Phase::backward);
-    const bool trains_unmarked = backward.empty() && !trace_.phase(Phase::optimizer).empty();
-    // DDP's map of unused parameters is reduced in backward too.
-    const bool reduces =
-        (collective.op == CollectiveOp::allreduce || collective.op == CollectiveOp::reducescatter) &&
-        trace_.strings[collective.dtype] != "int32";
-    return reduces && (backward.holds(collective.launch) || trains_unmarked);
   }
 
   const ProcessTrace& trace_;
   const std::vector<Step>& steps_;
   QualityNotes& notes_;
-  bool has_buckets_;
+
   std::vector<CollectiveCall> launched_;
   std::vector<const GpuWork*> comm_work_;
   std::unordered_map<CorrelationId, Nanoseconds> launches_;
@@ -135,13 +124,12 @@ class Batches {
 }  // namespace
 
 void Sightings::add(const CollectiveCall& call) {
-  name_buckets = name_buckets || call.bucket;
   call.correlation != 0 ? by_correlation.push_back(call) : on_host.add(call);
 }
 
 PackedList<Collective> find_collectives(Sightings sightings, const ProcessTrace& trace,
                                         const std::vector<Step>& steps, QualityNotes& notes) {
-  Batches batches(trace, steps, std::move(sightings.by_correlation), sightings.name_buckets, notes);
+  Batches batches(trace, steps, std::move(sightings.by_correlation), notes);
   std::move(sightings.on_host).drain([&batches](const CollectiveCall& call) { batches.add(call); });
   return std::move(batches).finish();
 }

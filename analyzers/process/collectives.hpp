@@ -35,7 +35,6 @@ struct Sightings {
   StartOrder<CollectiveCall> on_host;
   /// These name their launch, and may have their kernel's times. They are no more than the kernels.
   std::vector<CollectiveCall> by_correlation;
-  bool name_buckets = false;
 
   void add(const CollectiveCall& call);
 };

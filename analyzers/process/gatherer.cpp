@@ -61,13 +61,16 @@ void Gatherer::take(const Range& range) {
   } else if (!is_step) {
     facts.as_range += {1, time.length()};
   }
-  if (range.kind == RangeKind::operation && role != RangeRole::communication && !is_step)
+  if (range.kind == RangeKind::operation && role != RangeRole::communication && !is_step) {
     operators_.add(time);
+    if (strings_[range.name].starts_with("aten::")) tensor_operators_.add(time);
+  }
 
   switch (role) {
     case RangeRole::none:
       return;
     case RangeRole::communication:
+      if (strings_[range.name] == "nccl:coalesced") coalescing_.add(time);
       if (strings_[range.name] == "c10d::allreduce_")
         gathered_.trace.allreduce_requests.push_back(time.start);
       return;
@@ -216,7 +219,9 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.phases = take_phases();
   trace.blocked = PackedIntervals(std::move(blocked_));
   trace.operators = operators_.take();
+  trace.tensor_operators = tensor_operators_.take();
   trace.synchronising = synchronising_.take();
+  trace.coalescing = coalescing_.take();
   trace.uncaptured = uncaptured_time();
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);

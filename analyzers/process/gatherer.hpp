@@ -85,7 +85,9 @@ class Gatherer {
   std::map<std::pair<RangeRole, bool>, IntervalGatherer> phases_;  ///< By role, and whether it is ours.
   StartOrder<Interval> blocked_;
   IntervalGatherer operators_;
+  IntervalGatherer tensor_operators_;
   IntervalGatherer synchronising_;
+  IntervalGatherer coalescing_;
   std::vector<std::pair<Nanoseconds, bool>> capture_switches_;
   Nanoseconds dropped_from_ = kPossibleTimes.end;
 };

@@ -49,14 +49,29 @@ void assign_the_rest(const Step& step, const Split& split, TimeBy<Phase>& phases
   phases[Phase::outside] = std::max<Nanoseconds>(0, rest);
 }
 
+/// FSDP, ZeRO and DTensor wait for their collectives inside other operators. A profiler does not mark that
+/// wait, which is the collective's last stretch in which no tensor was worked on.
+IntervalSet waits_inside_operators(const ProcessTrace& trace, const PackedList<Collective>& collectives) {
+  std::vector<Interval> waits;
+  for (const Collective& each : collectives) {
+    if (!each.purpose_known) continue;
+    const IntervalSet working = trace.tensor_operators.within(each.time);
+    waits.push_back({working.empty() ? each.time.start : working.extent().end, each.time.end});
+  }
+  return IntervalSet(std::move(waits));
+}
+
 /// A CPU's activity has parts for each collective, so it is unpacked a step at a time.
-LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling, const PackedIntervals& comm) {
+LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
+                         const PackedList<Collective>& collectives) {
+  const PackedIntervals comm = host_collectives(collectives);
   // Our annotations cover whole phases. Other traces show work only while an operator runs.
   const bool annotated = tiling.source == StepSource::annotations || trace.operators.empty();
-  const auto work = std::make_shared<IntervalSet>(annotated ? trace.phase(Phase::forward)
-                                                                  .joined(trace.phase(Phase::backward))
-                                                                  .joined(trace.phase(Phase::optimizer))
-                                                            : trace.operators);
+  const auto work = std::make_shared<IntervalSet>(
+      annotated ? trace.phase(Phase::forward)
+                      .joined(trace.phase(Phase::backward))
+                      .joined(trace.phase(Phase::optimizer))
+                : trace.operators.without(waits_inside_operators(trace, collectives)));
   LaneMeasures result{.compute_in = [work, &trace](std::optional<int> /*device*/, Interval window) {
     const IntervalSet working = work->within(window);
     return working.empty() ? working : working.without(trace.blocked.within(working.extent()));
@@ -214,7 +229,7 @@ LaneMeasures measure_lanes(const ProcessTrace& trace, const StepTiling& tiling,
     notes.add("no_gpu_activity");
     return {};
   }
-  return measure_cpu(trace, tiling, host_collectives(collectives));
+  return measure_cpu(trace, tiling, collectives);
 }
 
 Collective with_overlap(Collective collective, const LaneMeasures& measures) {

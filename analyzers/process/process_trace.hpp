@@ -95,7 +95,9 @@ struct ProcessTrace {
   std::array<IntervalSet, kPhaseCount> phases;  ///< On the host, and not overlapping each other.
   PackedIntervals blocked;
   IntervalSet operators;
+  IntervalSet tensor_operators;  ///< Those that work on tensors themselves, and do not only call others.
   IntervalSet synchronising;
+  IntervalSet coalescing;  ///< When PyTorch launched a batch of operations as one.
   IntervalSet uncaptured;  ///< When GPU work or detail was not being recorded.
 
   const IntervalSet& phase(Phase which) const { return phases[static_cast<std::size_t>(which)]; }

@@ -4,6 +4,7 @@
 
 #include "analyzers/process/lanes.hpp"
 #include "analyzers/process/outcomes.hpp"
+#include "analyzers/process/purposes.hpp"
 #include "analyzers/process/timeline.hpp"
 
 namespace ampscope {
@@ -94,11 +95,15 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
   const Readiness readiness(trace, main_lane_of(measures.lanes), found, rank.gradients);
 
+  const PurposeFinder purposes(trace, tiling.steps, found, measures, result.groups);
+
   PackedList<Collective> collectives;
   for (std::size_t index = 0; index < found.size(); ++index) {
-    Collective each = with_overlap(found.take(index), measures);
+    Collective each = purposes.with_purpose(with_overlap(found.take(index), measures));
     each.ready = readiness.of(each);
     for (StringId* id : {&each.dtype, &each.group, &each.algorithm, &each.protocol, &each.unit}) rename(*id);
+    if (const Group* group = each.group == kNoString ? purposes.group_for(each) : nullptr)
+      each.group = shared_id(group->name);
     if (each.group != kNoString)
       result.groups_used[each.group] = std::max(result.groups_used[each.group], each.ranks);
     collectives.push_back(each);

@@ -44,11 +44,6 @@ const Prediction* pick(const std::vector<Prediction>& by_size) {
                         [=](const Prediction& each) { return each.step <= shortest + shortest / 200; });
 }
 
-/// bf16 has fp32's range, so scaled gradients cannot overflow in it. PyTorch has that hook only for NCCL.
-std::string narrow_dtype(const Workload& workload) {
-  return workload.on_gpu || workload.from_trainer ? "bf16" : "fp16";
-}
-
 void search(Forecast& forecast) {
   const Predictor& predictor = forecast.predictor;
   const Workload& workload = predictor.workload();
@@ -63,7 +58,8 @@ void search(Forecast& forecast) {
   consider(pick(forecast.by_bucket_size));
   forecast.best_bucket_size = forecast.best;
 
-  const Change narrow{.comm_dtype = narrow_dtype(workload)};
+  // bf16 has the range of fp32. In fp16, one large gradient would overflow.
+  const Change narrow{.comm_dtype = "bf16"};
   if (workload.comm_dtype != "fp32" || predictor.gap_for(narrow)) return;
   forecast.by_bucket_size_in_16_bits = sweep_bucket_size(predictor, narrow);
   const Prediction cast_alone = predictor.predict(narrow);

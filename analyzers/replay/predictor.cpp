@@ -85,7 +85,7 @@ std::vector<Payload> Predictor::buckets_for(const Change& change) const {
     BucketRule rule = *workload_.rule;
     if (change.bucket_size) {
       rule.cap = *change.bucket_size;
-      if (!workload_.first_cap_fixed || rule.first_cap == 0) rule.first_cap = rule.cap;
+      if (!workload_.job.first_bucket_fixed || rule.first_cap == 0) rule.first_cap = rule.cap;
     }
     buckets = fill_buckets(workload_.gradients, rule);
   }

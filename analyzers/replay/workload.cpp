@@ -115,9 +115,7 @@ class Extractor {
     result_.ranks = std::max(1, (match && match->ranks ? match->ranks : largest.ranks)
                                     .value_or(run_.world_size.value_or(std::max(2, result_.ranks_traced))));
     result_.comm_dtype = run_.text(largest.dtype);
-    result_.strategy = run_.job.reduction;
-    result_.from_trainer = run_.job.from_trainer;
-    result_.first_cap_fixed = run_.job.first_bucket_fixed;
+    result_.job = run_.job;
     result_.on_gpu = first.rank->main_lane()->device.has_value();
     constexpr std::int64_t kMostMicroBatches = 1 << 20;
     if (run_.job.micro_batches <= kMostMicroBatches) result_.micro_batches = run_.job.micro_batches;
@@ -299,7 +297,7 @@ class Extractor {
     };
     const std::vector<double> recorded = sizes(result_.buckets);
     const auto cap = run_.job.bucket_size;
-    if (result_.strategy != Reduction::ddp || !cap) {
+    if (run_.job.reduction != Reduction::ddp || !cap) {
       const auto total = [](const auto& bytes) { return std::reduce(bytes.begin(), bytes.end()); };
       const double cast = share(total(recorded), total(sizes(result_.gradients)));
       // Imported gradients match the buckets in elements, and do not say that they were cast.
@@ -361,6 +359,8 @@ double Workload::slowdown(const std::optional<LinkModel>& link) const {
 }
 
 std::optional<Workload> extract_workload(const Run& run, const std::optional<Exposure>& exposure) {
+  // The allreduces of a sharded job are only a part of its gradients' way.
+  if (run.job.sharding && run.job.sharding != Sharding::zero0) return std::nullopt;
   return Extractor(run, exposure).extract();
 }
 

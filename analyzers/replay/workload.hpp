@@ -32,16 +32,15 @@ struct Workload {
   std::vector<Payload> buckets;              ///< As recorded.
   /// The rule that gives the recorded buckets; for another strategy than DDP, only its order counts.
   std::optional<BucketRule> rule;
-  bool first_cap_fixed = false;  ///< Whatever the cap, as in PyTorch before 2.4.
 
   int ranks = 1;
   int ranks_traced = 1;
   int rounds = 1;            ///< How often a step reduces the same buckets.
   bool has_closure = false;  ///< The rounds are its evaluations, which accumulation leaves as they are.
   std::optional<int> micro_batches;
-  std::optional<Reduction> strategy;
+
   std::string comm_dtype;
-  bool from_trainer = false;
+  JobSettings job;
   bool on_gpu = false;
 
   /// Nothing on one rank. Without sizes, each bucket's `bytes` stand for its time on a link of a byte a

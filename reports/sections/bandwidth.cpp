@@ -12,25 +12,29 @@ Column<BandwidthRow> rate_column(std::string_view key, std::optional<double> Ban
 }
 
 Table<BandwidthRow> bandwidth_table() {
-  return {"bandwidth",
-          {{"op", &BandwidthRow::op, "op", Unit::text},
-           {"bytes", &BandwidthRow::bytes, "size", Unit::bytes},
-           {"ranks", &BandwidthRow::ranks},
-           {"count", &BandwidthRow::count},
-           {"transfer_ns", &BandwidthRow::transfer, "transfer", Unit::time},
-           rate_column("algbw_bytes_per_s", &BandwidthRow::algbw, "algbw"),
-           rate_column("busbw_bytes_per_s", &BandwidthRow::busbw, "busbw"),
-           {"lower_bound", &BandwidthRow::lower_bound},
-           {"wait_ns", &BandwidthRow::wait, "wait", Unit::time},
-           {"concurrent", &BandwidthRow::concurrent},
-           rate_column("combined_busbw_bytes_per_s", &BandwidthRow::combined_busbw, "combined"),
-           {"baseline_busbw_bytes_per_s", &BandwidthRow::baseline_busbw},
-           {"baseline_share", &BandwidthRow::baseline_share, "of baseline", Unit::share},
-           {"in_place_transfer_ns", &BandwidthRow::in_place_transfer},
-           {"group", &BandwidthRow::group, "group", Unit::text},
-           {"dtype", &BandwidthRow::dtype},
-           {"algorithm", &BandwidthRow::algorithm},
-           {"protocol", &BandwidthRow::protocol}}};
+  return {
+      "bandwidth",
+      {{"op", &BandwidthRow::op, "op", Unit::text},
+       {"bytes", &BandwidthRow::bytes, "size", Unit::bytes,
+        [](const BandwidthRow& row) { return (row.sizes ? "~" : "") + cell_text(row.bytes, Unit::bytes); }},
+       {"ranks", &BandwidthRow::ranks},
+       {"count", &BandwidthRow::count},
+       {"transfer_ns", &BandwidthRow::transfer, "transfer", Unit::time},
+       rate_column("algbw_bytes_per_s", &BandwidthRow::algbw, "algbw"),
+       rate_column("busbw_bytes_per_s", &BandwidthRow::busbw, "busbw"),
+       {"lower_bound", &BandwidthRow::lower_bound},
+       {"wait_ns", &BandwidthRow::wait, "wait", Unit::time},
+       {"concurrent", &BandwidthRow::concurrent},
+       rate_column("combined_busbw_bytes_per_s", &BandwidthRow::combined_busbw, "combined"),
+       {"baseline_busbw_bytes_per_s", &BandwidthRow::baseline_busbw},
+       {"baseline_share", &BandwidthRow::baseline_share, "of baseline", Unit::share},
+       {"in_place_transfer_ns", &BandwidthRow::in_place_transfer},
+       {"group", &BandwidthRow::group, "group", Unit::text},
+       {"dtype", &BandwidthRow::dtype},
+       {"algorithm", &BandwidthRow::algorithm},
+       {"protocol", &BandwidthRow::protocol},
+       {"min_bytes", [](const BandwidthRow& row) { return row.sizes ? row.sizes->start : row.bytes; }},
+       {"max_bytes", [](const BandwidthRow& row) { return row.sizes ? row.sizes->end : row.bytes; }}}};
 }
 
 std::vector<DataTable> tables(const Report& report) { return {bandwidth_table().data(report.bandwidth)}; }
@@ -57,6 +61,9 @@ void add_to_page(PageWriter& page, const Report& report) {
   if (std::ranges::adjacent_find(all, differ_only_in_group) != all.end()) keys.emplace_back("group");
   if (std::ranges::any_of(rows, [](const BandwidthRow* row) { return row->lower_bound && row->algbw; }))
     lead += "; \">\" is a lower bound";
+
+  if (std::ranges::any_of(rows, [](const BandwidthRow* row) { return row->sizes.has_value(); }))
+    lead += "; \"~\" is a bin of sizes that vary";
 
   Section& section = page.add_section("Bandwidth", lead);
   if (page.is_full()) add_figure(section, bandwidth_figure(report));

@@ -19,7 +19,8 @@ std::vector<DataTable> tables(const Report& report) {
 }
 
 void add_to_page(PageWriter& page, const Report& report) {
-  if (!page.is_full() || !report.exposure || report.exposure->buckets.empty()) return;
+  if (!page.is_full() || !report.has_buckets() || !report.exposure || report.exposure->buckets.empty())
+    return;
   constexpr std::size_t kMostBuckets = 64;
   const std::vector<BucketTimes>& all = report.exposure->buckets;
   page.add_table(page.add_section("Buckets", "medians, from the step's start"),

@@ -25,8 +25,13 @@ std::vector<DataTable> tables(const Report& report) {
        {"phase", phase_of},
        {"step", &Finding::step},
        {"predicted_gain_ns",
-        [](const Finding& each) { return each.gain ? Value(each.gain->time) : Value(); }}},
-      [](JsonWriter& json, const WordedFinding& each) { json.values("evidence", each.evidence); }};
+        [](const Finding& each) { return each.gain ? Value(each.gain->time) : Value(); }},
+       {"module", &Finding::module},
+       {"cause", &Finding::cause}},
+      [](JsonWriter& json, const WordedFinding& each) {
+        json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
+        json.values("evidence", each.evidence);
+      }};
   return {table.data([&report](const auto& take) {
     for (const Finding& finding : report.findings) take({finding, word(finding, report.run.job)});
   })};

@@ -40,8 +40,7 @@ void write_json(JsonWriter& json, const Report& report) {
 void add_to_page(PageWriter& page, const Report& report) {
   if (!report.pipeline) return;
   const PipelineResult& pipeline = *report.pipeline;
-  Section& section = page.add_section(
-      "Sends and receives", "means a step; the settings `stages` and `chunks` would add the bubble");
+  Section& section = page.add_section("Sends and receives", "means a step");
   if (pipeline.ideal_bubble_share) {
     section = {"Pipeline",
                fmt::format("bubble {}; {} in {} ideally have {}",

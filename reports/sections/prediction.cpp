@@ -10,7 +10,10 @@
 #include "reports/documents.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/predictions.hpp"
+#include "reports/wording/remedies.hpp"
 #include "reports/wording/units.hpp"
+
+#include "tracer/records/text.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -49,20 +52,32 @@ Bullet replay_bullet(const Predictor& predictor) {
           Severity::warning};
 }
 
-std::string code_of(const Recommendation& advice, const Workload& workload) {
-  return pytorch_code(advice.prediction.change, workload.rule.value_or(BucketRule{}).order);
+BucketOrder order_of(const Workload& workload) { return workload.rule.value_or(BucketRule{}).order; }
+
+/// What makes the change in this job, a line for each part.
+std::vector<std::string> code_of(const Change& change, const JobSettings& job, BucketOrder order) {
+  std::vector<std::string> lines;
+  if (const Code code = change.bucket_size ? bucket_size_code(job, *change.bucket_size, order) : std::nullopt)
+    lines.push_back(*code);
+  if (const Code code = change.comm_dtype.empty() ? std::nullopt : narrow_gradients_code(job))
+    lines.push_back(*code);
+  return lines;
 }
 
 Bullet advice_bullet(const char* title, const Recommendation& advice, const Workload& workload) {
   Bullet bullet{fmt::format("{}: {}, for {} a step ({}), which saves {}.", title,
                             change_text(advice.prediction.change), duration_text(advice.prediction.step),
                             range_text(advice.prediction), duration_text(advice.gain))};
-  bullet.details.push_back(workload.from_trainer ? trainer_flags(advice.prediction.change)
-                                                 : code_of(advice, workload));
-  if (!workload.from_trainer && advice.prediction.change.bucket_size)
-    bullet.details.emplace_back("Keep DDP's other arguments.");
-  if (!workload.from_trainer && !advice.prediction.change.comm_dtype.empty())
+  const Change& change = advice.prediction.change;
+  const bool is_trainer = workload.job.framework == Framework::trainer;
+  bullet.details = code_of(change, workload.job, order_of(workload));
+  if (is_trainer) bullet.details = {fmt::to_string(fmt::join(bullet.details, " "))};
+  if (!is_trainer && !bullet.details.empty()) bullet.details.emplace_back("Keep the other arguments.");
+  if (std::ranges::any_of(bullet.details,
+                          [](const std::string& line) { return contains(line, "default_hooks"); }))
     bullet.details.emplace_back("default_hooks is in torch.distributed.algorithms.ddp_comm_hooks.");
+  if (!change.comm_dtype.empty())
+    bullet.details.emplace_back("Sending gradients in bf16 rounds them, so the results change a little.");
   return bullet;
 }
 
@@ -213,9 +228,13 @@ void write_advice(JsonWriter& json, std::string_view key, const std::optional<Re
                   const Workload& workload) {
   if (!advice) return json.value(key, {});
   Fields fields = predictions_table().fields(advice->prediction);
+  const auto code_for = [&](Framework framework, const char* separator) {
+    const JobSettings job{.framework = framework, .on_gpu = workload.on_gpu, .reduction = Reduction::ddp};
+    return fmt::to_string(fmt::join(code_of(advice->prediction.change, job, order_of(workload)), separator));
+  };
   fields.insert(fields.end(), {{"gain_ns", advice->gain},
-                               {"trainer_flags", trainer_flags(advice->prediction.change)},
-                               {"pytorch", code_of(*advice, workload)}});
+                               {"trainer_flags", code_for(Framework::trainer, " ")},
+                               {"pytorch", code_for(Framework::none, "; ")}});
   json.row(key, fields);
 }
 

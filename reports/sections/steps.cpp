@@ -206,7 +206,7 @@ void add_to_page(PageWriter& page, const Report& report) {
 
   if (page.is_full()) add_figure(section, lane_bars(report, per_step));
   page.add_table(section, lanes_text(page, report, per_step), report.lanes.size(), "lane");
-  if (const auto& exposure = report.exposure; exposure && exposure->reductions > 0) {
+  if (const auto& exposure = report.exposure; exposure && exposure->reductions > 0 && report.has_buckets()) {
     section.blocks.emplace_back(Paragraph{fmt::format(
         "Exposed comm: {} recoverable, {} tail, {} other collectives{}.",
         duration_text(exposure->recoverable), duration_text(exposure->tail), duration_text(exposure->other),

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "reports/sections/topic.hpp"
+#include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -15,7 +16,9 @@ Table<Report> summary_table() {
            {"step_source", [](R report) { return report.summary.source; }},
            {"world_size", [](R report) { return report.run.world_size; }},
            {"useful_samples_per_s", [](R report) { return report.summary.useful_samples_per_second; }},
-           {"reduced_precision_share", [](R report) { return report.hotspots.reduced_precision_share; }}}};
+           {"reduced_precision_share", [](R report) { return report.hotspots.reduced_precision_share; }},
+           {"layout", [](R report) { return layout_text(report.layout, report.run.job); }},
+           {"framework", [](R report) { return report.run.job.framework; }}}};
 }
 
 std::vector<DataTable> tables(const Report& report) { return {summary_table().data(std::span(&report, 1))}; }
@@ -50,6 +53,7 @@ std::string title_of(const Report& report) {
     const Lane& lane = *report.lanes.front().lane;
     text += " on " + (!lane.device ? "CPU" : lane.device_name.empty() ? "GPU" : lane.device_name);
   }
+  if (!report.layout.dimensions.empty()) text += ", " + layout_text(report.layout, run.job);
   if (report.summary.steps > 0) text += ", " + counted(report.summary.steps, "step");
   const SettingTexts& config = run.ranks.front().config;
   for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {

@@ -50,6 +50,7 @@ extern const Topic kRanks;
 extern const Topic kUnfinished;
 extern const Topic kQuality;
 extern const Topic kPrediction;
+extern const Topic kCommunication;
 
 /// The report's first line.
 std::string title_of(const Report& report);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "reports/wording/predictions.hpp"
+#include "reports/wording/remedies.hpp"
 #include "reports/wording/topics.hpp"
 #include "reports/wording/units.hpp"
 
@@ -12,10 +13,10 @@ namespace {
 std::string with_gain(const std::string& advice, const Finding& finding, const JobSettings& job) {
   const PredictedGain& gain = *finding.gain;
   if (gain.buckets) {
-    return fmt::format(
-        "Use {}: `{}`. Predicted gain: {} a step.", change_text(*gain.buckets),
-        job.from_trainer ? trainer_flags(*gain.buckets) : pytorch_code(*gain.buckets, gain.bucket_order),
-        duration_text(gain.time));
+    return fmt::format("{} Predicted gain: {} a step.",
+                       with_code("Use " + change_text(*gain.buckets),
+                                 bucket_size_code(job, *gain.buckets->bucket_size, gain.bucket_order)),
+                       duration_text(gain.time));
   }
   if (gain.worth_it) return fmt::format("{} Predicted gain: {} a step.", advice, duration_text(gain.time));
   if (finding.id == FindingId::single_bucket || finding.id == FindingId::small_buckets)

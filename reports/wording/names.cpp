@@ -58,7 +58,23 @@ std::string scalers_reason(const AmpReason& reason) {
   return {};
 }
 
+std::string_view dimension_name(GroupRole role, std::optional<Sharding> sharding) {
+  if (role != GroupRole::sharded || !sharding) return name_of(role);
+  constexpr auto kSpellings = names("FSDP", "FSDP", "sharded", "ZeRO-1", "ZeRO-2", "ZeRO-3");
+  return kSpellings[static_cast<std::size_t>(*sharding)];
+}
+
 }  // namespace
+
+std::string layout_text(const Layout& layout, const JobSettings& job) {
+  std::string text;
+  for (const Dimension& each : layout.dimensions) {
+    // Experts are spread over the ranks of the other dimensions, and do not multiply them.
+    if (!text.empty()) text += each.role == GroupRole::expert ? " with " : " x ";
+    text += fmt::format("{} {}", dimension_name(each.role, job.sharding), each.size);
+  }
+  return text;
+}
 
 std::string ranks_text(const std::vector<RankNumber>& ranks) {
   constexpr std::size_t kMost = 5;

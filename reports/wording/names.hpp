@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analyzers/diagnosis/details/across_ranks.hpp"
+#include "analyzers/measure/layout.hpp"
 #include "analyzers/numerics/amp.hpp"
 
 namespace ampscope::reports {
@@ -15,6 +16,8 @@ std::string ranks_text(const std::vector<RankNumber>& ranks);
 std::string collective_text(const CollectiveName& collective);
 /// "step 4 > backward"
 std::string open_ranges_text(const RankStanding& standing);
+/// "FSDP 4 x tensor 2"
+std::string layout_text(const Layout& layout, const JobSettings& job);
 /// "no overflow in 30 steps"
 std::string reason_text(const AmpReason& reason);
 

@@ -1,6 +1,10 @@
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/replay/forecast.hpp"
+#include "reports/wording/remedies.hpp"
 #include "reports/wording/topics.hpp"
 #include "reports/wording/units.hpp"
 
@@ -25,17 +29,77 @@ std::vector<std::string> evidence_of(const Exposure& exposure) {
   return evidence;
 }
 
-const char* advice_for(ExposedComm::Cause cause) {
-  using enum ExposedComm::Cause;
-  switch (cause) {
+/// The power of two at or below it, and at least 1 KiB.
+std::int64_t round_size(std::int64_t bytes) {
+  return static_cast<std::int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(bytes, 1024))));
+}
+
+std::string_view sharding_name(const JobSettings& job) {
+  return !job.sharding ? "the sharded job" : job.sharding >= Sharding::zero0 ? "ZeRO" : "FSDP";
+}
+
+/// Empty where the weights are gathered only once a step already.
+std::string gather_less_advice(const JobSettings& job) {
+  const bool gathers_twice = job.sharding && job.reshards_after_forward != false &&
+                             (job.sharding <= Sharding::fsdp2 || job.sharding == Sharding::zero3);
+  if (!gathers_twice) return "";
+  return ' ' + with_code(
+                   "If memory allows, keep the weights gathered from forward to backward, which saves a "
+                   "gather of each",
+                   keep_gathered_code(job));
+}
+
+std::string overlap_advice(const JobSettings& job) {
+  if (!job.on_gpu)
+    return "On CPUs they cannot run beside compute, so only fewer bytes or more work for each helps." +
+           gather_less_advice(job);
+  if (job.sharding >= Sharding::zero0) {
+    const Code code = overlap_code(job);
+    return (code
+                ? with_code("Reduce gradients beside backward, at the cost of memory for their buckets", code)
+                : "Give each rank more work for each step, with a larger micro-batch.") +
+           gather_less_advice(job);
+  }
+  if (!job.sharding)
+    return "Start each gather and reduction while the layer before it still computes, and wait for it only "
+           "when it is needed.";
+  return with_code(
+             "Take out what makes the host wait between layers, so that FSDP can prefetch the next unit "
+             "while this one "
+             "computes, or prefetch it explicitly",
+             overlap_code(job)) +
+         gather_less_advice(job);
+}
+
+std::string advice_for(ExposedComm::Reason reason, const JobSettings& job) {
+  using enum ExposedComm::Reason;
+  switch (reason) {
+    case one_unit:
+      return with_code(
+          "The whole model is one FSDP unit, so nothing can overlap. Shard each layer before the model",
+          shard_by_layer_code(job));
+    case shards_not_overlapped:
+      return overlap_advice(job);
+    case shards_too_slow:
+      return "They overlap, but take longer than the compute beside them. Use a larger micro-batch, or shard "
+             "only within "
+             "each machine and replicate across machines." +
+             gather_less_advice(job);
+    case activations:
+      return "Each layer waits for them, so no bucket size or prefetch can hide them. Keep the group on one "
+             "machine's "
+             "fastest links, or split the layers over fewer ranks and use the others for data parallelism.";
+    case experts:
+      return "The experts wait for their tokens. Keep the expert group on the fastest links or make it "
+             "smaller, or route each "
+             "token to fewer experts, which changes the model.";
     case between_stages:
-      return "Most is in messages between stages. Cut the model where activations are small, use fewer and "
-             "larger "
-             "chunks, or put neighbouring stages on a faster link. On CPUs, leave Gloo a free core.";
+      return "Cut the model where activations are small, or put neighbouring stages on a faster link.";
     case other_collectives:
-      return "Most is in collectives that are not known to reduce gradients. Launch them with "
-             "`async_op=True` "
-             "before their result is needed, or make them fewer.";
+      return "Most is in collectives whose purpose is not known: see the bandwidth table for their sizes. "
+             "Make them fewer, or "
+             "start them earlier and wait only when their result is needed.";
     case buckets_start_late:
       return "Buckets start late or compute waits for them. Check the bucket timeline (`--full`) for a "
              "bucket "
@@ -47,6 +111,48 @@ const char* advice_for(ExposedComm::Cause cause) {
   }
   return "A faster link, less data, or more work for each reduction (accumulation, larger batches) shortens "
          "it; bucket size does not.";
+}
+
+std::string what_is_exposed(ExposedComm::Reason reason, const JobSettings& job) {
+  using enum ExposedComm::Reason;
+  switch (reason) {
+    case one_unit:
+    case shards_not_overlapped:
+    case shards_too_slow:
+      return fmt::format("{}'s gathers of parameters and reductions of gradients", sharding_name(job));
+    case activations:
+      return "the activations of tensor or context parallelism";
+    case experts:
+      return "the all-to-alls of the experts";
+    case between_stages:
+      return "messages between stages";
+    case other_collectives:
+      return "collectives that reduce no gradients";
+    default:
+      return "the reductions of gradients";
+  }
+}
+
+std::vector<std::string> evidence_of(const ExposedComm& exposed) {
+  if (exposed.reason <= ExposedComm::Reason::last_bucket) return evidence_of(exposed.exposure);
+  std::vector<std::string> evidence;
+  for (const Traffic& each : exposed.traffic) {
+    if (!each.exposed || !is_worth_telling(*each.exposed, exposed.exposure.step)) continue;
+    evidence.push_back(fmt::format(
+        "For {}: {:.4g} collectives a step{}, with {} of transfer. {} is exposed, waiting included.",
+        name_of(each.purpose), each.count, each.bytes ? " of " + bytes_text(*each.bytes) + " in all" : "",
+        duration_text(*each.transfer), duration_text(*each.exposed)));
+  }
+  constexpr auto kReasons = names("", "mostly waiting for another rank", "with no compute beside them",
+                                  "outlasting the compute beside them");
+  for (const UnitTraffic& each : exposed.worst_units) {
+    if (!each.reason || each.reason == ExposureReason::hidden) continue;
+    evidence.push_back(fmt::format("The {} of {} are exposed for {} a step, {}.",
+                                   each.purpose == Purpose::parameters ? "gathers" : "reductions", each.unit,
+                                   duration_text(*each.exposed),
+                                   kReasons[static_cast<std::size_t>(*each.reason)]));
+  }
+  return evidence;
 }
 
 const char* effect_text(SuspectVariable::Effect effect) {
@@ -81,53 +187,61 @@ Wording word_details(const NoCommunication& /*none*/, const Subject& /*subject*/
           "Look for it among the top kernels, and name it with --comm-kernel REGEX."};
 }
 
-Wording word_details(const RepeatedReduction& repeated, const Subject& /*subject*/) {
+Wording word_details(const RepeatedReduction& repeated, const Subject& subject) {
+  const JobSettings& job = subject.job;
+  const char* sentence =
+      job.sharding >= Sharding::zero2
+          ? "ZeRO does so from stage 2 on. If memory allows whole gradients, use stage 1"
+      : job.sharding ? "If memory allows whole gradients, reduce them only in the last micro-batch"
+                     : "Run the forward and backward pass of all but the last micro-batch without reducing";
   return {fmt::format("The same gradients are reduced {} times a step, once for each micro-batch.",
                       repeated.exposure.rounds),
-          "Wrap the forward and backward pass of all but the last micro-batch in `model.no_sync()`.",
-          evidence_of(repeated.exposure)};
+          with_code(sentence, reduce_once_code(job)), evidence_of(repeated.exposure)};
 }
 
 Wording word_details(const SingleBucket& single, const Subject& subject) {
-  const std::optional<Reduction> reduction = subject.job.reduction;
-  const std::string size = single.bytes ? fmt::format(" of about {}", bytes_text(*single.bytes / 4)) : "";
-  return {fmt::format("Gradients go in one bucket{}, which cannot start until backward has ended.",
-                      single.bytes ? " of " + bytes_text(*single.bytes) : ""),
-          reduction == Reduction::delay || reduction == Reduction::flat
-              ? fmt::format("Use `--allreduce ddp` with buckets{}.", size)
-              : fmt::format("Use smaller buckets{} (DDP's `bucket_cap_mb`, the trainer's `--bucket-size`).",
-                            size),
-          evidence_of(single.exposure)};
+  Wording wording{fmt::format("Gradients go in one bucket{}, which cannot start until backward has ended.",
+                              single.bytes ? " of " + bytes_text(*single.bytes) : ""),
+                  "Use about four smaller buckets.", evidence_of(single.exposure)};
+  if (single.bytes) {
+    const std::int64_t size = round_size(*single.bytes / 4);
+    wording.advice =
+        with_code("Use buckets of about " + bytes_text(size), bucket_size_code(subject.job, size));
+  }
+  if (const Code code = subject.job.sharding ? overlap_code(subject.job) : std::nullopt)
+    wording.advice += ' ' + with_code("They run beside backward only with", code);
+  return wording;
 }
 
-Wording word_details(const SmallBuckets& small, const Subject& /*subject*/) {
-  return {
-      fmt::format(
-          "Gradients go in {} reductions a step, and even the fastest take {} each: latency dominates.",
-          small.exposure.reductions, duration_text(small.exposure.fastest_transfer)),
-      fmt::format("Gather them into about {} buckets (DDP's `bucket_cap_mb`, the trainer's `--bucket-size`).",
-                  SmallBuckets::kAdvised),
-      evidence_of(small.exposure)};
+Wording word_details(const SmallBuckets& small, const Subject& subject) {
+  const Exposure& exposure = small.exposure;
+  const Code code = exposure.gradient_bytes
+                        ? bucket_size_code(subject.job, round_size(*exposure.gradient_bytes /
+                                                                   exposure.rounds / SmallBuckets::kAdvised))
+                        : std::nullopt;
+  return {fmt::format(
+              "Gradients go in {} reductions a step, and even the fastest take {} each: latency dominates.",
+              exposure.reductions, duration_text(exposure.fastest_transfer)),
+          with_code(fmt::format("Gather them into about {} buckets", SmallBuckets::kAdvised), code),
+          evidence_of(exposure)};
 }
 
 Wording word_details(const ExposedComm& exposed, const Subject& subject) {
-  return {fmt::format("Communication with no compute beside it takes {} of a step{}.",
-                      percent_text(share(*subject.finding.cost, exposed.exposure.step)),
-                      exposed.has_all_ranks ? " even on the last rank to arrive, so it is the network's time"
-                                            : ", waiting for other ranks included"),
-          fmt::format("{}{}", advice_for(exposed.cause),
-                      exposed.has_all_ranks ? "" : " Give the traces of all ranks to rule out a late one."),
-          evidence_of(exposed.exposure)};
+  return {fmt::format(
+              "Communication runs with no compute beside it for {} of a step, {}. Most of it is {}.",
+              percent_text(share(*subject.finding.cost, exposed.exposure.step)),
+              exposed.has_all_ranks ? "not counting waits for other ranks" : "waits for other ranks included",
+              what_is_exposed(exposed.reason, subject.job)),
+          advice_for(exposed.reason, subject.job) +
+              (exposed.has_all_ranks ? "" : " Give the traces of all ranks to rule out a late one."),
+          evidence_of(exposed)};
 }
 
-Wording word_details(const Fp32Gradients& wide, const Subject& /*subject*/) {
-  // A build of PyTorch without NCCL refuses the bf16 hook.
+Wording word_details(const Fp32Gradients& wide, const Subject& subject) {
   return {
       "Gradients are sent in fp32, and the link needs longer for them than backward takes.",
-      fmt::format(
-          "Send them in 16 bits: `model.register_comm_hook(None, default_hooks.{}_compress_hook)`, or the "
-          "trainer's `--comm-dtype bf16`.",
-          wide.on_gpu ? "bf16" : "fp16"),
+      with_code("Send them in bf16, which keeps their range but rounds them, so the results change a little",
+                narrow_gradients_code(subject.job)),
       evidence_of(wide.exposure)};
 }
 

@@ -8,9 +8,6 @@
 namespace ampscope::reports {
 namespace {
 
-constexpr std::int64_t kKiB = 1 << 10;
-constexpr std::int64_t kMiB = 1 << 20;
-
 std::string link_text(const LinkModel& link) {
   return fmt::format("a latency of {} and a bus bandwidth of {}", duration_text(std::llround(link.latency())),
                      rate_text(link.rate()));
@@ -35,8 +32,9 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
             ? fmt::format(
                   "Buckets follow DDP's rule{}, which gives the recorded buckets exactly.",
                   workload.rule->order == BucketOrder::definition ? " for find_unused_parameters" : "")
-            : fmt::format("DDP's buckets take the place of {}, and the rest of the step stays the same.",
-                          workload.strategy ? name_of(*workload.strategy) : "the job's own reductions"));
+            : fmt::format(
+                  "DDP's buckets take the place of {}, and the rest of the step stays the same.",
+                  workload.job.reduction ? name_of(*workload.job.reduction) : "the job's own reductions"));
   }
   if (!change.comm_dtype.empty() && change.comm_dtype != workload.comm_dtype)
     notes.emplace_back(workload.on_gpu ? "Casts take no time. Another dtype rounds the sum differently."
@@ -72,29 +70,6 @@ std::string change_text(const Change& change) {
   if (change.accumulate) parts.push_back(fmt::format("accumulation over {}", *change.accumulate));
   if (change.without_straggler) parts.emplace_back("no straggler");
   return parts.empty() ? "the recorded configuration" : fmt::format("{}", fmt::join(parts, ", "));
-}
-
-std::string trainer_flags(const Change& change) {
-  std::vector<std::string> flags;
-  if (const auto bytes = change.bucket_size) {
-    flags.push_back(*bytes % kMiB == 0 ? fmt::format("--allreduce ddp --bucket-size {}MiB", *bytes / kMiB)
-                                       : fmt::format("--allreduce ddp --bucket-size {}KiB", *bytes / kKiB));
-  }
-  if (!change.comm_dtype.empty()) flags.push_back("--comm-dtype " + change.comm_dtype);
-  return fmt::to_string(fmt::join(flags, " "));
-}
-
-std::string pytorch_code(const Change& change, BucketOrder order) {
-  std::vector<std::string> lines;
-  if (change.bucket_size) {
-    lines.push_back(fmt::format("model = DistributedDataParallel(model, bucket_cap_mb={}{})",
-                                static_cast<double>(*change.bucket_size) / kMiB,
-                                order == BucketOrder::definition ? ", find_unused_parameters=True" : ""));
-  }
-  if (!change.comm_dtype.empty())
-    lines.push_back(
-        fmt::format("model.register_comm_hook(None, default_hooks.{}_compress_hook)", change.comm_dtype));
-  return fmt::to_string(fmt::join(lines, "; "));
 }
 
 std::string extrapolation_text(const Extrapolation& extrapolation) {

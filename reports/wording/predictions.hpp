@@ -10,9 +10,6 @@ namespace ampscope::reports {
 
 /// "4.00 MiB buckets, gradients sent in bf16"
 std::string change_text(const Change& change);
-/// How to make a change of bucket size or dtype.
-std::string trainer_flags(const Change& change);
-std::string pytorch_code(const Change& change, BucketOrder order);
 
 /// "1024 ranks from 2". Empty if there is none.
 std::string extrapolation_text(const Extrapolation& extrapolation);

@@ -18,6 +18,7 @@ Wording word_details(const SizeMismatch& mismatch, const Subject& subject);
 
 // late_ranks.cpp
 Wording word_details(const Straggler& late, const Subject& subject);
+Wording word_details(const UnevenExperts& uneven, const Subject& subject);
 Wording word_details(const UnbalancedStages& stages, const Subject& subject);
 Wording word_details(const PipelineBubble& bubble, const Subject& subject);
 

@@ -233,6 +233,44 @@ TEST(Hang, ShowsOnAGpuWhoseKernelNeverEnded) {
   EXPECT_EQ(run.report().findings.at(0).rank, RankNumber{1});
 }
 
+TEST(Hang, IsFoundByCountingWhereNothingIsNumbered) {
+  for (const char* op : {"broadcast", "alltoall"}) {
+    ScriptedRun run(3);
+    stalled(run, 60);
+    const std::string collective = std::string("collective group=nccl ranks=3 op=") + op;
+    for (const int rank : {0, 1, 2}) run[rank].annotate(collective, 6 * kMs, 7 * kMs);
+    for (const int rank : {0, 1}) run[rank].annotate(collective, 20 * kMs, 60'000 * kMs, true);
+    EXPECT_EQ(run.report().findings.at(0).rank, RankNumber{2}) << op;
+  }
+}
+
+TEST(Hang, SaysThatAllArrivedOnlyIfTheGroupsSizeIsKnown) {
+  for (const std::string size : {"", " ranks=2"}) {
+    ScriptedRun run(3);
+    stalled(run, 60);
+    for (const int rank : {0, 1})
+      run[rank].annotate("collective op=allreduce group=g seq=0" + size, 20 * kMs, 60'000 * kMs, true);
+    EXPECT_EQ(worded(run.report().findings.at(0)).advice.starts_with("Every rank arrived"), !size.empty());
+  }
+}
+
+TEST(Mismatch, OfSizesNamesBothRanks) {
+  ScriptedRun run(3);
+  for (const int rank : {0, 1, 2}) run[rank].allreduce(0, rank == 2 ? 128 : 64, 0, kMs);
+  const Report report = run.report();
+  EXPECT_EQ(
+      report_check("collective_mismatch")(report),
+      "Ranks disagree on a size: rank 0 entered allreduce #0 of 64 B in group world, and rank 2 entered "
+      "allreduce #0 of 128 B in group world.");
+  EXPECT_EQ(report.findings.at(0).severity, Severity::critical);
+}
+
+TEST(Checks, TakeEveryFindingAndFailOnAnInputThatCannotShowIt) {
+  const Report empty = ScriptedRun(1).report();
+  for (const std::string_view id : kNames<FindingId>)
+    EXPECT_EQ(report_check(std::string(id))(empty), "the input cannot show this") << id;
+}
+
 TEST(Hang, IsNotALiveJobWhoseRanksAreCapturedDifferently) {
   // Only rank 0 has called cudaProfilerStart, so only it knows NCCL's name for the group.
   ScriptedRun run(2);

@@ -6,32 +6,51 @@ namespace ampscope::testing {
 namespace {
 
 /// GPipe's schedule on CPUs. A chunk's backward pass takes twice its forward pass, and the optimizer 7 ms.
-struct Schedule {
+struct GpipeJob {
   std::vector<int> forward_ms;  ///< Of a chunk, on each stage.
   int chunks = 4;
   Nanoseconds transfer = 1;
   bool announced = true;
+  enum class Messages { numbered, with_peers, unnamed_kernels } messages = Messages::numbered;
+  int late_stage = -1;  ///< Its optimizer takes 40 ms more.
 
   Report run() const {
     const int stages = static_cast<int>(forward_ms.size());
     ScriptedRun script(stages);
     if (announced)
       script[0].mark("config stages=" + std::to_string(stages) + " chunks=" + std::to_string(chunks));
-    Nanoseconds start = 0;
+    std::vector<Nanoseconds> starts(forward_ms.size());
     for (int step = 0; step < 10; ++step) {
-      std::vector<Nanoseconds> now(forward_ms.size(), start);
+      std::vector<Nanoseconds> now = starts;
       for (const int way : {1, -1}) {
         for (int chunk = 0; chunk < chunks; ++chunk) pass(script, now, way, step * chunks + chunk);
       }
-      const Nanoseconds agreed = now.front() + 1;
+      const Nanoseconds agreed = std::ranges::max(now) + 1;
       for (int stage = 0; stage < stages; ++stage) {
         script[stage].allreduce(step, 8, now[stage], agreed);
-        script[stage].annotate("optimizer", agreed, agreed + 7 * kMs);
-        script[stage].step(step, start, agreed + 7 * kMs);
+        const Nanoseconds start = std::exchange(starts[stage], agreed + (stage == late_stage ? 47 : 7) * kMs);
+        work(script[stage], "optimizer", agreed, starts[stage]);
+        script[stage].step(step, start, starts[stage]);
       }
-      start = agreed + 7 * kMs;
     }
     return script.report();
+  }
+
+  void work(ScriptedRank& rank, const char* phase, Nanoseconds start, Nanoseconds end) const {
+    rank.annotate(phase, start, end);
+    if (messages == Messages::unnamed_kernels) rank.kernel("gemm", start, start, end);
+  }
+
+  void message(ScriptedRank& rank, const std::string& op, int from, int to, int sequence,
+               Interval time) const {
+    if (messages == Messages::unnamed_kernels)
+      return rank.kernel("ncclDevKernel_SendRecv", time.start, time.start, time.end, 8);
+    const std::string fields = messages == Messages::numbered
+                                   ? " ranks=2 group=" + std::to_string(from) + ':' + std::to_string(to) +
+                                         " seq=" + std::to_string(sequence)
+                                   : " group=world ranks=" + std::to_string(forward_ms.size()) +
+                                         " peer=" + std::to_string(op == "send" ? to : from);
+    rank.annotate("collective bytes=1000 op=" + op + fields, time.start, time.end);
   }
 
   void pass(ScriptedRun& script, std::vector<Nanoseconds>& now, int way, int sequence) const {
@@ -40,15 +59,13 @@ struct Schedule {
     for (int stage = first; stage >= 0 && stage < stages; stage += way) {
       if (stage != first) {
         const int from = stage - way;
-        const std::string fields = " bytes=1000 ranks=2 group=" + std::to_string(from) + ':' +
-                                   std::to_string(stage) + " seq=" + std::to_string(sequence);
         const Nanoseconds arrival = std::max(now[from], now[stage]) + transfer;
-        script[from].annotate("collective op=send" + fields, now[from], arrival);
-        script[stage].annotate("collective op=recv" + fields, now[stage], arrival);
+        message(script[from], "send", from, stage, sequence, {now[from], arrival});
+        message(script[stage], "recv", from, stage, sequence, {now[stage], arrival});
         now[stage] = arrival;
       }
       const Nanoseconds end = now[stage] + forward_ms[stage] * kMs * (way > 0 ? 1 : 2);
-      script[stage].annotate(way > 0 ? "forward" : "backward", now[stage], end);
+      work(script[stage], way > 0 ? "forward" : "backward", now[stage], end);
       now[stage] = end;
     }
   }
@@ -57,7 +74,7 @@ struct Schedule {
 TEST(Pipeline, BalancedStagesHaveTheBubbleOfTheFormula) {
   for (const auto& [stages, chunks, bubble] :
        {std::tuple(2, 1, 0.5), {2, 4, 0.2}, {4, 5, 0.375}, {3, 38, 0.05}}) {
-    const Report report = Schedule{std::vector(stages, 10), chunks}.run();
+    const Report report = GpipeJob{std::vector(stages, 10), chunks}.run();
     EXPECT_NEAR(report.pipeline->bubble_share.value(), bubble, 1e-6);
     EXPECT_DOUBLE_EQ(report.pipeline->ideal_bubble_share.value(), bubble);
     for (const StageResult& stage : report.pipeline->stages) {
@@ -74,10 +91,10 @@ TEST(Pipeline, BalancedStagesHaveTheBubbleOfTheFormula) {
 }
 
 TEST(Pipeline, SendsAndReceivesSplitIntoWaitAndTransfer) {
-  const Report report = Schedule{{10, 10}, 1, 2 * kMs}.run();
+  const Report report = GpipeJob{{10, 10}, 1, 2 * kMs}.run();
   const auto times = [&](int rank) {
     const StageResult& stage = report.pipeline->stages.at(rank);
-    return std::tuple(stage.send / kMs, stage.receive / kMs, stage.transfer.value() / kMs);
+    return std::tuple(stage.send.value() / kMs, stage.receive.value() / kMs, stage.transfer.value() / kMs);
   };
   // The first stage waits for the other's 30 ms and both messages, and the second for 10 ms and one.
   EXPECT_EQ(times(0), std::tuple(2, 34, 4));
@@ -85,17 +102,58 @@ TEST(Pipeline, SendsAndReceivesSplitIntoWaitAndTransfer) {
 }
 
 TEST(Pipeline, ASlowStageCostsWhatBalancingSaves) {
-  const Report uneven = Schedule{{10, 40, 10}, 8}.run();
-  const Report even = Schedule{{20, 20, 20}, 8}.run();
+  const Report uneven = GpipeJob{{10, 40, 10}, 8}.run();
+  const Report even = GpipeJob{{20, 20, 20}, 8}.run();
   const Finding& first = uneven.findings.at(0);
   EXPECT_EQ(gist(first), std::tuple("unbalanced_stages", 1, ""));
   EXPECT_NEAR(first.cost.value(), *uneven.summary.step_time() - *even.summary.step_time(), 1000);
   EXPECT_EQ(finding(uneven, "straggler"), nullptr);
 }
 
-TEST(Pipeline, SendsAloneGiveNoBubble) {
-  const Report report = Schedule{.forward_ms = {10, 10}, .announced = false}.run();
-  EXPECT_GT(report.pipeline->stages.at(0).receive, 0);
+TEST(Pipeline, IsFoundFromItsMessagesAlone) {
+  using enum GpipeJob::Messages;
+  for (const auto messages : {numbered, with_peers, unnamed_kernels}) {
+    const Report report =
+        GpipeJob{
+            .forward_ms = {10, 10, 10, 16}, .transfer = kMs / 100, .announced = false, .messages = messages}
+            .run();
+    const PipelineResult& pipeline = report.pipeline.value();
+    EXPECT_EQ(std::tuple(pipeline.stage_count, pipeline.chunks), std::tuple(4, 4));
+    // The schedule takes 3 x 30 + 4 x 48 ms, of which the mean stage works for 138.
+    EXPECT_NEAR(pipeline.bubble_share.value(), 1 - 138.0 / 282, 0.001);
+    EXPECT_NEAR(pipeline.stages.at(0).transfer.value(), 8 * kMs / 100, 10);
+    EXPECT_EQ(finding(report, "unbalanced_stages")->rank, RankNumber{3});
+    EXPECT_EQ(report.findings.size(), 2U);
+    EXPECT_EQ(count_of(report, "pipeline_inferred"), 1);
+  }
+}
+
+TEST(Pipeline, AStageThatIsLateCostsWhatTheBubbleDoesNotHide) {
+  const Nanoseconds on_time = *GpipeJob{{30, 30, 30}, 1}.run().summary.step_time();
+  for (const int stage : {0, 2}) {
+    const Report report = GpipeJob{.forward_ms = {30, 30, 30}, .chunks = 1, .late_stage = stage}.run();
+    const Finding* late = finding(report, "straggler");
+    // The last stage has nothing to do for the step's first 60 ms anyway.
+    ASSERT_EQ(late != nullptr, stage == 0);
+    EXPECT_NEAR(late != nullptr ? late->cost.value() : 0, *report.summary.step_time() - on_time, 1000);
+  }
+}
+
+TEST(Pipeline, ARingOfMessagesIsNone) {
+  ScriptedRun run(4);
+  for (int rank = 0; rank < 4; ++rank) {
+    for (int step = 0; step < 5; ++step) {
+      const Nanoseconds at = step * 10 * kMs;
+      run[rank].step(step, at, at + 10 * kMs);
+      run[rank].annotate("forward", at, at + 9 * kMs);
+      for (const auto& [op, peer] : {std::pair("send", (rank + 1) % 4), {"recv", (rank + 3) % 4}})
+        run[rank].annotate(
+            std::string("collective group=world ranks=4 op=") + op + " peer=" + std::to_string(peer),
+            at + 9 * kMs, at + 10 * kMs);
+    }
+  }
+  const Report report = run.report();
+  EXPECT_EQ(report.pipeline->stages.at(0).transfer, kMs);
   EXPECT_FALSE(report.pipeline->stages.at(0).bubble);
   EXPECT_FALSE(report.pipeline->bubble_share);
 }

@@ -63,3 +63,19 @@ def test_no_finding_is_no_praise_where_there_are_no_steps(tmp_path):
         trace.read_text().replace("ProfilerStep#", "Part ").replace("Optimizer.step#", "Other ")
     )
     assert "speed was not judged" in ampscope("report", stepless).stdout
+
+
+def test_json_has_every_csv_table_with_its_columns_and_values(tmp_path):
+    for rank in range(2):
+        write_trace(tmp_path / f"rank{rank}.json", [10_000] * 8, rank=rank, comm=4000)
+    result = report(tmp_path)
+    assert "Prediction" in ampscope("report", tmp_path, "--full").stdout
+    tables = {**result["prediction"], **result["amp"], **result, "summary": result}
+    rows = csv.DictReader(io.StringIO(ampscope("report", tmp_path, "--format", "csv").stdout))
+    for name in {row["table"] for row in rows}:
+        flat = list(csv.DictReader(io.StringIO(ampscope("report", tmp_path, "--table", name).stdout)))
+        nested = tables[name] if isinstance(tables[name], list) else [tables[name]]
+        assert len(flat) == len(nested), name
+        for row, same in zip(flat, nested):
+            numbers = {key: same[key] for key in row if type(same[key]) in (int, float)}
+            assert {key: float(row[key]) for key in numbers} == numbers, name

@@ -48,18 +48,20 @@ class ScriptedRank : public ProcessWriter {
   CorrelationId correlation_ = 0;
 };
 
+inline Process scripted_process(int rank, int ranks) {
+  return {.source = "script",
+          .format = "recording",
+          .shows = {.liveness = true},
+          .pid = rank,
+          .rank = rank,
+          .rank_source = RankSource::annotation,
+          .world_size = ranks};
+}
+
 class ScriptedRun {
  public:
   explicit ScriptedRun(int ranks) {
-    for (int rank = 0; rank < ranks; ++rank) {
-      ranks_.emplace_back(collector_, Process{.source = "script",
-                                              .format = "recording",
-                                              .shows = {.liveness = true},
-                                              .pid = rank,
-                                              .rank = rank,
-                                              .rank_source = RankSource::annotation,
-                                              .world_size = ranks});
-    }
+    for (int rank = 0; rank < ranks; ++rank) ranks_.emplace_back(collector_, scripted_process(rank, ranks));
   }
 
   ScriptedRank& operator[](int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
@@ -74,7 +76,15 @@ class ScriptedRun {
   std::deque<ScriptedRank> ranks_;
 };
 
-inline reports::Wording worded(const Finding& finding) { return reports::word(finding, {}); }
+/// For a loop of the user's own, with DDP.
+inline reports::Wording worded(const Finding& finding) {
+  return reports::word(finding, {.framework = Framework::none, .reduction = Reduction::ddp});
+}
+
+inline std::int64_t count_of(const Report& report, NoteId note) {
+  const auto found = report.run.notes.by_id().find(note.entry().id);
+  return found == report.run.notes.by_id().end() ? 0 : found->second.count;
+}
 
 /// A finding's id, rank and phase, as JSON gives them.
 inline auto gist(const Finding& finding) {

@@ -72,8 +72,15 @@ struct Straggler {
   Nanoseconds usual_phase_time = 0;
   Nanoseconds exposed = 0;
   Nanoseconds usual_exposed = 0;
+  Nanoseconds cause_time = 0;  ///< Its idle time or its compute, by the finding's cause.
+  Nanoseconds usual_cause_time = 0;
+  double expert_load = 0;  ///< Against the usual rank's.
   std::int64_t arrived_last = 0;
   std::int64_t matched = 0;
+};
+
+struct UnevenExperts {
+  double imbalance = 0;
 };
 
 struct BubbleShares {

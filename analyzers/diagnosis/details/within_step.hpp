@@ -1,6 +1,7 @@
 // What the findings about exposed communication and idle devices hold.
 #pragma once
 
+#include "analyzers/measure/communication.hpp"
 #include "analyzers/measure/exposure.hpp"
 #include "analyzers/replay/predictor.hpp"
 
@@ -21,15 +22,30 @@ struct SmallBuckets {
 };
 
 struct ExposedComm {
-  enum class Cause { link_too_slow, between_stages, other_collectives, buckets_start_late, last_bucket };
+  enum class Reason {
+    // Of whole gradients.
+    link_too_slow,
+    buckets_start_late,
+    last_bucket,
+    // Of FSDP's and ZeRO's gathers and reductions.
+    one_unit,
+    shards_not_overlapped,
+    shards_too_slow,
+    // Of other purposes.
+    activations,
+    experts,
+    between_stages,
+    other_collectives,
+  };
   Exposure exposure;
-  Cause cause = Cause::link_too_slow;
+  Reason reason = Reason::link_too_slow;
   bool has_all_ranks = false;
+  std::vector<Traffic> traffic;
+  std::vector<UnitTraffic> worst_units;
 };
 
 struct Fp32Gradients {
   Exposure exposure;
-  bool on_gpu = false;
 };
 
 struct SlowNetwork {

@@ -1,0 +1,123 @@
+#include "reports/wording/remedies.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace ampscope::reports {
+namespace {
+
+constexpr std::int64_t kKiB = 1 << 10;
+constexpr std::int64_t kMiB = 1 << 20;
+
+/// The framework whose user sets DistributedDataParallel up, if the job uses that.
+Framework around_ddp(const JobSettings& job) {
+  return job.reduction == Reduction::ddp && !job.sharding ? job.framework : Framework::unknown;
+}
+
+/// Whether the job's own code calls this version of FSDP.
+bool calls(const JobSettings& job, Sharding sharding) {
+  return job.framework == Framework::none && job.sharding == sharding;
+}
+
+/// DeepSpeed has one configuration, whichever framework starts it.
+std::string zero_setting(std::string_view setting) {
+  return fmt::format(R"("zero_optimization": {{{}}})", setting);
+}
+
+}  // namespace
+
+std::string with_code(std::string_view sentence, const Code& code) {
+  return code ? fmt::format("{}: `{}`.", sentence, *code) : fmt::format("{}.", sentence);
+}
+
+Code bucket_size_code(const JobSettings& job, std::int64_t bytes, BucketOrder order) {
+  if (job.framework == Framework::trainer) {
+    return bytes % kMiB == 0
+               ? fmt::format("--allreduce ddp --bucket-size {}MiB", bytes / kMiB)
+               : fmt::format("--allreduce ddp --bucket-size {}KiB", std::max<std::int64_t>(1, bytes / kKiB));
+  }
+  if (job.sharding >= Sharding::zero1)
+    return zero_setting(
+        fmt::format(R"("reduce_bucket_size": {})", bytes / (job.dtype == FloatType::fp32 ? 4 : 2)));
+  const double cap = static_cast<double>(bytes) / kMiB;
+  const char* unused = order == BucketOrder::definition ? ", find_unused_parameters=True" : "";
+  switch (around_ddp(job)) {
+    case Framework::none:
+      return fmt::format("model = DistributedDataParallel(model, bucket_cap_mb={}{})", cap, unused);
+    case Framework::transformers:
+      return fmt::format("TrainingArguments(ddp_bucket_cap_mb={})", cap);
+    case Framework::accelerate:
+      return fmt::format("Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(bucket_cap_mb={}{})])",
+                         cap, unused);
+    case Framework::lightning:
+      return fmt::format("Trainer(strategy=DDPStrategy(bucket_cap_mb={}{}))", cap, unused);
+    default:
+      return std::nullopt;
+  }
+}
+
+Code narrow_gradients_code(const JobSettings& job) {
+  if (job.framework == Framework::trainer) return "--comm-dtype bf16";
+  if (job.sharding >= Sharding::zero0) return R"("communication_data_type": "bf16")";
+  const Framework framework = around_ddp(job);
+  // A build of PyTorch without NCCL refuses that hook by its name, though Gloo can run it.
+  if (framework == Framework::none && !job.on_gpu)
+    return "model.register_comm_hook(None, lambda state, bucket: default_hooks.bf16_compress_hook(state, "
+           "bucket))";
+  // Lightning registers a hook only on a GPU.
+  switch (job.on_gpu ? framework : Framework::unknown) {
+    case Framework::none:
+      return "model.register_comm_hook(None, default_hooks.bf16_compress_hook)";
+    case Framework::accelerate:
+      return "Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(comm_hook=DDPCommunicationHookType."
+             "BF16)])";
+    case Framework::lightning:
+      return "Trainer(strategy=DDPStrategy(ddp_comm_hook=default_hooks.bf16_compress_hook))";
+    default:
+      return std::nullopt;
+  }
+}
+
+Code reduce_once_code(const JobSettings& job) {
+  if (around_ddp(job) == Framework::none || calls(job, Sharding::fsdp1)) return "with model.no_sync():";
+  if (calls(job, Sharding::fsdp2)) return "model.set_requires_gradient_sync(is_last_micro_batch)";
+  if (job.sharding >= Sharding::zero2) return zero_setting(R"("stage": 1)");
+  return around_ddp(job) == Framework::accelerate ? Code("with accelerator.no_sync(model):") : std::nullopt;
+}
+
+Code more_chunks_code(const JobSettings& job, int chunks) {
+  if (job.framework == Framework::trainer) return fmt::format("--chunks {}", chunks);
+  if (job.framework != Framework::none || !job.schedule) return std::nullopt;
+  return fmt::format("{}(stage, n_microbatches={})", name_of(*job.schedule), chunks);
+}
+
+Code balance_stages_code(const JobSettings& job) {
+  return job.framework == Framework::trainer ? Code("--balance auto") : std::nullopt;
+}
+
+Code shard_by_layer_code(const JobSettings& job) {
+  if (calls(job, Sharding::fsdp2)) return "for layer in layers: fully_shard(layer)";
+  if (calls(job, Sharding::fsdp1))
+    return "FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy({Layer}))";
+  return std::nullopt;
+}
+
+Code overlap_code(const JobSettings& job) {
+  if (calls(job, Sharding::fsdp2)) return "layer.set_modules_to_forward_prefetch([next_layer])";
+  if (calls(job, Sharding::fsdp1))
+    return "FullyShardedDataParallel(model, forward_prefetch=True, "
+           "backward_prefetch=BackwardPrefetch.BACKWARD_PRE)";
+  return job.sharding >= Sharding::zero1 && job.overlaps_comm != true
+             ? Code(zero_setting(R"("overlap_comm": true)"))
+             : std::nullopt;
+}
+
+Code keep_gathered_code(const JobSettings& job) {
+  if (calls(job, Sharding::fsdp2)) return "fully_shard(layer, reshard_after_forward=False)";
+  if (calls(job, Sharding::fsdp1))
+    return "FullyShardedDataParallel(model, sharding_strategy=ShardingStrategy.SHARD_GRAD_OP)";
+  return job.sharding == Sharding::zero3 ? Code(zero_setting(R"("stage": 2)")) : std::nullopt;
+}
+
+}  // namespace ampscope::reports

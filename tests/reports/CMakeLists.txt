@@ -1,0 +1,2 @@
+add_executable(advice_lines advice_lines.cpp)
+target_link_libraries(advice_lines PRIVATE ampscope_reports)
