@@ -29,6 +29,7 @@ EXTRAS = {
     "cuda": {
         "zero0+dtype=fp16+variant=autocast:2": False,
         "every_collective:2": True,
+        "beside_gloo:2": False,
     },
 }
 

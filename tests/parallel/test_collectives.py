@@ -25,6 +25,12 @@ def test_the_hook_sees_each_once_and_changes_no_result(recorded, profiled, devic
     assert recorded(device).facts(LABEL)[0]["weights"] == profiled(device).facts(LABEL)[0]["weights"]
 
 
+def test_gloo_and_nccl_in_one_job(recorded, profiled):
+    launch = recorded("cuda")
+    assert sizes(launch.calls("beside_gloo:2"), 0) == [("allreduce", 1), *CALLS * SHAPES.STEPS]
+    assert launch.facts("beside_gloo:2")[0]["weights"] == profiled("cuda").facts(LABEL)[0]["weights"]
+
+
 def test_a_trace_of_gloo_gives_the_same(profiled):
     calls = profiled("cpu").calls(LABEL)
     for rank in (0, 1):

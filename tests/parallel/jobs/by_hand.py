@@ -50,6 +50,12 @@ def every_collective(clock):
     return {"model": Shards(results)}
 
 
+def beside_gloo(clock):
+    """NCCL's collectives, in a job that has also used a functional one on Gloo."""
+    functional.all_reduce(torch.ones(1), "sum", dist.new_group(backend="gloo")).wait()
+    return every_collective(clock)
+
+
 def never_awaited(clock):
     """As when only one rank logs a sum."""
     kept = functional.all_reduce(ones(10), "sum", dist.group.WORLD)
