@@ -45,3 +45,6 @@ def test_the_manual_gives_each_finding_with_its_worst_severity():
     assert {row[0]: row[1] for row in table_rows("diagnosis.md") if len(row) == 3} == FINDINGS
 
 
+def test_each_id_is_in_some_test():
+    tests = source_text("tests")
+    assert not [name for name in [*NOTES, *FINDINGS] if not re.search(rf'("|FindingId::){name}\b', tests)]
