@@ -192,9 +192,13 @@ std::vector<Rank> with_steady_steps(std::vector<Rank> ranks) {
   for (const auto& [number, duration] : slowest) durations.push_back(duration);
   const auto typical = static_cast<double>(*median(durations));
 
+  constexpr std::int64_t kMostWarmUp = 10;
+  const bool midway = std::ranges::any_of(ranks, &Rank::begins_midway);
   auto first_steady = slowest.begin();
-  for (std::size_t left = std::min<std::size_t>(10, slowest.size() / 2); left > 0; --left, ++first_steady) {
-    if (first_steady->first != 0 && static_cast<double>(first_steady->second) <= 1.5 * typical) break;
+  for (std::int64_t left = std::min(kMostWarmUp, std::ssize(slowest) / 2); left > 0; --left, ++first_steady) {
+    const auto [number, duration] = *first_steady;
+    if (number != 0 && static_cast<double>(duration) <= 1.5 * typical) break;
+    if (midway && number >= kMostWarmUp) break;
   }
   for (Rank& rank : ranks) {
     for (Step& step : rank.steps) step.steady = !step.cut_short && step.number >= first_steady->first;

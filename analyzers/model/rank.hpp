@@ -152,6 +152,7 @@ struct Rank {
   std::optional<Interval> span;   ///< From its first record to its last.
   Nanoseconds last_progress = 0;  ///< When it last began or ended anything.
   bool has_gaps = false;          ///< For some of that time, GPU work and ranges were not recorded.
+  bool begins_midway = false;     ///< Its first steps lie outside --steps or --last.
   bool has_phases = false;
   StepSource step_source = StepSource::none;
   std::vector<Step> steps;

@@ -15,12 +15,14 @@ bool serves(GroupRole role, Purpose purpose) {
   return purpose == Purpose::experts && role == GroupRole::expert;
 }
 
-/// Losses, norms and flags, and DDP's map of unused parameters.
-bool is_bookkeeping(const Collective& collective, const StringPool& strings) {
+/// Losses, norms and flags, and DDP's map of unused parameters. A bucket may be as small as those.
+bool is_bookkeeping(const Collective& collective, const ProcessTrace& trace) {
   constexpr std::int64_t kFewValues = 64;
-  const std::string_view dtype = strings[collective.dtype];
-  return collective.op == barrier || (collective.bytes && *collective.bytes <= kFewValues) ||
-         (is_reduction(collective.op) && (dtype == "int32" || dtype == "int64"));
+  const std::string_view dtype = trace.strings[collective.dtype];
+  if (collective.op == barrier || (is_reduction(collective.op) && (dtype == "int32" || dtype == "int64")))
+    return true;
+  return collective.bytes && *collective.bytes <= kFewValues &&
+         !(is_reduction(collective.op) && trace.phase(Phase::backward).holds(collective.launch));
 }
 
 /// The collectives of some steps from all over the run, but not of the first, which sets things up.
@@ -63,7 +65,7 @@ PurposeFinder::PurposeFinder(const ProcessTrace& trace, const std::vector<Step>&
   gradients_marked_ = std::ranges::any_of(
       sample, [](const Collective& each) { return each.bucket || each.reduces_gradients(); });
   std::erase_if(sample, [&](const Collective& each) {
-    return each.purpose_known || each.bucket || is_bookkeeping(each, trace.strings);
+    return each.purpose_known || each.bucket || is_bookkeeping(each, trace);
   });
   find_activations(sample, sampled_steps, measures);
   find_sharding(sample);
@@ -188,7 +190,7 @@ Collective PurposeFinder::with_purpose(Collective collective) const {
   std::optional<Purpose> known;
   if (collective.bucket) {
     known = Purpose::gradients;
-  } else if (is_bookkeeping(collective, trace_.strings) && !is_point_to_point(collective.op)) {
+  } else if (is_bookkeeping(collective, trace_) && !is_point_to_point(collective.op)) {
     known = Purpose::other;
   } else {
     known = by_description(collective, moment);

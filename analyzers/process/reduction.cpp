@@ -117,6 +117,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.span = trace.span;
   rank.last_progress = gathered.last_progress;
   rank.has_gaps = !trace.uncaptured.empty() || trace.excerpt;
+  rank.begins_midway = trace.excerpt.has_value();
   rank.has_phases = !std::ranges::all_of(trace.phases, &IntervalSet::empty);
   rank.step_source = tiling.source;
   rank.steps = with_phases(with_outcomes(std::move(tiling.steps), updates), measures.phases);

@@ -159,7 +159,8 @@ class AnnotatedGroup final : public Group {
                                  .ranks = ranks,
                                  .timing = nccl_ ? annotate::Timing::kernel : annotate::Timing::host,
                                  .bucket = bucket,
-                                 .peer = peer});
+                                 .peer = peer,
+                                 .purpose = peer ? std::optional("pipeline") : std::nullopt});
   }
 
   /// Each direction between two ranks is a group of its own, so a send and its receive count alike.

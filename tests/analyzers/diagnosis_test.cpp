@@ -170,6 +170,7 @@ TEST(GpuIdle, SlowdownComparesLikeKernels) {
   }
   const Report report = run.report();
   EXPECT_NEAR(*report.lanes.at(0).lane->overlap_slowdown, 1.5, 1e-6);
+  EXPECT_EQ(report.findings.at(0).id, FindingId::overlap_slowdown);
   EXPECT_NEAR(milliseconds(report.findings.at(0).cost), 2, 1e-3);
 }
 

@@ -6,8 +6,9 @@ import os
 
 import pytest
 from support import TEST_PROGRAMS, run
+from support import TRAINER as TRAINER_PROGRAM
 from support.layouts import SHAPES, UNITS, WEIGHTS, Layouts, sent
-from support.trainer import needs_trainer, train
+from support.trainer import losses_in, needs_trainer
 
 TRAINER = "ampscope-trainer"
 
@@ -108,5 +109,5 @@ def test_the_trainer_takes_its_flags(index):
     remedy, flags = LINES[index]["remedy"], LINES[index]["code"]
     if remedy == "more_chunks":
         flags += " --balance auto"
-    saved, output = train(f"--steps 2 --batch-size 16 --opt-level O0 {flags}", ranks=2)
-    assert saved and "loss" in output
+    arguments = f"--nproc 2 --device cpu --steps 2 --batch-size 16 --opt-level O0 {flags}".split()
+    assert losses_in(run(TRAINER_PROGRAM, *arguments).stdout)

@@ -16,7 +16,13 @@ def layout_of(label):
         return "data 2 x FSDP 2" if ranks == 4 else "data 2"
     if layout == "fsdp_tensor":
         return "FSDP 2 x tensor 2" if ranks == 4 else "FSDP 2"
-    words = {"fsdp1": "FSDP", "fsdp2": "FSDP", "gpipe": "pipeline", "one_f_one_b": "pipeline", "trainer": "data"}
+    words = {
+        "fsdp1": "FSDP",
+        "fsdp2": "FSDP",
+        "gpipe": "pipeline",
+        "one_f_one_b": "pipeline",
+        "trainer": "data",
+    }
     return f"{words.get(layout, layout.replace('zero', 'ZeRO-'))} {ranks}"
 
 
@@ -60,7 +66,10 @@ def test_the_groups_of_a_mesh_have_their_roles(request, source, device):
 
 @pytest.mark.parametrize(
     ("label", "rank"),
-    [("tensor+late=1+phase=forward+steps=14:2", 1), ("fsdp_tensor+late=2+phase=backward+steps=14+ms=200:4", 2)],
+    [
+        ("tensor+late=1+phase=forward+steps=14:2", 1),
+        ("fsdp_tensor+late=2+phase=backward+steps=14+ms=200:4", 2),
+    ],
 )
 def test_a_late_rank_is_named(recorded, label, rank):
     """Its cost depends on the machine's load, and is left to bench_layouts.py."""

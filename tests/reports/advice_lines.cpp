@@ -47,6 +47,8 @@ int main() {
   using reports::choices;
   for (const std::string_view framework : kNames<Framework>) {
     for (const auto sharding : choices<Sharding>()) {
+      // ampscope-trainer shards nothing.
+      if (sharding && framework == name_of(Framework::trainer)) continue;
       for (const auto schedule : choices<Schedule>()) {
         for (const bool on_gpu : {false, true}) {
           reports::print_lines(

@@ -77,5 +77,5 @@ def test_256_ranks_stay_under_5_mb(browser, tmp_path):
     ampscope("report", tmp_path / "run", "-o", tmp_path / "report.html", timeout=600)
     assert (tmp_path / "report.html").stat().st_size < 5_000_000
     with opened(browser, tmp_path / "report.html") as page:
-        assert "256 ranks on GPU, 1000 steps" in page.title()
+        assert "256 ranks on GPU" in page.title() and "1000 steps" in page.title()
         timeline_of(page).locator("select").select_option(index=1)

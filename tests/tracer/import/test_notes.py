@@ -2,7 +2,16 @@
 
 import pytest
 from support import quality, report
-from support.foreign import apex, kineto, nccl_tests, nsys_tables, nvprof_tables, training, write_database
+from support.foreign import (
+    apex,
+    host,
+    kineto,
+    nccl_tests,
+    nsys_tables,
+    nvprof_tables,
+    training,
+    write_database,
+)
 
 
 def without_lines(text, *starts):
@@ -19,7 +28,8 @@ UNNAMED = without_lines(nccl_tests(groups=(0,) * 4), "# Collective test")
         ("output.log", UNNAMED, "operation_inferred", 1),
         ("output.log", without_lines(nccl_tests(), "#  Rank"), "ranks_unknown", 1),
         ("train.log", apex(32768) * 4, "repeated_log_lines", 3),
-        ("train.log", "Selected optimization level O1:  Insert automatic casts\n", "quiet_log", 1),
+        ("train.log", "loss_scale             : dynamic\n", "quiet_log", 1),
+        ("trace.json", kineto([host("aten::mm", 5, 20, "cpu_op")]), "no_steps", 1),
         ("trace.json", kineto([*training(), {"ph": "B", "name": "a", "ts": 1}]), "unsupported_events", 1),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support import quality, report
 from support.foreign import host, imported, kineto, nsys_tables, write_database
 
 CALLS = """SELECT op, purpose, (SELECT text FROM strings WHERE id = unit_id) FROM collective_call_records
@@ -87,7 +88,7 @@ def test_a_range_that_the_profiler_cut_short_has_the_size_of_its_like(save):
     )
 
 
-@pytest.mark.parametrize(("names", "group", "guesses"), [(("dp", "tp"), "2", [(2,)]), (("x", "y"), None, [])])
+@pytest.mark.parametrize(("names", "group", "guesses"), [(("dp", "tp"), "2", 2), (("x", "y"), None, None)])
 def test_a_group_that_only_its_description_tells_is_noted_as_a_guess(save, names, group, guesses):
     members = {"default_pg": [0, 1, 2, 3], f"mesh_{names[0]}": [0, 2], f"mesh_{names[1]}": [0, 1]}
     groups = [
@@ -101,4 +102,4 @@ def test_a_group_that_only_its_description_tells_is_noted_as_a_guess(save, names
     path = save(json.dumps({"distributedInfo": info, "traceEvents": events}))
     query = "SELECT (SELECT text FROM strings WHERE id = group_id) FROM collective_call_records"
     assert imported(path, query) == [(group,)] * 2
-    assert imported(path, "SELECT count FROM quality_records WHERE note = 'gloo_groups_guessed'") == guesses
+    assert quality(report(path)).get("gloo_groups_guessed") == guesses
