@@ -80,7 +80,9 @@ void write_database(const std::vector<Source>& sources, const std::string& path,
   Tee both(database, collector);
   read_sources(sources, both);
 
-  add_analysis(collector.take_run(), database);
+  const Run run = collector.take_run();
+  warn_of_damage(run);
+  add_analysis(run, database);
   database.commit();
   file.publish();
 }

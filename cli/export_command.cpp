@@ -14,6 +14,7 @@ namespace {
 int run_export(const ConversionOptions& options) {
   const std::vector<Source> sources = options.open();
   const Run run = read_run(sources, options.trace.collect_options());
+  warn_of_damage(run);
   if (std::ranges::none_of(run.ranks, [](const Rank& rank) { return rank.span.has_value(); })) {
     throw InputError(options.inputs.front(),
                      "has no timed event, so there is no timeline. Use `ampscope report` on logs.");

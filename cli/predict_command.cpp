@@ -68,6 +68,7 @@ int run_predict(PredictOptions& options) {
   std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
   const Run run = read_run(options.trace.open(options.inputs), options.trace.collect_options());
 
+  warn_of_damage(run);
   const std::string& name = options.inputs.front();
   const auto measured = summarize_steps(run).step_time();
   if (!(measured > 0)) {

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "cli/inputs.hpp"
+#include "cli/standard_streams.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::cli {
@@ -102,6 +103,11 @@ Run read_run(const std::vector<Source>& sources, const CollectOptions& options) 
   Collector collector(options);
   read_sources(sources, collector);
   return collector.take_run();
+}
+
+void warn_of_damage(const Run& run) {
+  if (const QualityNote* damage = run.notes.damage_to_records())
+    say(fmt::format("{} {}.", damage->count, damage->message));
 }
 
 std::vector<BandwidthRow> read_baseline(const std::string& path) {

@@ -13,6 +13,9 @@ void read_sources(const std::vector<Source>& sources, Sink& sink);
 
 Run read_run(const std::vector<Source>& sources, const CollectOptions& options = {});
 
+/// For a command whose output has no place for data quality.
+void warn_of_damage(const Run& run);
+
 /// The bandwidth that --baseline names; none for an empty path.
 std::vector<BandwidthRow> read_baseline(const std::string& path);
 

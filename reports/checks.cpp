@@ -88,9 +88,7 @@ Failure first_finding(const Report& report, Matches matches, bool judged) {
   return judged ? Failure() : "the input cannot show this";
 }
 
-}  // namespace
-
-Check<Report> report_check(const std::string& text) {
+Check<Report> parse_report_check(const std::string& text) {
   const Condition condition = parse(text);
   for (const Metric& metric : kMetrics) {
     if (metric.name != condition.name || !condition.amount || !metric.units.contains(condition.unit))
@@ -134,6 +132,17 @@ Check<Report> report_check(const std::string& text) {
                                fmt::join(kNames<FindingId>, ", ")));
 }
 
+}  // namespace
+
+Check<Report> report_check(const std::string& text) {
+  return [check = parse_report_check(text)](const Report& report) -> Failure {
+    Failure failure = check(report);
+    if (!failure && report.run.notes.damage_to_records() != nullptr)
+      return "the input is damaged, so it cannot be judged";
+    return failure;
+  };
+}
+
 Check<Comparison> comparison_check(const std::string& text) {
   const Condition condition = parse(text);
   const bool both_ways = condition.name == "different";
@@ -147,6 +156,10 @@ Check<Comparison> comparison_check(const std::string& text) {
   return [margin, both_ways](const Comparison& comparison) -> Failure {
     if (!comparison.failed.empty())
       return fmt::format("{} failed, so it cannot be judged", comparison.failed.front().name);
+    for (const ComparisonWarning& warning : comparison.warnings) {
+      if (std::holds_alternative<Damaged>(warning.cause))
+        return fmt::format("{} is damaged, so it cannot be judged", comparison.runs[warning.run].name);
+    }
     if (comparison.runs.size() < 2) return "there is only one configuration";
     for (const ComparedRun& run : comparison.runs) {
       if (run.verdict == RatioVerdict::baseline) continue;

@@ -107,6 +107,7 @@ void add_warnings(const std::vector<Contender>& contenders, Comparison& comparis
     }
     std::set<FindingId> told;
     for (const RunProfile& profile : contenders[index].runs) {
+      if (!profile.damage.empty()) comparison.warnings.push_back({index, Damaged{profile.damage}});
       for (const Finding& alarm : profile.alarms) {
         if (told.insert(alarm.id).second) comparison.warnings.push_back({index, Alarm{alarm, profile.job}});
       }
@@ -167,6 +168,7 @@ RunProfile profile_of(const Report& report) {
   }
 
   profile.job = run.job;
+  if (const QualityNote* damage = run.notes.damage_to_records()) profile.damage = damage->message;
   profile.settings = run.ranks.front().config;
   for (const auto& [name, value] : run.ranks.front().environment) {
     if (!names_the_launch(name)) profile.settings[name] = value;

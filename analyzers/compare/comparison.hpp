@@ -33,6 +33,7 @@ struct RunProfile {
   std::map<std::string, std::string> settings;
   JobSettings job;
   Findings alarms;
+  std::string damage;  ///< Empty if its records are whole.
 };
 
 RunProfile profile_of(const Report& report);
@@ -76,12 +77,15 @@ struct Alarm {
   Finding finding;
   JobSettings job;
 };
+struct Damaged {
+  std::string message;
+};
 /// Some side has one run, so noise between runs is not covered.
 struct SingleRun {};
 
 struct ComparisonWarning {
   std::size_t run = 0;  ///< An index into Comparison::runs.
-  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, SingleRun> cause;
+  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun> cause;
 };
 
 struct FailedJob {

@@ -102,6 +102,30 @@ Finding nobody_is_absent(const Run& run, const std::vector<Wait>& waits, const W
               RanksInOtherCollectives{sides.front(), sides.back(), longest.time, first_standings(run, odd)}};
 }
 
+bool needs_equal_sizes(CollectiveOp op) {
+  return op == CollectiveOp::allreduce || op == CollectiveOp::broadcast || op == CollectiveOp::reduce;
+}
+
+/// A mismatch that hangs leaves collectives that never ended, and those have no match.
+Findings mismatch_among_pending(const Run& run) {
+  constexpr std::size_t kMostPending = 1000;
+  std::map<std::tuple<StringId, CollectiveOp, std::int64_t>, RanksInCollective> first_seen;
+  for (const Rank& rank : run.traced_ranks()) {
+    const std::size_t count = rank.collectives.size();
+    for (std::size_t back = 1; back <= std::min(count, kMostPending); ++back) {
+      const Collective each = rank.collectives[count - back];
+      if (each.measured()) break;
+      if (!needs_equal_sizes(each.op) || !each.sequence || !each.bytes || each.group == kNoString) continue;
+      const RanksInCollective own{{rank.number}, name_of(run, each)};
+      const RanksInCollective& first =
+          first_seen.try_emplace({each.group, each.op, *each.sequence}, own).first->second;
+      if (first.collective.bytes != each.bytes)
+        return {{.id = FindingId::collective_mismatch, .details = SizeMismatch{first, own}}};
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Findings find_hang(const Figures& figures) {
@@ -121,12 +145,11 @@ Findings find_hang(const Figures& figures) {
 Findings find_size_mismatch(const Figures& figures) {
   const Run& run = figures.run;
   const auto is_at_fault = [](const Match& match) {
-    using enum CollectiveOp;
-    return match.sizes_differ && (match.op == allreduce || match.op == broadcast || match.op == reduce);
+    return match.sizes_differ && needs_equal_sizes(match.op);
   };
   std::size_t faulty = 0;
   while (faulty < run.matches.size() && !is_at_fault(run.matches[faulty])) ++faulty;
-  if (faulty == run.matches.size()) return {};
+  if (faulty == run.matches.size()) return mismatch_among_pending(run);
 
   std::optional<RanksInCollective> first;
   for (const Rank& rank : run.ranks) {

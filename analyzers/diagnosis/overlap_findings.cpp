@@ -90,7 +90,13 @@ class OverlapDiagnosis {
 
   ExposedComm::Reason reason_for_shards() const {
     using enum ExposedComm::Reason;
-    if (figures_.run.job.fsdp_units == 1) return one_unit;
+    if (!figures_.run.job.on_gpu) return shards_not_overlapped;
+    // Each of several models has a root.
+    const std::vector<UnitTraffic>& units = figures_.communication.by_unit;
+    const bool only_roots = !units.empty() && std::ranges::all_of(units, [](const UnitTraffic& each) {
+      return each.unit == "(root)";
+    });
+    if (figures_.run.job.fsdp_units == 1 || only_roots) return one_unit;
     const SplitStatistics& split = *figures_.summary.split;
     return split.overlapped.mean < exposure_.without_wait() / 4 ? shards_not_overlapped : shards_too_slow;
   }
@@ -124,7 +130,7 @@ class OverlapDiagnosis {
     const Nanoseconds cost = exposure_.other + gradients;
     if (cost < exposure_.step / 10) return;
     ExposedComm details{exposure_, reason_for_exposure(gradients),
-                        exposure_.wait && !figures_.run.notes.has("ranks_missing"),
+                        figures_.run.traced_ranks().size() < 2 || figures_.run.notes.has("ranks_missing"),
                         figures_.communication.by_purpose, figures_.communication.by_unit};
     std::ranges::stable_sort(details.worst_units, std::greater(), &Traffic::exposed);
     details.worst_units.resize(std::min(kMostUnits, details.worst_units.size()));
@@ -176,6 +182,10 @@ class OverlapDiagnosis {
     if (!is_worth_telling(exposure_.without_wait() / 2, exposure_.step)) return;
     for (SuspectVariable suspect : kSuspects) {
       const bool applies = figures_.run.job.on_gpu || suspect.effect == checks_each_collective;
+      // Megatron needs one queue, to start the collectives of activations before the kernels beside them.
+      if (suspect.effect == one_hardware_queue &&
+          figures_.communication.find(Purpose::activations) != nullptr)
+        continue;
       if (!applies || figures_.run.variable(suspect.name) != suspect.value) continue;
       suspect.exposed = exposure_.without_wait();
       findings_.push_back({.id = FindingId::environment,

@@ -26,7 +26,10 @@ Findings find_pipeline_losses(const Figures& figures) {
   }
 
   const double filling = std::min(bubble.measured, bubble.ideal);
-  const Nanoseconds cost = std::llround(static_cast<double>(work) * filling / (1 - filling));
+  // However many chunks there are, a step lasts as long as its busiest stage works.
+  const Nanoseconds least_bubble = *std::ranges::min(pipeline.stages, {}, &StageResult::bubble).bubble;
+  const Nanoseconds cost =
+      std::min<Nanoseconds>(least_bubble, std::llround(static_cast<double>(work) * filling / (1 - filling)));
   if (cost > 0 && cost >= step / 10) {
     findings.push_back(
         {.id = FindingId::pipeline_bubble,

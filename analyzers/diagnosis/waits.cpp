@@ -134,7 +134,9 @@ class WaitSearch {
       if (!wait.absent->empty()) return wait;
       // With no kernel record, only the last launch is known not to have ended.
       const bool is_last = index + 1 == rank.collectives.size();
-      const bool is_stuck = each.open || (pending && is_last && !rank.open_ranges.empty() && stands_still);
+      const bool would_show_its_end = rank.awaits_kernels && each.ranks > 1;
+      const bool is_stuck = each.open || (pending && is_last && stands_still &&
+                                          (would_show_its_end || !rank.open_ranges.empty()));
       if (is_stuck && !never_ended) never_ended = std::move(wait);
     }
     return never_ended;

@@ -52,10 +52,11 @@ std::set<Kind> kinds_of_varying_size(const Run& run) {
   for (const auto& [kind, seen] : kinds) {
     const std::size_t sizes = seen.sizes.size();
     // A sweep gives each size a few steps. One step cannot show that sizes vary, but those of experts do.
-    const bool varies = sizes == kManySizes ||
-                        (sizes * steps > 2 * seen.count && 2 * sizes > std::min(steps, kMostSweptSizes)) ||
-                        (kind.first == CollectiveOp::alltoall && 2 * sizes > seen.count);
-    if (sizes > kFewSizes && varies) varying.insert(kind);
+    const bool by_step =
+        sizes > kFewSizes && sizes * steps > 2 * seen.count && 2 * sizes > std::min(steps, kMostSweptSizes);
+    const bool by_expert = kind.first == CollectiveOp::alltoall && sizes > kFewSizes / 4 &&
+                           (2 * sizes > seen.count || sizes * steps > seen.count);
+    if (sizes == kManySizes || by_step || by_expert) varying.insert(kind);
   }
   return varying;
 }

@@ -57,19 +57,23 @@ Interval transfer_window(const Run& run, const Collective& collective) {
 }
 
 /// Two models each have a bucket 0, so the sizes must repeat too.
-int count_rounds(const std::vector<const Collective*>& gradients) {
+int count_rounds(const StepView& view, std::optional<int> micro_batches) {
+  const std::vector<const Collective*> gradients = view.gradients();
   if (gradients.empty()) return 1;
   const bool numbered = gradients.front()->bucket || gradients.front()->unit != kNoString;
   const auto identity = [](const Collective* each) {
     return std::tuple(each->bucket, each->unit, each->bytes);
   };
   const auto all = std::span(gradients);
-  // Without bucket numbers, only a repeated pattern of unequal sizes shows it.
-  for (std::size_t period = numbered ? 1 : 2; period <= all.size() / 2; ++period) {
+  for (std::size_t period = 1; period <= all.size() / 2; ++period) {
     if (all.size() % period != 0 ||
         !std::ranges::equal(all.first(all.size() - period), all.subspan(period), {}, identity, identity))
       continue;
-    return !numbered && all[0]->bytes == all[period - 1]->bytes ? 1 : static_cast<int>(all.size() / period);
+    const auto rounds = static_cast<int>(all.size() / period);
+    if (numbered) return rounds;
+    // Equal layers repeat their sizes too, but with no forward pass between them.
+    const bool passes_between = all[period]->ready - all[0]->ready > view.split.compute / rounds * 3 / 4;
+    if (passes_between && (micro_batches == rounds || all[0]->bytes != all[period - 1]->bytes)) return rounds;
   }
   return 1;
 }
@@ -84,7 +88,7 @@ bool may_have_closure(const Run& run) {
 Exposure split_step(const Run& run, const StepView& view, int micro_batches, bool closure) {
   Exposure parts{.step = view.step->time.length()};
   const auto gradients = view.gradients();
-  parts.rounds = count_rounds(gradients);
+  parts.rounds = count_rounds(view, run.job.micro_batches);
   const int evaluations = closure ? parts.rounds : 1;
   // Backward is about two thirds of a step's compute, where the trace does not mark it.
   const Nanoseconds marked = view.step->phases[Phase::backward];
@@ -93,8 +97,7 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches, boo
       (marked > 0 ? marked : view.split.compute * 2 / 3) / (parts.rounds > evaluations ? 1 : micro_batches);
 
   std::vector<Interval> carrying;
-  std::vector<Interval> others;
-
+  std::map<Purpose, std::vector<Interval>> others;
   std::int64_t bytes = 0;
   for (const Collective& each : view.collectives) {
     if (!each.measured()) continue;
@@ -104,13 +107,19 @@ Exposure split_step(const Run& run, const StepView& view, int micro_batches, boo
       bytes = saturating_add(bytes, each.bytes.value_or(0));
     } else if (each.match || each.purpose != Purpose::pipeline) {
       // Without its other end, a message is mostly the wait for another stage.
-      others.push_back({std::max(transfer.start, each.time.start + each.hidden), each.time.end});
-      parts.other_by_purpose[each.purpose] += others.back().length();
+      others[each.purpose].push_back(
+          {std::max(transfer.start, each.time.start + each.hidden), each.time.end});
     }
   }
   const IntervalSet link(std::move(carrying));
   parts.gradient_transfer = link.length();
-  const Nanoseconds other = IntervalSet(std::move(others)).without(link).length();
+  IntervalSet beside_link;
+  for (auto& [purpose, times] : others) {
+    const IntervalSet own = IntervalSet(std::move(times)).without(link);
+    parts.other_by_purpose[purpose] = own.length();
+    beside_link = beside_link.joined(own);
+  }
+  const Nanoseconds other = beside_link.length();
   // Even this rank waits when others are late in turn, and that is not the link's time.
   const Nanoseconds exposed = std::min(view.split.exposed_comm, link.length() + other);
   parts.other = std::min(exposed, other);
@@ -142,7 +151,7 @@ void add_bucket_times(const Run& run, Exposure& exposure) {
     const StepView view(place);
     const auto gradients = view.gradients();
     if (gradients.size() != buckets.size()) return;
-    exposure.rounds = count_rounds(gradients);
+    exposure.rounds = count_rounds(view, run.job.micro_batches);
     exposure.gradient_dtype = run.text((*std::ranges::max_element(gradients, {}, &Collective::bytes))->dtype);
     const Nanoseconds origin = view.step->time.start;
     for (std::size_t position = 0; position < buckets.size(); ++position) {

@@ -68,6 +68,15 @@ struct Use {
 };
 using Uses = std::map<GroupRole, Use>;
 
+/// Experts share the ranks of the other dimensions, and so may the sequence.
+double ranks_needed(const Uses& dimensions) {
+  double ranks = 1;
+  for (const auto& [role, use] : dimensions) {
+    if (role != GroupRole::expert && role != GroupRole::context) ranks *= *use.size;
+  }
+  return ranks;
+}
+
 /// The messages of one rank in a step.
 struct Messages {
   std::int64_t count = 0;
@@ -82,6 +91,10 @@ class LayoutFinder {
     for (const auto& [name, group] : run.groups) described_[name] = described_role(group.description);
     for (std::size_t rank = 0; rank < run.traced_ranks().size(); ++rank) look_at(rank);
     for (auto& [name, uses] : uses_) {
+      // With sequence parallelism, the norms' gradients are reduced in the group that splits the layers.
+      if (name != kNoString && uses.contains(GroupRole::tensor) && uses.contains(GroupRole::data) &&
+          uses[GroupRole::data].bytes < uses[GroupRole::tensor].bytes)
+        uses.erase(GroupRole::data);
       // ZeRO 1 reduces whole gradients in the group that it shards over.
       if (uses.contains(GroupRole::sharded) && uses.contains(GroupRole::data) &&
           uses[GroupRole::sharded].size == uses[GroupRole::data].size &&
@@ -100,6 +113,8 @@ class LayoutFinder {
     }
     largest.erase(GroupRole::pipeline);
     largest.erase(GroupRole::other);
+    if (ranks_needed(largest) > run_.world_size.value_or(std::numeric_limits<int>::max()))
+      largest.erase(GroupRole::data);
     for (const auto& [role, use] : largest) layout.dimensions.push_back({role, *use.size});
     const std::optional<int> stages = stage_count(layout);
     if (stages > 1) layout.dimensions.insert(layout.dimensions.begin(), {GroupRole::pipeline, *stages});
@@ -125,6 +140,7 @@ class LayoutFinder {
   void look_at(std::size_t place) {
     const Rank& rank = run_.ranks[place];
     const StepSample sample = sample_steps(rank);
+    const bool lacks_ranks = run_.notes.has("ranks_missing");
     Messages messages;
     for (const Collective& each : sample.collectives) {
       const auto group = run_.groups.find(each.group);
@@ -133,7 +149,7 @@ class LayoutFinder {
       Use& use = uses_[name][role_served(each, described_[name])];
       use.bytes += static_cast<double>(each.bytes.value_or(1));
       const std::optional<Match> match = run_.match_of(each);
-      const bool members_tell = match && !match->ranks && match->members > 1;
+      const bool members_tell = match && !match->ranks && match->members > 1 && !lacks_ranks;
       use.size = std::max(use.size, members_tell ? match->members : match ? match->ranks : each.ranks);
 
       if (each.purpose == Purpose::pipeline) {

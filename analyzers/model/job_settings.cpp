@@ -35,6 +35,7 @@ JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
           .first_bucket_fixed = positive<int>(text("first_bucket_fixed")).has_value(),
           .sharding = from_name<Sharding>(text("sharding")),
           .fsdp_units = positive<int>(text("fsdp_units")),
+          .hybrid_shard = flag("hybrid_shard").value_or(false),
           .reshards_after_forward = flag("reshard_after_forward"),
           .overlaps_comm = flag("overlap_comm"),
           .stages = positive<int>(text("stages")),

@@ -54,6 +54,7 @@ struct JobSettings {
 
   std::optional<Sharding> sharding;
   std::optional<int> fsdp_units;
+  bool hybrid_shard = false;  ///< FSDP1 shards within groups, and replicates across them.
   std::optional<bool> reshards_after_forward;
   std::optional<bool> overlaps_comm;  ///< DeepSpeed's `overlap_comm`.
 

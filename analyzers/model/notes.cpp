@@ -23,6 +23,13 @@ void QualityNotes::add(NoteId id, std::int64_t count, std::string message) {
   if (count > 0) add(QualityNote{std::string(id.entry().id), count, std::move(message)});
 }
 
+const QualityNote* QualityNotes::damage_to_records() const {
+  for (const NoteId id : {NoteId("database_damaged"), NoteId("spool_damaged")}) {
+    if (const auto found = notes_.find(id.entry().id); found != notes_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
 bool QualityNotes::has_damage() const {
   return std::ranges::any_of(notes_, [](const auto& each) {
     const NoteEntry* entry = find_note(each.first);

@@ -46,6 +46,8 @@ class QualityNotes {
 
   bool has(NoteId id) const { return notes_.contains(id.entry().id); }
   bool has_damage() const;
+  /// Of a recording, which is checked as it is read. Null if there is none.
+  const QualityNote* damage_to_records() const;
   const std::map<std::string, QualityNote, std::less<>>& by_id() const { return notes_; }
 
  private:

@@ -153,6 +153,8 @@ struct Rank {
   Nanoseconds last_progress = 0;  ///< When it last began or ended anything.
   bool has_gaps = false;          ///< For some of that time, GPU work and ranges were not recorded.
   bool begins_midway = false;     ///< Its first steps lie outside --steps or --last.
+  /// It has not ended, and its kernels are being recorded: one with no record has not ended either.
+  bool awaits_kernels = false;
   bool has_phases = false;
   StepSource step_source = StepSource::none;
   std::vector<Step> steps;

@@ -79,6 +79,8 @@ RangeRole role_of_foreign_range(std::string_view name) {
       {"DistributedDataParallel.forward", forward},
       {"FullyShardedDataParallel.forward", forward},
       {"autograd::engine::evaluate_function", backward},
+      // DTensor waits inside whichever operator first needs the result.
+      {"_c10d_functional::wait_tensor", blocked},
       {"c10d::", communication},
       {"_c10d_functional::", communication},
       {"gloo:", communication},

@@ -61,7 +61,8 @@ void Gatherer::take(const Range& range) {
   } else if (!is_step) {
     facts.as_range += {1, time.length()};
   }
-  if (range.kind == RangeKind::operation && role != RangeRole::communication && !is_step) {
+  if (range.kind == RangeKind::operation && role != RangeRole::communication && role != RangeRole::blocked &&
+      !is_step) {
     operators_.add(time);
     if (strings_[range.name].starts_with("aten::")) tensor_operators_.add(time);
   }

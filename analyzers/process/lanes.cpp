@@ -49,12 +49,12 @@ void assign_the_rest(const Step& step, const Split& split, TimeBy<Phase>& phases
   phases[Phase::outside] = std::max<Nanoseconds>(0, rest);
 }
 
-/// FSDP, ZeRO and DTensor wait for their collectives inside other operators. A profiler does not mark that
+/// FSDP, ZeRO and experts wait for their collectives inside other operators. A profiler does not mark that
 /// wait, which is the collective's last stretch in which no tensor was worked on.
 IntervalSet waits_inside_operators(const ProcessTrace& trace, const PackedList<Collective>& collectives) {
   std::vector<Interval> waits;
   for (const Collective& each : collectives) {
-    if (!each.purpose_known) continue;
+    if (!each.purpose_known && each.op != CollectiveOp::alltoall) continue;
     const IntervalSet working = trace.tensor_operators.within(each.time);
     waits.push_back({working.empty() ? each.time.start : working.extent().end, each.time.end});
   }

@@ -64,11 +64,15 @@ PurposeFinder::PurposeFinder(const ProcessTrace& trace, const std::vector<Step>&
   auto [sample, sampled_steps] = sample_of(collectives, steps);
   gradients_marked_ = std::ranges::any_of(
       sample, [](const Collective& each) { return each.bucket || each.reduces_gradients(); });
+  double marked_bytes = 0;
+  for (const Collective& each : sample) {
+    if (each.bucket || each.reduces_gradients()) marked_bytes += static_cast<double>(each.bytes.value_or(0));
+  }
   std::erase_if(sample, [&](const Collective& each) {
     return each.purpose_known || each.bucket || is_bookkeeping(each, trace);
   });
   find_activations(sample, sampled_steps, measures);
-  find_sharding(sample);
+  find_sharding(sample, marked_bytes);
 }
 
 PurposeFinder::Moment PurposeFinder::moment_of(const Collective& collective) const {
@@ -121,8 +125,8 @@ void PurposeFinder::find_activations(const std::vector<Collective>& sample, int 
   }
 }
 
-void PurposeFinder::find_sharding(const std::vector<Collective>& sample) {
-  double reduced = 0;
+void PurposeFinder::find_sharding(const std::vector<Collective>& sample, double marked_gradient_bytes) {
+  double reduced = marked_gradient_bytes;
   std::map<Moment, double> gathered;
   for (const Collective& each : sample) {
     const Moment moment = moment_of(each);
@@ -151,6 +155,7 @@ std::optional<Purpose> PurposeFinder::by_description(const Collective& collectiv
       return op == broadcast || op == allreduce ? Purpose::other : Purpose::experts;
     case GroupRole::tensor:
     case GroupRole::context:
+      if (op == allreduce && moment == Moment::after_backward) return Purpose::gradients;
       return op == broadcast || moment == Moment::after_backward ? Purpose::other : Purpose::activations;
     default:
       // A data-parallel group carries more than gradients, so its description only narrows the pattern down.

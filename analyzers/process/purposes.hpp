@@ -35,7 +35,7 @@ class PurposeFinder {
   Moment moment_of(const Collective& collective) const;
   bool blocks_early_in_step(const Collective& collective, const LaneMeasures& measures) const;
   void find_activations(const std::vector<Collective>& sample, int steps, const LaneMeasures& measures);
-  void find_sharding(const std::vector<Collective>& sample);
+  void find_sharding(const std::vector<Collective>& sample, double marked_gradient_bytes);
   std::optional<Purpose> by_description(const Collective& collective, Moment moment) const;
   Purpose by_pattern(const Collective& collective, Moment moment) const;
 

@@ -118,6 +118,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.last_progress = gathered.last_progress;
   rank.has_gaps = !trace.uncaptured.empty() || trace.excerpt;
   rank.begins_midway = trace.excerpt.has_value();
+  rank.awaits_kernels = notes.has("gpu_records_unflushed") && trace.uncaptured.empty() &&
+                        !notes.has("cupti_displaced") && !notes.has("gpu_buffers_exhausted");
   rank.has_phases = !std::ranges::all_of(trace.phases, &IntervalSet::empty);
   rank.step_source = tiling.source;
   rank.steps = with_phases(with_outcomes(std::move(tiling.steps), updates), measures.phases);

@@ -6,131 +6,15 @@
 #include <mutex>
 #include <set>
 
-#include "analyzers/process/steps.hpp"
+#include "analyzers/model/notes.hpp"
+#include "analyzers/process/outline.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
-
-template <>
-struct Packing<Launch> {
-  static constexpr std::size_t kColumns = 2;
-  static void columns(auto& row, auto& column) {
-    column(row.correlation);
-    column(row.time);
-  }
-};
-
 namespace {
 
-constexpr std::int64_t kLowest = std::numeric_limits<std::int64_t>::min();
-constexpr std::int64_t kHighest = std::numeric_limits<std::int64_t>::max();
-
-/// From the first up to, and not including, the second.
-struct Numbers {
-  std::int64_t from = kLowest;
-  std::int64_t until = kHighest;
-
-  bool holds(std::int64_t number) const { return from <= number && number < until; }
-};
-
-struct OutlinedStep {
-  std::int64_t number = 0;
-  Interval host;
-  /// Correlation ids rise with time, so these are of the work that the step launched.
-  Numbers launches;
-};
-
-/// What the first reading keeps of a process: the steps that may be in the window, and the one before.
-struct Outline {
-  std::vector<OutlinedStep> steps;
-  std::int64_t step_count = 0;
-  Numbers numbers;  ///< Of all its steps.
-  bool numbers_replaced = false;
-  bool has_times = true;
-};
-
-class ProcessScout : public ProcessSink {
- public:
-  ProcessScout(const StringPool& strings, const Classifier& classifier, const StepWindow& window,
-               Outline& outline)
-      : classifier_(classifier), window_(window), trace_{.strings = strings}, outline_(outline) {}
-
-  void add(const Record& record) override {
-    if (const auto* range = std::get_if<Range>(&record)) take(*range);
-    if (const auto* call = std::get_if<ApiCall>(&record); call != nullptr && call->correlation != 0)
-      launches_.push_back({call->correlation, call->start});
-    if (const auto* update = std::get_if<Update>(&record); update != nullptr && update->step)
-      logged_steps_.push_back(*update->step);
-    if (const auto* excerpt = std::get_if<Excerpt>(&record); excerpt != nullptr && is_possible(*excerpt))
-      trace_.excerpt = *excerpt;
-  }
-
-  void finish(const Process& process) override {
-    outline_.has_times = process.shows.times;
-    std::vector<OutlinedStep> steps = process.shows.times ? traced_steps() : logged_steps();
-    if (steps.empty()) return;
-    outline_.step_count = std::ssize(steps);
-    outline_.numbers = {steps.front().number, saturating_add(steps.back().number, 1)};
-    const auto place_of = [&](std::int64_t number) {
-      return std::ranges::lower_bound(steps, number, {}, &OutlinedStep::number) - steps.begin();
-    };
-    const std::ptrdiff_t end = place_of(window_.until.value_or(kHighest));
-    const std::ptrdiff_t first =
-        window_.last ? end - std::min(end, *window_.last) : place_of(window_.from.value_or(kLowest));
-    outline_.steps.assign(steps.begin() + std::clamp<std::ptrdiff_t>(first - 1, 0, end), steps.begin() + end);
-  }
-
- private:
-  void take(const Range& range) {
-    if (!is_possible(Interval{range.start, range.end})) return;
-    trace_.span = spanning(trace_.span, {range.start, range.end});
-    const auto [known, is_new] = roles_.try_emplace({range.domain, range.name});
-    if (is_new) known->second = classifier_.role_of(trace_.strings[range.domain], trace_.strings[range.name]);
-    const bool counts = range.kind != RangeKind::python || names_steps(known->second);
-    if (may_end_steps(known->second) && counts && !range.open)
-      trace_.ranges.add(known->second, {{range.start, range.end}, range.name, range.value});
-  }
-
-  std::vector<OutlinedStep> logged_steps() {
-    std::vector<OutlinedStep> steps;
-    for (const std::int64_t number : std::set(logged_steps_.begin(), logged_steps_.end()))
-      steps.push_back({number});
-    return steps;
-  }
-
-  std::vector<OutlinedStep> traced_steps() {
-    trace_.ranges.sort();
-    const StepTiling tiling = tile_host_time(trace_, classifier_);
-    outline_.numbers_replaced = tiling.numbers_replaced;
-    // Two places for each step: the first id of the gap before it, and its own first id.
-    std::vector<CorrelationId> first_ids(2 * tiling.steps.size() + 1, kHighest);
-    for (const Launch& launch : launches_) {
-      const auto step = std::ranges::upper_bound(tiling.steps, launch.time, {},
-                                                 [](const Step& each) { return each.host.end; });
-      const bool inside = step != tiling.steps.end() && step->host.holds(launch.time);
-      CorrelationId& first =
-          first_ids[2 * static_cast<std::size_t>(step - tiling.steps.begin()) + (inside ? 1 : 0)];
-      first = std::min(first, launch.correlation);
-    }
-    for (std::size_t index = first_ids.size() - 1; index-- > 0;)
-      first_ids[index] = std::min(first_ids[index], first_ids[index + 1]);
-
-    std::vector<OutlinedStep> steps;
-    for (std::size_t index = 0; index < tiling.steps.size(); ++index) {
-      const Step& step = tiling.steps[index];
-      steps.push_back({step.number, step.host, {first_ids[2 * index + 1], first_ids[2 * index + 2]}});
-    }
-    return steps;
-  }
-
-  const Classifier& classifier_;
-  const StepWindow& window_;
-  ProcessTrace trace_;
-  Outline& outline_;
-  std::map<std::pair<StringId, StringId>, RangeRole> roles_;
-  PackedList<Launch> launches_;
-  std::vector<std::int64_t> logged_steps_;
-};
+constexpr std::int64_t kLowest = Numbers::kLowest;
+constexpr std::int64_t kHighest = Numbers::kHighest;
 
 /// What to keep of one process.
 struct Cut {
@@ -138,6 +22,7 @@ struct Cut {
   Numbers steps;
   Numbers times;
   Numbers launches;
+  std::set<CorrelationId> early_work;
   bool has_launches = false;
   bool updates_by_time = false;
   std::int64_t steps_left_out = 0;
@@ -152,21 +37,28 @@ Cut cut_of(const Outline& outline, Numbers wanted) {
           .steps = wanted,
           .updates_by_time = outline.numbers_replaced,
           .steps_left_out = outline.step_count - (outline.steps.end() - first)};
-  if (!outline.has_times) return cut;
+  if (!outline.has_times) {
+    // A log's line may stand for many steps.
+    const Numbers all = outline.numbers;
+    cut.steps_left_out = (std::clamp(wanted.from, all.from, all.until) - all.from) +
+                         (all.until - std::clamp(wanted.until, all.from, all.until));
+    return cut;
+  }
   if (first == outline.steps.end()) {
     // A rank that stopped before the window still shows where it stands.
     const bool stopped_before = wanted.until == kHighest && !outline.steps.empty();
     cut.times = stopped_before ? Numbers{outline.steps.back().host.end} : Numbers{0, 0};
     return cut;
   }
-  cut.has_launches = first->launches.from != kHighest;
+  cut.has_launches = outline.launches_rise && first->launches.from != kHighest;
   if (first->number > outline.numbers.from) {
     cut.times.from = first->host.start;
     cut.launches.from = first->launches.from;
     cut.excerpt = {first->number, first->host.start};
     if (std::prev(first)->host.end == first->host.start) cut.step_before = *std::prev(first);
   }
-  if (outline.numbers.until >= wanted.until) {
+  if (outline.numbers.until >= wanted.until || outline.ends_cut_short) {
+    if (cut.has_launches) cut.early_work = outline.early_work;
     cut.times.until = outline.steps.back().host.end;
     cut.launches.until = outline.steps.back().launches.until;
   }
@@ -206,12 +98,15 @@ class ProcessFilter : public ProcessSink {
     if (before &&
         was_launched(before->launches, {before->host.start, before->host.end}, correlation, time.start))
       cut_.excerpt->gpu_start = std::max(cut_.excerpt->gpu_start, std::optional(time.end));
-    return was_launched(cut_.launches, cut_.times, correlation, time.start);
+    return was_launched(cut_.launches, cut_.times, correlation, time.start) ||
+           cut_.early_work.contains(correlation);
   }
 
   bool keeps(const Kernel& kernel) { return keeps_work(kernel.correlation, {kernel.start, kernel.end}); }
   bool keeps(const Copy& copy) { return keeps_work(copy.correlation, {copy.start, copy.end}); }
-  bool keeps(const ApiCall& call) const { return cut_.times.holds(call.start); }
+  bool keeps(const ApiCall& call) const {
+    return cut_.times.holds(call.start) || cut_.early_work.contains(call.correlation);
+  }
   bool keeps(const Gradient& gradient) const { return cut_.times.holds(gradient.time); }
   bool keeps(const Range& range) const {
     return range.open ? cut_.times.until == kHighest : cut_.times.holds(range.start);
@@ -268,7 +163,7 @@ Outlines outline(const std::vector<Source>& sources, const StepWindow& window, c
   for (std::size_t index = 0; index < sources.size(); ++index) {
     scouts[index].read = [&, index](const ReadContext& context) {
       NumberingSink sink([&](std::size_t /*process*/, const StringPool& strings) {
-        return std::make_unique<ProcessScout>(strings, classifier, window, outlines[index].emplace_back());
+        return outlining_sink(strings, classifier, window, outlines[index].emplace_back());
       });
       sources[index].read({sink, context.threads, context.progress});
     };
@@ -282,9 +177,11 @@ Numbers wanted_steps(const Outlines& outlines, const StepWindow& window, const s
   Numbers wanted{window.from.value_or(kLowest), window.until.value_or(kHighest)};
   std::set<std::int64_t> found;
   std::optional<Numbers> all;
+  bool only_logs = true;
   for (const auto& processes : outlines) {
     for (const Outline& each : processes) {
       if (each.step_count == 0) continue;
+      only_logs = only_logs && !each.has_times;
       all = Numbers{std::min(each.numbers.from, all ? all->from : kHighest),
                     std::max(each.numbers.until, all ? all->until : kLowest)};
       for (const OutlinedStep& step : each.steps) {
@@ -296,7 +193,11 @@ Numbers wanted_steps(const Outlines& outlines, const StepWindow& window, const s
     throw InputError(path, "has no step within --steps. Choose from " + std::to_string(all->from) + ':' +
                                std::to_string(all->until) + '.');
   }
-  if (window.last && std::ssize(found) > *window.last) wanted.from = *std::prev(found.end(), *window.last);
+  if (window.last && all && only_logs) {
+    wanted.from = saturating_add(all->until, -*window.last);
+  } else if (window.last && std::ssize(found) > *window.last) {
+    wanted.from = *std::prev(found.end(), *window.last);
+  }
   return wanted;
 }
 

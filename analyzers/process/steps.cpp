@@ -101,7 +101,6 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& st
     last = std::max(last.value_or(work.time.end), work.time.end);
   }
 
-  std::vector<Nanoseconds> lengths;
   for (std::size_t index = 0; index < steps.size(); ++index) {
     Step& step = steps[index];
     const bool tiles = index > 0 && steps[index - 1].host.end == step.host.start;
@@ -114,19 +113,23 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& st
     if (!captured && index + 1 < steps.size() && steps[index + 1].host.start == step.host.end)
       end = end_of_unseen_work(trace, steps[index + 1]).value_or(end);
     step.time = {start, std::max(start, end)};
-    lengths.push_back(step.host.length());
   }
-  if (steps.size() > 1) {
-    lengths.pop_back();
-    const bool is_stub = !own.back() && steps.back().host.length() < *median(lengths) / 20;
-    // The GPU's records may end early too. Even a skipped step launches more than this.
-    const bool lacks_work =
-        steps.size() > 2 && kernels.back() < *std::min_element(kernels.begin(), kernels.end() - 1) / 8;
-    steps.back().cut_short = is_stub || lacks_work;
-  }
+  steps.back().cut_short = is_last_cut_short(steps, kernels);
 }
 
 }  // namespace
+
+bool is_last_cut_short(const std::vector<Step>& steps, const std::vector<std::int64_t>& kernels) {
+  if (steps.size() < 2) return false;
+  std::vector<Nanoseconds> lengths;
+  for (std::size_t index = 0; index + 1 < steps.size(); ++index)
+    lengths.push_back(steps[index].host.length());
+  const bool is_stub = kernels.back() == 0 && steps.back().host.length() < *median(lengths) / 20;
+  // The GPU's records may end early too. Even a skipped step launches more than this.
+  const bool lacks_work =
+      steps.size() > 2 && kernels.back() < *std::min_element(kernels.begin(), kernels.end() - 1) / 8;
+  return is_stub || lacks_work;
+}
 
 std::optional<StepIndex> step_launching(const std::vector<Step>& steps, Nanoseconds launch) {
   const auto step =

@@ -38,6 +38,8 @@ std::vector<DataTable> tables(const Report& report) {
 }
 
 const char* why_there_are_none(const Report& report) {
+  if (report.run.ranks.empty())
+    return "none, because nothing was recorded: the job ended before its first step";
   if (report.run.notes.has_damage()) return "none in what could be read, but the input is damaged";
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())

@@ -41,6 +41,7 @@ const Topic kSummary{tables, write_json};
 std::string title_of(const Report& report) {
   const Run& run = report.run;
   const auto traced = std::ssize(run.traced_ranks());
+  if (run.ranks.empty()) return "ampscope report: nothing recorded";
   if (traced == 0) {
     std::int64_t logs = 0;
     for (const Rank& rank : run.ranks) logs += std::ssize(rank.logs);

@@ -40,6 +40,9 @@ struct WarningWriter {
   std::string operator()(const Alarm& alarm) const {
     return run.name + ": " + word(alarm.finding, alarm.job).message;
   }
+  std::string operator()(const Damaged& damaged) const {
+    return fmt::format("{}: {}.", run.name, damaged.message);
+  }
   std::string operator()(SingleRun /*unused*/) const {
     return "With one run a side, the intervals cover noise within a run, and not noise between runs. Repeat "
            "them: "
@@ -52,6 +55,7 @@ struct WarningId {
   std::string_view operator()(NoSteps /*unused*/) const { return "no_steps"; }
   std::string_view operator()(TooFewSteps /*unused*/) const { return "too_few_steps"; }
   std::string_view operator()(const Alarm& alarm) const { return name_of(alarm.finding.id); }
+  std::string_view operator()(const Damaged& /*unused*/) const { return "damaged"; }
   std::string_view operator()(SingleRun /*unused*/) const { return "single_run"; }
 };
 

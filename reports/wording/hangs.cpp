@@ -45,6 +45,14 @@ Wording word_details(const RanksNeverCame& hang, const Subject& /*subject*/) {
 }
 
 Wording word_details(const RanksInOtherCollectives& hang, const Subject& /*subject*/) {
+  const CollectiveOp op = hang.fewest.collective.op;
+  if (is_point_to_point(op) && op == hang.most.collective.op) {
+    return {fmt::format("The job hangs, for {}: {} and {} each wait in a {}, and nobody is at its other end.",
+                        duration_text(hang.waited), ranks_text(hang.fewest.ranks),
+                        ranks_text(hang.most.ranks), name_of(op)),
+            "Let one side send first while the other receives, or post both before waiting for either.",
+            standings_text(hang.standings)};
+  }
   return {fmt::format("The job hangs, for {}, on a mismatch: {}, and {}.", duration_text(hang.waited),
                       entered_text(hang.fewest), entered_text(hang.most)),
           "Every rank must issue the same collectives, of the same sizes and in the same order. Look for a "

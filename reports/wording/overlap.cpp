@@ -77,7 +77,8 @@ std::string advice_for(ExposedComm::Reason reason, const JobSettings& job) {
   switch (reason) {
     case one_unit:
       return with_code(
-          "The whole model is one FSDP unit, so nothing can overlap. Shard each layer before the model",
+          "The whole model is one FSDP unit, so nothing can overlap. Shard each layer before the model, with "
+          "the same mesh and precision policy as the model",
           shard_by_layer_code(job));
     case shards_not_overlapped:
       return overlap_advice(job);
@@ -101,9 +102,8 @@ std::string advice_for(ExposedComm::Reason reason, const JobSettings& job) {
              "Make them fewer, or "
              "start them earlier and wait only when their result is needed.";
     case buckets_start_late:
-      return "Buckets start late or compute waits for them. Check the bucket timeline (`--full`) for a "
-             "bucket "
-             "that is launched long after backward began.";
+      return "Reductions start late, or compute waits for them. Start each as soon as its gradients are "
+             "ready, and wait for it only before the optimizer. `--full` shows when each is launched.";
     case last_bucket:
       return "Most is the last bucket, which nothing is left to hide. Smaller buckets shorten it.";
     case link_too_slow:
@@ -138,10 +138,11 @@ std::vector<std::string> evidence_of(const ExposedComm& exposed) {
   std::vector<std::string> evidence;
   for (const Traffic& each : exposed.traffic) {
     if (!each.exposed || !is_worth_telling(*each.exposed, exposed.exposure.step)) continue;
-    evidence.push_back(fmt::format(
-        "For {}: {:.4g} collectives a step{}, with {} of transfer. {} is exposed, waiting included.",
-        name_of(each.purpose), each.count, each.bytes ? " of " + bytes_text(*each.bytes) + " in all" : "",
-        duration_text(*each.transfer), duration_text(*each.exposed)));
+    evidence.push_back(
+        fmt::format("For {}: {} a step{}, with {} of transfer. {} is exposed, waiting included.",
+                    name_of(each.purpose), counted(std::max(1LL, std::llround(each.count)), "collective"),
+                    each.bytes ? " of " + bytes_text(*each.bytes) + " in all" : "",
+                    duration_text(*each.transfer), duration_text(*each.exposed)));
   }
   constexpr auto kReasons = names("", "mostly waiting for another rank", "with no compute beside them",
                                   "outlasting the compute beside them");
@@ -227,13 +228,13 @@ Wording word_details(const SmallBuckets& small, const Subject& subject) {
 }
 
 Wording word_details(const ExposedComm& exposed, const Subject& subject) {
-  return {fmt::format(
-              "Communication runs with no compute beside it for {} of a step, {}. Most of it is {}.",
-              percent_text(share(*subject.finding.cost, exposed.exposure.step)),
-              exposed.has_all_ranks ? "not counting waits for other ranks" : "waits for other ranks included",
-              what_is_exposed(exposed.reason, subject.job)),
+  return {fmt::format("Communication runs with no compute beside it for {} of a step, {}. Most of it is {}.",
+                      percent_text(share(*subject.finding.cost, exposed.exposure.step)),
+                      exposed.exposure.wait && !exposed.lacks_ranks ? "not counting waits for other ranks"
+                                                                    : "waits for other ranks included",
+                      what_is_exposed(exposed.reason, subject.job)),
           advice_for(exposed.reason, subject.job) +
-              (exposed.has_all_ranks ? "" : " Give the traces of all ranks to rule out a late one."),
+              (exposed.lacks_ranks ? " Give the traces of all ranks to rule out a late one." : ""),
           evidence_of(exposed)};
 }
 

@@ -154,7 +154,8 @@ std::string_view reason_text(Gap::Reason reason) {
       return "Its collectives have no sizes. Use `ampscope record`, or torch.profiler with "
              "record_shapes=True.";
     case no_gradient_times:
-      return "It does not say when each gradient was ready. Record at least 8 steps with `ampscope record`, "
+      return "It does not say when each gradient was ready. Read steps 3 to 7 of a recording by `ampscope "
+             "record`, "
              "or use "
              "torch.profiler with record_shapes=True.";
     case buckets_unexplained:

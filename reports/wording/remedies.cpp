@@ -28,7 +28,10 @@ std::string zero_setting(std::string_view setting) {
 }  // namespace
 
 std::string with_code(std::string_view sentence, const Code& code) {
-  return code ? fmt::format("{}: `{}`.", sentence, *code) : fmt::format("{}.", sentence);
+  if (!code) return fmt::format("{}.", sentence);
+  const bool changes_a_call = code->ends_with(')') && code->find('=') != std::string::npos;
+  return fmt::format("{}: `{}`{}.", sentence, *code,
+                     changes_a_call ? ", with its other arguments as they are" : "");
 }
 
 Code bucket_size_code(const JobSettings& job, std::int64_t bytes, BucketOrder order) {
@@ -115,7 +118,8 @@ Code overlap_code(const JobSettings& job) {
 
 Code keep_gathered_code(const JobSettings& job) {
   if (calls(job, Sharding::fsdp2)) return "fully_shard(layer, reshard_after_forward=False)";
-  if (calls(job, Sharding::fsdp1))
+  // Under this strategy the replicas of a hybrid job would no longer share their gradients.
+  if (calls(job, Sharding::fsdp1) && !job.hybrid_shard)
     return "FullyShardedDataParallel(model, sharding_strategy=ShardingStrategy.SHARD_GRAD_OP)";
   return job.sharding == Sharding::zero3 ? Code(zero_setting(R"("stage": 2)")) : std::nullopt;
 }

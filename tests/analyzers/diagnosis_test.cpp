@@ -255,6 +255,16 @@ TEST(Hang, SaysThatAllArrivedOnlyIfTheGroupsSizeIsKnown) {
   }
 }
 
+TEST(Hang, OfTwoReceivesIsNoMismatch) {
+  ScriptedRun run(3);
+  stalled(run, 60);
+  for (const int rank : {0, 1}) {
+    run[rank].annotate("collective op=recv seq=0 ranks=2 group=to" + std::to_string(rank), 20 * kMs,
+                       60'000 * kMs, true);
+  }
+  EXPECT_TRUE(worded(run.report().findings.at(0)).advice.starts_with("Let one side send first"));
+}
+
 TEST(Mismatch, OfSizesNamesBothRanks) {
   ScriptedRun run(3);
   for (const int rank : {0, 1, 2}) run[rank].allreduce(0, rank == 2 ? 128 : 64, 0, kMs);

@@ -171,6 +171,62 @@ TEST(Advice, GivesNoCodeWhereTheUserDoesNotCallFsdp) {
   }
 }
 
+TEST(Advice, KeepsAHybridJobsReplicasTogetherAndEveryCallsArguments) {
+  const auto advice = [](const char* settings) {
+    const Report report = sharded_job(settings);
+    return reports::word(report.findings.at(0), report.run.job).advice;
+  };
+  EXPECT_THAT(advice("framework=none sharding=fsdp1"),
+              HasSubstr("SHARD_GRAD_OP)`, with its other arguments"));
+  EXPECT_THAT(advice("framework=none sharding=fsdp1 hybrid_shard=1"), Not(HasSubstr("SHARD_GRAD_OP")));
+}
+
+TEST(Layout, GradientsReducedInATensorGroupAreNoDimension) {
+  LockStep job(2);
+  for (int step = 0; step < 4; ++step) {
+    for (const char* pass : {"forward", "backward"}) {
+      job.phase(pass, [&] {
+        job.compute(5);
+        job.collective("allreduce", {{0, 1}}, mebibytes(32), kMs);
+      });
+    }
+    job.collective("allreduce", {{0, 1}}, mebibytes(1), kMs);
+    job.end_step(step);
+  }
+  EXPECT_EQ(layout_of(job.script.report()), "tensor 2");
+}
+
+TEST(Layout, WeightsThatAreBroadcastAfterMarkedBucketsAreParameters) {
+  LockStep job(2);
+  for (int step = 0; step < 4; ++step) {
+    job.phase("backward", [&] {
+      job.compute(5);
+      job.collective("allreduce", {{0, 1}}, mebibytes(32), kMs, "bucket=0");
+    });
+    job.collective("broadcast", {{0, 1}}, mebibytes(32), kMs);
+    job.end_step(step);
+  }
+  EXPECT_EQ(traffic_of(job.script.report(), Purpose::parameters), std::tuple(1, 32, 1));
+}
+
+TEST(Rounds, NeedAPassBetweenThem) {
+  const auto rounds = [](int micro_batches, const std::vector<int>& sizes) {
+    LockStep job(2);
+    job.script[0].mark("config accumulate=" + std::to_string(micro_batches));
+    for (int step = 0; step < 4; ++step) {
+      for (int batch = 0; batch < micro_batches; ++batch) {
+        job.phase("backward", [&] { job.compute(20); });
+        for (const int size : sizes)
+          job.collective("allreduce", {{0, 1}}, mebibytes(size), kMs, "purpose=gradients");
+      }
+      job.end_step(step);
+    }
+    return job.script.report().exposure->rounds;
+  };
+  EXPECT_EQ(rounds(1, {8, 1, 8, 1}), 1);
+  EXPECT_EQ(rounds(2, {8}), 2);
+}
+
 /// In each step one rank's experts get three times the tokens.
 Report expert_job(auto fullest_in_step) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import TEST_PROGRAMS, ampscope, quality, report
-from support.foreign import apex, megatron
+from support.foreign import apex, host, kernel, kineto, megatron, training
 from support.simulated import write_ranks
 
 # Steps 1 to 10 take 10 ms, and steps 11 to 20 take 20 ms.
@@ -61,6 +61,34 @@ def test_a_log_is_cut_by_its_step_numbers_or_says_that_it_has_none(tmp_path):
     (tmp_path / "apex.log").write_text(apex(32768) + apex(16384))
     result = report(tmp_path / "apex.log", "--last", 1)
     assert (result["amp"]["skipped"], quality(result)["window_not_applied"]) == (2, 1)
+
+
+def test_last_counts_a_logs_steps_and_not_its_lines(tmp_path):
+    (tmp_path / "train.log").write_text("".join(megatron(step, 1024, 0) for step in range(10, 201, 10)))
+    assert report(tmp_path / "train.log", "--last", 30)["amp"]["applied"] == 30
+
+
+def test_a_step_that_the_profiler_cut_short_is_not_the_last(tmp_path):
+    (tmp_path / "trace.json").write_bytes(kineto([*training(4), host("ProfilerStep#4", 5000, 10)]))
+    whole, last = report(tmp_path / "trace.json"), report(tmp_path / "trace.json", "--last", 1)
+    assert last["steps"] == whole["steps"][3:4]
+
+
+def test_a_step_keeps_the_next_ones_work_that_runs_beside_it(tmp_path):
+    """The GPU is behind, and a kernel on another stream overtakes it."""
+    events = []
+    for step in range(1, 5):
+        at = 1000 * step
+        events += [
+            host(f"ProfilerStep#{step}", at, 1000),
+            host("cudaLaunchKernel", at + 10, 5, "cuda_runtime", correlation=2 * step),
+            host("cudaLaunchKernel", at + 20, 5, "cuda_runtime", correlation=2 * step + 1),
+            kernel("prefetch", at + 50, 100, stream=9, correlation=2 * step),
+            kernel("gemm", at + 1200, 300, correlation=2 * step + 1),
+        ]
+    (tmp_path / "trace.json").write_bytes(kineto(events))
+    whole, part = report(tmp_path / "trace.json"), report(tmp_path / "trace.json", "--steps", "2:3")
+    assert part["steps"] == whole["steps"][1:2] and part["steps"][0]["compute_ns"] == 400_000
 
 
 def test_a_window_outside_the_run_is_refused(run):

@@ -39,7 +39,7 @@ struct ExposedComm {
   };
   Exposure exposure;
   Reason reason = Reason::link_too_slow;
-  bool has_all_ranks = false;
+  bool lacks_ranks = false;
   std::vector<Traffic> traffic;
   std::vector<UnitTraffic> worst_units;
 };

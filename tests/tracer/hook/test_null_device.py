@@ -39,6 +39,8 @@ def recorded(tmp_path_factory):
     labels = [
         "late_rank:2",
         *HANGS,
+        "hang_between_steps:2",
+        "killed_while_idle:2",
         "exit_in_flight",
         *ORDINARY,
         *COUNTING,
@@ -162,6 +164,11 @@ def test_a_hang_is_named(loop, op, recorded):
     hang = alarms(recorded.report(loop))["hang"]
     assert (hang["rank"], hang["step"]) == (1, 5) and op in hang["message"]
     assert ampscope("report", "--fail-on", "hang", recorded.database(loop), expect=None).returncode == 1
+
+
+def test_a_collective_that_all_entered_hangs_though_no_range_is_open(recorded):
+    assert {"hang", "collective_mismatch"} <= alarms(recorded.report("hang_between_steps:2")).keys()
+    assert "hang" not in alarms(recorded.report("killed_while_idle:2"))
 
 
 @pytest.mark.parametrize("loop", OVERFLOWS)

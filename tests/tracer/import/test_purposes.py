@@ -61,6 +61,17 @@ def test_nsys_has_the_marks_as_nvtx_ranges(tmp_path):
     assert imported(path, "SELECT value FROM setting_records WHERE key = 'sharding'") == [("fsdp2",)]
 
 
+def test_dtensors_wait_inside_an_operator_is_not_compute(save):
+    events = [
+        host("ProfilerStep#1", 0, 1000),
+        on_gloos_thread(100, 64) | {"dur": 500},
+        host("aten::layer_norm", 100, 600, "cpu_op"),
+        host("_c10d_functional::wait_tensor", 110, 490, "cpu_op"),
+    ]
+    [lane] = report(save(kineto(events, world=2)))["lanes"]
+    assert (lane["compute_ns"], lane["exposed_comm_ns"]) == (110_000, 490_000)
+
+
 def test_nccls_range_names_the_peer(save):
     events = [host("nccl:send 1->2", 100, 10), host("nccl:recv 1<-0", 200, 10), host("nccl:send", 300, 10)]
     query = "SELECT peer FROM collective_call_records ORDER BY start_ns"

@@ -1,5 +1,6 @@
 """A damaged database gives the sound file's report, says that it is damaged, or is refused."""
 
+import contextlib
 import gzip
 import json
 import random
@@ -135,3 +136,18 @@ def test_capabilities_are_kept_and_version_1_has_them_from_its_format(tmp_path, 
     edit(tmp_path / "input.db", drops + "DROP TABLE digests; PRAGMA user_version = 1")
     assert imported(tmp_path / "input.db", query) == [shows]
     assert imported(unpacked(1, tmp_path), query) == [(1, 1, 1)]
+
+
+def test_every_command_tells_of_damage_and_no_check_passes(tmp_path):
+    trace, whole, damaged = tmp_path / "trace.json", tmp_path / "whole.db", tmp_path / "damaged.db"
+    trace.write_bytes(kineto(training(12), world=2))
+    for path in (whole, damaged):
+        ampscope("import", trace, "-o", path)
+    with contextlib.closing(sqlite3.connect(damaged)) as database, database:
+        database.execute("DELETE FROM kernel_records WHERE id = 5")
+    ampscope("report", whole, "--fail-on", "step>1s")
+    assert "damaged" in ampscope("report", damaged, "--fail-on", "step>1s", expect=1).stderr
+    compared = ampscope("compare", whole, damaged, "--fail-on", "slower>50%", expect=1)
+    assert "damaged or were edited" in " ".join(compared.stdout.split())
+    for command in (["predict"], ["export", "-o", tmp_path / "a.json"], ["import", "-o", tmp_path / "b.db"]):
+        assert "damaged or were edited" in ampscope(*command, damaged).stderr

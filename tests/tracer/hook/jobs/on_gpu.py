@@ -206,3 +206,32 @@ hang_without_plugin = hang_in(dist.all_reduce, NCCL_PROFILER_PLUGIN="none")
 hang_in_recv = hang_in(lambda data: dist.send(data, 0) if rank() == 1 else dist.recv(data, 1))
 hang_in_alltoall = hang_in(lambda data: dist.all_to_all_single(torch.empty_like(data), data))
 hang_in_broadcast = hang_in(lambda data: dist.broadcast(data, 1), NULL_DEVICE_NCCL_VERSION="23007")
+
+
+def reduce_unequal_sizes():
+    """After the update of step 5, where no range is open."""
+    model = network()
+    optimizer = sgd(model)
+    for step in range(STEPS):
+        began = time.monotonic()
+        loss_of(model, torch.float32).backward()
+        optimizer.step()
+        if step == 5:
+            signal.alarm(5 + round(15 * (time.monotonic() - began)))
+        metric = ones(32 if step == 5 and rank() == 1 else 64)
+        dist.all_reduce(metric)
+        metric[0].item()
+    sys.exit("the loop did not hang")
+
+
+hang_between_steps = given(reduce_unequal_sizes, hangs=True)
+
+
+def rest_after_a_collective():
+    unscaled(spread(network()), steps=4)
+    dist.all_reduce(ones(64))
+    signal.alarm(6)
+    signal.pause()
+
+
+killed_while_idle = given(rest_after_a_collective, hangs=True)

@@ -23,6 +23,9 @@ def _redistribute(local_tensor: Any, *args: Any, **kwargs: Any) -> Watch:
         yield from _purposes.during_call(_ACTIVATIONS)
     elif local_tensor.numel() == 1:
         yield from _purposes.during_call(_purposes.OTHER)
+    elif current_phase() == "optimizer":
+        # Sequence parallelism leaves the gradients of its norms partial until they are used.
+        yield from _purposes.during_call(Intent("gradients", ops=("allreduce", "reducescatter")))
 
 
 def _forward(context: Any, tensor: Any, *args: Any, **kwargs: Any) -> Watch:

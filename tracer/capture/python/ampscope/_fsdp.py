@@ -62,6 +62,8 @@ def _fsdp1_starts(_state: Any, root: Any) -> Watch:
         # A wrapper passes unknown attributes on to the module inside it.
         if handle := vars(module).get("_handle") if hasattr(type(module), "fsdp_modules") else None:
             reshards = handle._sharding_strategy.name in ("FULL_SHARD", "HYBRID_SHARD")
+            if "HYBRID" in handle._sharding_strategy.name:
+                job.configure(hybrid_shard=1)
             state.add("fsdp1", handle, path, reshards, handle._fwd_bwd_param_dtype)
     state.publish()
 
