@@ -6,6 +6,7 @@
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
 #include "reports/charts/figures.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -13,13 +14,26 @@ namespace {
 struct ReportOptions {
   std::vector<std::string> inputs;
   std::string baseline;
+  std::string peak_tflops;
   TraceOptions trace;
   OutputOptions output;
   Gate<Report> gate;
 };
 
+std::optional<double> parse_peak(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  const auto peak = parse_number<double>(text);
+  constexpr double kMost = 1e6;
+  if (!(peak > 0 && peak <= kMost))
+    throw InputError(
+        "--peak-tflops " + text,
+        "is no peak. Give one device's dense TFLOPS in the type that the job uses, such as 989.");
+  return peak;
+}
+
 int run_report(ReportOptions& options) {
   options.output.prepare();
+  const std::optional<double> peak_tflops = parse_peak(options.peak_tflops);
   CollectOptions collect = options.trace.collect_options();
   const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
   const std::vector<Source> sources = options.trace.open(options.inputs);
@@ -29,7 +43,7 @@ int run_report(ReportOptions& options) {
     collect.timeline.steps = reports::timeline_steps(summarize_steps(run));
     collect.timeline.segments = reports::timeline_segments(run.ranks.size());
   }
-  const Report report = analyze(read_run(sources, collect), baseline);
+  const Report report = analyze(read_run(sources, collect), baseline, peak_tflops);
 
   options.output.write(reports::document_of(report));
   return options.gate.exit_code(report);
@@ -49,6 +63,10 @@ std::function<int()> define_report(Parser& parser) {
       .add_option("--baseline", options->baseline,
                   "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
       .value_name("FILE");
+  parser
+      .add_option("--peak-tflops", options->peak_tflops,
+                  "One device's peak, for MFU (default: by the device's name and the job's type)")
+      .value_name("X");
   return [options] { return run_report(*options); };
 }
 

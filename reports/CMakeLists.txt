@@ -3,6 +3,7 @@ ampscope_module(ampscope_reports
     checks.cpp
     documents.cpp
     charts/figures.cpp
+    charts/run_figures.cpp
     charts/timeline_figure.cpp
     export/timeline_export.cpp
     formats/csv.cpp
@@ -17,25 +18,31 @@ ampscope_module(ampscope_reports
     sections/comparison.cpp
     sections/findings.cpp
     sections/hotspots.cpp
+    sections/modules.cpp
     sections/overflows.cpp
     sections/pipeline.cpp
     sections/prediction.cpp
     sections/quality.cpp
     sections/ranks.cpp
+    sections/run_time.cpp
     sections/steps.cpp
     sections/summary.cpp
+    sections/throughput.cpp
     sections/topic.cpp
     sections/unfinished.cpp
     wording/comparisons.cpp
+    wording/compute.cpp
     wording/findings.cpp
     wording/hangs.cpp
     wording/idleness.cpp
+    wording/kernel_names.cpp
     wording/late_ranks.cpp
     wording/names.cpp
     wording/overflows.cpp
     wording/overlap.cpp
     wording/predictions.cpp
     wording/remedies.cpp
+    wording/stalls.cpp
     wording/units.cpp
     wording/updates.cpp
   USES ampscope_analyzers

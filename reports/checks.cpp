@@ -120,8 +120,14 @@ Check<Report> parse_report_check(const std::string& text) {
   }
   if (const auto id = from_name<FindingId>(text)) {
     return [id](const Report& report) {
+      // Input that is slow only now and then is slow input too.
       return first_finding(
-          report, [&](const Finding& each) { return each.id == id; }, report.shows(entry_of(*id).needs));
+          report,
+          [&](const Finding& each) {
+            return each.id == id || (id == FindingId::slow_input && each.cause == Cause::data &&
+                                     each.severity == Severity::warning);
+          },
+          report.shows(entry_of(*id).needs));
     };
   }
   throw InputError("--fail-on " + text,

@@ -6,12 +6,12 @@ namespace ampscope::reports {
 namespace {
 
 /// Scripts may count on the order of CSV's tables, so new ones come last.
-constexpr const Topic* kInDataOrder[] = {&kSummary,  &kFindings,      &kSteps,     &kOverflows, &kBandwidth,
-                                         &kHotspots, &kBuckets,       &kPipeline,  &kRanks,     &kUnfinished,
-                                         &kQuality,  &kCommunication, &kPrediction};
+constexpr const Topic* kInDataOrder[] = {
+    &kSummary, &kFindings,   &kSteps,   &kOverflows,     &kBandwidth,  &kHotspots, &kBuckets, &kPipeline,
+    &kRanks,   &kUnfinished, &kQuality, &kCommunication, &kPrediction, &kRunTime,  &kModules, &kThroughput};
 constexpr const Topic* kInPageOrder[] = {
-    &kFindings,  &kUnfinished, &kSteps,      &kCommunication, &kPipeline, &kTimelines, &kOverflows,
-    &kBandwidth, &kBuckets,    &kPrediction, &kHotspots,      &kRanks,    &kQuality};
+    &kFindings,  &kUnfinished, &kRunTime,   &kSteps,   &kThroughput, &kModules,  &kCommunication, &kPipeline,
+    &kTimelines, &kOverflows,  &kBandwidth, &kBuckets, &kPrediction, &kHotspots, &kRanks,         &kQuality};
 
 Page page_of(const Report& report, Length length) {
   Page page{title_of(report)};

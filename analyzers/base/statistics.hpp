@@ -34,6 +34,25 @@ std::optional<Number> median(std::vector<Number> values) {
   return quantile(std::move(values), 0.5);
 }
 
+/// Between two values, the lower.
+template <typename Number>
+std::optional<Number> lower_quantile(std::vector<Number> values, double fraction) {
+  if (values.empty()) return std::nullopt;
+  const auto place =
+      values.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(values.size() - 1));
+  std::ranges::nth_element(values, place);
+  return *place;
+}
+
+template <typename Number>
+std::optional<Number> lower_median(std::vector<Number> values) {
+  return lower_quantile(std::move(values), 0.5);
+}
+
+inline Nanoseconds scaled_by(Nanoseconds time, double factor) {
+  return std::llround(static_cast<double>(time) * factor);
+}
+
 /// 0 for no values.
 template <typename Number>
 double mean(const std::vector<Number>& values) {

@@ -8,6 +8,7 @@
 #include "analyzers/cross_rank/matching.hpp"
 #include "analyzers/cross_rank/messages.hpp"
 #include "analyzers/cross_rank/ranks.hpp"
+#include "analyzers/cross_rank/steady_steps.hpp"
 
 namespace ampscope {
 namespace {

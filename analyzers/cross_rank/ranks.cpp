@@ -184,26 +184,4 @@ std::optional<int> world_size_of(const std::vector<Rank>& ranks, QualityNotes& n
   return size;
 }
 
-std::vector<Rank> with_steady_steps(std::vector<Rank> ranks) {
-  const auto slowest = slowest_durations(ranks, false);
-  if (slowest.empty()) return ranks;
-  std::vector<Nanoseconds> durations;
-  durations.reserve(slowest.size());
-  for (const auto& [number, duration] : slowest) durations.push_back(duration);
-  const auto typical = static_cast<double>(*median(durations));
-
-  constexpr std::int64_t kMostWarmUp = 10;
-  const bool midway = std::ranges::any_of(ranks, &Rank::begins_midway);
-  auto first_steady = slowest.begin();
-  for (std::int64_t left = std::min(kMostWarmUp, std::ssize(slowest) / 2); left > 0; --left, ++first_steady) {
-    const auto [number, duration] = *first_steady;
-    if (number != 0 && static_cast<double>(duration) <= 1.5 * typical) break;
-    if (midway && number >= kMostWarmUp) break;
-  }
-  for (Rank& rank : ranks) {
-    for (Step& step : rank.steps) step.steady = !step.cut_short && step.number >= first_steady->first;
-  }
-  return ranks;
-}
-
 }  // namespace ampscope

@@ -14,8 +14,4 @@ std::vector<Rank> join_sources(std::vector<ReducedProcess> numbered);
 
 std::optional<int> world_size_of(const std::vector<Rank>& ranks, QualityNotes& notes);
 
-/// Leaves warm-up out of Step::steady: step 0, and the steps after it, at most 10 and at most half of
-/// all, that take over 1.5 times the median.
-std::vector<Rank> with_steady_steps(std::vector<Rank> ranks);
-
 }  // namespace ampscope

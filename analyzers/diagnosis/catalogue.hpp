@@ -19,16 +19,21 @@ inline constexpr auto kNames<Severity> = names("info", "warning", "critical");
 
 /// What a run must hold for a finding's absence to mean anything.
 enum class Needs {
-  lanes,      ///< Any compute or communication.
-  steps,      ///< Steps with a split of their time.
-  kernels,    ///< The same on a GPU, with the calls that launched its kernels.
-  comm,       ///< Steps that communicate.
-  ranks,      ///< The same, of all ranks.
-  matches,    ///< Collectives that several ranks show.
-  baseline,   ///< Bandwidth that --baseline covers.
-  liveness,   ///< Collectives of a process that says how long it lived.
-  outcomes,   ///< Whether steps were applied.
-  checksums,  ///< Digests of the weights.
+  lanes,       ///< Any compute or communication.
+  steps,       ///< Steps with a split of their time.
+  kernels,     ///< The same on a GPU, with the calls that launched its kernels.
+  comm,        ///< Steps that communicate.
+  ranks,       ///< The same, of all ranks.
+  matches,     ///< Collectives that several ranks show.
+  baseline,    ///< Bandwidth that --baseline covers.
+  liveness,    ///< Collectives of a process that says how long it lived.
+  outcomes,    ///< Whether steps were applied.
+  checksums,   ///< Digests of the weights.
+  few_steps,   ///< Two steady steps or more.
+  many_steps,  ///< Enough of them to show a lasting change.
+  modules,     ///< The hook's times of modules.
+  memory,      ///< Memory, in that many steps.
+  precision,   ///< Steps with matrix kernels whose names tell their type.
 };
 
 /// In the order of kFindingCatalogue.
@@ -59,6 +64,11 @@ enum class FindingId {
   scheduler_on_skips,
   never_updated,
   ranks_diverged,
+  stalls,
+  slowdown,
+  slow_module,
+  fp32_matmul,
+  memory_growth,
 };
 
 struct FindingEntry {
@@ -97,6 +107,11 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::scheduler_on_skips, "scheduler_on_skips", Severity::warning, Needs::outcomes, "The learning rate's schedule advances on skipped steps"},
     {FindingId::never_updated, "never_updated", Severity::critical, Needs::outcomes, "The weights never change"},
     {FindingId::ranks_diverged, "ranks_diverged", Severity::critical, Needs::checksums, "The ranks' weights differ"},
+    {FindingId::stalls, "stalls", Severity::warning, Needs::few_steps, "Training stands still now and then, or on changing ranks"},
+    {FindingId::slowdown, "slowdown", Severity::warning, Needs::many_steps, "Steps become slower, and stay so"},
+    {FindingId::slow_module, "slow_module", Severity::warning, Needs::modules, "One module takes far longer than its like in the other blocks"},
+    {FindingId::fp32_matmul, "fp32_matmul", Severity::warning, Needs::precision, "Matrix products run in fp32 on a GPU that has faster types"},
+    {FindingId::memory_growth, "memory_growth", Severity::warning, Needs::memory, "Memory grows from step to step"},
 };
 // clang-format on
 

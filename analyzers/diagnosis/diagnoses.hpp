@@ -14,6 +14,8 @@ Findings find_size_mismatch(const Figures& figures);
 /// Names the ranks that the others wait for. A rank that is late has less exposed comm than the others,
 /// by exactly what it costs them, so this needs no common clock. A slow network exposes all ranks alike.
 Findings find_stragglers(const Figures& figures);
+/// Whether the router gives some rank's experts clearly more tokens than the mean, in the usual step.
+bool has_uneven_experts(const Figures& figures);
 Findings find_pipeline_losses(const Figures& figures);
 
 /// Why communication is exposed, and what would hide it.
@@ -21,10 +23,23 @@ Findings find_poor_overlap(const Figures& figures);
 /// Why devices stand idle: input, a launch-bound host, synchronisation. Also slowdown under overlap.
 Findings find_idle_devices(const Figures& figures);
 
+/// What holds the run up now and then, and where it has become slower for good.
+Findings find_stalls(const Figures& figures);
+Findings find_slowdowns(const Figures& figures);
+
+/// Modules and matrix products that take longer than they need.
+Findings find_slow_compute(const Figures& figures);
+Findings find_memory_growth(const Figures& figures);
+/// The steady steps in which a rank says how much memory it holds must be this many.
+inline constexpr std::size_t kFewestMemoryReadings = 20;
+
 /// What is wrong with the loss scale, and overflows that no scale cures.
 Findings find_overflow_trouble(const Figures& figures);
 /// Ranks that disagree, skips with a pattern, schedules and weights that stand still.
 Findings find_update_trouble(const Figures& figures);
+
+/// Silence must be earned: the large losses that these findings leave open.
+std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings& findings);
 
 /// Nothing unless the run can be simulated with this change.
 std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change);

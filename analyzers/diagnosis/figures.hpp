@@ -6,8 +6,10 @@
 #include "analyzers/measure/communication.hpp"
 #include "analyzers/measure/exposure.hpp"
 #include "analyzers/measure/hotspots.hpp"
+#include "analyzers/measure/modules.hpp"
 #include "analyzers/measure/pipeline.hpp"
 #include "analyzers/measure/step_statistics.hpp"
+#include "analyzers/measure/throughput.hpp"
 #include "analyzers/numerics/amp.hpp"
 #include "analyzers/replay/forecast.hpp"
 
@@ -33,6 +35,9 @@ struct Figures {
   std::optional<PipelineResult> pipeline;
   std::optional<Forecast> forecast;  ///< Of a data-parallel run on several ranks.
   Hotspots hotspots;
+  std::optional<RunTime> run_time;
+  Modules modules;
+  Throughput throughput;
 
   /// Whether gradients go in buckets of whole tensors, whose size the user sets. FSDP and ZeRO 3 go by layer.
   bool has_buckets() const {

@@ -8,6 +8,7 @@
 #include "analyzers/diagnosis/catalogue.hpp"
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/diagnosis/details/numerics.hpp"
+#include "analyzers/diagnosis/details/over_run.hpp"
 #include "analyzers/diagnosis/details/within_step.hpp"
 
 namespace ampscope {
@@ -19,7 +20,8 @@ using FindingDetails =
                  Straggler, UnbalancedStages, PipelineBubble, UnevenExperts, RepeatedReduction, SingleBucket,
                  SmallBuckets, ExposedComm, Fp32Gradients, SlowNetwork, SuspectVariable, IdleDevice,
                  OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
-                 SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged>;
+                 SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
+                 Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -28,25 +30,18 @@ struct PredictedGain {
   /// The best bucket size, which takes the place of the finding's own rule of thumb.
   std::optional<Change> buckets;
   BucketOrder bucket_order = BucketOrder::arrival;
+  Nanoseconds run_time = 0;  ///< Over the steps after warm-up.
 };
-
-/// Why a rank is late.
-enum class Cause {
-  host,         ///< Its GPU idles, waiting for launches.
-  device,       ///< Its kernels take longer.
-  expert_load,  ///< Its experts get more tokens.
-};
-template <>
-inline constexpr auto kNames<Cause> = names("host", "device", "expert_load");
 
 struct Finding {
   FindingId id = FindingId::no_communication;
   Severity severity = entry_of(id).worst;
   std::optional<RankNumber> rank;
-  std::vector<RankNumber> ranks;     ///< All that it is about, if those are more than `rank`.
-  std::optional<Nanoseconds> cost;   ///< A step.
-  std::optional<Phase> phase;        ///< Where the time is lost or the value arose, if that is known.
-  std::optional<std::int64_t> step;  ///< Where it begins, if that is known.
+  std::vector<RankNumber> ranks;        ///< All that it is about, if those are more than `rank`.
+  std::optional<Nanoseconds> cost;      ///< A step.
+  std::optional<Nanoseconds> run_cost;  ///< Over the steps after warm-up.
+  std::optional<Phase> phase;           ///< Where the time is lost or the value arose, if that is known.
+  std::optional<std::int64_t> step;     ///< Where it begins, if that is known.
   std::optional<Cause> cause;
   std::string module;
   std::optional<PredictedGain> gain;

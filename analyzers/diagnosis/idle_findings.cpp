@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/measure/pace.hpp"
 
 namespace ampscope {
 namespace {
@@ -12,14 +13,14 @@ Nanoseconds on_most_lanes(const Figures& figures, Measure measure) {
   for (const LaneResult& lane : figures.lanes) {
     if (const std::optional<Nanoseconds> time = measure(lane)) times.push_back(*time);
   }
-  std::ranges::sort(times);
-  return times.empty() ? 0 : times[(times.size() - 1) / 2];
+  return lower_median(std::move(times)).value_or(0);
 }
 
+/// In the median step: what only some steps suffer is a stall.
 Nanoseconds gpu_idle(const Figures& figures, IdleCause cause) {
   return on_most_lanes(figures, [cause](const LaneResult& result) {
-    return result.lane->idle_steps > 0 ? std::optional(result.lane->idle[cause] / result.lane->idle_steps)
-                                       : std::nullopt;
+    const auto idle = idle_time(*result.rank, *result.lane, cause);
+    return idle ? std::optional(idle->p50) : std::nullopt;
   });
 }
 
@@ -28,7 +29,7 @@ std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
   for (const Step& step : result.rank->steps) {
     if (step.steady) times.push_back(step.phases[Phase::data]);
   }
-  return result.lane->device || times.empty() ? std::nullopt : std::optional(std::llround(mean(times)));
+  return result.lane->device ? std::nullopt : lower_quantile(std::move(times), 1 - kMostSteps);
 }
 
 }  // namespace
@@ -36,7 +37,7 @@ std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
 Findings find_idle_devices(const Figures& figures) {
   if (!figures.summary.split) return {};
   const SplitStatistics& split = *figures.summary.split;
-  const Nanoseconds step = split.duration.mean;
+  const Nanoseconds step = split.duration.p50;
   Findings findings;
   const auto add = [&](FindingId id, Nanoseconds cost, std::optional<Phase> phase = {}) {
     if (cost <= 0 || cost < step / 10) return;
@@ -44,7 +45,7 @@ Findings find_idle_devices(const Figures& figures) {
                         .severity = severity_of(cost, step),
                         .cost = cost,
                         .phase = phase,
-                        .details = IdleDevice{step, split.compute.mean, split.idle.mean}});
+                        .details = IdleDevice{step, split.compute.p50, split.idle.p50}});
   };
   add(FindingId::slow_input,
       std::max(gpu_idle(figures, IdleCause::input), on_most_lanes(figures, cpu_input_time)), Phase::data);

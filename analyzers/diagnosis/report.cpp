@@ -1,9 +1,11 @@
 #include "analyzers/diagnosis/report.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/measure/pace_changes.hpp"
 
 namespace ampscope {
 namespace {
@@ -27,7 +29,7 @@ void note_what_is_missing(const Figures& figures, QualityNotes& notes) {
     notes.add("no_communication", std::ssize(traced));
 }
 
-Figures measure(Run measured, const std::vector<BandwidthRow>& baseline) {
+Figures measure(Run measured, const std::vector<BandwidthRow>& baseline, std::optional<double> peak_tflops) {
   constexpr std::size_t kTop = 20;
   Figures figures{.run = std::move(measured), .baseline = baseline};
   const Run& run = figures.run;
@@ -45,6 +47,11 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline) {
   figures.exposure = analyze_exposure(run, notes);
   figures.pipeline = analyze_pipeline(run, figures.layout, notes);
   figures.forecast = forecast_of(figures);
+  figures.run_time = account_for_run(run, figures.summary);
+  figures.modules = measure_modules(run);
+  if (figures.run_time)
+    figures.throughput = measure_throughput(run, figures.summary, *figures.run_time, figures.layout,
+                                            figures.hotspots, peak_tflops);
   note_what_is_missing(figures, notes);
   return figures;
 }
@@ -58,12 +65,20 @@ Findings diagnose(const Figures& figures) {
   Findings findings;
   for (const auto find :
        {find_no_communication, find_hang, find_size_mismatch, find_stragglers, find_pipeline_losses,
-        find_poor_overlap, find_idle_devices, find_overflow_trouble, find_update_trouble})
+        find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns, find_slow_compute,
+        find_memory_growth, find_overflow_trouble, find_update_trouble})
     std::ranges::move(find(figures), std::back_inserter(findings));
-  // What stops training, or puts the figures in doubt, comes first. The rest go by their cost.
+  for (Finding& each : findings) {
+    if (!figures.run_time) break;
+    const std::int64_t steps = figures.run_time->steps_after_warm_up;
+    if (each.cost && !each.run_cost) each.run_cost = scaled_by(*each.cost, static_cast<double>(steps));
+    if (each.gain) each.gain->run_time = scaled_by(each.gain->time, static_cast<double>(steps));
+  }
+  // What stops training, or puts the figures in doubt, comes first, with memory that will run out. The rest
+  // go by their cost.
   std::ranges::stable_sort(findings, std::greater(), [](const Finding& each) {
-    return std::tuple(each.severity == Severity::critical, each.id == FindingId::no_communication, each.cost,
-                      each.severity);
+    return std::tuple(each.severity == Severity::critical, each.id == FindingId::no_communication,
+                      each.id == FindingId::memory_growth, each.cost, each.severity);
   });
   return findings;
 }
@@ -85,7 +100,8 @@ bool Report::shows(Needs needs) const {
     case Needs::steps:
       return summary.split.has_value();
     case Needs::kernels:
-      return std::ranges::any_of(lanes, [](const LaneResult& each) { return each.lane->idle_steps > 0; });
+      return std::ranges::any_of(
+          lanes, [](const LaneResult& each) { return each.steps && !each.lane->idle.empty(); });
     case Needs::comm:
       // A job of one rank has no communication to get wrong.
       return exposure || (summary.split && run.world_size == 1);
@@ -104,14 +120,31 @@ bool Report::shows(Needs needs) const {
       return amp.verdict != AmpVerdict::unknown;
     case Needs::checksums:
       return any_rank([](const Rank& rank) { return !rank.numerics.checksums.empty(); });
+    case Needs::few_steps:
+      return summary.steps - summary.warm_up >= 2;
+    case Needs::many_steps:
+      return std::cmp_greater_equal(summary.steps - summary.warm_up - summary.sampled,
+                                    2 * kFewestStepsOfAPace);
+    case Needs::modules:
+      return modules.source == ModuleSource::hook;
+    case Needs::memory:
+      return any_rank([](const Rank& rank) {
+        std::size_t readings = 0;
+        for (std::size_t step = 0; step < rank.usage.size(); ++step)
+          readings += rank.steps[step].steady && rank.usage[step].held_memory ? 1 : 0;
+        return readings >= kFewestMemoryReadings;
+      });
+    case Needs::precision:
+      return summary.split && hotspots.reduced_precision_share;
   }
   return false;
 }
 
-Report analyze(Run run, const std::vector<BandwidthRow>& baseline) {
-  Report report{measure(std::move(run), baseline)};
+Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional<double> peak_tflops) {
+  Report report{measure(std::move(run), baseline, peak_tflops)};
   report.unfinished = unfinished_standings(report.run);
   report.findings = diagnose(report);
+  report.unexplained = find_unexplained(report, report.findings);
   return report;
 }
 

@@ -11,12 +11,15 @@ namespace ampscope {
 struct Report : Figures {
   std::vector<RankStanding> unfinished;
   Findings findings;  ///< Worst first.
+  std::vector<Unexplained> unexplained;
 
   /// Whether a finding that needs this would have been found.
   bool shows(Needs needs) const;
 };
 
-/// `baseline` is the bandwidth of a benchmark on the same machines, or empty.
-Report analyze(Run run, const std::vector<BandwidthRow>& baseline = {});
+/// `baseline` is the bandwidth of a benchmark on the same machines, or empty. `peak_tflops` replaces a
+/// device's own.
+Report analyze(Run run, const std::vector<BandwidthRow>& baseline = {},
+               std::optional<double> peak_tflops = {});
 
 }  // namespace ampscope

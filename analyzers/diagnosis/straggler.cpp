@@ -6,6 +6,7 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/measure/pace.hpp"
 
 namespace ampscope {
 namespace {
@@ -45,13 +46,27 @@ struct Candidate {
   }
 };
 
+/// The steps that `stalls` accounts for, unless those are most of the run.
+std::set<std::int64_t> stalled_steps(const Figures& figures) {
+  std::set<std::int64_t> numbers;
+  if (!figures.run_time) return numbers;
+  for (const AccountedStep& step : figures.run_time->steps) {
+    if (step.is_slow) numbers.insert(step.number);
+  }
+  const std::int64_t others = figures.run_time->steps_after_warm_up - std::ssize(numbers);
+  if (others < std::max(std::ssize(numbers), static_cast<std::int64_t>(kEnoughSteps))) numbers.clear();
+  return numbers;
+}
+
 /// The latest first.
-std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& ranks, Slack slack) {
+std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& ranks, Slack slack,
+                                  const std::set<std::int64_t>& stalled) {
   std::vector<Candidate> candidates;
   std::map<std::int64_t, std::size_t> ranks_with_step;
-  const auto counts = [](const Rank& rank, std::size_t step) {
+  const auto counts = [&stalled](const Rank& rank, std::size_t step) {
     const auto split = rank.split_of(step);
-    return rank.steps[step].steady && split && split->comm() > 0;
+    return rank.steps[step].steady && split && split->comm() > 0 &&
+           !stalled.contains(rank.steps[step].number);
   };
   for (const RankIndex index : ranks) {
     const Rank& rank = run[index];
@@ -68,7 +83,9 @@ std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& 
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {
       if (!counts(rank, step) || ranks_with_step[rank.steps[step].number] < candidates.size()) continue;
       candidate.steps.push_back(step);
-      candidate.slack.push_back(slack(rank.steps[step], *rank.split_of(step)));
+      // A pause has a finding of its own.
+      candidate.slack.push_back(slack(rank.steps[step], *rank.split_of(step)) +
+                                rank.pauses.in_step(step).total());
     }
     candidate.mean_slack = mean(candidate.slack);
   }
@@ -76,20 +93,19 @@ std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& 
   return candidates;
 }
 
-/// Whether the leads, one a step, are more than chance.
-bool is_habit(const std::vector<Nanoseconds>& leads, double threshold, double step_time) {
-  const auto beyond = [&leads](double limit, int sign) {
-    return static_cast<std::size_t>(std::ranges::count_if(
-        leads, [=](Nanoseconds lead) { return static_cast<double>(sign * lead) > limit; }));
+/// Whether the leads, one a step, are there in most steps, and more than chance.
+bool is_habit(const std::vector<Nanoseconds>& leads, double threshold) {
+  const auto share_beyond = [&leads](double limit) {
+    return share(
+        std::ranges::count_if(leads, [=](Nanoseconds lead) { return static_cast<double>(lead) > limit; }),
+        leads.size());
   };
-  if (leads.size() < kEnoughSteps) return 4 * beyond(threshold, 1) >= 3 * leads.size();
+  if (leads.size() < kEnoughSteps) return share_beyond(threshold) >= 0.75;
   const double average = mean(leads);
   double squares = 0;
   for (const Nanoseconds lead : leads) squares += std::pow(static_cast<double>(lead) - average, 2);
   const auto count = static_cast<double>(leads.size());
-  if (average > 3.5 * std::sqrt(squares / (count - 1) / count)) return true;
-  // A few long stalls, nearly all on this rank.
-  return beyond(step_time, 1) >= 3 && beyond(step_time, 1) > 4 * beyond(step_time, -1);
+  return share_beyond(average / 3) >= kMostSteps && average > 3.5 * std::sqrt(squares / (count - 1) / count);
 }
 
 void count_arrivals(const Run& run, const Rank& rank, Straggler& details) {
@@ -149,7 +165,7 @@ void find_cause(const Candidate& late, const Candidate& usual, Finding& finding,
 
 class LateRankSearch {
  public:
-  explicit LateRankSearch(const Figures& figures) : figures_(figures) {}
+  explicit LateRankSearch(const Figures& figures) : figures_(figures), stalled_(stalled_steps(figures)) {}
 
   void among_peers(const std::vector<RankIndex>& peers) { search(peers, slack_among_peers, std::nullopt); }
 
@@ -179,7 +195,7 @@ class LateRankSearch {
 
  private:
   void search(const std::vector<RankIndex>& set, Slack slack, std::optional<Nanoseconds> beyond_schedule) {
-    const std::vector<Candidate> ranks = comparable(figures_.run, set, slack);
+    const std::vector<Candidate> ranks = comparable(figures_.run, set, slack, stalled_);
     if (ranks.size() < 2 || ranks.front().steps.empty()) return;
     const Candidate& usual = ranks[(ranks.size() + 1) / 2];
     const Nanoseconds step =
@@ -197,7 +213,7 @@ class LateRankSearch {
       double cost = few ? static_cast<double>(*median(leads)) : mean(leads);
       if (beyond_schedule) cost = std::min(cost, static_cast<double>(*beyond_schedule) + usual.mean_slack);
       // With so few steps, only the ranks that are about as late as the latest stand out.
-      if (cost < threshold || (few && cost < worst / 2) || !is_habit(leads, threshold, step_time)) continue;
+      if (cost < threshold || (few && cost < worst / 2) || !is_habit(leads, threshold)) continue;
       worst = std::max(worst, cost);
       const Nanoseconds loss = std::llround(cost);
       Finding finding{.id = FindingId::straggler,
@@ -219,22 +235,25 @@ class LateRankSearch {
           .exposed = late->mean_of(&Split::exposed_comm),
           .usual_exposed = usual.mean_of(&Split::exposed_comm)};
       count_arrivals(figures_.run, *late->rank, details);
-      if (!beyond_schedule) find_cause(*late, usual, finding, details);
+      if (!beyond_schedule) {
+        find_cause(*late, usual, finding, details);
+        finding.module = module_of_delay(figures_.run, *late->rank, *usual.rank, loss);
+      }
       finding.details = details;
       found_.push_back(std::move(finding));
     }
   }
 
   const Figures& figures_;
+  std::set<std::int64_t> stalled_;
   Findings found_;
   std::set<RankNumber> named_;
 };
 
 /// Where the router favours another rank in each step, no rank is late by habit, and all wait in turn.
 Findings find_uneven_experts(const Figures& figures) {
-  constexpr double kUneven = 1.2;
   const Traffic* experts = figures.communication.find(Purpose::experts);
-  if (experts == nullptr || !experts->wait || !(figures.communication.expert_imbalance > kUneven)) return {};
+  if (experts == nullptr || !experts->wait || !has_uneven_experts(figures)) return {};
   const Nanoseconds step = figures.summary.split->duration.mean;
   const Nanoseconds cost = std::min(*experts->wait, *experts->exposed);
   if (cost < step / 10) return {};
@@ -246,6 +265,8 @@ Findings find_uneven_experts(const Figures& figures) {
 }
 
 }  // namespace
+
+bool has_uneven_experts(const Figures& figures) { return figures.communication.expert_imbalance > 1.2; }
 
 Findings find_stragglers(const Figures& figures) {
   LateRankSearch search(figures);

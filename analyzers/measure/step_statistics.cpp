@@ -33,15 +33,25 @@ std::optional<SplitStatistics> split_statistics(const Rank& rank, const Lane& la
   return statistics_of(splits);
 }
 
+std::optional<Distribution> idle_time(const Rank& rank, const Lane& lane, IdleCause cause) {
+  std::vector<Nanoseconds> times;
+  for (std::size_t step = 0; step < lane.idle.size(); ++step) {
+    if (rank.steps[step].steady && lane.steps[step]) times.push_back(lane.idle[step][cause]);
+  }
+  return distribution(std::move(times));
+}
+
 StepSummary summarize_steps(const Run& run) {
   StepSummary summary;
   std::vector<const Split*> splits;
   std::set<std::int64_t> skipped;
+  std::set<std::int64_t> warm_up;
   bool outcomes_known = true;
   for (const Rank& rank : run.ranks) {
     if (summary.source == StepSource::none) summary.source = rank.step_source;
     if (const Lane* lane = rank.main_lane()) add_steady_splits(rank, *lane, splits);
     for (const Step& step : rank.steps) {
+      if (step.warm_up && !step.cut_short) warm_up.insert(step.number);
       if (step.steady && step.outcome == Outcome::skipped) skipped.insert(step.number);
       if (step.steady && step.outcome == Outcome::unknown) outcomes_known = false;
     }
@@ -50,7 +60,8 @@ StepSummary summarize_steps(const Run& run) {
 
   const auto steady = slowest_durations(run.ranks, true);
   summary.steps = std::ssize(slowest_durations(run.ranks, false));
-  summary.warm_up = summary.steps - std::ssize(steady);
+  summary.warm_up = std::ssize(warm_up);
+  summary.sampled = summary.steps - summary.warm_up - std::ssize(steady);
   std::vector<Nanoseconds> durations;
   durations.reserve(steady.size());
   for (const auto& [number, duration] : steady) durations.push_back(duration);

@@ -23,6 +23,7 @@ struct StepSummary {
   StepSource source = StepSource::none;
   std::int64_t steps = 0;
   std::int64_t warm_up = 0;
+  std::int64_t sampled = 0;              ///< By the hook, after warm-up. They are left out too.
   std::optional<Distribution> duration;  ///< Of the slowest rank, over steady steps.
   std::optional<SplitStatistics> split;  ///< Over the steady steps of all ranks.
   /// Samples of applied steps, over the time of all steady steps.
@@ -36,6 +37,8 @@ struct StepSummary {
 };
 
 std::optional<SplitStatistics> split_statistics(const Rank& rank, const Lane& lane);
+/// Over a GPU's steady steps. Nothing if its launches were not recorded.
+std::optional<Distribution> idle_time(const Rank& rank, const Lane& lane, IdleCause cause);
 StepSummary summarize_steps(const Run& run);
 
 }  // namespace ampscope

@@ -43,6 +43,7 @@ struct JobSettings {
   bool on_gpu = false;
   std::optional<FloatType> dtype;  ///< That the passes compute in.
   bool locates_overflows = false;
+  bool marks_pauses = false;  ///< So that a pause without a mark did not happen.
   bool uses_lbfgs = false;
   std::optional<int> micro_batches;
   std::optional<double> samples_per_step;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,9 +30,19 @@ template <>
 inline constexpr auto kNames<Phase> = names("data", "forward", "backward", "optimizer", "outside");
 inline constexpr std::size_t kPhaseCount = kNames<Phase>.size();
 
-enum class IdleCause { input, synchronisation, launch_bound, other };
+/// What keeps a process from training for a while. Where several nest, the first of these counts.
+enum class Pause { checkpoint, evaluation, compilation, garbage_collection, allocator };
 template <>
-inline constexpr auto kNames<IdleCause> = names("input", "synchronisation", "launch_bound", "other");
+inline constexpr auto kNames<Pause> =
+    names("checkpoint", "evaluation", "compilation", "garbage_collection", "allocator");
+inline constexpr std::array kPauses{Pause::checkpoint, Pause::evaluation, Pause::compilation,
+                                    Pause::garbage_collection, Pause::allocator};
+inline constexpr std::size_t kPauseCount = kPauses.size();
+
+enum class IdleCause { input, synchronisation, launch_bound, other, allocator, pauses };
+template <>
+inline constexpr auto kNames<IdleCause> =
+    names("input", "synchronisation", "launch_bound", "other", "allocator", "pauses");
 
 /// A time for each enumerator.
 template <typename Enum>
@@ -40,6 +51,9 @@ struct TimeBy {
 
   Nanoseconds& operator[](Enum key) { return times[static_cast<std::size_t>(key)]; }
   Nanoseconds operator[](Enum key) const { return times[static_cast<std::size_t>(key)]; }
+  Nanoseconds total() const { return std::accumulate(times.begin(), times.end(), Nanoseconds{0}); }
+  /// The first of those with the most time.
+  Enum longest() const { return static_cast<Enum>(std::ranges::max_element(times) - times.begin()); }
 };
 
 struct Step {
@@ -47,7 +61,8 @@ struct Step {
   Interval time;           ///< Steps tile time. On a GPU, a step ends with the last work that it launched.
   Interval host;           ///< The same tiling on the host: work launched in here belongs to the step.
   bool cut_short = false;  ///< The profiler stopped before it had recorded the whole step.
-  bool steady = false;     ///< Neither warm-up nor cut short, so statistics count it.
+  bool warm_up = false;
+  bool steady = false;  ///< Neither of those nor sampled by the hook, so statistics count it.
   Outcome outcome = Outcome::unknown;
   int replays = 0;
   Nanoseconds replay_time = 0;
@@ -64,8 +79,7 @@ struct Lane {
   Split total;  ///< From its first activity to its last, but for where capture was off.
   Nanoseconds copy = 0;
   std::vector<std::optional<Split>> steps;  ///< Beside Rank::steps. Nothing where capture was off.
-  TimeBy<IdleCause> idle;                   ///< On a GPU, over the whole trace's steps after step 0.
-  std::int64_t idle_steps = 0;
+  std::vector<TimeBy<IdleCause>> idle;      ///< Beside Rank::steps, on a GPU whose launches were recorded.
   /// How much longer the same kernels ran beside communication, and the overlapped time that shows it.
   std::optional<double> overlap_slowdown;
   Nanoseconds overlap_slowdown_basis = 0;
@@ -134,6 +148,38 @@ struct NumericRecords {
   std::vector<Checksum> checksums;
 };
 
+struct PauseTimes {
+  std::vector<TimeBy<Pause>> steps;  ///< Beside Rank::steps, or empty if there are no pauses.
+  TimeBy<Pause> after_steps;
+
+  TimeBy<Pause> in_step(std::size_t step) const { return steps.empty() ? TimeBy<Pause>() : steps[step]; }
+};
+
+/// What names the parts of a model, the best last.
+enum class ModuleSource { none, ranges, python_frames, hook };
+template <>
+inline constexpr auto kNames<ModuleSource> = names("none", "ranges", "python_frames", "hook");
+
+/// Between the names in a module's path.
+inline std::string_view separator_of(ModuleSource source) {
+  return source == ModuleSource::ranges ? " > " : ".";
+}
+
+/// Stands for the compute of the passes that lies in no module, such as the loss.
+inline constexpr std::string_view kNoModule = "(no module)";
+
+/// Means a step, with the modules inside it.
+struct ModuleTime {
+  StringId path = kNoString;  ///< These ids are in Run::strings.
+  StringId parent = kNoString;
+  StringId name = kNoString;
+  Nanoseconds forward = 0;
+  Nanoseconds backward = 0;
+  Nanoseconds typical = 0;  ///< Both passes, in the median step.
+  /// Equal for modules of one class, with weights and inputs of the same shapes.
+  std::optional<std::int64_t> likeness;
+};
+
 /// A source that has no times: a training log, or a benchmark's output.
 struct Log {
   Process process;
@@ -159,6 +205,10 @@ struct Rank {
   StepSource step_source = StepSource::none;
   std::vector<Step> steps;
   std::vector<Lane> lanes;
+  PauseTimes pauses;
+  std::vector<Usage> usage;  ///< Beside `steps`, or empty.
+  ModuleSource module_source = ModuleSource::none;
+  std::vector<ModuleTime> modules;  ///< A parent comes before its children.
   Collectives collectives;
   std::vector<Update> updates;  ///< In order.
   NumericRecords numerics;
@@ -172,6 +222,7 @@ struct Rank {
   /// The lane with the most compute, which stands for the rank in its steps.
   const Lane* main_lane() const { return main_lane_of(lanes); }
   std::optional<Split> split_of(std::size_t step) const;
+  Usage usage_in(std::size_t step) const { return usage.empty() ? Usage() : usage[step]; }
   /// The source that stands for it.
   const Process& process() const { return traced ? *traced : logs.front().process; }
 };

@@ -57,8 +57,17 @@ std::string function_name(std::string_view name) { return lower_case(bare_name(n
 RangeRole role_of_annotation(std::string_view name) {
   using enum RangeRole;
   static constexpr std::pair<std::string_view, RangeRole> kRoles[] = {
-      {"step", annotated_step}, {"data", data},       {"forward", forward}, {"backward", backward},
-      {"optimizer", optimizer}, {"blocked", blocked}, {"replay", replay}};
+      {"step", annotated_step},
+      {"data", data},
+      {"forward", forward},
+      {"backward", backward},
+      {"optimizer", optimizer},
+      {"blocked", blocked},
+      {"replay", replay},
+      {"checkpoint", checkpoint},
+      {"evaluation", evaluation},
+      {"compilation", compilation},
+      {"garbage_collection", garbage_collection}};
   const auto* role = std::ranges::find(kRoles, name, [](const auto& entry) { return entry.first; });
   return role == std::end(kRoles) ? none : role->second;
 }
@@ -81,6 +90,8 @@ RangeRole role_of_foreign_range(std::string_view name) {
       {"autograd::engine::evaluate_function", backward},
       // DTensor waits inside whichever operator first needs the result.
       {"_c10d_functional::wait_tensor", blocked},
+      {"Python GC", garbage_collection},
+      {"_compile.compile_inner", compilation},
       {"c10d::", communication},
       {"_c10d_functional::", communication},
       {"gloo:", communication},
@@ -97,6 +108,11 @@ RangeRole role_of_foreign_range(std::string_view name) {
   if (word == "backward" || word == "backwardpass") return backward;
   if (word == "optimizer" || word == "optimizerstep") return optimizer;
   if (word == "dataloading" || word == "dataloader" || word == "loaddata") return data;
+  if (word == "eval" || word == "evaluate" || word == "evaluation" || word == "validate" ||
+      word == "validation")
+    return evaluation;
+  if (word == "checkpoint" || word == "savecheckpoint" || word == "checkpointsave") return checkpoint;
+  if (word == "gc" || word == "gccollect" || word == "garbagecollection") return garbage_collection;
   return none;
 }
 
@@ -123,6 +139,7 @@ bool Classifier::is_comm_kernel(std::string_view name) const {
 }
 
 RangeRole Classifier::role_of(std::string_view domain, std::string_view name) const {
+  if (domain == kModuleDomain) return RangeRole::none;
   if (step_range_ && found(*step_range_, name)) return RangeRole::chosen_step;
   return domain == kAnnotationDomain ? role_of_annotation(name) : role_of_foreign_range(name);
 }
@@ -177,6 +194,22 @@ std::optional<Precision> matrix_precision(std::string_view name) {
   if (found(kReduced, text)) return Precision::reduced;
   if (found(kTf32, text)) return Precision::tf32;
   return found(kFull, text) ? Precision::full : Precision::unknown;
+}
+
+RangeRole role_of_frame(std::string_view name) {
+  if (name == "Python GC" || name == "<built-in function collect>") return RangeRole::garbage_collection;
+  const bool saves = name.ends_with("): save") &&
+                     contains_any(name, {"torch/serialization.py(", "checkpoint/state_dict_saver.py("});
+  if (saves || (name.ends_with("): save_file") && contains(name, "safetensors/")))
+    return RangeRole::checkpoint;
+  return name.ends_with("): evaluate") && contains(name, "transformers/trainer.py(") ? RangeRole::evaluation
+                                                                                     : RangeRole::none;
+}
+
+bool is_allocating_call(std::string_view name) {
+  static const RE2 kAllocating(
+      R"(^((cuda|hip)(Malloc|Free|Host(Alloc|Malloc|Free))|(cu|hip)Mem(Alloc|Free|Create|Release|Map|Unmap|SetAccess)))");
+  return found(kAllocating, name);
 }
 
 bool is_synchronising_call(std::string_view name) {

@@ -28,6 +28,11 @@ enum class RangeRole {
   optimizer,
   blocked,
   replay,
+  // Pauses, in the order of Pause.
+  checkpoint,
+  evaluation,
+  compilation,
+  garbage_collection,
   // Optimizer.step and what GradScaler does around it.
   optimizer_step,
   fused_optimizer,
@@ -72,5 +77,11 @@ std::optional<Precision> matrix_precision(std::string_view name);
 
 /// Whether the host waits for the GPU in this API call.
 bool is_synchronising_call(std::string_view name);
+
+/// Whether this API call takes memory from the driver, or gives it back.
+bool is_allocating_call(std::string_view name);
+
+/// The role of a profiler's Python frame, which only a pause has.
+RangeRole role_of_frame(std::string_view name);
 
 }  // namespace ampscope

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyzers/process/pauses.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
 namespace ampscope {
@@ -45,16 +46,26 @@ void Gatherer::keep_open(const Range& range, RangeRole role, bool ours) {
   gathered_.open_ranges.push_back(std::move(open));
 }
 
+void Gatherer::take_frame(const Range& frame) {
+  if (const RangeRole role = role_of_frame(strings_[frame.name]); role != RangeRole::none)
+    phases_[{role, true}].add({frame.start, frame.end});
+  gathered_.trace.modules.add(frame, strings_);
+}
+
 void Gatherer::take(const Range& range) {
   const Interval time{range.start, range.end};
   if (!accept(time, 366 * kDay, range.open)) return;
+  if (strings_[range.domain] == kModuleDomain) {
+    if (!range.open) gathered_.trace.modules.add(range, strings_);
+    return;
+  }
   const bool ours = strings_[range.domain] == kAnnotationDomain;
   NameFacts& facts = facts_of(range.name);
   std::optional<RangeRole>& known_role = facts.role[ours ? 1 : 0];
   if (!known_role) known_role = classifier_.role_of(strings_[range.domain], strings_[range.name]);
   const RangeRole role = *known_role;
   const bool is_step = names_steps(role);
-  if (range.kind == RangeKind::python && !is_step) return;
+  if (range.kind == RangeKind::python && !is_step) return take_frame(range);
 
   if (range.open) {
     keep_open(range, role, ours);
@@ -65,7 +76,11 @@ void Gatherer::take(const Range& range) {
       !is_step) {
     operators_.add(time);
     if (strings_[range.name].starts_with("aten::")) tensor_operators_.add(time);
+    if (range.value) gathered_.trace.counted_operators.push_back({time, range.thread, *range.value});
   }
+  const bool is_node = role == RangeRole::backward && range.kind == RangeKind::operation;
+  if (!ours && !range.open && (role == RangeRole::none || is_node))
+    gathered_.trace.modules.add(range, strings_);
 
   switch (role) {
     case RangeRole::none:
@@ -80,6 +95,10 @@ void Gatherer::take(const Range& range) {
     case RangeRole::data:
     case RangeRole::forward:
     case RangeRole::backward:
+    case RangeRole::checkpoint:
+    case RangeRole::evaluation:
+    case RangeRole::compilation:
+    case RangeRole::garbage_collection:
       return phases_[{role, ours}].add(time);
     case RangeRole::optimizer:
     case RangeRole::optimizer_step:
@@ -104,9 +123,13 @@ void Gatherer::take(const ApiCall& call) {
   if (!accept({call.start, call.end})) return;
   if (call.correlation != 0)
     gathered_.trace.gpu.launches.push_back({call.correlation, call.start, call.thread});
-  std::optional<bool>& synchronises = facts_of(call.name).synchronises;
-  if (!synchronises) synchronises = is_synchronising_call(strings_[call.name]);
-  if (*synchronises) synchronising_.add({call.start, call.end});
+  NameFacts& facts = facts_of(call.name);
+  if (!facts.synchronises) {
+    facts.synchronises = is_synchronising_call(strings_[call.name]);
+    facts.allocates = is_allocating_call(strings_[call.name]);
+  }
+  if (*facts.synchronises) synchronising_.add({call.start, call.end});
+  if (facts.allocates) allocating_.add({call.start, call.end});
 }
 
 template <typename Work>
@@ -184,6 +207,26 @@ std::array<IntervalSet, kPhaseCount> Gatherer::take_phases() {
   return phases;
 }
 
+std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
+  const ProcessTrace& trace = gathered_.trace;
+  const IntervalSet training = trace.phase(Phase::backward).joined(trace.phase(Phase::optimizer));
+  const std::size_t steps =
+      std::max(trace.ranges[RangeRole::profiler_step].size(), trace.ranges[RangeRole::optimizer_step].size());
+  std::array<IntervalSet, kPauseCount> seen;
+  for (const auto& [role, pause] : {std::pair(RangeRole::checkpoint, Pause::checkpoint),
+                                    {RangeRole::evaluation, Pause::evaluation},
+                                    {RangeRole::compilation, Pause::compilation},
+                                    {RangeRole::garbage_collection, Pause::garbage_collection}}) {
+    IntervalSet foreign = phases_[{role, false}].take();
+    // People also call the recomputation of activations a checkpoint, and a layer's pass `eval`.
+    if (pause <= Pause::evaluation && (foreign.parts().size() > steps || foreign.length_within(training) > 0))
+      foreign = {};
+    seen[static_cast<std::size_t>(pause)] = phases_[{role, true}].take().joined(foreign);
+  }
+  seen[static_cast<std::size_t>(Pause::allocator)] = allocating_.take();
+  return separate_pauses(std::move(seen), training);
+}
+
 IntervalSet Gatherer::uncaptured_time() {
   std::ranges::sort(capture_switches_);
   std::vector<Interval> off{{dropped_from_, kPossibleTimes.end}};
@@ -216,8 +259,18 @@ Gathered Gatherer::finish(const Process& process) && {
   ProcessTrace& trace = gathered_.trace;
   trace.names_a_gpu = process.device.has_value();
   trace.ranges.sort();
+  gathered_.window_closed = !capture_switches_.empty() && !std::ranges::max(capture_switches_).second;
   std::ranges::sort(trace.allreduce_requests);
   trace.phases = take_phases();
+  trace.pauses = take_pauses();
+  for (const Pause pause : kPauses) {
+    if (trace.pause(pause).empty()) continue;
+    trace.paused = trace.paused.joined(trace.pause(pause));
+    // The others interrupt a phase, and leave it what it is.
+    if (pause == Pause::checkpoint || pause == Pause::evaluation) {
+      for (IntervalSet& phase : trace.phases) phase = phase.without(trace.pause(pause));
+    }
+  }
   trace.blocked = PackedIntervals(std::move(blocked_));
   trace.operators = operators_.take();
   trace.tensor_operators = tensor_operators_.take();

@@ -16,6 +16,8 @@ struct Gathered {
   std::vector<Update> updates;
   NumericRecords numerics;
   std::vector<Gradient> gradients;  ///< By time.
+  std::deque<Usage> usage;
+  bool window_closed = false;  ///< GPU capture was switched off at the end.
   std::vector<BandwidthSample> samples;
   std::vector<Group> groups;
   SettingTexts config;
@@ -40,6 +42,7 @@ class Gatherer {
   struct NameFacts {
     std::optional<bool> is_comm;
     std::optional<bool> synchronises;
+    bool allocates = false;                        ///< Known once `synchronises` is.
     std::array<std::optional<RangeRole>, 2> role;  ///< Outside our domain, and inside it.
     NamedTotal as_kernel;
     NamedTotal as_range;
@@ -68,12 +71,15 @@ class Gatherer {
   void take(const SchedulerTick& tick) { gathered_.numerics.scheduler_ticks.push_back(tick); }
   void take(const Checksum& checksum) { gathered_.numerics.checksums.push_back(checksum); }
   void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
+  void take(const Usage& usage) { gathered_.usage.push_back(usage); }
   void take(const Group& group) { gathered_.groups.push_back(group); }
   void take(const Device& device) { gathered_.trace.device_names[device.device] = device.name; }
   void take(const ThreadName& /*unused*/) {}
   void take(const QualityNote& note) { gathered_.notes.add(note); }
 
+  void take_frame(const Range& frame);
   std::array<IntervalSet, kPhaseCount> take_phases();
+  std::array<IntervalSet, kPauseCount> take_pauses();
   IntervalSet uncaptured_time();
   Totals totals();
 
@@ -82,7 +88,9 @@ class Gatherer {
   Gathered gathered_;
   CopyEngineCalls copy_engine_calls_;
   std::vector<NameFacts> facts_;
-  std::map<std::pair<RangeRole, bool>, IntervalGatherer> phases_;  ///< By role, and whether it is ours.
+  std::map<std::pair<RangeRole, bool>, IntervalGatherer>
+      phases_;  ///< And pauses, by role and whether it is ours.
+  IntervalGatherer allocating_;
   StartOrder<Interval> blocked_;
   IntervalGatherer operators_;
   IntervalGatherer tensor_operators_;

@@ -8,35 +8,36 @@
 namespace ampscope {
 namespace {
 
-void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, Lane& lane) {
-  const Nanoseconds input = trace.phase(Phase::data).length_within(gap);
-  lane.idle[IdleCause::input] += input;
+void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, TimeBy<IdleCause>& idle) {
+  const Nanoseconds paused = trace.paused.length_within(gap);
+  const Nanoseconds allocating = trace.pause(Pause::allocator).length_within(gap);
+  Nanoseconds input = trace.phase(Phase::data).length_within(gap);
+  if (paused > 0) input -= trace.phase(Phase::data).length_within(trace.paused.within(gap));
+  idle[IdleCause::allocator] += allocating;
+  idle[IdleCause::pauses] += paused - allocating;
+  idle[IdleCause::input] += input;
   // A launch takes some microseconds to reach an idle GPU.
   constexpr Nanoseconds kLaunchLatency = 10'000;
   IdleCause cause = next.launch + kLaunchLatency > gap.start ? IdleCause::launch_bound : IdleCause::other;
   if (trace.synchronising.length_within({gap.start - kLaunchLatency, gap.start + 1}) > 0)
     cause = IdleCause::synchronisation;
-  lane.idle[cause] += gap.length() - input;
+  idle[cause] += gap.length() - input - paused;
 }
 
 void explain_idle_time(const ProcessTrace& trace, const std::vector<Step>& steps, const IntervalSet& comm,
                        Lane& lane) {
-  IntervalSet counted;
-  for (std::size_t index = 0; index < steps.size(); ++index) {
-    const Step& step = steps[index];
-    if (step.number == 0 || step.cut_short || !lane.steps[index]) continue;
-    counted.append(step.time);
-    ++lane.idle_steps;
-  }
-  if (trace.gpu.launches.empty()) lane.idle_steps = 0;
-  if (lane.idle_steps == 0) return;
-
+  if (trace.gpu.launches.empty()) return;
+  lane.idle.resize(steps.size());
+  std::size_t first = 0;  // Of the steps that have not ended.
   Nanoseconds busy_until = kBeforeTheTrace;
   for (const GpuWork& work : trace.gpu.work) {
     if (work.device != lane.device) continue;
-    if (work.time.start > busy_until) {
-      const IntervalSet gaps = counted.within({busy_until, work.time.start}).without(comm);
-      for (const Interval gap : gaps.parts()) explain_gap(trace, gap, work, lane);
+    while (first < steps.size() && steps[first].time.end <= busy_until) ++first;
+    const Interval waiting{busy_until, work.time.start};
+    for (std::size_t step = first;
+         waiting.length() > 0 && step < steps.size() && steps[step].time.start < waiting.end; ++step) {
+      const IntervalSet gaps = IntervalSet({waiting.clipped_to(steps[step].time)}).without(comm);
+      for (const Interval gap : gaps.parts()) explain_gap(trace, gap, work, lane.idle[step]);
     }
     busy_until = std::max(busy_until, work.time.end);
   }

@@ -67,11 +67,11 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   const PackedIntervals comm = host_collectives(collectives);
   // Our annotations cover whole phases. Other traces show work only while an operator runs.
   const bool annotated = tiling.source == StepSource::annotations || trace.operators.empty();
-  const auto work = std::make_shared<IntervalSet>(
-      annotated ? trace.phase(Phase::forward)
-                      .joined(trace.phase(Phase::backward))
-                      .joined(trace.phase(Phase::optimizer))
-                : trace.operators.without(waits_inside_operators(trace, collectives)));
+  const IntervalSet busy = annotated ? trace.phase(Phase::forward)
+                                           .joined(trace.phase(Phase::backward))
+                                           .joined(trace.phase(Phase::optimizer))
+                                     : trace.operators.without(waits_inside_operators(trace, collectives));
+  const auto work = std::make_shared<IntervalSet>(busy.without(trace.paused));
   LaneMeasures result{.compute_in = [work, &trace](std::optional<int> /*device*/, Interval window) {
     const IntervalSet working = work->within(window);
     return working.empty() ? working : working.without(trace.blocked.within(working.extent()));
@@ -99,10 +99,10 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
     lane.total += split;
     measured_until = step.time.end;
 
-    const IntervalSet exposed = during.comm.without(during.compute);
+    const IntervalSet not_own = during.comm.without(during.compute).joined(trace.paused.within(step.time));
     TimeBy<Phase>& phases = result.phases.emplace_back();
     for (std::size_t phase = 0; phase < kPhaseCount; ++phase)
-      phases.times[phase] = trace.phases[phase].within(step.time).without(exposed).length();
+      phases.times[phase] = trace.phases[phase].within(step.time).without(not_own).length();
     assign_the_rest(step, split, phases);
   }
   measure_between_steps(kPossibleTimes.end);
@@ -173,8 +173,11 @@ std::vector<TimeBy<Phase>> gpu_phases(const ProcessTrace& trace, const std::vect
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
     if (!lane.steps[index]) continue;
-    const IntervalSet idle =
-        IntervalSet({step.time}).without(activity.compute).without(activity.comm).without(activity.copy);
+    const IntervalSet idle = IntervalSet({step.time})
+                                 .without(activity.compute)
+                                 .without(activity.comm)
+                                 .without(activity.copy)
+                                 .without(trace.paused.within(step.time));
     for (std::size_t phase = 0; phase < kPhaseCount; ++phase)
       phases[index].times[phase] += idle.length_within(trace.phases[phase].within(step.time));
     assign_the_rest(step, *lane.steps[index], phases[index]);
@@ -241,36 +244,22 @@ Collective with_overlap(Collective collective, const LaneMeasures& measures) {
   return collective;
 }
 
-Readiness::Readiness(const ProcessTrace& trace, const Lane* lane, const PackedList<Collective>& collectives,
-                     const std::vector<GradientMark>& gradients) {
-  if (lane == nullptr || !lane->device) return;
+LaunchedWork readiness_of(const ProcessTrace& trace, const Lane* lane,
+                          const PackedList<Collective>& collectives,
+                          const std::vector<GradientMark>& gradients) {
+  if (lane == nullptr || !lane->device) return {};
   // All that is announced after the last launch waits for the same work, and needs no entry.
   const Nanoseconds last_launch = std::ranges::max(trace.gpu.work, {}, &GpuWork::launch).launch;
+  std::vector<Nanoseconds> moments;
   for (const Collective& collective : collectives) {
-    if (collective.launch <= last_launch) times_.push_back(collective.launch);
+    if (collective.launch <= last_launch) moments.push_back(collective.launch);
   }
-  for (const GradientMark& gradient : gradients) times_.push_back(gradient.time);
-  std::ranges::sort(times_);
-
-  work_ends_.assign(times_.size() + 1, kBeforeTheTrace);
-  for (const GpuWork& work : trace.gpu.work) {
-    if (work.device != lane->device || work.activity != Activity::compute) continue;
-    Nanoseconds& end =
-        work_ends_[static_cast<std::size_t>(std::ranges::upper_bound(times_, work.launch) - times_.begin())];
-    end = std::max(end, work.time.end);
-  }
-  for (std::size_t index = 1; index < work_ends_.size(); ++index)
-    work_ends_[index] = std::max(work_ends_[index], work_ends_[index - 1]);
+  for (const GradientMark& gradient : gradients) moments.push_back(gradient.time);
+  return {trace, *lane->device, std::move(moments), LaunchedWork::Of::compute};
 }
 
-Nanoseconds Readiness::of(Nanoseconds announced) const {
-  if (work_ends_.empty()) return announced;
-  const auto place = static_cast<std::size_t>(std::ranges::lower_bound(times_, announced) - times_.begin());
-  return std::max(announced, work_ends_[place]);
-}
-
-Nanoseconds Readiness::of(const Collective& collective) const {
-  const Nanoseconds ready = of(collective.launch);
+Nanoseconds when_ready(const Collective& collective, const LaunchedWork& readiness) {
+  const Nanoseconds ready = readiness.done_by(collective.launch);
   return collective.timed && collective.device ? std::min(ready, collective.time.start) : ready;
 }
 

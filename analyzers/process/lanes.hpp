@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "analyzers/process/launched_work.hpp"
 #include "analyzers/process/steps.hpp"
 
 namespace ampscope {
@@ -21,19 +22,12 @@ LaneMeasures measure_lanes(const ProcessTrace& trace, const StepTiling& tiling,
 /// The collective with the part of it that compute hid, and the part that compute waited for.
 Collective with_overlap(Collective collective, const LaneMeasures& measures);
 
-/// The host runs ahead of a GPU: what it announces is ready only when the work launched so far has ended.
-class Readiness {
- public:
-  /// It can be asked of the collectives' launches and the gradients' times.
-  Readiness(const ProcessTrace& trace, const Lane* lane, const PackedList<Collective>& collectives,
-            const std::vector<GradientMark>& gradients);
+/// What the host announces is ready only when the compute launched so far has ended. The result can be asked
+/// of the collectives' launches and the gradients' times.
+LaunchedWork readiness_of(const ProcessTrace& trace, const Lane* lane,
+                          const PackedList<Collective>& collectives,
+                          const std::vector<GradientMark>& gradients);
 
-  Nanoseconds of(Nanoseconds announced) const;
-  Nanoseconds of(const Collective& collective) const;
-
- private:
-  std::vector<Nanoseconds> times_;
-  std::vector<Nanoseconds> work_ends_;  ///< Of what was launched before each time, and of all.
-};
+Nanoseconds when_ready(const Collective& collective, const LaunchedWork& readiness);
 
 }  // namespace ampscope

@@ -10,6 +10,7 @@
 #include "analyzers/model/notes.hpp"
 #include "analyzers/model/rank.hpp"
 #include "analyzers/process/classifier.hpp"
+#include "analyzers/process/module_ranges.hpp"
 
 namespace ampscope {
 
@@ -82,6 +83,13 @@ class RoleRanges {
   std::map<RangeRole, std::vector<RoleRange>> ranges_;
 };
 
+/// A matrix product or the like. Its FLOPs are NaN if the trace cannot tell them.
+struct CountedOperator {
+  Interval time;
+  ThreadId thread = 0;
+  double flops = 0;
+};
+
 struct ProcessTrace {
   const StringPool& strings;
   std::optional<Interval> span;
@@ -93,6 +101,10 @@ struct ProcessTrace {
   RoleRanges ranges;
   std::vector<Nanoseconds> allreduce_requests;  ///< When a profiler saw PyTorch ask for one, in order.
   std::array<IntervalSet, kPhaseCount> phases;  ///< On the host, and not overlapping each other.
+  std::array<IntervalSet, kPauseCount> pauses;  ///< Likewise.
+  IntervalSet paused;                           ///< All of those.
+  ModuleRanges modules;
+  std::vector<CountedOperator> counted_operators;
   PackedIntervals blocked;
   IntervalSet operators;
   IntervalSet tensor_operators;  ///< Those that work on tensors themselves, and do not only call others.
@@ -101,6 +113,7 @@ struct ProcessTrace {
   IntervalSet uncaptured;  ///< When GPU work or detail was not being recorded.
 
   const IntervalSet& phase(Phase which) const { return phases[static_cast<std::size_t>(which)]; }
+  const IntervalSet& pause(Pause which) const { return pauses[static_cast<std::size_t>(which)]; }
 };
 
 }  // namespace ampscope

@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "analyzers/process/lanes.hpp"
+#include "analyzers/process/module_times.hpp"
 #include "analyzers/process/outcomes.hpp"
+#include "analyzers/process/pauses.hpp"
 #include "analyzers/process/purposes.hpp"
 #include "analyzers/process/timeline.hpp"
+#include "analyzers/process/usage.hpp"
 
 namespace ampscope {
 namespace {
@@ -93,14 +96,14 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   PackedList<Collective> found = find_collectives(std::move(gathered.sightings), trace, tiling.steps, notes);
   LaneMeasures measures = measure_lanes(trace, tiling, found, notes);
   rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
-  const Readiness readiness(trace, main_lane_of(measures.lanes), found, rank.gradients);
+  const LaunchedWork readiness = readiness_of(trace, main_lane_of(measures.lanes), found, rank.gradients);
 
   const PurposeFinder purposes(trace, tiling.steps, found, measures, result.groups);
 
   PackedList<Collective> collectives;
   for (std::size_t index = 0; index < found.size(); ++index) {
     Collective each = purposes.with_purpose(with_overlap(found.take(index), measures));
-    each.ready = readiness.of(each);
+    each.ready = when_ready(each, readiness);
     for (StringId* id : {&each.dtype, &each.group, &each.algorithm, &each.protocol, &each.unit}) rename(*id);
     if (const Group* group = each.group == kNoString ? purposes.group_for(each) : nullptr)
       each.group = shared_id(group->name);
@@ -109,17 +112,22 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
     collectives.push_back(each);
   }
   for (GradientMark& gradient : rank.gradients) {
-    gradient.time = readiness.of(gradient.time);
+    gradient.time = readiness.done_by(gradient.time);
     rename(gradient.dtype);
   }
 
+  rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
+  rank.usage = usage_by_step(gathered.usage, trace, tiling);
+  rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);
+  rank.module_source = trace.modules.source();
   rank.traced = std::move(process);
   rank.span = trace.span;
   rank.last_progress = gathered.last_progress;
   rank.has_gaps = !trace.uncaptured.empty() || trace.excerpt;
   rank.begins_midway = trace.excerpt.has_value();
-  rank.awaits_kernels = notes.has("gpu_records_unflushed") && trace.uncaptured.empty() &&
-                        !notes.has("cupti_displaced") && !notes.has("gpu_buffers_exhausted");
+  rank.awaits_kernels = notes.has("gpu_records_unflushed") && !gathered.window_closed &&
+                        !notes.has("detail_dropped") && !notes.has("cupti_displaced") &&
+                        !notes.has("gpu_buffers_exhausted");
   rank.has_phases = !std::ranges::all_of(trace.phases, &IntervalSet::empty);
   rank.step_source = tiling.source;
   rank.steps = with_phases(with_outcomes(std::move(tiling.steps), updates), measures.phases);

@@ -90,29 +90,37 @@ std::optional<Figure> plot(std::string caption, const Axis& x, const Axis& y, st
                 }};
 }
 
-std::optional<Figure> split_bars(std::string caption, std::vector<std::pair<std::string, Split>> rows) {
+std::optional<Figure> bars(std::string caption, std::vector<BarPart> parts, std::vector<Bar> rows) {
   constexpr std::size_t kMostRows = 512;
   thin(rows, kMostRows);
   if (rows.empty()) return std::nullopt;
-  return Figure{std::move(caption), [rows = std::move(rows)](JsonWriter& json) {
+  return Figure{std::move(caption), [parts = std::move(parts), rows = std::move(rows)](JsonWriter& json) {
                   json.value("type", "bars");
                   json.array("parts", [&] {
-                    for (const auto& part : {std::array{"compute", "compute"},
-                                             {"exposed comm", "comm"},
-                                             {"exposed copies", "copy"},
-                                             {"idle", "idle"}})
-                      json.values({}, part);
+                    for (const BarPart& part : parts)
+                      json.values({}, std::array<Value, 2>{part.name, part.tone});
                   });
                   json.array("rows", [&] {
-                    for (const auto& row : rows) {
+                    for (const Bar& row : rows) {
                       json.object({}, [&] {
-                        json.value("name", row.first);
-                        json.values("values", std::array{row.second.compute, row.second.exposed_comm,
-                                                         row.second.exposed_copy, row.second.idle});
+                        json.value("name", row.name);
+                        json.values("values", row.times);
                       });
                     }
                   });
                 }};
+}
+
+std::optional<Figure> split_bars(std::string caption,
+                                 const std::vector<std::pair<std::string, Split>>& rows) {
+  std::vector<Bar> splits;
+  splits.reserve(rows.size());
+  for (const auto& [name, split] : rows)
+    splits.push_back({name, {split.compute, split.exposed_comm, split.exposed_copy, split.idle}});
+  return bars(
+      std::move(caption),
+      {{"compute", "compute"}, {"exposed comm", "comm"}, {"exposed copies", "copy"}, {"idle", "idle"}},
+      std::move(splits));
 }
 
 std::optional<Figure> scale_figure(const Report& report) {

@@ -32,7 +32,21 @@ struct Series {
 
 /// Each of these gives nothing if there is nothing to draw.
 std::optional<Figure> plot(std::string caption, const Axis& x, const Axis& y, std::vector<Series> series);
-std::optional<Figure> split_bars(std::string caption, std::vector<std::pair<std::string, Split>> rows);
+struct BarPart {
+  std::string name;
+  const char* tone = "compute";
+};
+struct Bar {
+  std::string name;
+  std::vector<Nanoseconds> times;  ///< One for each part.
+};
+std::optional<Figure> bars(std::string caption, std::vector<BarPart> parts, std::vector<Bar> rows);
+std::optional<Figure> split_bars(std::string caption, const std::vector<std::pair<std::string, Split>>& rows);
+
+std::optional<Figure> run_bar(const RunTime& run_time);
+std::optional<Figure> step_time_figure(const RunTime& run_time);
+std::optional<Figure> memory_figure(const Run& run);
+std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules);
 
 /// These refer to the report.
 std::optional<Figure> scale_figure(const Report& report);

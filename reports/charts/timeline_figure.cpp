@@ -4,6 +4,7 @@
 
 #include "reports/charts/figures.hpp"
 #include "reports/formats/json_writer.hpp"
+#include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -67,7 +68,8 @@ class TimelineWriter {
       const Kind kind = each.activity == Activity::phase  ? Kind::phase
                         : each.activity == Activity::copy ? Kind::copy
                                                           : Kind::compute;
-      if (each.step == number) segment(rank, kind, each.time, each.name.empty() ? "copy" : each.name);
+      if (each.step == number)
+        segment(rank, kind, each.time, each.name.empty() ? "copy" : short_kernel_name(each.name));
     }
     std::vector<Collective> during;
     for (const Collective& each : rank.collectives) {

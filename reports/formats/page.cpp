@@ -62,7 +62,10 @@ class TextWriter {
     }
   }
 
-  void operator()(const Figure& /*unused*/) {}
+  void operator()(const Figure& figure) {
+    if (!figure.as_text.empty() && figure.as_text.size() + 2 <= style_.width)
+      out_ << "  " << figure.as_text << '\n';
+  }
 
   void heading(const std::string& title, const std::string& lead) {
     const std::string text = terminal_text(title);

@@ -34,10 +34,11 @@ struct TextTable {
 
 class JsonWriter;
 
-/// Only HTML shows these.
+/// Only HTML draws these.
 struct Figure {
   std::string caption;
   std::function<void(JsonWriter&)> describe;
+  std::string as_text;  ///< A line for a terminal, if it has one.
 };
 
 struct Section {

@@ -27,7 +27,10 @@ std::vector<DataTable> tables(const Report& report) {
        {"predicted_gain_ns",
         [](const Finding& each) { return each.gain ? Value(each.gain->time) : Value(); }},
        {"module", &Finding::module},
-       {"cause", &Finding::cause}},
+       {"cause", &Finding::cause},
+       {"run_cost_ns", &Finding::run_cost},
+       {"predicted_run_gain_ns",
+        [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }}},
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);
@@ -37,6 +40,25 @@ std::vector<DataTable> tables(const Report& report) {
   })};
 }
 
+void write_json(JsonWriter& json, const Report& report) {
+  json.table(tables(report).front());
+  json.table(Table<Unexplained>("unexplained", {{"what", &Unexplained::kind}, {"share", &Unexplained::share}})
+                 .data(report.unexplained));
+}
+
+std::string unexplained_text(const std::vector<Unexplained>& losses) {
+  constexpr std::array kTexts{"of the time after warm-up goes to slow steps",
+                              "of the time after warm-up goes to skipped or replayed steps",
+                              "of a step is spent waiting for other ranks",
+                              "of a step is neither compute nor communication", "of a step goes to copies"};
+  std::vector<std::string> parts;
+  parts.reserve(losses.size());
+  for (const Unexplained& each : losses)
+    parts.push_back(
+        fmt::format("{} {}", percent_text(each.share), kTexts[static_cast<std::size_t>(each.kind)]));
+  return fmt::format("Not explained: {}.", fmt::join(parts, "; "));
+}
+
 const char* why_there_are_none(const Report& report) {
   if (report.run.ranks.empty())
     return "none, because nothing was recorded: the job ended before its first step";
@@ -44,7 +66,7 @@ const char* why_there_are_none(const Report& report) {
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())
     return "none, but speed was not judged: no step has a split of its time";
-  return "nothing stands out";
+  return report.unexplained.empty() ? "nothing stands out" : "none";
 }
 
 void add_to_page(PageWriter& page, const Report& report) {
@@ -55,16 +77,19 @@ void add_to_page(PageWriter& page, const Report& report) {
     const Wording wording = word(finding, report.run.job);
     Bullet bullet{wording.message, page.is_full() ? wording.evidence : std::vector<std::string>(),
                   finding.severity};
-    if (finding.cost > 0)
-      bullet.text = fmt::format("[{} a step] {}", duration_text(*finding.cost), wording.message);
+    if (finding.cost > 0 && finding.run_cost)
+      bullet.text = fmt::format("[{} a step, {} in all] {}", duration_text(*finding.cost),
+                                duration_text(*finding.run_cost), wording.message);
     if (!wording.advice.empty()) bullet.details.push_back(wording.advice);
     section.blocks.emplace_back(std::move(bullet));
   }
   page.mention_rest(section, count, findings.size(), "finding");
+  if (!report.unexplained.empty())
+    section.blocks.emplace_back(Paragraph{unexplained_text(report.unexplained)});
 }
 
 }  // namespace
 
-const Topic kFindings{tables, nullptr, add_to_page};
+const Topic kFindings{tables, write_json, add_to_page};
 
 }  // namespace ampscope::reports

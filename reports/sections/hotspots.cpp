@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "reports/sections/topic.hpp"
+#include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -8,7 +9,8 @@ namespace {
 
 Table<Hotspot> hotspots_table(std::string_view name) {
   return {name,
-          {{"name", &Hotspot::name, "name", Unit::text},
+          {{"name", &Hotspot::name, "name", Unit::text,
+            [](const Hotspot& each) { return each.share ? short_kernel_name(each.name) : each.name; }},
            {"count", [](const Hotspot& each) { return each.total.count; }},
            {"total_ns", [](const Hotspot& each) { return each.total.time; }, "time", Unit::time},
            {"share", &Hotspot::share},
@@ -41,7 +43,9 @@ void add_to_page(PageWriter& page, const Report& report) {
   add_top(page, "Top kernels",
           reduced ? fmt::format("{} of matrix time is in reduced precision", percent_text(*reduced)) : "",
           hotspots.kernels);
-  const bool says_nothing_new = !hotspots.kernels.empty() || report.summary.source == StepSource::annotations;
+  const bool says_nothing_new = !hotspots.kernels.empty() ||
+                                report.summary.source == StepSource::annotations ||
+                                !report.modules.all.empty();
   if (page.is_full() || !says_nothing_new) add_top(page, "Top ranges", "", hotspots.ranges);
 }
 

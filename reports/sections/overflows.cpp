@@ -156,6 +156,13 @@ void add_to_page(PageWriter& page, const Report& report) {
   };
   if (std::ranges::none_of(report.run.ranks, trains)) return;
   const AmpResult& amp = report.amp;
+  const bool had_no_occasion = report.run.job.has_wide_range() && !amp.final_scale && amp.overflows.empty() &&
+                               amp.layers.empty() && amp.verdict == AmpVerdict::healthy;
+  if (had_no_occasion) {
+    if (auto loss = page.is_full() ? loss_figure(report) : std::nullopt)
+      add_figure(page.add_section("Loss"), std::move(loss));
+    return;
+  }
   Section& section =
       page.add_section("Overflows", fmt::format("{}; {}", name_of(amp.verdict), reason_text(amp.reason)));
   if (!amp.skipped) return;

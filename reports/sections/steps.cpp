@@ -46,10 +46,11 @@ void write_split(JsonWriter& json, const std::optional<SplitStatistics>& split) 
 void write_lane_by_step(JsonWriter& json, const LaneResult& result) {
   write_split(json, result.steps);
   const Lane& lane = *result.lane;
-  if (lane.idle_steps == 0) return json.value("idle_ns_per_step", {});
+  if (lane.idle.empty() || !result.steps) return json.value("idle_ns_per_step", {});
   json.object("idle_ns_per_step", [&] {
-    for (std::size_t cause = 0; cause < lane.idle.times.size(); ++cause)
-      json.value(kNames<IdleCause>[cause], lane.idle.times[cause] / lane.idle_steps);
+    for (std::size_t cause = 0; cause < kNames<IdleCause>.size(); ++cause)
+      json.value(kNames<IdleCause>[cause],
+                 idle_time(*result.rank, lane, static_cast<IdleCause>(cause))->mean);
   });
 }
 
@@ -101,27 +102,32 @@ Table<LaneResult> lanes_table(bool per_step) {
 
 struct StepRow : MergedStep {
   RankNumber rank;
+  Usage usage;
 };
 
 DataTable steps_data(const Run& run) {
-  const Table<StepRow> table{"steps",
-                             {{"rank", &StepRow::rank},
-                              {"step", &StepRow::step},
-                              {"duration_ns", [](const StepRow& step) { return step.end - step.start; }},
-                              {"outcome", &StepRow::outcome},
-                              {"replays", &StepRow::replays},
-                              {"loss_scale", &StepRow::loss_scale},
-                              {"loss", &StepRow::loss},
-                              {"steady", &StepRow::steady},
-                              {"compute_ns", &StepRow::compute},
-                              {"exposed_comm_ns", &StepRow::exposed_comm},
-                              {"exposed_copy_ns", &StepRow::exposed_copy},
-                              {"idle_ns", &StepRow::idle},
-                              {"overlapped_ns", &StepRow::overlapped}}};
+  const Table<StepRow> table{
+      "steps",
+      {{"rank", &StepRow::rank},
+       {"step", &StepRow::step},
+       {"duration_ns", [](const StepRow& step) { return step.end - step.start; }},
+       {"outcome", &StepRow::outcome},
+       {"replays", &StepRow::replays},
+       {"loss_scale", &StepRow::loss_scale},
+       {"loss", &StepRow::loss},
+       {"steady", &StepRow::steady},
+       {"compute_ns", &StepRow::compute},
+       {"exposed_comm_ns", &StepRow::exposed_comm},
+       {"exposed_copy_ns", &StepRow::exposed_copy},
+       {"idle_ns", &StepRow::idle},
+       {"overlapped_ns", &StepRow::overlapped},
+       {"peak_memory_bytes", [](const StepRow& step) { return step.usage.peak_memory; }},
+       {"allocator_retries", [](const StepRow& step) { return step.usage.allocator_retries; }},
+       {"tokens", [](const StepRow& step) { return step.usage.tokens; }}}};
   return table.data([&run](const auto& take) {
     for (const Rank& rank : run.ranks) {
       for (std::size_t step = 0; step < rank.steps.size(); ++step)
-        take({merged_step(rank, StepIndex(step)), rank.number});
+        take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step)});
     }
   });
 }
@@ -158,7 +164,7 @@ std::optional<Figure> lane_bars(const Report& report, bool per_step) {
     if (const auto split = split_of(each, per_step))
       rows.emplace_back(fmt::format("rank {}{}", each.rank->number.value, device), *split);
   }
-  return split_bars(per_step ? "The mean step" : "The whole trace", std::move(rows));
+  return split_bars(per_step ? "The mean step" : "The whole trace", rows);
 }
 
 TextTable lanes_text(const PageWriter& page, const Report& report, bool per_step) {
@@ -199,8 +205,10 @@ void add_to_page(PageWriter& page, const Report& report) {
   if (summary.duration) {
     section.lead = fmt::format("median {}, p90 {}, p99 {}", duration_text(summary.duration->p50),
                                duration_text(summary.duration->p90), duration_text(summary.duration->p99));
-    if (summary.warm_up > 0)
-      section.lead += fmt::format(" ({} left out)", counted(summary.warm_up, "warm-up step"));
+    std::vector<std::string> left_out;
+    if (summary.warm_up > 0) left_out.push_back(counted(summary.warm_up, "warm-up step"));
+    if (summary.sampled > 0) left_out.push_back(counted(summary.sampled, "sampled step"));
+    if (!left_out.empty()) section.lead += fmt::format(" ({} left out)", fmt::join(left_out, " and "));
   }
   if (report.lanes.empty()) return;
 

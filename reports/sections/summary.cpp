@@ -18,7 +18,8 @@ Table<Report> summary_table() {
            {"useful_samples_per_s", [](R report) { return report.summary.useful_samples_per_second; }},
            {"reduced_precision_share", [](R report) { return report.hotspots.reduced_precision_share; }},
            {"layout", [](R report) { return layout_text(report.layout, report.run.job); }},
-           {"framework", [](R report) { return report.run.job.framework; }}}};
+           {"framework", [](R report) { return report.run.job.framework; }},
+           {"sampled_steps", [](R report) { return report.summary.sampled; }}}};
 }
 
 std::vector<DataTable> tables(const Report& report) { return {summary_table().data(std::span(&report, 1))}; }

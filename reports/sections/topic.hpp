@@ -51,6 +51,9 @@ extern const Topic kUnfinished;
 extern const Topic kQuality;
 extern const Topic kPrediction;
 extern const Topic kCommunication;
+extern const Topic kRunTime;
+extern const Topic kModules;
+extern const Topic kThroughput;
 
 /// The report's first line.
 std::string title_of(const Report& report);

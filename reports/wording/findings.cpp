@@ -12,16 +12,18 @@ namespace {
 
 std::string with_gain(const std::string& advice, const Finding& finding, const JobSettings& job) {
   const PredictedGain& gain = *finding.gain;
+  const std::string saved = fmt::format("Predicted gain: {} a step, {} over the run.",
+                                        duration_text(gain.time), duration_text(gain.run_time));
   if (gain.buckets) {
-    return fmt::format("{} Predicted gain: {} a step.",
+    return fmt::format("{} {}",
                        with_code("Use " + change_text(*gain.buckets),
                                  bucket_size_code(job, *gain.buckets->bucket_size, gain.bucket_order)),
-                       duration_text(gain.time));
+                       saved);
   }
-  if (gain.worth_it) return fmt::format("{} Predicted gain: {} a step.", advice, duration_text(gain.time));
+  if (gain.worth_it) return fmt::format("{} {}", advice, saved);
   if (finding.id == FindingId::single_bucket || finding.id == FindingId::small_buckets)
     return "No bucket size is predicted to save 3% of a step. `ampscope predict` tries other changes.";
-  return advice + " That alone is predicted to leave the median step as it is.";
+  return advice + " That alone is predicted to save under 3% of the run.";
 }
 
 }  // namespace

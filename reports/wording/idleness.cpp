@@ -11,7 +11,7 @@ Wording word_details(const IdleDevice& idle, const Subject& subject) {
     return {
         fmt::format("For {} of a step, {}.", percent_text(share(*subject.finding.cost, idle.step)), cause),
         advice,
-        {fmt::format("The mean step takes {}, of which {} is compute and {} is idle.",
+        {fmt::format("The median step takes {}, of which {} is compute and {} is idle.",
                      duration_text(idle.step), duration_text(idle.compute), duration_text(idle.idle))}};
   };
   if (subject.finding.id == FindingId::slow_input)

@@ -43,13 +43,7 @@ std::string advice_for(const Finding& finding, const std::string& host) {
   }
 }
 
-std::string phase_text(std::optional<Phase> phase) {
-  if (!phase) return "";
-  if (phase == Phase::outside) return ", between steps";
-  return fmt::format(", in {}", phase == Phase::data ? "data loading" : name_of(*phase));
-}
-
-std::string cause_text(const Straggler& late, std::optional<Cause> cause) {
+std::string side_text(const Straggler& late, std::optional<Cause> cause) {
   const std::string times = fmt::format("{} a step, against {}", duration_text(late.cause_time),
                                         duration_text(late.usual_cause_time));
   if (cause == Cause::host) return fmt::format(" Its host launches late, so its GPU idles for {}.", times);
@@ -74,7 +68,9 @@ Wording word_details(const Straggler& late, const Subject& subject) {
       fmt::format("Rank {} is late in {} of {}{}, and the others wait for it.", subject.finding.rank->value,
                   late.late_steps, counted(late.steps, "step"), phase_text(phase)),
       advice_for(subject.finding, late.host)};
-  wording.message += cause_text(late, subject.finding.cause);
+  if (!subject.finding.module.empty())
+    wording.message += fmt::format(" Most of the delay is in {}.", subject.finding.module);
+  wording.message += side_text(late, subject.finding.cause);
   if (const auto& ranks = subject.finding.ranks; ranks.size() > 1)
     wording.message += fmt::format(" Also late, by less: {}.", ranks_text({ranks.begin() + 1, ranks.end()}));
   std::vector<std::string>& evidence = wording.evidence;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -97,6 +99,24 @@ std::string collective_text(const CollectiveName& collective) {
 
 std::string open_ranges_text(const RankStanding& standing) {
   return fmt::to_string(fmt::join(standing.open_ranges, " > "));
+}
+
+std::string phase_text(std::optional<Phase> phase) {
+  if (!phase) return "";
+  if (phase == Phase::outside) return ", between steps";
+  return fmt::format(", in {}", phase == Phase::data ? "data loading" : name_of(*phase));
+}
+
+std::string cause_text(Cause cause) {
+  std::string text(name_of(cause));
+  std::ranges::replace(text, '_', ' ');
+  return text;
+}
+
+std::string part_text(RunPart part) {
+  std::string text(part == RunPart::startup ? "start-up" : name_of(part));
+  std::ranges::replace(text, '_', ' ');
+  return text;
 }
 
 std::string reason_text(const AmpReason& reason) {

@@ -6,6 +6,7 @@
 
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/measure/layout.hpp"
+#include "analyzers/measure/run_time.hpp"
 #include "analyzers/numerics/amp.hpp"
 
 namespace ampscope::reports {
@@ -18,6 +19,14 @@ std::string collective_text(const CollectiveName& collective);
 std::string open_ranges_text(const RankStanding& standing);
 /// "FSDP 4 x tensor 2"
 std::string layout_text(const Layout& layout, const JobSettings& job);
+/// ", in data loading", ", between steps", or nothing
+std::string phase_text(std::optional<Phase> phase);
+/// "garbage collection"
+std::string cause_text(Cause cause);
+/// "start-up"
+std::string part_text(RunPart part);
+/// A C++ kernel's name without its namespaces, types and parameters: "reduce_kernel: MeanOps".
+std::string short_kernel_name(std::string_view name);
 /// "no overflow in 30 steps"
 std::string reason_text(const AmpReason& reason);
 

@@ -36,6 +36,15 @@ Wording word_details(const SuspectVariable& suspect, const Subject& subject);
 Wording word_details(const IdleDevice& idle, const Subject& subject);
 Wording word_details(const OverlapSlowdown& slowdown, const Subject& subject);
 
+// stalls.cpp
+Wording word_details(const Stalls& stalls, const Subject& subject);
+Wording word_details(const SlowerPace& slower, const Subject& subject);
+
+// compute.cpp
+Wording word_details(const SlowModule& module, const Subject& subject);
+Wording word_details(const Fp32Matmul& wide, const Subject& subject);
+Wording word_details(const MemoryGrowth& growth, const Subject& subject);
+
 // overflows.cpp
 Wording word_details(const ScaleTrouble& trouble, const Subject& subject);
 Wording word_details(const IncurableOverflows& faults, const Subject& subject);

@@ -34,6 +34,14 @@ std::string rate_text(double bytes_per_second) {
   return scaled(bytes_per_second, 1000, {"B/s", "kB/s", "MB/s", "GB/s", "TB/s"});
 }
 
+std::string amount_text(double amount, std::string_view unit) {
+  std::string text = (amount < 100 ? fmt::format("{:.3g} ", amount)
+                                   : scaled(amount, 1000, {"", "k", "M", "G", "T", "P", "E"})) +
+                     std::string(unit);
+  if (text.ends_with(' ')) text.pop_back();
+  return text;
+}
+
 std::string percent_text(double share) {
   const double percent = 100 * share;
   return fmt::format("{:.{}f}%", percent, percent != 0 && std::abs(percent) < 9.95 ? 1 : 0);

@@ -15,6 +15,8 @@ std::string duration_text(Nanoseconds time);
 std::string bytes_text(std::int64_t bytes);
 /// "31.2 MB/s", "480 GB/s". A GB is 10^9 bytes.
 std::string rate_text(double bytes_per_second);
+/// "12.3 k", "4.20 G". With a unit, "4.20 GFLOP".
+std::string amount_text(double amount, std::string_view unit = "");
 /// "0.4%", "37%"
 std::string percent_text(double share);
 /// "65536", "0.5", "2^-30", "1e-320"

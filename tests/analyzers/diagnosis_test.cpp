@@ -91,11 +91,12 @@ TEST(Straggler, IsNamedWithItsPhaseAndCost) {
   }
 }
 
-TEST(Straggler, ThatIsLateNowAndThenCostsItsAverage) {
+TEST(Straggler, ThatIsLateNowAndThenIsAStallThatCostsItsAverage) {
   const Report report = Job{.steps = 41, .late_rank = 2, .delay = 100 * kMs, .every = 10}.run();
-  ASSERT_NE(finding(report, "straggler"), nullptr);
-  EXPECT_NEAR(milliseconds(finding(report, "straggler")->cost), 10, 1);
-  EXPECT_TRUE(worded(*finding(report, "straggler")).message.starts_with("Rank 2 is late in 4 of 40 steps"));
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(gist(report.findings[0]), std::tuple("stalls", 2, "forward"));
+  EXPECT_NEAR(milliseconds(report.findings[0].cost), 10, 1);
+  EXPECT_TRUE(worded(report.findings[0]).evidence.at(0).starts_with("It makes 4 of 40 steps slow"));
 }
 
 TEST(Straggler, IsTheSameUnderAnyClock) {

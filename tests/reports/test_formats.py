@@ -71,6 +71,7 @@ def test_json_has_every_csv_table_with_its_columns_and_values(tmp_path):
     result = report(tmp_path)
     assert "Prediction" in ampscope("report", tmp_path, "--full").stdout
     tables = {**result["prediction"], **result["amp"], **result, "summary": result}
+    tables["run_time"] = result["run_time"]["parts"]
     rows = csv.DictReader(io.StringIO(ampscope("report", tmp_path, "--format", "csv").stdout))
     for name in {row["table"] for row in rows}:
         flat = list(csv.DictReader(io.StringIO(ampscope("report", tmp_path, "--table", name).stdout)))

@@ -11,6 +11,7 @@ ampscope_module(ampscope_import
     nsys.cpp
     nsys_rows.cpp
     nvprof.cpp
+    operator_flops.cpp
     profiler_collectives.cpp
     profiler_groups.cpp
     readers.cpp

@@ -11,6 +11,7 @@
 
 #include "tracer/import/json_scanning.hpp"
 #include "tracer/import/kineto_events.hpp"
+#include "tracer/import/operator_flops.hpp"
 #include "tracer/import/profiler_collectives.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
@@ -188,9 +189,21 @@ class RecordMaker {
                       .end = end,
                       .thread = event.thread,
                       .name = writer_.intern(event.name),
-                      .kind = kind});
+                      .kind = kind,
+                      .value = kind == RangeKind::operation ? flops_in(event) : std::nullopt,
+                      .sequence = event.sequence});
     if (kind != RangeKind::python) collectives_.add_host_range(event);
     if (event.collective != nullptr && event.name == kAccumulateGrad) add_gradient(*event.collective, end);
+  }
+
+  /// A forward operator inside the backward pass is a checkpoint's recomputation, which the model does not
+  /// need.
+  std::optional<double> flops_in(const Event& event) {
+    if (event.name.starts_with("autograd::engine::evaluate_function")) node_ = event;
+    if (!has_flops(event.name)) return std::nullopt;
+    const bool in_backward = event.thread == node_.thread && node_.start <= event.start &&
+                             event.start - node_.start < node_.duration;
+    return in_backward && event.sequence >= 0 ? 0 : flops_of(event.name, event.collective);
   }
 
   /// Recorded shapes tell each gradient's size. A few steps' worth is all that a prediction uses.
@@ -233,6 +246,7 @@ class RecordMaker {
   ProcessWriter writer_;
   ProfilerCollectives collectives_;
   TraceHeader header_;
+  Event node_;  ///< The last of the backward pass. Only its thread and times are used.
   std::int64_t gradients_ = 0;
   std::set<std::int64_t> pids_;
   std::map<std::pair<std::int64_t, ThreadId>, std::string> thread_names_;

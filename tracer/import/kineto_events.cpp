@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tracer/import/json_scanning.hpp"
+#include "tracer/import/operator_flops.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::import {
@@ -89,6 +90,7 @@ InputShape shape_in(json::value value) {
   for (json::value element : value.get_array()) {
     if (!is_array(element)) {
       shape.elements = multiplied(shape.elements, element);
+      shape.sizes.push_back(integer_in(element).value_or(0));
       continue;
     }
     const auto before = shape.tensors++ == 0 ? std::optional<std::int64_t>(0) : shape.elements;
@@ -105,7 +107,16 @@ bool is(json::raw_json_string key, std::string_view name) {
 
 bool has_useful_arguments(std::string_view name) {
   return name.starts_with("nccl:") || name.starts_with("gloo:") || name.starts_with("c10d::") ||
-         name == "record_param_comms" || name == kAccumulateGrad;
+         name == "record_param_comms" || name == kAccumulateGrad || has_flops(name);
+}
+
+/// For the many operators whose other arguments are of no use.
+std::optional<std::int64_t> sequence_number_in(json::object arguments) {
+  for (json::field field : arguments) {
+    const json::raw_json_string key = field.key();
+    if (is(key, "Sequence number")) return integer_in(field.value());
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -252,8 +263,11 @@ class EventParser::Implementation {
         if (!duration && value.type() == json::json_type::number) duration = -1;
       } else if (is(key, "args") && value.raw_json_token().starts_with('{')) {
         const bool on_host = has_category && event.kind < EventKind::api_call;
-        if (!on_host || event.name.empty() || has_useful_arguments(event.name))
+        if (!on_host || event.name.empty() || has_useful_arguments(event.name)) {
           read_arguments(value.get_object(), event, label);
+        } else if (event.kind == EventKind::operation) {
+          event.sequence = sequence_number_in(value.get_object());
+        }
       }
     }
 
@@ -318,6 +332,8 @@ class EventParser::Implementation {
         collective().elements_out = integer_in(value);
       } else if (is(key, "Group size")) {
         collective().group.size = integer_in(value);
+      } else if (is(key, "Sequence number")) {
+        event.sequence = integer_in(value);
       } else if (is(key, "Seq")) {
         collective().sequence = integer_in(value);
       } else if ((is(key, "Input Dims") || is(key, "Input dims")) && is_array(value)) {

@@ -30,6 +30,7 @@ struct GroupDescription {
 struct InputShape {
   std::optional<std::int64_t> elements;  ///< In all.
   std::int64_t tensors = 0;              ///< Of a list.
+  std::vector<std::int64_t> sizes;       ///< Of one tensor.
 };
 
 /// What an event's arguments say about a collective, or about its inputs.
@@ -66,6 +67,7 @@ struct Event {
   std::optional<std::int64_t> bytes;
   std::optional<std::int64_t> graph;
   std::optional<std::int64_t> blocks;
+  std::optional<std::int64_t> sequence;  ///< Autograd's.
   const CollectiveArguments* collective = nullptr;
 };
 

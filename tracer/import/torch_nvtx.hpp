@@ -17,12 +17,16 @@ inline void add_traced_nvtx_event(ProcessWriter& writer, NvtxEvent event) {
   const std::string_view name = without_counters(event.text);
   if (name.size() == event.text.size() || !event.end || !event.domain.empty())
     return add_nvtx_event(writer, event);
+  constexpr std::string_view kSequence = ", seq = ";
+  const std::string_view counters = event.text.substr(name.size());
+  const std::string_view sequence = counters.starts_with(kSequence) ? counters.substr(kSequence.size()) : "";
   writer.add(Range{.start = event.start,
                    .end = *event.end,
                    .thread = event.thread,
                    .name = writer.intern(name),
                    .kind = contains(name, "::") ? RangeKind::operation : RangeKind::annotation,
-                   .open = event.open});
+                   .open = event.open,
+                   .sequence = parse_number<std::int64_t>(sequence.substr(0, sequence.find(',')))});
 }
 
 }  // namespace ampscope::import

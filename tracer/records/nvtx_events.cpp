@@ -111,6 +111,14 @@ bool add_annotated_range(ProcessWriter& writer, const NvtxEvent& event, const An
     add_collective(writer, event, annotation);
     return true;
   }
+  if (kind == "module") {
+    const std::string name = annotation.text("name");
+    if (name.empty()) return lacks_field(writer);
+    NvtxEvent module = event;
+    module.domain = kModuleDomain;
+    add_range(writer, module, name, annotation.number<double>("like"));
+    return true;
+  }
   if (kind != "step" && kind != "replay") return false;
   const auto number = annotation.number<std::int64_t>(kind == "step" ? "n" : "attempt");
   if (!number) return lacks_field(writer);
@@ -202,15 +210,29 @@ std::optional<Record> read_layer(const StepMark& mark) {
                      .subnormal = fields.number<std::int64_t>("subnormal").value_or(0)};
 }
 
+std::optional<Record> read_usage(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return Usage{.step = mark.step,
+               .samples = fields.number<std::int64_t>("samples"),
+               .tokens = fields.number<std::int64_t>("tokens"),
+               .elements = fields.number<std::int64_t>("elements"),
+               .padding = fields.number<double>("padding"),
+               .flops = fields.number<double>("flops"),
+               .peak_memory = fields.number<std::int64_t>("peak_memory"),
+               .held_memory = fields.number<std::int64_t>("held_memory"),
+               .allocator_retries = fields.number<std::int64_t>("retries"),
+               .sampled = fields.flag("sampled").value_or(false)};
+}
+
 struct MarkOfStep {
   std::string_view kind;
   std::optional<Record> (*read)(const StepMark&);  ///< Nothing if a field that it needs is missing.
 };
 
-constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},       {"overflow", read_overflow},
-                                        {"scheduler", read_scheduler}, {"checksum", read_checksum},
-                                        {"gradient", read_gradient},   {"origin", read_origin},
-                                        {"magnitude", read_magnitude}, {"layer", read_layer}};
+constexpr MarkOfStep kMarksOfSteps[] = {
+    {"update", read_update},       {"overflow", read_overflow}, {"scheduler", read_scheduler},
+    {"checksum", read_checksum},   {"gradient", read_gradient}, {"origin", read_origin},
+    {"magnitude", read_magnitude}, {"layer", read_layer},       {"usage", read_usage}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();
@@ -218,6 +240,13 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
     if (const auto rank = annotation.number<int>("rank")) writer.set_rank(*rank, RankSource::annotation);
     if (const auto size = annotation.number<int>("world_size")) writer.process().world_size = size;
     if (const auto device = annotation.number<int>("device")) writer.process().device = device;
+    return true;
+  }
+  if (kind == "start") {
+    const auto ago = annotation.number<Nanoseconds>("ago_ns");
+    if (!(ago >= 0)) return lacks_field(writer);
+    writer.add(Mark{saturating_add(event.start, -*ago), event.thread, writer.intern(kind),
+                    writer.intern(event.domain)});
     return true;
   }
   if (kind == "config") {

@@ -9,6 +9,8 @@
 namespace ampscope {
 
 inline constexpr std::string_view kAnnotationDomain = "ampscope";
+/// Of the Range that a `module` annotation becomes. Its name is the module's path.
+inline constexpr std::string_view kModuleDomain = "ampscope.module";
 
 struct NvtxEvent {
   std::string_view domain;

@@ -60,8 +60,11 @@ struct Range {
   StringId name = kNoString;
   StringId domain = kNoString;
   RangeKind kind = RangeKind::annotation;
-  bool open = false;            ///< It never ended; `end` is the last time that the process was seen.
-  std::optional<double> value;  ///< An NVTX payload; a step's number; a replay's attempt.
+  bool open = false;  ///< It never ended; `end` is the last time that the process was seen.
+  /// An NVTX payload; a step's number; a replay's attempt; a module's likeness; an operator's FLOPs.
+  std::optional<double> value;
+  /// Autograd's number, which an operator shares with the node of the backward pass that it made.
+  std::optional<std::int64_t> sequence;
 };
 
 struct Mark {
@@ -264,6 +267,20 @@ struct Gradient {
   StringId dtype = kNoString;  ///< Its own, which the type that is communicated may differ from.
 };
 
+/// What a step worked on, and with how much memory. Several records of one step each give a part.
+struct Usage {
+  std::int64_t step = 0;
+  std::optional<std::int64_t> samples;
+  std::optional<std::int64_t> tokens;    ///< Padding included.
+  std::optional<std::int64_t> elements;  ///< Of the model's first input, whatever its type.
+  std::optional<double> padding;         ///< Its share of the tokens.
+  std::optional<double> flops;
+  std::optional<std::int64_t> peak_memory;  ///< In bytes: of the GPU's tensors, or of a process on a CPU.
+  std::optional<std::int64_t> held_memory;  ///< At the step's end.
+  std::optional<std::int64_t> allocator_retries;
+  bool sampled = false;  ///< It was looked into more closely, which took time.
+};
+
 /// A digest of the weights after a step, which data-parallel ranks should share.
 struct Checksum {
   std::int64_t step = 0;
@@ -317,7 +334,7 @@ struct QualityNote {
 
 using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
                             Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
-                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt>;
+                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

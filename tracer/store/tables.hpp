@@ -53,7 +53,8 @@ AMPSCOPE_TABLE(Process, "processes", C("source", source), C("format", format), C
     C("device", device), C("clock_offset_ns", clock_offset), C("last_alive_ns", last_alive), C("state", state),
     C("shows_times", shows.times), C("shows_outcomes", shows.outcomes), C("shows_liveness", shows.liveness));
 AMPSCOPE_TABLE(Range, "range_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
-    C("name_id", name), C("domain_id", domain), C("kind", kind), C("open", open), C("value", value));
+    C("name_id", name), C("domain_id", domain), C("kind", kind), C("open", open), C("value", value),
+    C("sequence", sequence));
 AMPSCOPE_TABLE(Mark, "mark_records", C("time_ns", time), C("thread", thread), C("name_id", name),
     C("domain_id", domain), C("value", value));
 AMPSCOPE_TABLE(ApiCall, "api_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
@@ -83,6 +84,9 @@ AMPSCOPE_TABLE(Overflow, "overflow_records", C("time_ns", time), C("step", step)
     C("scaler", scaler));
 AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step), C("parameter", index),
     C("bytes", bytes), C("name_id", name), C("elements", elements), C("dtype_id", dtype));
+AMPSCOPE_TABLE(Usage, "usage_records", C("step", step), C("samples", samples), C("tokens", tokens),
+    C("elements", elements), C("padding", padding), C("flops", flops), C("peak_memory_bytes", peak_memory),
+    C("held_memory_bytes", held_memory), C("allocator_retries", allocator_retries), C("sampled", sampled));
 AMPSCOPE_TABLE(Checksum, "checksum_records", C("step", step), C("value", value), C("agrees", agrees));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));

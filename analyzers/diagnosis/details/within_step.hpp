@@ -71,7 +71,7 @@ struct SuspectVariable {
   Nanoseconds exposed = 0;
 };
 
-/// Means a step. The finding's id gives the cause.
+/// Medians over steps. The finding's id gives the cause.
 struct IdleDevice {
   Nanoseconds step = 0;
   Nanoseconds compute = 0;

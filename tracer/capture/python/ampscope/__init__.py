@@ -58,11 +58,14 @@ def step() -> Iterator[Step]:
 
 
 def phase(
-    name: Literal["data", "forward", "backward", "optimizer"],
+    name: Literal["data", "forward", "backward", "optimizer", "evaluation", "checkpoint"],
 ) -> contextlib.AbstractContextManager[None]:
-    """Counts the time inside it for that phase."""
+    """Counts the time inside it for that phase of a step, or for that pause between steps."""
+    if name in ("evaluation", "checkpoint"):
+        return _steps.pause(name)
     if name not in ("data", "forward", "backward", "optimizer"):
-        raise ValueError(f"the phase is 'data', 'forward', 'backward' or 'optimizer', not {name!r}")
+        known = "'data', 'forward', 'backward', 'optimizer', 'evaluation' or 'checkpoint'"
+        raise ValueError(f"the phase is {known}, not {name!r}")
     return _steps.Phase(name)
 
 

@@ -16,9 +16,11 @@ from . import (
     _groups,
     _passes,
     _patching,
+    _pauses,
     _pipelining,
     _scalers,
     _updates,
+    _usage,
 )
 
 
@@ -27,7 +29,7 @@ from . import (
 def install() -> None:
     with _patching.contained("torch.compile"):
         _patching.hide_from_compiler(torch)
-    parts = [_passes, _updates, _scalers]
+    parts = [_passes, _updates, _scalers, _pauses, _usage]
     if torch.distributed.is_available():
         parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
     for part in parts:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from . import _patching
+
 # Attributes that DDP, FSDP, activation checkpointing and torch.compile put into a path.
 _WRAPPERS = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
@@ -15,6 +17,7 @@ class Facts(NamedTuple):
     module: weakref.ref[Any]
     name: str
     trainable: bool
+    is_whole: bool  # It is a model, or a wrapper of one, and no part.
 
 
 # By id, because a module may define its own equality.
@@ -25,7 +28,7 @@ _models: list[tuple[weakref.ref[Any], str]] = []
 
 def remember_parent(parent: Any, _name: str, child: Any) -> None:
     """Lightning calls a model's parts and never the model, so only this gives them their full names."""
-    if child is not None:
+    if not _patching.is_traced() and child is not None:
         key = id(child)
         _parents[key] = weakref.ref(child, lambda _: _parents.pop(key, None)), weakref.ref(parent)
 
@@ -40,7 +43,7 @@ def _outermost(module: Any) -> Any:
     return module
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     while True:
         if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
             model = model.module
@@ -58,18 +61,18 @@ def has_trainable_weights(module: Any) -> bool:
     return any(parameter.requires_grad for parameter in module.parameters())
 
 
-def _learn(module: Any, name: str) -> None:
+def _learn(module: Any, name: str, is_whole: bool) -> None:
     key = id(module)
     if key not in _known:
         trainable = has_trainable_weights(module)
-        _known[key] = Facts(weakref.ref(module, lambda _: _known.pop(key, None)), name, trainable)
+        _known[key] = Facts(weakref.ref(module, lambda _: _known.pop(key, None)), name, trainable, is_whole)
 
 
 def facts_of(module: Any) -> Facts:
     """Parts are named as named_modules() does; those of a second model begin with its class and number."""
     if id(module) not in _known:
         outermost = _outermost(module)
-        model = _unwrapped(outermost)
+        model = unwrapped(outermost)
         _models[:] = [(other, prefix) for other, prefix in _models if other() is not None]
         prefix = next((prefix for other, prefix in _models if other() is model), None)
         if prefix is None:
@@ -79,9 +82,9 @@ def facts_of(module: Any) -> Facts:
                 _models.append((weakref.ref(model), prefix))
         title = prefix[:-1] or type(model).__name__
         for path, part in model.named_modules():
-            _learn(part, prefix + without_wrappers(path) if path else title)
+            _learn(part, prefix + without_wrappers(path) if path else title, not path)
         for wrapper in outermost.modules():
-            _learn(wrapper, title)
+            _learn(wrapper, title, True)
     return _known[id(module)]
 
 

@@ -11,9 +11,21 @@ from typing import Any
 
 import torch
 
-from . import _collectives, _frameworks, _locating, _models, _nvtx, _patching, _updates
+from . import (
+    _collectives,
+    _flops,
+    _frameworks,
+    _locating,
+    _models,
+    _module_times,
+    _nvtx,
+    _patching,
+    _pauses,
+    _updates,
+    _usage,
+)
 from ._patching import Watch
-from ._steps import Phase, current_phase, job
+from ._steps import Phase, current_phase, job, pause
 
 # Engines that scale the loss and drop steps out of our sight.
 _OWN_SCALING = ("deepspeed.", "megatron.", "colossalai.", "apex.")
@@ -79,19 +91,43 @@ def _is_trainable(module: Any) -> bool:
     return job.step == 0 and not job.in_step and _may_train() and _models.has_trainable_weights(module)
 
 
-def _run_region(name: str, compiled: bool, inputs: Any) -> Watch:
+@contextlib.contextmanager
+def _counted_forward() -> Iterator[None]:
+    _usage.state.sampled = True
+    with _FORWARD, _flops.counter.counting():
+        yield
+
+
+def _outermost_call(callee: Any) -> contextlib.AbstractContextManager[None]:
+    """A loop that marks a pass itself knows best what it is."""
+    if job.is_paused:
+        return _NO_PHASE
+    if current_phase() is None and _pauses.state.is_evaluation(callee):
+        return pause("evaluation")
+    return _counted_forward() if _flops.is_due() else _FORWARD
+
+
+def _times_modules() -> bool:
+    return _module_times.is_due() and not job.is_paused
+
+
+def _run_region(callee: Any, name: str, compiled: bool, inputs: Any) -> Watch:
     """Anything inside a compiled region is left alone, so that its graph stays as it is."""
     outermost = _nesting.depth == 0
     locating = _locating.enabled and _locating.locator.wants(name, outermost)
     was_closed = _nesting.closed
-    _nesting.closed = compiled or not (locating or _inspects())
     _nesting.depth += 1
     try:
-        with _FORWARD if outermost and not job.in_backward else _NO_PHASE:
-            if locating:
-                yield from _locating.locator.watch_region(name, compiled, inputs)
-            else:
-                yield
+        with _outermost_call(callee) if outermost and not job.in_backward else _NO_PHASE:
+            timed = _times_modules()
+            _nesting.closed = compiled or not (locating or timed or _inspects())
+            if timed:
+                _usage.state.sampled = True
+            with _module_times.forward(callee, inputs[0], compiled) if timed else _NO_PHASE:
+                if locating:
+                    yield from _locating.locator.watch_region(name, compiled, inputs)
+                else:
+                    yield
     finally:
         _nesting.depth -= 1
         _nesting.closed = was_closed
@@ -101,17 +137,20 @@ def _module_call(module: Any, /, *args: Any, **kwargs: Any) -> Watch:
     if _nesting.depth == 0 and not job.in_backward:
         if current_phase() == "data":
             return
-        if _is_trainable(module) and _may_train():
+        if _is_trainable(module) and _may_train() and not job.is_paused:
             job.work_begins()
             _updates.state.saw_forward = True
+            with _patching.contained("batch sizes"):
+                _usage.state.batch_enters(module, args, kwargs)
         # A frozen encoder runs before the first step has begun.
         if not (job.trains or (_locating.enabled and _updates.state.has_optimizer())):
+            _pauses.state.is_evaluation(module)
             return
     if _inspects():
         job.modules_inspected += 1
         _inspect_precision(module)
     name = _models.facts_of(module).name if _locating.enabled else ""
-    yield from _run_region(name, _is_compiled(module), (args, kwargs))
+    yield from _run_region(module, name, _is_compiled(module), (args, kwargs))
 
 
 def _watch_compiled_functions() -> None:
@@ -133,11 +172,13 @@ def _watch_compiled_functions() -> None:
         def compiled_call(*args: Any, **kwargs: Any) -> Watch:
             if _nesting.depth == 0 and current_phase() in ("data", "backward", "optimizer"):
                 return
-            if _nesting.depth == 0 and _updates.state.has_optimizer() and _may_train():
+            if _nesting.depth == 0 and _updates.state.has_optimizer() and _may_train() and not job.is_paused:
                 job.work_begins()
                 _updates.state.saw_forward = True
+                with _patching.contained("batch sizes"):
+                    _usage.state.batch_enters(model, args, kwargs)
             if job.trains:
-                yield from _run_region(model.__name__, True, (args, kwargs))
+                yield from _run_region(model, model.__name__, True, (args, kwargs))
 
         return _patching.watched(compiled, compiled_call, _nesting)
 
@@ -167,11 +208,22 @@ def _unhook(parameter: Any, handle: Any) -> None:
 
 
 def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Watch:
-    if job.in_backward or not _may_train_backward():
-        return
-    roots = [tensors] if isinstance(tensors, torch.Tensor) else tensors
-    with backward_pass(list(roots) if isinstance(roots, (list, tuple)) else []):
-        yield
+    given = [tensors] if isinstance(tensors, torch.Tensor) else tensors
+    roots = list(given) if isinstance(given, (list, tuple)) else []
+    if job.in_backward:
+        # A reentrant checkpoint runs a backward pass of its own.
+        with contextlib.ExitStack() as cleanup:
+            _sample_modules(roots, cleanup)
+            yield
+    elif _may_train_backward():
+        with backward_pass(roots):
+            yield
+
+
+def _sample_modules(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
+    if _times_modules():
+        with _patching.contained("module times"):
+            _module_times.mark_backward(roots, cleanup)
 
 
 @contextlib.contextmanager
@@ -187,6 +239,12 @@ def backward_pass(roots: list[Any]) -> Iterator[None]:
         if job.is_sampled and job.backwards == job.backwards_in_last_step and not _shards_weights():
             with _patching.contained("gradient marks"):
                 _mark_gradients(cleanup)
+        with _patching.contained("usage"):
+            _usage.state.note_memory()
+            if _flops.is_due():
+                _usage.state.sampled = True
+                cleanup.enter_context(_flops.counter.counting(backward_of=roots))
+        _sample_modules(roots, cleanup)
         job.in_backward = True
         try:
             yield
@@ -231,6 +289,7 @@ def install() -> None:
     _patching.watch(torch.utils.data.DataLoader, "__iter__", _load)
     _patching.watch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _load)
     _watch_compiled_functions()
+    torch.nn.modules.module.register_module_module_registration_hook(_models.remember_parent)
+    _patching.never_compile(_models.remember_parent)
     if _locating.enabled:
         job.configure(locate_overflow=1)
-        torch.nn.modules.module.register_module_module_registration_hook(_models.remember_parent)

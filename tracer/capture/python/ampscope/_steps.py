@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import collections
+import contextlib
 import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _forks, _nvtx, _patching
@@ -60,16 +62,21 @@ class Job:
     def __init__(self) -> None:
         self.settings: dict[str, object] = {}
         self.own_settings: set[str] = set()
+        self.at_step_end: list[Callable[[], None]] = []
         self.reset()
 
     def reset(self) -> None:
         self.readback = Readback()
+        self._born = time.monotonic_ns()
+        # Compiled or CUDA graphs, whose operators the hook does not see.
+        self.has_graphs = False
         # Launchers and data loader workers import torch too, and must not pass for ranks.
         self.trains = False
         self.device: int | None = None
         self.step = 0
         self.marks_own_steps = False
         self.in_backward = False
+        self.is_paused = False
         self.modules_inspected = 0
         self.backwards = 0
         self.backwards_in_last_step = 0
@@ -138,6 +145,8 @@ class Job:
         return self.step
 
     def _begin_step(self) -> None:
+        if self.step == 0:
+            _nvtx.mark("start", ago_ns=time.monotonic_ns() - self._born)
         self._span = _nvtx.start(f"step n={self.step}")
         self.thread = threading.get_ident()
         # nsys keeps only what falls inside its capture range, which may open at any step.
@@ -147,6 +156,11 @@ class Job:
     def end_step(self) -> None:
         if self._span is None:
             return
+        for finish in self.at_step_end:
+            try:
+                finish()
+            except Exception as error:
+                _patching.note_failure("the end of a step", error)
         _nvtx.end(self._span)
         self._span = None
         held, self._held = self._held, []
@@ -186,6 +200,21 @@ class Job:
 
         self._reports_own = True
         self.readback.request([snapshot(scalar) for scalar in scalars], publish)
+
+
+@contextlib.contextmanager
+def pause(name: str) -> Iterator[None]:
+    """An evaluation or a checkpoint. A thread that saves in the background holds nothing up."""
+    if not job.trains or threading.get_ident() != job.thread:
+        yield
+        return
+    span = _nvtx.start(name)
+    was_paused, job.is_paused = job.is_paused, True
+    try:
+        yield
+    finally:
+        job.is_paused = was_paused
+        _nvtx.end(span)
 
 
 _under_record = "AMPSCOPE_SPOOL" in os.environ

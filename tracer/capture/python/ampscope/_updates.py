@@ -346,6 +346,7 @@ def _scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> Watch:
 
 
 def _graph_replayed(graph: Any) -> Watch:
+    job.has_graphs = True
     if not job.marks_own_steps:
         message = "processes replay CUDA graphs. The hook cannot see an update in one: use ampscope.step()"
         _nvtx.note("graph_replays", message, once=True)

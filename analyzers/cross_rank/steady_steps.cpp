@@ -1,0 +1,70 @@
+#include "analyzers/cross_rank/steady_steps.hpp"
+
+#include <algorithm>
+
+#include "analyzers/base/statistics.hpp"
+
+namespace ampscope {
+namespace {
+
+struct OnAnyRank {
+  Nanoseconds duration = 0;
+  Nanoseconds paused = 0;
+  bool sampled = false;
+};
+
+using StepsByNumber = std::map<std::int64_t, OnAnyRank>;
+
+StepsByNumber steps_of(const std::vector<Rank>& ranks) {
+  StepsByNumber steps;
+  for (const Rank& rank : ranks) {
+    for (std::size_t index = 0; index < rank.steps.size(); ++index) {
+      const Step& step = rank.steps[index];
+      if (step.cut_short) continue;
+      OnAnyRank& any = steps[step.number];
+      const TimeBy<Pause> pauses = rank.pauses.in_step(index);
+      any.duration = std::max(any.duration, step.time.length());
+      // Compiling and allocating are what warm-up consists of.
+      any.paused =
+          std::max(any.paused, pauses.total() - pauses[Pause::compilation] - pauses[Pause::allocator]);
+      any.sampled = any.sampled || rank.usage_in(index).sampled;
+    }
+  }
+  return steps;
+}
+
+std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway) {
+  constexpr std::int64_t kMostWarmUp = 10;
+  std::vector<Nanoseconds> durations;
+  durations.reserve(steps.size());
+  for (const auto& [number, step] : steps) durations.push_back(step.duration);
+  const auto typical = static_cast<double>(*median(durations));
+
+  auto first = steps.begin();
+  for (std::int64_t left = std::min(kMostWarmUp, std::ssize(steps) / 2); left > 0; --left, ++first) {
+    const auto& [number, step] = *first;
+    if (number != 0 && static_cast<double>(step.duration - step.paused) <= 1.5 * typical) break;
+    if (begins_midway && number >= kMostWarmUp) break;
+  }
+  return first->first;
+}
+
+}  // namespace
+
+std::vector<Rank> with_steady_steps(std::vector<Rank> ranks) {
+  const StepsByNumber steps = steps_of(ranks);
+  if (steps.empty()) return ranks;
+  const std::int64_t first = first_after_warm_up(steps, std::ranges::any_of(ranks, &Rank::begins_midway));
+  // A very short run has nothing but its sampled steps to show.
+  const bool can_spare_sampled = std::count_if(steps.find(first), steps.end(),
+                                               [](const auto& each) { return !each.second.sampled; }) >= 2;
+  for (Rank& rank : ranks) {
+    for (Step& step : rank.steps) {
+      step.warm_up = step.number < first;
+      step.steady = !step.cut_short && !step.warm_up && !(can_spare_sampled && steps.at(step.number).sampled);
+    }
+  }
+  return ranks;
+}
+
+}  // namespace ampscope

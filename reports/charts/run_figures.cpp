@@ -1,0 +1,107 @@
+// The figures about the whole run.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "reports/charts/figures.hpp"
+#include "reports/wording/names.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+/// In the order of RunPart.
+constexpr std::array kTones{"idle", "compute", "critical", "copy", "violet", "comm", "wait", "olive", "soft"};
+constexpr std::string_view kFills = ".=xECG!R.";
+
+/// "|start-up......|training==========|checkpointCCC|"
+std::string text_bar(const TimeBy<RunPart>& parts) {
+  constexpr double kWidth = 76;
+  std::string bar;
+  Nanoseconds so_far = 0;
+  for (std::size_t part = 0; part < parts.times.size(); ++part) {
+    so_far += parts.times[part];
+    const auto end = static_cast<std::size_t>(std::lround(kWidth * share(so_far, parts.total())));
+    if (end <= bar.size()) continue;
+    const std::string label = "|" + part_text(static_cast<RunPart>(part)) + " ";
+    bar += label.size() <= end - bar.size() ? label : "|";
+    bar.resize(end, kFills[part]);
+  }
+  return bar + "|";
+}
+
+}  // namespace
+
+std::optional<Figure> run_bar(const RunTime& run_time) {
+  std::vector<BarPart> parts;
+  Bar bar{"run"};
+  for (std::size_t part = 0; part < kTones.size(); ++part) {
+    if (run_time.parts.times[part] == 0) continue;
+    parts.push_back({part_text(static_cast<RunPart>(part)), kTones[part]});
+    bar.times.push_back(run_time.parts.times[part]);
+  }
+  if (parts.empty()) return std::nullopt;
+  const bool says_something = parts.size() > 1;
+  std::optional<Figure> figure = bars("Where the run's time went", std::move(parts), {std::move(bar)});
+  if (says_something) figure->as_text = text_bar(run_time.parts);
+  return figure;
+}
+
+std::optional<Figure> step_time_figure(const RunTime& run_time) {
+  constexpr std::size_t kMostMarks = 300;
+  Series line{"step", "compute"};
+  std::vector<const AccountedStep*> slow;
+  // Warm-up would take the whole axis.
+  for (const AccountedStep& step : run_time.steps) {
+    if (!step.warm_up)
+      line.points.push_back({static_cast<double>(step.number), static_cast<double>(step.time)});
+    if (step.is_slow) slow.push_back(&step);
+  }
+  if (line.points.size() < 2) return std::nullopt;
+  std::ranges::stable_sort(slow, std::greater(), &AccountedStep::excess);
+  slow.resize(std::min(slow.size(), kMostMarks));
+
+  std::map<RunPart, Series> marks;
+  for (const AccountedStep* step : slow) {
+    const RunPart part = part_of(step->cause);
+    const Series empty{part == RunPart::startup ? "compilation" : part_text(part),
+                       kTones[static_cast<std::size_t>(part)], "dots"};
+    marks.try_emplace(part, empty)
+        .first->second.points.push_back({static_cast<double>(step->number), static_cast<double>(step->time),
+                                         fmt::format("{} more{}: {}{}", duration_text(step->excess),
+                                                     step->rank ? " on " + ranks_text({*step->rank}) : "",
+                                                     cause_text(step->cause), phase_text(step->phase))});
+  }
+  std::vector<Series> series{std::move(line)};
+  for (auto& [part, each] : marks) series.push_back(std::move(each));
+  return plot("Step time after warm-up, with the slow steps marked", {"step", "count"}, {"time", "time"},
+              std::move(series));
+}
+
+std::optional<Figure> memory_figure(const Run& run) {
+  std::vector<Series> series;
+  for (const auto& [figure, name, tone] : {std::tuple(&Usage::peak_memory, "peak", "comm"),
+                                           {&Usage::held_memory, "at the step's end", "compute"}}) {
+    std::map<std::int64_t, std::int64_t> most;
+    for (const Rank& rank : run.ranks) {
+      for (std::size_t step = 0; step < rank.usage.size(); ++step) {
+        if (const auto bytes = rank.usage[step].*figure)
+          most[rank.steps[step].number] = std::max(most[rank.steps[step].number], *bytes);
+      }
+    }
+    Series& line = series.emplace_back(Series{name, tone});
+    for (const auto& [step, bytes] : most)
+      line.points.push_back({static_cast<double>(step), static_cast<double>(bytes)});
+  }
+  return plot("Memory of the fullest rank", {"step", "count"}, {"memory", "bytes"}, std::move(series));
+}
+
+std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules) {
+  std::vector<Bar> rows;
+  rows.reserve(modules.size());
+  for (const ModuleResult* each : modules) rows.push_back({each->path, {each->forward, each->backward}});
+  return bars("The largest modules, each with those inside it",
+              {{"forward", "compute"}, {"backward", "copy"}}, std::move(rows));
+}
+
+}  // namespace ampscope::reports

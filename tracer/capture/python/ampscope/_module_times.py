@@ -1,0 +1,139 @@
+"""A range for each module, in both passes, on a few sampled steps."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import sys
+import threading
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import _forks, _models, _nvtx, _patching
+from ._steps import job
+
+_EARLY_STEPS = frozenset((2, 9, 20, 50, 150))
+
+
+def is_due() -> bool:
+    return job.in_step and (job.step in _EARLY_STEPS or job.step % 1000 == 450)
+
+
+class _Turns(threading.local):
+    """Autograd numbers its nodes on each thread. These say which module made those from each number on."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.step = job.step
+        self.numbers = [0]
+        self.labels: list[str | None] = [None]
+
+    def give_to(self, label: str | None) -> str | None:
+        """Returns the label that had the turn."""
+        if self.step != job.step:
+            self.reset()
+        self.numbers.append(torch.autograd._get_sequence_nr())
+        self.labels.append(label)
+        return self.labels[-2]
+
+    def maker_of(self, node: Any) -> str | None:
+        return (
+            self.labels[bisect.bisect_right(self.numbers, node._sequence_nr()) - 1]
+            if self.step == job.step
+            else None
+        )
+
+
+_turns = _Turns()
+_forks.reset_in_children(_turns)
+
+
+def _likeness(module: Any, inputs: tuple[Any, ...]) -> int:
+    """Equal for modules that should take equally long. ZeRO 3 keeps a weight's shape beside it."""
+    weights = [
+        (tuple(getattr(each, "ds_shape", each.shape)), each.requires_grad) for each in module.parameters()
+    ]
+    tensors = [
+        (each.shape, each.requires_grad)
+        for each in inputs
+        if isinstance(each, torch.Tensor) and not each.is_nested
+    ]
+    settings = [part.extra_repr() for part in module.modules()]
+    return zlib.crc32(
+        repr((weights or type(module).__name__, tensors, [each for each in settings if each])).encode()
+    )
+
+
+def _label_of(module: Any, inputs: tuple[Any, ...], compiled: bool) -> str | None:
+    """None for a whole model, whose parts have ranges of their own."""
+    if not isinstance(module, torch.nn.Module):
+        return _nvtx.text("module", name=module.__name__)
+    facts = _models.facts_of(module)
+    if facts.is_whole and module._modules and not compiled:
+        return None
+    like = None
+    # A lazy module's weights have no shape yet.
+    with contextlib.suppress(RuntimeError):
+        like = _likeness(module, inputs)
+    return _nvtx.text("module", name=facts.name, like=like)
+
+
+@contextlib.contextmanager
+def forward(module: Any, inputs: tuple[Any, ...], compiled: bool) -> Iterator[None]:
+    """`module` may also be a compiled function."""
+    label = _label_of(module, inputs, compiled)
+    if label is None:
+        yield
+        return
+    outer = _turns.give_to(label)
+    span = _nvtx.start(label)
+    try:
+        yield
+    finally:
+        _nvtx.end(span)
+        _turns.give_to(outer)
+
+
+def nodes_behind(roots: list[Any]) -> set[Any]:
+    nodes: set[Any] = set()
+    waiting = [getattr(root, "grad_fn", None) for root in roots]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return nodes
+
+
+class _BackwardRange:
+    def __init__(self) -> None:
+        self.label: str | None = None
+        self.span = 0
+
+    def switch(self, label: str | None, *gradients: object) -> None:
+        if label == self.label:
+            return
+        if self.label:
+            _nvtx.end(self.span)
+        self.label = label
+        if label:
+            self.span = _nvtx.start(label)
+
+
+def mark_backward(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
+    """A module's own backward hooks would add nodes to the graph, and so change the order of its sums."""
+    if getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False):
+        return
+    current = _BackwardRange()
+    cleanup.callback(current.switch, None)
+    switch = _patching.shielded(current.switch)
+    for node in nodes_behind(roots):
+        # A node that only stores a gradient outlives the step, and counts for the module before it.
+        if node.next_functions:
+            cleanup.callback(node.register_prehook(functools.partial(switch, _turns.maker_of(node))).remove)

@@ -1,0 +1,127 @@
+#include "tracer/import/operator_flops.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "tracer/records/text.hpp"
+
+namespace ampscope::import {
+namespace {
+
+using Sizes = std::span<const std::int64_t>;
+
+double product(Sizes sizes) { return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies()); }
+
+class Inputs {
+ public:
+  explicit Inputs(const CollectiveArguments& arguments) : arguments_(arguments) {}
+
+  Sizes shape(std::size_t input) const {
+    return input < arguments_.inputs.size() ? Sizes(arguments_.inputs[input].sizes) : Sizes();
+  }
+  std::string_view value(std::size_t input) const {
+    return input < arguments_.input_values.size() ? arguments_.input_values[input] : "";
+  }
+  /// Of "[2, 2]". A list of one stands for every dimension.
+  double item(std::size_t input, std::size_t place) const {
+    std::string_view list = value(input);
+    if (!list.starts_with('[')) return NAN;
+    list.remove_prefix(1);
+    for (; place > 0 && contains(list, ", "); --place) list.remove_prefix(list.find(", ") + 2);
+    return parse_number<double>(list.substr(0, list.find_first_of(",]"))).value_or(NAN);
+  }
+
+ private:
+  const CollectiveArguments& arguments_;
+};
+
+template <std::size_t kLeft>
+double matrix_product(const Inputs& inputs) {
+  const Sizes left = inputs.shape(kLeft);
+  const Sizes right = inputs.shape(kLeft + 1);
+  if (left.size() < 2 || right.size() < 2) return NAN;
+  // In a grouped product, groups that only the left side has divide the right side's columns between them.
+  return 2 * product(left.last(std::min(left.size(), right.size()))) * static_cast<double>(right.back());
+}
+
+double convolution(const Inputs& inputs) {
+  const Sizes input = inputs.shape(0);
+  const Sizes weight = inputs.shape(1);
+  if (input.size() < 3 || input.size() != weight.size()) return NAN;
+  constexpr std::size_t kStride = 3;
+  constexpr std::size_t kPadding = 4;
+  constexpr std::size_t kDilation = 5;
+  constexpr std::size_t kTransposed = 6;
+  double places = 1;
+  for (std::size_t axis = 0; axis + 2 < input.size(); ++axis) {
+    const auto length = static_cast<double>(input[axis + 2]);
+    const double reach = inputs.item(kDilation, axis) * static_cast<double>(weight[axis + 2] - 1) + 1;
+    places *=
+        inputs.value(kTransposed) == "True"
+            ? length
+            : std::floor((length + 2 * inputs.item(kPadding, axis) - reach) / inputs.item(kStride, axis)) + 1;
+  }
+  return 2 * static_cast<double>(input[0]) * places * product(weight);
+}
+
+double convolution_backward(const Inputs& inputs) {
+  constexpr std::size_t kTransposed = 7;
+  constexpr std::size_t kWanted = 10;
+  const Sizes places = inputs.shape(inputs.value(kTransposed) == "True" ? 1 : 0);
+  const std::string_view wanted = inputs.value(kWanted);
+  if (places.size() < 3 || wanted.empty()) return NAN;
+  // Of the input, the weight and the bias. The last takes no multiplication.
+  const auto gradients = std::ranges::count(wanted.substr(0, wanted.rfind(',')), 'T');
+  return 2 * static_cast<double>(gradients) * static_cast<double>(places[0]) * product(places.subspan(2)) *
+         product(inputs.shape(2));
+}
+
+/// The backward pass has the output's gradient first.
+template <bool kBackward, std::size_t kSequenceAxis>
+double attention(const Inputs& inputs) {
+  const Sizes query = inputs.shape(kBackward ? 1 : 0);
+  const Sizes value = inputs.shape(kBackward ? 3 : 2);
+  if (query.size() != 4 || value.size() != 4) return NAN;
+  const double forward = 2 * product(query.first(3)) * static_cast<double>(value[kSequenceAxis]) *
+                         (static_cast<double>(query[3]) + static_cast<double>(value[3]));
+  return kBackward ? 2 * forward : forward;
+}
+
+double unknown(const Inputs& /*unused*/) { return NAN; }
+
+using Formula = double (*)(const Inputs&);
+
+Formula formula_for(std::string_view name) {
+  if (name.starts_with("flash_attn")) {
+    if (contains(name, "varlen")) return unknown;
+    return name.ends_with("backward")  ? attention<true, 1>
+           : name.ends_with("forward") ? attention<false, 1>
+                                       : nullptr;
+  }
+  constexpr std::string_view kNamespace = "aten::";
+  if (!name.starts_with(kNamespace)) return nullptr;
+  name.remove_prefix(kNamespace.size());
+  if (name == "mm" || name == "bmm" || name == "_scaled_mm" || name == "_grouped_mm")
+    return matrix_product<0>;
+  if (name == "addmm" || name == "baddbmm") return matrix_product<1>;
+  if (name == "convolution") return convolution;
+  if (name == "convolution_backward") return convolution_backward;
+  // Older releases have only the backends' own, whose arguments differ.
+  if (name == "cudnn_convolution_backward" || name == "_cudnn_rnn" || name == "mkldnn_rnn_layer")
+    return unknown;
+  if (!name.starts_with("_scaled_dot_product_") || name.starts_with("_scaled_dot_product_attention"))
+    return nullptr;
+  return name.ends_with("backward") ? attention<true, 2> : attention<false, 2>;
+}
+
+}  // namespace
+
+bool has_flops(std::string_view operator_name) { return formula_for(operator_name) != nullptr; }
+
+double flops_of(std::string_view operator_name, const CollectiveArguments* inputs) {
+  return inputs != nullptr ? formula_for(operator_name)(Inputs(*inputs)) : NAN;
+}
+
+}  // namespace ampscope::import
