@@ -8,12 +8,14 @@ namespace {
 constexpr double kLargeShare = 0.1;
 constexpr Nanoseconds kSecond = 1'000'000'000;
 
+bool is_planned(Cause cause) { return cause == Cause::checkpoint || cause == Cause::evaluation; }
+
 Severity severity_of_stalls(Cause cause, const Loss& loss, double share_of_run, bool on_gpu) {
   // On a CPU's shared cores, steps with no known cause are slow now and then in any job.
   const double large = cause == Cause::unknown && !on_gpu ? 2 * kLargeShare : kLargeShare;
   // One full collection, or one hiccup, can be a tenth of a very short run.
-  const bool is_planned = cause == Cause::checkpoint || cause == Cause::evaluation;
-  const bool recurs = is_planned || loss.steps >= 3 || loss.worst < loss.time / 3 || loss.time >= kSecond;
+  const bool recurs =
+      is_planned(cause) || loss.steps >= 3 || loss.worst < loss.time / 3 || loss.time >= kSecond;
   return share_of_run >= large && recurs && loss.time >= kSecond / 10 ? Severity::warning : Severity::info;
 }
 
@@ -34,7 +36,7 @@ Finding stalls_finding(const Figures& figures, Cause cause, const Loss& loss) {
   }
   const std::size_t ranks = figures.run.traced_ranks().size();
   if (finding.ranks.size() == 1) finding.rank = finding.ranks.front();
-  details.in_turn = finding.ranks.size() > 1 && most < scaled_by(loss.time, 0.75);
+  details.in_turn = !is_planned(cause) && finding.ranks.size() > 1 && most < scaled_by(loss.time, 0.75);
   details.others_wait = !finding.ranks.empty() && finding.ranks.size() < ranks;
   if (loss.by_phase[loss.by_phase.longest()] > loss.time / 2) finding.phase = loss.by_phase.longest();
   if (loss.by_side[loss.by_side.longest()] > loss.time / 2) details.side = loss.by_side.longest();

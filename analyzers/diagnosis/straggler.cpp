@@ -125,6 +125,13 @@ double expert_bytes(const Rank& rank) {
   return share(bytes, sample.steps);
 }
 
+double batch_size(const Candidate& candidate) {
+  double elements = 0;
+  for (const std::size_t step : candidate.steps)
+    elements += static_cast<double>(candidate.rank->usage_in(step).elements.value_or(0));
+  return elements;
+}
+
 /// The phase in which the rank loses the most, if that is a fair part of its delay.
 std::optional<Phase> phase_of_delay(const Candidate& late, const Candidate& usual, Nanoseconds cost,
                                     bool among_stages) {
@@ -155,6 +162,7 @@ void find_cause(const Candidate& late, const Candidate& usual, Finding& finding,
   } else if (explains(&Split::compute)) {
     details.expert_load = share(expert_bytes(*late.rank), expert_bytes(*usual.rank));
     if (on_gpu) finding.cause = Cause::device;
+    if (share(batch_size(late), batch_size(usual)) > kMoreTokens) finding.cause = Cause::uneven_batches;
     if (details.expert_load > kMoreTokens) {
       finding.cause = Cause::expert_load;
       // Experts run in both passes.
@@ -188,8 +196,9 @@ class LateRankSearch {
       each.ranks.push_back(*each.rank);
       std::ranges::reverse(each.ranks);
     }
-    // The simulation takes all late ranks out at once.
-    if (found_.size() == 1) found_[0].gain = predicted_gain(figures_, {.without_straggler = true});
+    // The simulation takes all late ranks out at once, and their work with them.
+    if (found_.size() == 1 && found_[0].cause != Cause::uneven_batches)
+      found_[0].gain = predicted_gain(figures_, {.without_straggler = true});
     return std::move(found_);
   }
 

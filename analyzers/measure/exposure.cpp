@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "analyzers/base/quantiles.hpp"
@@ -39,14 +40,31 @@ struct StepView {
   std::vector<Collective> collectives;
 };
 
-/// A replayed step runs its buckets several times, which is no habit of the configuration.
+/// The steps in which any rank saves or evaluates, unless those are most of them.
+std::set<std::int64_t> interrupted_steps(const Run& run) {
+  std::set<std::int64_t> numbers;
+  std::size_t steps = 0;
+  for (const Rank& rank : run.ranks) {
+    steps = std::max(steps, rank.steps.size());
+    for (std::size_t index = 0; index < rank.pauses.steps.size(); ++index) {
+      const TimeBy<Pause>& pauses = rank.pauses.steps[index];
+      if (pauses[Pause::checkpoint] + pauses[Pause::evaluation] > 0) numbers.insert(rank.steps[index].number);
+    }
+  }
+  return 2 * numbers.size() < steps ? numbers : std::set<std::int64_t>();
+}
+
+/// A replayed step runs its buckets several times, and a pause has collectives of its own. Neither is a habit
+/// of the configuration.
 template <typename Visit>
 void for_each_plain_step(const Run& run, Visit visit) {
+  const std::set<std::int64_t> interrupted = interrupted_steps(run);
   for (const Rank& rank : run.ranks) {
     for (std::size_t index = 0; index < rank.steps.size(); ++index) {
       const Step& step = rank.steps[index];
       const auto split = rank.split_of(index);
-      if (step.steady && step.replays == 0 && split && split->comm() > 0)
+      if (step.steady && step.replays == 0 && split && split->comm() > 0 &&
+          !interrupted.contains(step.number))
         visit(Place{&rank, StepIndex(index)});
     }
   }

@@ -122,15 +122,16 @@ std::vector<SlowModule> mark_slow_modules(std::vector<Node>& nodes, Nanoseconds 
     while (node > outer) node = nodes[node].parent;
     return node == outer;
   };
-  for (auto each = slow.rbegin(); each != slow.rend(); ++each) {
-    const auto is_inner = [&](const auto& other) { return is_inside(other.first, each->first); };
+  std::vector<std::pair<std::size_t, SlowModule>> inner_first(slow.rbegin(), slow.rend());
+  for (const auto& each : inner_first) {
+    const auto is_inner = [&](const auto& other) { return is_inside(other.first, each.first); };
     if (std::ranges::any_of(chosen, [&](const auto& other) {
-          return is_inner(other) && excess(other.second) >= scaled_by(excess(each->second), kMostOfIt);
+          return is_inner(other) && excess(other.second) >= scaled_by(excess(each.second), kMostOfIt);
         })) {
       continue;
     }
     std::erase_if(chosen, is_inner);
-    chosen.emplace_back(*each);
+    chosen.emplace_back(each);
   }
   std::vector<SlowModule> result;
   for (const auto& [index, module] : chosen) {
@@ -209,8 +210,8 @@ std::vector<ModuleResult> rows_of(const std::vector<Node>& nodes, bool fold, std
       prefix = row.path + std::string(separator);
     }
     std::vector<Alike> groups = children_of(nodes, next.members, fold);
-    for (auto group = groups.rbegin(); group != groups.rend(); ++group)
-      waiting.push_back({std::move(*group), prefix, next.depth + 1});
+    std::ranges::reverse(groups);
+    for (Alike& group : groups) waiting.push_back({std::move(group), prefix, next.depth + 1});
   }
   return rows;
 }

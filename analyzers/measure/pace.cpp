@@ -98,7 +98,7 @@ void Pace::find_stretches() {
   }
   // A slow start, as with a cold cache of data, is no slowdown. Its steps are stalls of the pace that
   // follows.
-  if (stretches_.size() > 1 && !stretches_[1].slower_than && 2 * ends[0] < times.size())
+  if (stretches_.size() > 1 && !stretches_[1].slower_than && 5 * (ends[1] - ends[0]) >= times.size())
     stretches_[0].judged_by = 1;
 }
 

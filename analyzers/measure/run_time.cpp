@@ -43,10 +43,19 @@ Stall stall_of(Nanoseconds time, const StepLoad& load) {
   return stall;
 }
 
+bool has_planned_pause(const JobStep& step) {
+  return step.pauses[Pause::checkpoint] + step.pauses[Pause::evaluation] > 0;
+}
+
 class Accountant {
  public:
   Accountant(const Run& run, const JobSteps& job, bool is_benchmark)
-      : run_(run), job_(job), pace_(run, job), is_benchmark_(is_benchmark), stalls_(job.steps.size()) {}
+      : run_(run),
+        job_(job),
+        pace_(run, job),
+        is_benchmark_(is_benchmark),
+        pauses_are_rare_(2 * std::ranges::count_if(job.steps, has_planned_pause) < std::ssize(job.steps)),
+        stalls_(job.steps.size()) {}
 
   RunTime account() && {
     result_.parts[RunPart::startup] = job_.before.value_or(0);
@@ -111,15 +120,16 @@ class Accountant {
     for (const Pause pause : pauses) lost[cause_of(pause)] = excess.take(step.pauses[pause]);
     lost[Cause::uneven_batches] = excess.take(load.uneven);
 
-    // The hook's own work on a sampled step is no fault of the job's.
     const Nanoseconds rest = time - expected - lost.total();
     Stall& stall = stalls_[index];
-    if (rest > noticeable + (step.steady ? 0 : 2 * expected)) {
-      // What surrounds a checkpoint or an evaluation, such as gathering state or metrics, has no mark.
-      const Cause planned =
-          lost[Cause::checkpoint] > lost[Cause::evaluation] ? Cause::checkpoint : Cause::evaluation;
-      if (rest > lost[planned]) stall = stall_of(rest, load);
-      lost[rest > lost[planned] ? stall.cause : planned] += rest;
+    const Stall found = stall_of(rest, load);
+    const std::optional<Phase> phase = found.growth.phase;
+    // The hook's own work in the passes of a sampled step is no fault of the job's.
+    const bool may_be_ours = !step.steady && (!phase || phase == Phase::forward || phase == Phase::backward);
+    if (rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
+      const std::optional<Cause> pause = pause_around(found, lost);
+      if (!pause) stall = found;
+      lost[pause.value_or(stall.cause)] += rest;
     }
 
     for (std::size_t cause = 0; cause < lost.times.size(); ++cause)
@@ -140,6 +150,18 @@ class Accountant {
       accounted.phase = stall.growth.phase;
     }
     return lost.total();
+  }
+
+  /// What surrounds a checkpoint or an evaluation, such as gathering the state or computing metrics, has no
+  /// mark.
+  std::optional<Cause> pause_around(const Stall& stall, const TimeBy<Cause>& lost) const {
+    const Nanoseconds planned = lost[Cause::checkpoint] + lost[Cause::evaluation];
+    const bool is_between_steps = stall.growth.phase.value_or(Phase::outside) == Phase::outside;
+    if (planned == 0 || (stall.time > planned && !(is_between_steps && pauses_are_rare_)))
+      return std::nullopt;
+    // An evaluation's batches are marked from the first to the last, and a checkpoint only from its first
+    // file.
+    return lost[Cause::checkpoint] > 0 ? Cause::checkpoint : Cause::evaluation;
   }
 
   void add_loss(Cause cause, Nanoseconds time, std::int64_t step, Nanoseconds noticeable) {
@@ -267,6 +289,7 @@ class Accountant {
   const JobSteps& job_;
   Pace pace_;
   bool is_benchmark_;  ///< Its steps differ by design.
+  bool pauses_are_rare_;
   std::vector<Stall> stalls_;
   RunTime result_;
 };

@@ -27,14 +27,28 @@ std::optional<double> mean_rank(const Run& run, auto figure) {
   return values.empty() ? std::nullopt : std::optional(mean(values));
 }
 
-/// The hook counts one step, which stands for the others by the size of its batch.
+/// A job may count only a step that it samples.
 std::optional<double> flops_of(const Rank& rank) {
   if (const auto counted = mean_step(rank, &Usage::flops)) return counted;
   const auto step =
       std::ranges::find_if(rank.usage, [](const Usage& each) { return each.flops.has_value(); });
-  if (step == rank.usage.end()) return std::nullopt;
-  const auto elements = mean_step(rank, &Usage::elements);
-  return *step->flops * (elements && step->elements > 0 ? share(*elements, *step->elements) : 1);
+  return step != rank.usage.end() ? step->flops : std::nullopt;
+}
+
+/// The time that goes with the mean step's FLOPs. Where batches vary, the median step has another batch.
+Nanoseconds time_of_mean_work(const Run& run, const StepSummary& summary, const RunTime& run_time) {
+  const auto varies = [](const Rank& rank) {
+    const std::optional<double> usual = mean_step(rank, &Usage::flops);
+    return usual && std::ranges::any_of(rank.usage, [&](const Usage& each) {
+             return each.flops && std::abs(*each.flops - *usual) > *usual / 20;
+           });
+  };
+  if (std::ranges::none_of(run.ranks, varies)) return *summary.step_time();
+  std::vector<Nanoseconds> times;
+  for (const AccountedStep& step : run_time.steps) {
+    if (!step.warm_up) times.push_back(step.time - (step.cause == Cause::uneven_batches ? 0 : step.excess));
+  }
+  return std::llround(mean(times));
 }
 
 std::optional<double> padding_of(const Run& run) {
@@ -117,7 +131,7 @@ Throughput measure_throughput(const Run& run, const StepSummary& summary, const 
   result.flops_per_rank = mean_rank(run, flops_of);
   if (!result.flops_per_rank) return result;
   result.flops_per_step = *result.flops_per_rank * ranks;
-  result.achieved_tflops = share(*result.flops_per_rank, *summary.step_time()) / 1e3;
+  result.achieved_tflops = share(*result.flops_per_rank, time_of_mean_work(run, summary, run_time)) / 1e3;
   if (!peak_tflops) find_peak(run, hotspots, result);
   if (result.peak_tflops) result.mfu = *result.achieved_tflops / *result.peak_tflops;
   return result;

@@ -110,7 +110,7 @@ std::optional<Figure> split_figure(const Comparison& comparison) {
       rows.emplace_back(run.name, Split{std::llround(*each.compute), std::llround(*each.exposed_comm),
                                         std::llround(*each.exposed_copy), std::llround(*each.idle)});
   }
-  return split_bars("The mean step", std::move(rows));
+  return split_bars("The mean step", rows);
 }
 
 Section ranking(const Comparison& comparison) {

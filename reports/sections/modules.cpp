@@ -46,9 +46,10 @@ void add_to_page(PageWriter& page, const Report& report) {
   for (const ModuleResult* each : largest)
     parts.push_back(fmt::format("{} {}", ending_of(each->path, separator_of(modules.source)),
                                 percent_text(share(each->own, modules.total))));
-  Section& section = page.add_section(
-      modules.source == ModuleSource::ranges ? "Operators and annotations" : "Modules",
-      fmt::format("of {} in both passes, {}", duration_text(modules.total), fmt::join(parts, ", ")));
+  Section& section =
+      page.add_section(modules.source == ModuleSource::ranges ? "Operators and annotations" : "Modules",
+                       fmt::format("{} in both passes; most, without their parts, in {}",
+                                   duration_text(modules.total), fmt::join(parts, ", ")));
   if (!page.is_full()) return;
 
   constexpr std::size_t kMostBars = 16;

@@ -130,7 +130,8 @@ void add_to_page(PageWriter& page, const Report& report) {
   add_figure(section, run_bar(run_time));
   if (run_time.usual_step) section.blocks.emplace_back(Paragraph{usual_step_text(*run_time.usual_step)});
   if (page.is_full()) add_figure(section, step_time_figure(run_time));
-  add_slow_steps(page, section, slow_steps(report));
+  if (page.is_full() || std::ranges::count(report.findings, FindingId::stalls, &Finding::id) == 0)
+    add_slow_steps(page, section, slow_steps(report));
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ void add_to_page(PageWriter& page, const Report& report) {
   Section& section = page.add_section("Throughput", std::move(lead));
   if (work.mfu) {
     section.blocks.emplace_back(Paragraph{fmt::format(
-        "MFU {} of {:g} TFLOPS{}, at the median step, not counting recomputation.", percent_text(*work.mfu),
+        "MFU {} of {:g} TFLOPS{}, at the usual step, not counting recomputation.", percent_text(*work.mfu),
         *work.peak_tflops, work.peak_type.empty() ? "" : fmt::format(" (dense {})", work.peak_type))});
   } else if (work.achieved_tflops && report.run.job.on_gpu) {
     section.blocks.emplace_back(Paragraph{amount_text(*work.achieved_tflops * 1e12, "FLOPS") +

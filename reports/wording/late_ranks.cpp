@@ -17,6 +17,9 @@ std::string advice_for(const Finding& finding, const std::string& host) {
   const std::string where = host.empty() ? "its machine" : host;
   const std::optional<Phase> phase = finding.phase;
   if (finding.cause == Cause::expert_load) return kBalanceExperts;
+  if (finding.cause == Cause::uneven_batches)
+    return "Share the samples out so that each rank has equal work. That saves a part of this cost, since "
+           "the others take the work on.";
   if (finding.cause == Cause::host && phase != Phase::data && phase != Phase::outside) {
     return fmt::format(
         "Look at its host and not its GPU: what else runs on its cores on {}, whether they are bound and on "
@@ -48,6 +51,8 @@ std::string side_text(const Straggler& late, std::optional<Cause> cause) {
                                         duration_text(late.usual_cause_time));
   if (cause == Cause::host) return fmt::format(" Its host launches late, so its GPU idles for {}.", times);
   if (cause == Cause::device) return fmt::format(" Its kernels take {}.", times);
+  if (cause == Cause::uneven_batches)
+    return fmt::format(" Its batches are larger, and it computes for {}.", times);
   if (cause != Cause::expert_load) return "";
   return fmt::format(
       " Its experts get more tokens: it exchanges {:.1f} times the usual rank's bytes, and computes for {}.",

@@ -74,10 +74,13 @@ std::string advice_for(const Stalls& stalls, const Subject& subject) {
           how_often(subject.job, "save_steps", "every_n_train_steps"));
     case Cause::evaluation:
       return fmt::format(
-          "Evaluate less often{}, or on fewer samples{}. If these passes without gradients are part of "
-          "training, as rollouts are, mark them with `ampscope.phase(\"forward\")`.",
+          "Evaluate less often{}, or on fewer samples{}.{}",
           how_often(subject.job, "eval_steps", "val_check_interval"),
-          stalls.others_wait ? ", or share the samples between all ranks" : "");
+          stalls.others_wait ? ", or share the samples between all ranks" : "",
+          subject.job.framework == Framework::transformers || subject.job.framework == Framework::lightning
+              ? ""
+              : " If these passes are part of training, as rollouts are, mark them with "
+                "`ampscope.phase(\"forward\")`.");
     case Cause::compilation:
       return "Run with TORCH_LOGS=recompiles to see why. Pad the inputs to a few shapes, or compile with "
              "`dynamic=True`.";

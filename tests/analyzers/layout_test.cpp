@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <random>
+#include <sstream>
 
 #include "reports/checks.hpp"
 #include "reports/wording/names.hpp"
@@ -39,10 +40,11 @@ class LockStep {
       Nanoseconds end = 0;
       for (const int rank : group) end = std::max(end, now_[rank] + transfer);
       for (const int rank : group) {
-        script[rank].annotate("collective timing=kernel dtype=bf16 op=" + op + " group=" + name + " ranks=" +
-                                  std::to_string(group.size()) + " seq=" + std::to_string(sequences_[name]) +
-                                  " bytes=" + std::to_string(bytes_of_rank(rank)) + ' ' + more,
-                              now_[rank] + 1, now_[rank] + 5);
+        std::ostringstream text;
+        text << "collective timing=kernel dtype=bf16 op=" << op << " group=" << name
+             << " ranks=" << group.size() << " seq=" << sequences_[name] << " bytes=" << bytes_of_rank(rank)
+             << ' ' << more;
+        script[rank].annotate(text.str(), now_[rank] + 1, now_[rank] + 5);
         script[rank].kernel("ncclDevKernel", now_[rank] + 2, now_[rank], end, 8);
         now_[rank] = end;
       }

@@ -121,7 +121,7 @@ TEST(Pipeline, IsFoundFromItsMessagesAlone) {
     EXPECT_EQ(std::tuple(pipeline.stage_count, pipeline.chunks), std::tuple(4, 4));
     // The schedule takes 3 x 30 + 4 x 48 ms, of which the mean stage works for 138.
     EXPECT_NEAR(pipeline.bubble_share.value(), 1 - 138.0 / 282, 0.001);
-    EXPECT_NEAR(pipeline.stages.at(0).transfer.value(), 8 * kMs / 100, 10);
+    EXPECT_NEAR(pipeline.stages.at(0).transfer.value(), 0.08 * kMs, 10);
     EXPECT_EQ(finding(report, "unbalanced_stages")->rank, RankNumber{3});
     EXPECT_EQ(report.findings.size(), 2U);
     EXPECT_EQ(count_of(report, "pipeline_inferred"), 1);

@@ -255,7 +255,7 @@ TEST(Prediction, AStragglerIsRemovedEvenWhenNoiseIsAsLargeAsItsDelay) {
   Workload healthy;
   Workload late;
   for (int step = 0; step < 1001; ++step) {
-    healthy.steps.push_back({{.rank = 0, .total = work(random)}, {.rank = 1, .total = work(random)}});
+    healthy.steps.push_back({{.rank = {0}, .total = work(random)}, {.rank = {1}, .total = work(random)}});
     late.steps.emplace_back(healthy.steps.back())[1].total += 40;
   }
   EXPECT_NEAR(simulate(late, {.without_stragglers = true})[500].time, simulate(healthy, {})[500].time, 3);

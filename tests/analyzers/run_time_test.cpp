@@ -216,6 +216,24 @@ TEST(Slowdown, OfTheNetworkHasNoRankAndMayEnd) {
       "From step 30 until step 60, a step takes 93.0 ms in place of 33.0 ms."));
 }
 
+TEST(Stalls, BetweenSampledStepsCount) {
+  const Report report = run_job(1, 12, [](Plan& plan, int /*rank*/, int step) {
+                          if (step == 9) plan = {.paused = 60 * kMs, .usage = "sampled=1"};
+                          if (step == 5) plan = {.forward = 50 * kMs, .usage = "sampled=1"};
+                        }).report;
+  EXPECT_EQ(report.run_time->parts[RunPart::stalls], 60 * kMs);
+}
+
+TEST(Mfu, OfVariedBatchesIsTheirWorkOverTheirTime) {
+  const Report report = run_job(1, 41, [](Plan& plan, int /*rank*/, int step) {
+                          const int size = step % 10 == 5 ? 330 : 33;
+                          plan.forward += (size - 33) * kMs;
+                          plan.usage =
+                              "elements=" + std::to_string(size) + " flops=" + std::to_string(size) + "e9";
+                        }).report;
+  EXPECT_NEAR(*report.throughput.achieved_tflops, 1, 0.01);
+}
+
 TEST(Slowdown, IsNotASlowStart) {
   const Report report = run_job(1, 100, [](Plan& plan, int /*rank*/, int step) {
                           plan.data += step < 35 ? 50 * kMs : 0;
@@ -223,6 +241,10 @@ TEST(Slowdown, IsNotASlowStart) {
   ASSERT_EQ(report.findings.size(), 1U);
   EXPECT_EQ(std::tuple(report.findings[0].id, report.findings[0].cause),
             std::tuple(FindingId::stalls, Cause::data));
+  const Report longer = run_job(1, 100, [](Plan& plan, int /*rank*/, int step) {
+                          plan.forward += step < 71 ? 50 * kMs : 0;
+                        }).report;
+  EXPECT_EQ(finding(longer, "stalls")->run_cost, 70 * (50 * kMs));
 }
 
 /// One GPU. From step 20 on, the host or the kernels take 8 ms more.

@@ -11,6 +11,8 @@ COUNTED = [
     "llama+recomputes=yes+accumulate=2:2",
     "llama+recomputes=yes+traced=1",
     "convolutions+traced=1",
+    "varied_llama",
+    "varied_llama+attention=eager",
 ]
 SAFETENSORS = "checkpoints+saver=safetensors+steps=20"
 

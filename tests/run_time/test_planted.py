@@ -13,7 +13,15 @@ PAUSING = [
     "evaluation+switches=0+steps=30",
 ]
 COMPARED = ["clean+steps=24:2", "evaluation+switches=0+steps=30", "recompiling", "teacher"]
-OTHERS = ["slowdown:2", "slow_module:2", "slow_module+rank=1:2", "lengths:2", "leak"]
+OTHERS = [
+    "slowdown:2",
+    "slow_module:2",
+    "slow_module+rank=1:2",
+    "lengths:2",
+    "lengths+fixed=1+steps=16:2",
+    "leak",
+    "averaged_copy",
+]
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +55,18 @@ def test_passes_without_gradients_in_every_step_are_training(runs):
     assert parts_of(runs.report("teacher"))["evaluation"] == 0
 
 
+def test_an_averaged_copy_and_its_metrics_are_evaluation(runs):
+    [own] = runs.facts("averaged_copy")
+    assert parts_of(runs.report("averaged_copy"))["evaluation"] / 1e9 == pytest.approx(
+        own["seconds"], rel=0.35
+    )
+
+
+def test_a_rank_with_larger_batches_is_late_for_that_reason(runs):
+    [late] = findings(runs.report("lengths+fixed=1+steps=16:2"), "straggler")
+    assert (late["rank"], late["cause"], late["predicted_gain_ns"]) == (1, "uneven_batches", None)
+
+
 def test_a_slowdown_has_its_rank_and_phase(runs):
     finding, ratio = verdict_on(runs, "slowdown:2")
     assert (finding["ranks"], finding["phase"]) == ([runs.facts("slowdown:2")[0]["rank"]], "forward")
@@ -57,7 +77,7 @@ def test_a_slow_module_is_named_on_one_screen(runs):
     finding, ratio = verdict_on(runs, "slow_module:2")
     assert ratio == pytest.approx(1, rel=0.35)
     text = ampscope("report", runs.database("slow_module:2")).stdout
-    assert f"in both passes, {finding['module']} " in text
+    assert f"without their parts, in {finding['module']} " in " ".join(text.split())
     assert "Overflows" not in text and len(text.splitlines()) <= 50
 
 
@@ -108,10 +128,23 @@ def test_the_weights_are_those_of_an_unrecorded_run(runs, tmp_path):
         assert [own["weights"] for own in runs.facts(label)] == [own["weights"] for own in alone.facts(label)]
 
 
+def test_counting_flops_gives_way_to_the_job(tmp_path):
+    labels = ["own_profiler", "strict_warnings", "jagged"]
+    runs = WholeRuns(tmp_path, labels)
+    assert runs.facts("own_profiler")[0]["events"] > 0 and "Exception" not in runs.errors
+    assert [bool(runs.report(label)["throughput"]["flops_per_step"]) for label in labels] == [
+        False,
+        True,
+        False,
+    ]
+    assert not any("hook_failed" in quality(runs.report(label)) for label in labels)
+
+
 def test_on_the_null_device(tmp_path):
-    labels = ["leak+steps=30", "evaluation+steps=12:2"]
+    labels = ["leak+steps=30", "evaluation+steps=12:2", "observed"]
     runs = WholeRuns(tmp_path, labels, device="cuda")
-    leak, evaluation = map(runs.report, labels)
+    leak, evaluation, _ = map(runs.report, labels)
+    assert runs.facts("observed")[0]["waits"] == 0
     assert "by 4.00 MiB a step" in findings(leak, "memory_growth")[0]["message"]
     assert {step["allocator_retries"] for step in leak["steps"]} == {0}
     assert leak["throughput"]["padding_share"] == 0.25

@@ -1,6 +1,7 @@
 """Models whose FLOPs follow from their shapes."""
 
 import contextlib
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -19,6 +20,12 @@ def small_llama(words=WORDS, attention="sdpa"):
     return LlamaForCausalLM(
         LlamaConfig(vocab_size=words, attn_implementation=attention, use_cache=False, **sizes, **heads)
     )
+
+
+def flops_per_token(length):
+    """Six for each weight that multiplies, and twelve for each other place and each channel of attention."""
+    weights = LAYERS * (2 * WIDTH * WIDTH * (HEADS + KEY_HEADS) // HEADS + 3 * WIDTH * HIDDEN) + WIDTH * WORDS
+    return 6 * weights + 12 * LAYERS * length * WIDTH
 
 
 def train(model, loss_of, folder, traced, accumulate=1):
@@ -45,9 +52,7 @@ def llama(folder, attention="sdpa", recomputes="no", accumulate=1, traced=0):
         model.gradient_checkpointing_enable({"use_reentrant": recomputes == "reentrant"})
     tokens = torch.randint(WORDS, (BATCH, LENGTH))
     train(model, lambda spread: spread(input_ids=tokens, labels=tokens).loss, folder, traced, accumulate)
-    # Six for each weight that multiplies, and twelve for each pair of places and each channel of attention.
-    weights = LAYERS * (2 * WIDTH * WIDTH * (HEADS + KEY_HEADS) // HEADS + 3 * WIDTH * HIDDEN) + WIDTH * WORDS
-    per_token = 6 * weights + 12 * LAYERS * LENGTH * WIDTH
+    per_token = flops_per_token(LENGTH)
     return {
         "model": model,
         "tokens": accumulate * tokens.numel(),
@@ -64,6 +69,7 @@ def convolutions(folder, traced=0):
             nn.ConvTranspose2d(16, 8, 2, 2),
             nn.Flatten(2),
             nn.Conv1d(8, 4, 5, 3),
+            nn.Conv1d(4, 4, 3, padding=200, dilation=100),
         )
 
     model, images = network(), torch.randn(BATCH, 3, 32, 32)
@@ -71,3 +77,41 @@ def convolutions(folder, traced=0):
     with FlopCounterMode(display=False) as counter:
         network()(images).square().mean().backward()
     return {"model": model, "flops": counter.get_total_flops()}
+
+
+def varied_llama(folder, attention="sdpa"):
+    model, lengths = small_llama(attention=attention).train(), iter([40, 24] + [200] * 10)
+
+    def loss_of(spread):
+        tokens = torch.randint(WORDS, (2, next(lengths)))
+        return spread(input_ids=tokens, labels=tokens).loss
+
+    train(model, loss_of, folder, traced=0)
+    return {"model": model, "tokens": 400, "flops": 400 * flops_per_token(200)}
+
+
+def own_profiler(folder):
+    model, events = nn.Sequential(nn.Linear(8, 8)), []
+
+    def profile(module, inputs):
+        with torch.profiler.profile() as profiler:
+            inputs[0].sum()
+        events.append(len(profiler.events()))
+
+    model[0].register_forward_pre_hook(profile)
+    train(model, lambda spread: spread(torch.ones(4, 8)).sum(), folder, traced=0)
+    return {"model": model, "events": min(events)}
+
+
+def strict_warnings(folder):
+    warnings.simplefilter("error")
+    model = nn.Conv2d(3, 4, 3, padding="same")
+    train(model, lambda spread: spread(torch.ones(2, 3, 8, 8)).sum(), folder, traced=0)
+    return {"model": model}
+
+
+def jagged(folder):
+    model = nn.Linear(8, 8)
+    batch = torch.nested.nested_tensor([torch.ones(2, 8), torch.ones(5, 8)], layout=torch.jagged)
+    train(model, lambda spread: spread(batch).values().sum(), folder, traced=0)
+    return {"model": model}

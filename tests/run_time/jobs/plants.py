@@ -1,6 +1,7 @@
 """A small language model under DDP, with one fault planted at seeded random places."""
 
 import contextlib
+import ctypes
 import gc
 import random
 import time
@@ -147,11 +148,31 @@ def teacher(folder, seed=0, steps=20):
     def label(step):
         job.model.eval()
         with torch.no_grad():
-            for each in (*teachers, job.model):
+            for each in (*teachers * (1 + step % 3), job.model):
                 each(torch.randint(WORDS, (BATCH, LENGTH)))
         job.model.train()
 
     return job.run(label)
+
+
+def averaged_copy(folder, seed=0, steps=40):
+    job, copy = Training(seed, steps), Model().eval()
+
+    def evaluate():
+        with torch.no_grad():
+            copy(torch.randint(WORDS, (BATCH, LENGTH)))
+        time.sleep(0.2)  # A metric.
+
+    return job.pausing(evaluate, times=3)
+
+
+def observed(folder):
+    """An observer's repr() reads its tensors."""
+    job = Training(0, 10)
+    job.model.layers[0].observer = torch.ao.quantization.MinMaxObserver().to(DEVICE)
+    count = ctypes.CDLL(None).null_device_count
+    before = count(b"cudaStreamSynchronize")
+    return {**job.run(), "waits": count(b"cudaStreamSynchronize") - before}
 
 
 def slowdown(folder, seed=0, steps=60):
@@ -173,10 +194,10 @@ def slow_module(folder, seed=0, steps=24, rank=None):
     return job.run(module=f"layers.{block}.mlp", planted=delay)
 
 
-def lengths(folder, seed=0, steps=40):
+def lengths(folder, seed=0, steps=40, fixed=0):
     job = Training(seed, steps)
     own = random.Random(job.rank)
-    return job.run(length=lambda step: own.choice((8, 24, 240)))
+    return job.run(length=lambda step: (24, 240)[job.rank] if fixed else own.choice((8, 24, 240)))
 
 
 def leak(folder, seed=0, steps=40):

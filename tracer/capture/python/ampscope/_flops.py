@@ -5,15 +5,17 @@ FlopCounterMode would not do: under any dispatch mode PyTorch picks other kernel
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from . import _forks, _module_times
+from . import _forks, _module_times, _patching
+from ._patching import Watch
 from ._steps import job
 
 Shape = tuple[int, ...]
@@ -50,7 +52,7 @@ class _Operator(NamedTuple):
     name: str
     shapes: list[Shape]
     sequence: int  # Autograd's number. It is negative where gradients are off.
-    own_count: float
+
     inside: list[_Operator]
 
 
@@ -61,9 +63,7 @@ def _operators(threads: list[list[Any]]) -> Iterator[_Operator]:
         stack: list[tuple[int, _Operator]] = []
         for event in events:
             if event.kind() == "push":
-                operator = _Operator(
-                    event.name(), list(map(tuple, event.shapes())), event.sequence_nr(), event.flops(), []
-                )
+                operator = _Operator(event.name(), list(map(tuple, event.shapes())), event.sequence_nr(), [])
                 (stack[-1][1].inside if stack else outermost).append(operator)
                 stack.append((event.handle(), operator))
             elif event.kind() == "pop":
@@ -81,87 +81,121 @@ def _attention(query: Shape, value: Shape) -> float:
     return 2.0 * math.prod(query[:-1]) * value[-2] * (query[-1] + value[-1])
 
 
+class Count(NamedTuple):
+    total: float
+    # The part that grows with the square of a sequence's length.
+    attention: float
+
+
+class _Convolution(NamedTuple):
+    gradients: int = 2
+    transposed: bool = False
+
+
+def _has_jagged_tensors() -> bool:
+    """Their sizes are symbols, at each of which the profiler would print an error."""
+    return bool(getattr(sys.modules.get("torch.nested._internal.nested_tensor"), "_tensor_id_counter", 0))
+
+
 class Counter:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._flops = 0.0
-        self._saw_forward = self._is_recording = False
+        self._forward = self._backward = self._attention = 0.0
+        self._is_recording = self._is_spoilt = False
+        self._batched_products: list[tuple[Shape, float]] = []
         # The profiler has no strides, so a convolution's output is known only from its backward pass.
-        self._convolutions: list[tuple[Shape, Shape, float]] = []
+        self._convolutions: list[tuple[Shape, Shape]] = []
         self._convolution_flops: dict[tuple[Shape, Shape], float] = {}
-        self._gradients_of_node: dict[int, int] = collections.defaultdict(lambda: 2)
+        self._nodes: dict[int, _Convolution] = {}
 
     @contextlib.contextmanager
     def counting(self, backward_of: list[Any] | None = None) -> Iterator[None]:
         """Around one pass only, so that the job's own profiler can start between any two."""
-        if self._is_recording or job.has_graphs or torch.autograd._profiler_enabled():
-            self._flops += 0 if self._is_recording else math.nan
+        if not self._is_recording and (
+            job.has_graphs or _has_jagged_tensors() or torch.autograd._profiler_enabled()
+        ):
+            self._is_spoilt = True
+        if self._is_recording or self._is_spoilt:
             yield
             return
-        for node in _module_times.nodes_behind(backward_of or []):
-            if node.name() == _CONVOLUTION_NODE:
-                self._gradients_of_node[node._sequence_nr()] = sum(
-                    following is not None for following, _ in node.next_functions[:2]
-                )
-        profiler = torch._C._profiler
-        torch.autograd._enable_profiler_legacy(
-            profiler.ProfilerConfig(
-                profiler.ProfilerState.CPU, True, False, False, True, False, profiler._ExperimentalConfig()
-            )
-        )
-        self._is_recording = True
+        self._start(backward_of or [])
         try:
             yield
         finally:
-            self._is_recording = False
-            so_far, self._flops = self._flops, math.nan
-            events = torch.autograd._disable_profiler_legacy()
-            self._saw_forward = self._saw_forward or backward_of is None
-            self._flops = so_far + sum(
-                self._count(each, backward_of is not None) for each in _operators(events)
-            )
+            # It stays spoilt if the job's profiler has taken over, or if anything below fails.
+            self._is_spoilt = True
+            if self._is_recording:
+                flops = sum(self._count(each, backward_of is not None) for each in _operators(self.stop()))
+                if backward_of is None:
+                    self._forward += flops
+                else:
+                    self._backward += flops
+                self._is_spoilt = False
 
-    def _count(self, operator: _Operator, in_backward: bool, node: int = -1, own_count: float = 0) -> float:
-        name, shapes = operator.name, operator.shapes
+    def _start(self, roots: list[Any]) -> None:
+        for node in _module_times.nodes_behind(roots):
+            if node.name() == _CONVOLUTION_NODE:
+                gradients = sum(following is not None for following, _ in node.next_functions[:2])
+                self._nodes[node._sequence_nr()] = _Convolution(gradients, node._saved_transposed)
+        profiler = torch._C._profiler
+        # Only shapes. Its own count of FLOPs warns of any convolution that it does not understand.
+        options = True, False, False, False, False, profiler._ExperimentalConfig()
+        torch.autograd._enable_profiler_legacy(profiler.ProfilerConfig(profiler.ProfilerState.CPU, *options))
+        self._is_recording = True
+
+    def stop(self) -> list[list[Any]]:
+        was_recording, self._is_recording = self._is_recording, False
+        return torch.autograd._disable_profiler_legacy() if was_recording else []
+
+    def _count(self, operator: _Operator, in_backward: bool, node: int = -1) -> float:
+        name = operator.name
         if any(part in name.lower() for part in _UNSEEN):
             return math.nan
         if name == _CONVOLUTION_NODE:
             node = operator.sequence
         elif in_backward and name.startswith("aten::") and operator.sequence >= 0:
             return 0  # A checkpoint computes it again.
-        inside = sum(self._count(each, in_backward, node, operator.own_count) for each in operator.inside)
         # DTensor's operator has the whole tensors' shapes, and holds the one that works on this rank's part.
-        if inside:
-            return inside
-        if name in _PRODUCTS:
-            return _product(*shapes[_PRODUCTS[name] :][:2])
-        if name.startswith("aten::_scaled_dot_product_") and not name.endswith("_math"):
-            return (
-                2 * _attention(shapes[1], shapes[3])
-                if name.endswith("backward")
-                else _attention(shapes[0], shapes[2])
-            )
-        if name == "aten::convolution":
-            self._convolutions.append((shapes[0], shapes[1], own_count))
-        if name != "aten::convolution_backward":
-            return 0
-        output, source, weight = shapes[:3]
-        # A transposed convolution slides over its input, and any other over its output.
-        forward = 2.0 * source[0] * min(math.prod(output[2:]), math.prod(source[2:])) * math.prod(weight)
-        self._convolution_flops[source, weight] = forward
-        return self._gradients_of_node[node] * forward
+        inside = sum(self._count(each, in_backward, node) for each in operator.inside)
+        return inside or self._count_alone(name, operator.shapes, self._nodes.get(node, _Convolution()))
 
-    def take(self) -> float | None:
-        """None if any part of the step could not be counted."""
-        flops = self._flops + sum(
-            own or self._convolution_flops.get((source, weight), math.nan)
-            for source, weight, own in self._convolutions
+    def _count_alone(self, name: str, shapes: list[Shape], convolution: _Convolution) -> float:
+        flops = 0.0
+        if name in _PRODUCTS:
+            left, right = shapes[_PRODUCTS[name] :][:2]
+            flops = _product(left, right)
+            if len(left) == len(right) == 3:
+                self._batched_products.append(((*left[1:], right[2]), flops))
+        elif name.startswith("aten::_scaled_dot_product_") and not name.endswith("_math"):
+            is_backward = name.endswith("backward")
+            flops = 2 * _attention(shapes[1], shapes[3]) if is_backward else _attention(shapes[0], shapes[2])
+            self._attention += flops
+        elif name == "aten::convolution":
+            self._convolutions.append((shapes[0], shapes[1]))
+        elif name == "aten::convolution_backward":
+            output, source, weight = shapes[:3]
+            places = source[0] * math.prod((source if convolution.transposed else output)[2:])
+            forward = self._convolution_flops[source, weight] = 2.0 * places * math.prod(weight)
+            flops = convolution.gradients * forward
+        return flops
+
+    def take(self, lengths: set[int]) -> Count | None:
+        """None if any part of the step could not be counted. `lengths` are those of its sequences."""
+        forward = self._forward + sum(
+            self._convolution_flops.get(each, math.nan) for each in self._convolutions
         )
-        is_whole = self._saw_forward and not job.has_graphs and flops > 0
+        by_hand = [
+            flops for sizes, flops in self._batched_products if any(sizes.count(each) > 1 for each in lengths)
+        ]
+        count = Count(forward + self._backward, self._attention + sum(by_hand))
+        # A product has two gradients at most. More mean that some of the forward pass ran outside any module.
+        is_whole = (
+            forward > 0 and self._backward <= 2.02 * forward and not (self._is_spoilt or job.has_graphs)
+        )
         self.reset()
-        return flops if is_whole else None
+        return count if is_whole else None
 
 
 def is_due() -> bool:
@@ -170,3 +204,19 @@ def is_due() -> bool:
 
 counter = Counter()
 _forks.reset_in_children(counter)
+
+
+def _give_way(*args: Any, **kwargs: Any) -> Watch:
+    """A thread can have only one profiler, and the job may start its own inside a module."""
+    if threading.get_ident() == job.thread and not job.in_backward:
+        counter.stop()
+    yield
+
+
+def install() -> None:
+    for name in ("_prepare_profiler", "_enable_profiler"):
+        _patching.watch(torch.autograd.profiler, name, _give_way)
+    _patching.when_imported(
+        "torch.autograd.profiler_legacy",
+        lambda legacy: _patching.watch(legacy, "_enable_profiler_legacy", _give_way),
+    )

@@ -11,6 +11,7 @@ from . import (
     _ddp,
     _deepspeed,
     _dtensor,
+    _flops,
     _fsdp,
     _functional,
     _groups,
@@ -29,7 +30,7 @@ from . import (
 def install() -> None:
     with _patching.contained("torch.compile"):
         _patching.hide_from_compiler(torch)
-    parts = [_passes, _updates, _scalers, _pauses, _usage]
+    parts = [_passes, _updates, _scalers, _pauses, _usage, _flops]
     if torch.distributed.is_available():
         parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
     for part in parts:

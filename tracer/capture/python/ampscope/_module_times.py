@@ -17,6 +17,8 @@ from . import _forks, _models, _nvtx, _patching
 from ._steps import job
 
 _EARLY_STEPS = frozenset((2, 9, 20, 50, 150))
+# What decides a layer's work, beside its weights. FSDP1 hides those.
+_SETTINGS = ("in_features", "out_features", "in_channels", "out_channels", "kernel_size", "stride", "padding")
 
 
 def is_due() -> bool:
@@ -54,40 +56,54 @@ _turns = _Turns()
 _forks.reset_in_children(_turns)
 
 
-def _likeness(module: Any, inputs: tuple[Any, ...]) -> int:
-    """Equal for modules that should take equally long. ZeRO 3 keeps a weight's shape beside it."""
-    weights = [
-        (tuple(getattr(each, "ds_shape", each.shape)), each.requires_grad) for each in module.parameters()
-    ]
+# By id, for one step. Working them out in advance keeps that time out of the modules' own.
+_builds: dict[int, int] = {}
+_builds_step = -1
+
+
+def _build_of(module: Any) -> int:
+    """A digest of its weights' and parts' shapes. It calls no code of the job's, which may wait for a GPU."""
+    if id(module) not in _builds:
+        _builds[id(module)] = 0  # In case it holds itself.
+        weights = [
+            # ZeRO 3 keeps a weight's shape beside it, and a lazy weight has none yet.
+            (tuple(getattr(each, "ds_shape", None) or each.shape), each.requires_grad)
+            for each in module._parameters.values()
+            if each is not None and not torch.nn.parameter.is_lazy(each)
+        ]
+        parts = [_build_of(part) for part in module._modules.values() if part is not None]
+        settings = [value for name in _SETTINGS if isinstance(value := vars(module).get(name), (int, tuple))]
+        _builds[id(module)] = zlib.crc32(
+            repr(
+                (weights, parts, settings) if weights or parts else (type(module).__name__, settings)
+            ).encode()
+        )
+    return _builds[id(module)]
+
+
+def _label_of(module: Any, inputs: tuple[Any, ...], compiled: bool, outermost: bool) -> str | None:
+    """None for a whole model, whose parts have ranges of their own, and for a helper that no model holds."""
+    global _builds_step
+    if not isinstance(module, torch.nn.Module):
+        return _nvtx.text("module", name=module.__name__)
+    if _builds_step != job.step:
+        _builds_step = job.step
+        _builds.clear()
+    facts, build = _models.facts_of(module), _build_of(module)
+    if facts.is_whole and not compiled and (module._modules or not outermost):
+        return None
     tensors = [
         (each.shape, each.requires_grad)
         for each in inputs
         if isinstance(each, torch.Tensor) and not each.is_nested
     ]
-    settings = [part.extra_repr() for part in module.modules()]
-    return zlib.crc32(
-        repr((weights or type(module).__name__, tensors, [each for each in settings if each])).encode()
-    )
-
-
-def _label_of(module: Any, inputs: tuple[Any, ...], compiled: bool) -> str | None:
-    """None for a whole model, whose parts have ranges of their own."""
-    if not isinstance(module, torch.nn.Module):
-        return _nvtx.text("module", name=module.__name__)
-    facts = _models.facts_of(module)
-    if facts.is_whole and module._modules and not compiled:
-        return None
-    like = None
-    # A lazy module's weights have no shape yet.
-    with contextlib.suppress(RuntimeError):
-        like = _likeness(module, inputs)
-    return _nvtx.text("module", name=facts.name, like=like)
+    return _nvtx.text("module", name=facts.name, like=zlib.crc32(repr(tensors).encode(), build))
 
 
 @contextlib.contextmanager
-def forward(module: Any, inputs: tuple[Any, ...], compiled: bool) -> Iterator[None]:
+def forward(module: Any, inputs: tuple[Any, ...], compiled: bool, outermost: bool) -> Iterator[None]:
     """`module` may also be a compiled function."""
-    label = _label_of(module, inputs, compiled)
+    label = _label_of(module, inputs, compiled, outermost)
     if label is None:
         yield
         return

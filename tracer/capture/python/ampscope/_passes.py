@@ -123,7 +123,7 @@ def _run_region(callee: Any, name: str, compiled: bool, inputs: Any) -> Watch:
             _nesting.closed = compiled or not (locating or timed or _inspects())
             if timed:
                 _usage.state.sampled = True
-            with _module_times.forward(callee, inputs[0], compiled) if timed else _NO_PHASE:
+            with _module_times.forward(callee, inputs[0], compiled, outermost) if timed else _NO_PHASE:
                 if locating:
                     yield from _locating.locator.watch_region(name, compiled, inputs)
                 else:

@@ -13,6 +13,7 @@ from . import _forks, _models, _nvtx, _patching
 from ._patching import Watch
 from ._steps import job, pause
 
+_MOST_MODULES = 1000
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 # By module. A framework's own call also holds what it does around the files or the batches.
 _CHECKPOINTS = (
@@ -30,55 +31,50 @@ _EVALUATIONS = (
 )
 
 
-class _Habit:
-    """How many calls of some kind in a row belong to training, because every step has had them."""
-
-    def __init__(self, allowed: int) -> None:
-        self._allowed = allowed
-        self._usual: int | None = None
-        self._longest = self.in_a_row = 0
-
-    def is_exceeded_by_one_more(self) -> bool:
-        self.in_a_row += 1
-        self._longest = max(self._longest, self.in_a_row)
-        return self._usual is not None and self.in_a_row > max(self._usual, self._allowed)
-
-    def step_ends(self) -> None:
-        self._usual = self._longest if self._usual is None else min(self._usual, self._longest)
-        self._longest = self.in_a_row = 0
-
-
 class State:
+    """Calls without gradients that recur in each step, such as a teacher's, are training."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-
         self._trained: set[int] = set()
-        # A teacher, a frozen encoder or a GAN's generator also runs without gradients.
-        self._in_eval_mode = _Habit(allowed=0)
-        self._without_gradients = _Habit(allowed=2)
+        self._called: set[int] = set()
+        self._called_in_last_step: set[int] = set()
+        self._in_a_row = 0
+        # Calls of a trained model in eval() mode: in this step, and the fewest in any so far.
+        self._switched = 0
+        self._usually_switched: int | None = None
         self.collection: int | None = None
         self.compilation: int | None = None
 
-    def is_evaluation(self, module: Any) -> bool:
-        """To be asked once of each outermost call. A compiled function is no module."""
-        model = _models.unwrapped(module) if isinstance(module, torch.nn.Module) else None
+    def is_evaluation(self, callee: Any) -> bool:
+        """To be asked once of each outermost call, of a module or of a compiled function."""
+        is_module = isinstance(callee, torch.nn.Module)
+        key = id(_models.unwrapped(callee) if is_module else callee)
+        in_eval_mode = is_module and not _models.unwrapped(callee).training
         if torch.is_grad_enabled():
-            if model is not None and model.training and len(self._trained) < 1000:
-                self._trained.add(id(model))
-            self._in_eval_mode.in_a_row = self._without_gradients.in_a_row = 0
+            if is_module and not in_eval_mode and len(self._trained) < _MOST_MODULES:
+                self._trained.add(key)
+            self._in_a_row = 0
             return False
-        if model is not None and not model.training:
-            if id(model) in self._trained:
-                return self._in_eval_mode.is_exceeded_by_one_more()
-            if job.step == 0:  # It may yet turn out to be trained.
-                self._in_eval_mode.is_exceeded_by_one_more()
-        return self._without_gradients.is_exceeded_by_one_more()
+        self._in_a_row += 1
+        # In step 0, any model may yet turn out to be trained.
+        if in_eval_mode and (key in self._trained or job.step == 0):
+            self._switched += 1
+            if self._usually_switched is not None:
+                return self._switched > self._usually_switched
+        if len(self._called) < _MOST_MODULES:
+            self._called.add(key)
+        if job.step == 0 or key in self._called_in_last_step:
+            return False
+        return self._in_a_row > 2 or (in_eval_mode and next(callee.parameters(), None) is not None)
 
     def step_ends(self) -> None:
-        self._in_eval_mode.step_ends()
-        self._without_gradients.step_ends()
+        if self._usually_switched is None or self._switched < self._usually_switched:
+            self._usually_switched = self._switched
+        self._called_in_last_step, self._called = self._called, set()
+        self._switched = self._in_a_row = 0
 
 
 state = State()

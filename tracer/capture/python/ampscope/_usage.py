@@ -56,6 +56,8 @@ class State:
     def reset(self) -> None:
         self._record: int | None = None
         self._retries = 0
+        # The FLOPs of the counted step, and its elements and pairs.
+        self._counted: tuple[_flops.Count, int, int] | None = None
         self._begin()
 
     def _begin(self) -> None:
@@ -63,6 +65,8 @@ class State:
         self._first_module: int | None = None
         self._samples = self._tokens = self._elements = self._masked = self._peak = 0
         self._kept: Any = None
+        self._pairs = 0  # Of places in one sequence.
+        self._lengths: set[int] = set()
 
     def batch_enters(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Where a loop calls a model's parts one by one, only the first sees the batch."""
@@ -79,6 +83,8 @@ class State:
         self._samples += batch.shape[0]
         if batch.dtype in (torch.int64, torch.int32) and (batch.dim() == 2 or "input_ids" in named):
             self._tokens += batch.numel()
+            self._pairs += batch.numel() * batch.shape[-1]
+            self._lengths.add(batch.shape[-1])
             self._count_padding(named.get("attention_mask"), batch)
 
     def _count_padding(self, mask: Any, batch: Any) -> None:
@@ -86,7 +92,7 @@ class State:
         if job.step >= 64 and job.step % 17:
             return
         if isinstance(mask, torch.Tensor) and mask.shape == batch.shape and can_read(mask):
-            kept = mask.count_nonzero()
+            kept = (mask > 0).sum()
             self._kept = kept if self._kept is None else self._kept + kept
             self._masked += mask.numel()
 
@@ -97,6 +103,12 @@ class State:
         self._peak = max(self._peak, held, record if record != self._record else 0)
         self._record = record
         return held, retries
+
+    def _scaled_flops(self, count: _flops.Count, elements: int, pairs: int) -> float:
+        growth = self._elements / elements if elements else 1
+        return (count.total - count.attention) * growth + count.attention * (
+            self._pairs / pairs if pairs else growth
+        )
 
     def step_ends(self) -> None:
         step = job.step
@@ -110,7 +122,11 @@ class State:
         if self._tokens:
             text += f" tokens={self._tokens}"
         if self.sampled:
-            text = _nvtx.text(text, sampled=1, flops=_flops.counter.take())
+            text += " sampled=1"
+        if _flops.is_due() and (count := _flops.counter.take(self._lengths)):
+            self._counted = count, self._elements, self._pairs
+        if self._counted and not job.has_graphs:
+            text += f" flops={self._scaled_flops(*self._counted):.0f}"
         _nvtx.mark(text)
 
         kept, masked = self._kept, self._masked
@@ -118,7 +134,8 @@ class State:
         if masked:
 
             def publish(values: Values) -> None:
-                if values[0] is not None:
+                # A mask that is added to the scores has nothing above 0.
+                if values[0]:
                     _nvtx.mark(f"usage step={step} padding={1 - values[0] / masked}")
 
             job.readback.request([snapshot(kept)], publish)
