@@ -1,6 +1,7 @@
 #include "cli/reading.hpp"
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -102,7 +103,10 @@ void read_sources(const std::vector<Source>& sources, Sink& sink) {
 Run read_run(const std::vector<Source>& sources, const CollectOptions& options) {
   Collector collector(options);
   read_sources(sources, collector);
-  return collector.take_run();
+  Run run = collector.take_run();
+  // The readers' threads have heaps of their own, whose free memory this thread could not use.
+  malloc_trim(0);
+  return run;
 }
 
 void warn_of_damage(const Run& run) {

@@ -59,8 +59,10 @@ std::size_t JobSteps::index_of(std::int64_t number) const {
 
 JobSteps find_job_steps(const Run& run) {
   JobSteps job;
-  for (const auto& [number, duration] : slowest_durations(run.ranks, false))
-    job.steps.push_back({.number = number});
+  std::vector<std::int64_t> numbers;
+  for (const auto& [number, duration] : slowest_durations(run.ranks, false)) numbers.push_back(number);
+  job.steps.reserve(numbers.size());
+  for (const std::int64_t number : numbers) job.steps.push_back({.number = number});
   if (job.steps.empty()) return job;
 
   const Rank& first = *std::ranges::find_if(run.ranks, [](const Rank& rank) { return !rank.steps.empty(); });

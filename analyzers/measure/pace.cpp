@@ -106,7 +106,10 @@ std::vector<OwnTime> Pace::own_times(const Rank& rank, const Stretch& stretch) c
   std::vector<OwnTime> times;
   const auto [begin, end] =
       steps_between(rank, job_.steps[stretch.begin].number, job_.steps[stretch.end - 1].number);
-  for (std::size_t step = begin; step < end; ++step) {
+  // An odd stride does not fall in with ranks that stall in turn.
+  constexpr std::size_t kEnough = 10'000;
+  const std::size_t stride = ((end - begin) / kEnough) | 1U;
+  for (std::size_t step = begin; step < end; step += stride) {
     std::optional<OwnTime> own = own_time(rank, step);
     if (!own || !rank.steps[step].steady) continue;
     own->total -= batch_cost_.extra(rank, step);

@@ -54,10 +54,10 @@ class Accountant {
         job_(job),
         pace_(run, job),
         is_benchmark_(is_benchmark),
-        pauses_are_rare_(2 * std::ranges::count_if(job.steps, has_planned_pause) < std::ssize(job.steps)),
-        stalls_(job.steps.size()) {}
+        pauses_are_rare_(2 * std::ranges::count_if(job.steps, has_planned_pause) < std::ssize(job.steps)) {}
 
   RunTime account() && {
+    result_.steps.reserve(job_.steps.size());
     result_.parts[RunPart::startup] = job_.before.value_or(0);
     bool was_slow = false;
     for (const Stretch& stretch : pace_.stretches()) {
@@ -121,14 +121,14 @@ class Accountant {
     lost[Cause::uneven_batches] = excess.take(load.uneven);
 
     const Nanoseconds rest = time - expected - lost.total();
-    Stall& stall = stalls_[index];
+    Stall stall;
     const Stall found = stall_of(rest, load);
     const std::optional<Phase> phase = found.growth.phase;
     // The hook's own work in the passes of a sampled step is no fault of the job's.
     const bool may_be_ours = !step.steady && (!phase || phase == Phase::forward || phase == Phase::backward);
     if (rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
       const std::optional<Cause> pause = pause_around(found, lost);
-      if (!pause) stall = found;
+      if (!pause) stall = stalls_[index] = found;
       lost[pause.value_or(stall.cause)] += rest;
     }
 
@@ -236,10 +236,12 @@ class Accountant {
     }
     for (std::size_t step = 0; step < job_.steps.size(); ++step)
       add(Cause::uneven_batches, pace_.load(step).fullest_rank, pace_.load(step).uneven);
-    if (std::ranges::none_of(stalls_, [](const Stall& stall) { return stall.rank.has_value(); })) return;
+    if (stalls_.empty()) return;
     pace_.for_each_delay([&](const Rank& rank, std::size_t /*own_step*/, std::size_t step, Nanoseconds delay,
                              const OwnTime& /*usual*/) {
-      if (stalls_[step].rank && delay >= stalls_[step].time / 2) add(stalls_[step].cause, rank.number, delay);
+      const auto stall = stalls_.find(step);
+      if (stall != stalls_.end() && stall->second.rank && delay >= stall->second.time / 2)
+        add(stall->second.cause, rank.number, delay);
     });
   }
 
@@ -290,7 +292,7 @@ class Accountant {
   Pace pace_;
   bool is_benchmark_;  ///< Its steps differ by design.
   bool pauses_are_rare_;
-  std::vector<Stall> stalls_;
+  std::map<std::size_t, Stall> stalls_;  ///< By step.
   RunTime result_;
 };
 

@@ -67,11 +67,12 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   const PackedIntervals comm = host_collectives(collectives);
   // Our annotations cover whole phases. Other traces show work only while an operator runs.
   const bool annotated = tiling.source == StepSource::annotations || trace.operators.empty();
-  const IntervalSet busy = annotated ? trace.phase(Phase::forward)
-                                           .joined(trace.phase(Phase::backward))
-                                           .joined(trace.phase(Phase::optimizer))
-                                     : trace.operators.without(waits_inside_operators(trace, collectives));
-  const auto work = std::make_shared<IntervalSet>(busy.without(trace.paused));
+  const auto work = std::make_shared<IntervalSet>(
+      annotated ? trace.phase(Phase::forward)
+                      .joined(trace.phase(Phase::backward))
+                      .joined(trace.phase(Phase::optimizer))
+                : trace.operators.without(waits_inside_operators(trace, collectives)));
+  if (!trace.paused.empty()) *work = work->without(trace.paused);
   LaneMeasures result{.compute_in = [work, &trace](std::optional<int> /*device*/, Interval window) {
     const IntervalSet working = work->within(window);
     return working.empty() ? working : working.without(trace.blocked.within(working.extent()));

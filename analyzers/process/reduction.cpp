@@ -1,6 +1,7 @@
 #include "analyzers/process/reduction.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzers/process/lanes.hpp"
 #include "analyzers/process/module_times.hpp"
@@ -87,6 +88,10 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   StepTiling tiling = find_steps(trace, classifier, notes);
   std::vector<Update> updates = settle_updates(std::move(gathered.updates), trace, tiling, notes);
   for (Update& update : updates) rename(update.skipped_by);
+  // A long run's memory peaks with its collectives, so all that is done with is let go before them.
+  gathered.trace.ranges = {};
+  tiling.steps = with_outcomes(std::move(tiling.steps), updates);
+  std::vector<Usage> usage = usage_by_step(std::exchange(gathered.usage, {}), trace, tiling);
   if (!process.shows.times) {
     for (BandwidthSample& sample : gathered.samples) rename(sample.dtype);
     rank.logs.push_back({std::move(process), std::move(updates), std::move(gathered.samples)});
@@ -95,6 +100,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
 
   PackedList<Collective> found = find_collectives(std::move(gathered.sightings), trace, tiling.steps, notes);
   LaneMeasures measures = measure_lanes(trace, tiling, found, notes);
+  tiling.steps = with_phases(std::move(tiling.steps), std::exchange(measures.phases, {}));
   rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
   const LaunchedWork readiness = readiness_of(trace, main_lane_of(measures.lanes), found, rank.gradients);
 
@@ -117,7 +123,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   }
 
   rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
-  rank.usage = usage_by_step(gathered.usage, trace, tiling);
+  rank.usage = std::move(usage);
   rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);
   rank.module_source = trace.modules.source();
   rank.traced = std::move(process);
@@ -130,7 +136,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
                         !notes.has("gpu_buffers_exhausted");
   rank.has_phases = !std::ranges::all_of(trace.phases, &IntervalSet::empty);
   rank.step_source = tiling.source;
-  rank.steps = with_phases(with_outcomes(std::move(tiling.steps), updates), measures.phases);
+  rank.steps = std::move(tiling.steps);
   rank.lanes = std::move(measures.lanes);
   rank.collectives = Collectives(std::move(collectives));
   rank.updates = std::move(updates);
