@@ -61,13 +61,13 @@ $(TORCHES)/torch-%/installed:
 NEWEST_BUILD = $(abspath $(BUILD))-torch-$(NEWEST_TORCH)
 test-other-torch: dev-tools all $(TORCHES)/torch-$(OLDEST_TORCH)/installed $(TORCHES)/torch-$(NEWEST_TORCH)/installed
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(OLDEST_TORCH)/bin/python \
-	  $(VENV)/python -m pytest tests/tracer/hook
+	  $(VENV)/python -m pytest tests/tracer/hook tests/run_time
 	cmake --preset default -B $(NEWEST_BUILD) --log-level=NOTICE \
 	  -DAMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
 	  -DAMPSCOPE_NVIDIA_HEADERS=$$(sed -n 's/^AMPSCOPE_NVIDIA_HEADERS:PATH=//p' $(BUILD)/CMakeCache.txt)
 	cmake --build $(NEWEST_BUILD) --target ampscope_programs trainer_nccl null_device_arithmetic
 	AMPSCOPE_BUILD=$(NEWEST_BUILD) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
-	  $(VENV)/python -m pytest tests/tracer/hook tests/gpu/test_trainer.py
+	  $(VENV)/python -m pytest tests/tracer/hook tests/run_time tests/gpu/test_trainer.py
 
 # The compiler and flags are those of $(BUILD), so the compiler cache serves both.
 LIKE_BUILD = CXX="$${CXX:-c++}" SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON

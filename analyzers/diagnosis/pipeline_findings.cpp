@@ -17,11 +17,17 @@ Findings find_pipeline_losses(const Figures& figures) {
   const StageWork& slowest = *std::ranges::max_element(pipeline.work_by_stage, {}, &StageWork::work);
   const Nanoseconds queueing = (slowest.work - work) / pipeline.turns * (pipeline.turns - 1);
   if (queueing > 0 && queueing >= step / 10) {
+    // All that it has beyond the usual stage lengthens the step. Moving layers saves less, since their work
+    // remains.
+    std::vector<Nanoseconds> works(pipeline.work_by_stage.size());
+    std::ranges::transform(pipeline.work_by_stage, works.begin(), &StageWork::work);
+    const Nanoseconds excess = std::max(queueing, slowest.work - *lower_median(works));
     findings.push_back({.id = FindingId::unbalanced_stages,
-                        .severity = severity_of(queueing, step),
+                        .severity = severity_of(excess, step),
                         .rank = slowest.ranks.front(),
                         .ranks = slowest.ranks,
-                        .cost = queueing,
+                        .cost = excess,
+                        .gain = PredictedGain{.time = queueing, .worth_it = true},
                         .details = UnbalancedStages{slowest.work, work, bubble}});
   }
 

@@ -101,12 +101,14 @@ TEST(Pipeline, SendsAndReceivesSplitIntoWaitAndTransfer) {
   EXPECT_EQ(times(1), std::tuple(2, 12, 4));
 }
 
-TEST(Pipeline, ASlowStageCostsWhatBalancingSaves) {
+TEST(Pipeline, ASlowStageCostsItsExcessAndBalancingSavesAPart) {
   const Report uneven = GpipeJob{{10, 40, 10}, 8}.run();
   const Report even = GpipeJob{{20, 20, 20}, 8}.run();
   const Finding& first = uneven.findings.at(0);
   EXPECT_EQ(gist(first), std::tuple("unbalanced_stages", 1, ""));
-  EXPECT_NEAR(first.cost.value(), *uneven.summary.step_time() - *even.summary.step_time(), 1000);
+  const Report light = GpipeJob{{10, 10, 10}, 8}.run();
+  EXPECT_NEAR(first.cost.value(), *uneven.summary.step_time() - *light.summary.step_time(), 1000);
+  EXPECT_NEAR(first.gain->time, *uneven.summary.step_time() - *even.summary.step_time(), 1000);
   EXPECT_EQ(finding(uneven, "straggler"), nullptr);
 }
 

@@ -58,6 +58,8 @@ class Launch:
         paths = sorted(self.folder.glob(f"{label}.[0-9].json"))
         if not paths and label.startswith("fsdp") and "FSDP requires CUDA" in self.errors:
             pytest.skip("this PyTorch has no fully_shard on a CPU")
+        if not paths and label.endswith("scripted") and "has no attribute 'script'" in self.errors:
+            pytest.skip("this PyTorch has no torch.jit.script")
         assert paths and label not in self.failed, self.errors[-6000:]
         return [json.loads(path.read_text()) for path in paths]
 
