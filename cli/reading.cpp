@@ -98,15 +98,14 @@ void read_sources(const std::vector<Source>& sources, Sink& sink) {
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+  // Reading leaves the heap full of holes, which are too small for the lists that follow.
+  malloc_trim(0);
 }
 
 Run read_run(const std::vector<Source>& sources, const CollectOptions& options) {
   Collector collector(options);
   read_sources(sources, collector);
-  Run run = collector.take_run();
-  // The readers' threads have heaps of their own, whose free memory this thread could not use.
-  malloc_trim(0);
-  return run;
+  return collector.take_run();
 }
 
 void warn_of_damage(const Run& run) {

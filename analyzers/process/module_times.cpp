@@ -207,7 +207,11 @@ std::vector<Step> choose_steps(const ProcessTrace& trace, const std::vector<Step
     usable.push_back(step);
     lengths.push_back(step.time.length());
   }
-  const Nanoseconds longest = lower_median(lengths).value_or(0) * 3 / 2;
+  if (usable.empty()) return usable;
+  // It takes two steps to tell a slow module from a hiccup.
+  std::ranges::sort(lengths);
+  const Nanoseconds longest =
+      std::max(*lower_median(lengths) * 3 / 2, lengths[std::min<std::size_t>(1, lengths.size() - 1)]);
   std::erase_if(usable, [=](const Step& step) { return step.time.length() > longest; });
   std::vector<Step> chosen;
   for (std::size_t index = 0; index < usable.size(); index += (usable.size() + kMostSteps - 1) / kMostSteps)

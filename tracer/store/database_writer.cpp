@@ -58,7 +58,7 @@ class DatabaseWriter::Connection {
     // A file that is not finished is thrown away, so it needs no journal.
     database.execute(
         "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = "
-        "-32768; BEGIN");
+        "-4096; BEGIN");
     create_tables(database);
   }
 

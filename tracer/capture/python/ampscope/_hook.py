@@ -15,6 +15,7 @@ from . import (
     _fsdp,
     _functional,
     _groups,
+    _module_times,
     _passes,
     _patching,
     _pauses,
@@ -30,7 +31,7 @@ from . import (
 def install() -> None:
     with _patching.contained("torch.compile"):
         _patching.hide_from_compiler(torch)
-    parts = [_passes, _updates, _scalers, _pauses, _usage, _flops]
+    parts = [_passes, _updates, _scalers, _pauses, _usage, _flops, _module_times]
     if torch.distributed.is_available():
         parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
     for part in parts:

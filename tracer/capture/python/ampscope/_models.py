@@ -88,6 +88,10 @@ def facts_of(module: Any) -> Facts:
     return _known[id(module)]
 
 
+def models() -> list[Any]:
+    return [model for reference, _ in _models if (model := reference()) is not None]
+
+
 def trainable_parameters() -> list[tuple[str, Any]]:
     found = {}
     for reference, prefix in _models:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import sys
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -56,15 +57,15 @@ _turns = _Turns()
 _forks.reset_in_children(_turns)
 
 
-# By id, for one step. Working them out in advance keeps that time out of the modules' own.
+# By id. They are worked out in warm-up, which keeps that time out of the sampled steps.
 _builds: dict[int, int] = {}
-_builds_step = -1
 
 
 def _build_of(module: Any) -> int:
     """A digest of its weights' and parts' shapes. It calls no code of the job's, which may wait for a GPU."""
     if id(module) not in _builds:
         _builds[id(module)] = 0  # In case it holds itself.
+        weakref.finalize(module, _builds.pop, id(module), None).atexit = False
         weights = [
             # ZeRO 3 keeps a weight's shape beside it, and a lazy weight has none yet.
             (tuple(getattr(each, "ds_shape", None) or each.shape), each.requires_grad)
@@ -83,12 +84,8 @@ def _build_of(module: Any) -> int:
 
 def _label_of(module: Any, inputs: tuple[Any, ...], compiled: bool, outermost: bool) -> str | None:
     """None for a whole model, whose parts have ranges of their own, and for a helper that no model holds."""
-    global _builds_step
     if not isinstance(module, torch.nn.Module):
         return _nvtx.text("module", name=module.__name__)
-    if _builds_step != job.step:
-        _builds_step = job.step
-        _builds.clear()
     facts, build = _models.facts_of(module), _build_of(module)
     if facts.is_whole and not compiled and (module._modules or not outermost):
         return None
@@ -153,3 +150,13 @@ def mark_backward(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
         # A node that only stores a gradient outlives the step, and counts for the module before it.
         if node.next_functions:
             cleanup.callback(node.register_prehook(functools.partial(switch, _turns.maker_of(node))).remove)
+
+
+def _prepare() -> None:
+    if job.step == 0:
+        for model in _models.models():
+            _build_of(model)
+
+
+def install() -> None:
+    job.at_step_end.append(_prepare)
