@@ -14,8 +14,7 @@ Severity severity_of_stalls(Cause cause, const Loss& loss, double share_of_run, 
   // On a CPU's shared cores, steps with no known cause are slow now and then in any job.
   const double large = cause == Cause::unknown && !on_gpu ? 2 * kLargeShare : kLargeShare;
   // One full collection, or one hiccup, can be a tenth of a very short run.
-  const bool recurs =
-      is_planned(cause) || loss.steps >= 3 || loss.worst < loss.time / 3 || loss.time >= kSecond;
+  const bool recurs = is_planned(cause) || loss.worst < loss.time / 2 || loss.time >= kSecond;
   return share_of_run >= large && recurs && loss.time >= kSecond / 10 ? Severity::warning : Severity::info;
 }
 

@@ -21,6 +21,7 @@ OTHERS = [
     "lengths+fixed=1+steps=16:2",
     "leak",
     "averaged_copy",
+    "many_weights",
 ]
 
 
@@ -96,6 +97,10 @@ def test_modules_have_both_passes_and_sampled_steps_are_left_out(runs):
         blocks = sum(modules[f"layers.{block}"][key] for block in range(4))
         assert modules["layers"][key] == pytest.approx(blocks, abs=10)
     assert {step["step"] for step in result["steps"] if not step["steady"]} >= {0, 1, 2, 9, 20}
+
+
+def test_very_many_gradients_are_marked_in_one_step_only(runs):
+    assert runs.rows("many_weights", "SELECT step, count(*) FROM gradient_records GROUP BY 1") == [(3, 1200)]
 
 
 def test_tokens_and_padding_are_those_of_the_batches(runs):

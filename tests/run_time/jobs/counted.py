@@ -115,3 +115,9 @@ def jagged(folder):
     batch = torch.nested.nested_tensor([torch.ones(2, 8), torch.ones(5, 8)], layout=torch.jagged)
     train(model, lambda spread: spread(batch).values().sum(), folder, traced=0)
     return {"model": model}
+
+
+def many_weights(folder):
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(600)))
+    train(model, lambda spread: spread(torch.ones(4, 2)).sum(), folder, traced=0)
+    return {"model": model}

@@ -29,6 +29,7 @@ from ._steps import Phase, current_phase, job, pause
 
 # Engines that scale the loss and drop steps out of our sight.
 _OWN_SCALING = ("deepspeed.", "megatron.", "colossalai.", "apex.")
+_MANY_GRADIENTS = 1000
 
 
 class _Nesting(threading.local, _patching.Gate):
@@ -188,7 +189,12 @@ def _watch_compiled_functions() -> None:
 
 def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
     step = job.step
-    for index, (name, parameter) in enumerate(_models.trainable_parameters()):
+    # So many hooks take long enough to pass for a stall of the job's, so one step must do.
+    if job.gradients_marked > _MANY_GRADIENTS:
+        return
+    parameters = _models.trainable_parameters()
+    job.gradients_marked = len(parameters)
+    for index, (name, parameter) in enumerate(parameters):
         elements = getattr(parameter, "_local_tensor", parameter).numel()
         size = elements * (_collectives.state.compressed_element_size or parameter.element_size())
 

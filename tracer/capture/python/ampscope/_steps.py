@@ -78,6 +78,7 @@ class Job:
         self.in_backward = False
         self.is_paused = False
         self.modules_inspected = 0
+        self.gradients_marked = 0
         self.backwards = 0
         self.backwards_in_last_step = 0
         # The backward passes behind the last update, and the batches that each loader gave in this step.
