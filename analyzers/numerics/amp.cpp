@@ -279,7 +279,7 @@ AmpResult analyze_amp(const Run& run) {
   }
 
   const auto histories = merge_ranks(run);
-  // Under a scaler that the hook does not know, or under none, only an origin may show that a step overflowed.
+  // Under an unknown scaler, or under none, only an origin may show that a step overflowed.
   const std::set<Attempt> located = attempts_with_origins(run);
   for (const auto& [scaler, updates] : histories) {
     for (const Update& update : updates) {
