@@ -246,7 +246,9 @@ def backward_pass(roots: list[Any]) -> Iterator[None]:
             with _patching.contained("gradient marks"):
                 _mark_gradients(cleanup)
         with _patching.contained("usage"):
-            _usage.state.note_memory()
+            # A process's memory hardly falls within a step, and takes system calls to read.
+            if job.device is not None:
+                _usage.state.note_memory()
             if _flops.is_due():
                 _usage.state.sampled = True
                 cleanup.enter_context(_flops.counter.counting(backward_of=roots))
