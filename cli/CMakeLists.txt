@@ -24,6 +24,7 @@ ampscope_module(ampscope_cli
     standard_streams.cpp
     sweep_command.cpp
     sweep_plan.cpp
+    watch_command.cpp
   USES ampscope_import ampscope_reports ampscope_spool ampscope_store fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE CLI11::CLI11 PkgConfig::isal)
 

@@ -14,6 +14,7 @@ inline constexpr int kExitBadInput = 2;
 std::function<int()> define_record(Parser& parser);
 std::function<int()> define_doctor(Parser& parser);
 std::function<int()> define_report(Parser& parser);
+std::function<int()> define_watch(Parser& parser);
 std::function<int()> define_import(Parser& parser);
 std::function<int()> define_compare(Parser& parser);
 std::function<int()> define_sweep(Parser& parser);

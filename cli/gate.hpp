@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +28,14 @@ class Gate {
         .value_name("CHECK")
         .comma_separated()
         .repeated();
+  }
+
+  /// Whether a check fails for a reason other than a lack of data.
+  bool is_sure_to_fail(const Result& result) const {
+    return std::ranges::any_of(checks_, [&result](const auto& check) {
+      const auto failure = check.second(result);
+      return failure && !is_undecided(*failure);
+    });
   }
 
   int exit_code(const Result& result) const {

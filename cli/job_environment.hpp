@@ -20,6 +20,7 @@ struct JobRequest {
   bool cupti = true;
   bool python_hook = true;
   bool locate_overflow = false;
+  std::string bad_batches;  ///< An absolute folder, or empty to save none.
 };
 
 struct JobEnvironment {

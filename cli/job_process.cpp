@@ -12,14 +12,23 @@
 
 #include "cli/spawn.hpp"
 #include "cli/standard_streams.hpp"
+#include "tracer/capture/last_words.hpp"
+#include "tracer/capture/spool_directory.hpp"
 
 namespace ampscope::cli {
 namespace {
 
-int wait_for_job(pid_t job, const HeldSignals& signals) {
+/// Returns 0 if no child has ended yet, and -1 if none is left.
+pid_t reap(int& status, const std::string& spool) {
+  const pid_t ended = ::waitpid(-1, &status, WNOHANG);
+  if (ended > 0 && WIFSIGNALED(status) && !spool.empty()) spool::note_killed(spool, ended, WTERMSIG(status));
+  return ended;
+}
+
+int wait_for_job(pid_t job, const HeldSignals& signals, const std::string& spool) {
   for (;;) {
     int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    for (pid_t ended = 0; (ended = reap(status, spool)) > 0;) {
       if (ended == job) return exit_code_of(status);
     }
     const std::optional<siginfo_t> signal = signals.take({.tv_sec = 1});
@@ -30,19 +39,19 @@ int wait_for_job(pid_t job, const HeldSignals& signals) {
   }
 }
 
-bool has_children() {
+bool has_children(const std::string& spool) {
   pid_t ended = 0;
-  while ((ended = ::waitpid(-1, nullptr, WNOHANG)) > 0) {
+  for (int status = 0; (ended = reap(status, spool)) > 0;) {
   }
   return ended == 0;
 }
 
-void wait_for_orphans(const HeldSignals& signals, const std::function<int()>& still_recording) {
+void wait_for_orphans(const HeldSignals& signals, const std::string& spool) {
   // One that was started a moment ago may not have made its first NVTX call yet.
   const auto grace_ends = std::chrono::steady_clock::now() + std::chrono::seconds(2);
-  for (bool told = false; has_children();) {
+  for (bool told = false; has_children(spool);) {
     if (std::chrono::steady_clock::now() > grace_ends) {
-      const int writers = still_recording();
+      const int writers = spool.empty() ? 0 : spool::count_writers(spool);
       if (writers == 0) return;
       if (!std::exchange(told, true)) {
         say(fmt::format("the command has ended; waiting for {} of its processes (Ctrl-C to stop)", writers));
@@ -55,11 +64,11 @@ void wait_for_orphans(const HeldSignals& signals, const std::function<int()>& st
 }  // namespace
 
 int run_job(const std::vector<std::string>& command, const Environment& environment,
-            const std::function<int()>& still_recording) {
+            const std::string& spool) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const HeldSignals signals;
-  const int exit_code = wait_for_job(spawn(command, environment, signals), signals);
-  wait_for_orphans(signals, still_recording);
+  const int exit_code = wait_for_job(spawn(command, environment, signals), signals, spool);
+  wait_for_orphans(signals, spool);
   return exit_code;
 }
 

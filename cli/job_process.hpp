@@ -1,7 +1,6 @@
 // Running the job under `record`.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,9 +9,9 @@
 namespace ampscope::cli {
 
 /// Runs `command`, passes it the signals sent to this process, and returns its exit code as a shell would.
-/// Then waits for the processes that it left behind, for as long as `still_recording` counts any and no
-/// signal comes. Throws InputError if the command cannot be started.
+/// Then waits for the processes that it left behind, for as long as any records to `spool` and no
+/// signal comes. `spool` may be empty. Throws InputError if the command cannot be started.
 int run_job(const std::vector<std::string>& command, const Environment& environment,
-            const std::function<int()>& still_recording);
+            const std::string& spool);
 
 }  // namespace ampscope::cli

@@ -18,6 +18,7 @@ int main(int argc, char** argv) {
         .commands = {
             {"record", "Run a command and record its ranges, kernels and collectives", define_record},
             {"report", "Report on overlap, overflows and bandwidth in one run", define_report},
+            {"watch", "Follow a job while it is being recorded", define_watch},
             {"compare", "Rank runs by step time against the first, with intervals", define_compare},
             {"sweep", "Record a command in every configuration, and compare them", define_sweep},
             {"predict", "Say what a step would take in another configuration; with no change, find the best",

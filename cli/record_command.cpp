@@ -32,6 +32,7 @@ struct RecordOptions {
   std::string steps;
   std::string capture_range;
   std::string spool_dir;
+  std::string bad_batches;
   std::string max_size = "10GiB";
   bool no_cupti = false;
   bool no_hook = false;
@@ -108,6 +109,19 @@ void say_what_was_saved(std::size_t processes, const std::string& output) {
   }
 }
 
+/// Returns its absolute path.
+std::string make_folder_for_batches(const std::string& folder) {
+  if (folder.empty()) return folder;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error || ::access((fs::path(folder) / ".").c_str(), W_OK) != 0) {
+    throw InputError("--save-bad-batch " + folder,
+                     fmt::format("cannot be written to: {}. Choose another folder.",
+                                 error ? error.message() : std::strerror(errno)));
+  }
+  return fs::absolute(folder).lexically_normal();
+}
+
 int record(const RecordOptions& options) {
   // Ctrl-C on `record ... 2>&1 | tee log` ends tee, and a file size limit is an error like any other.
   survive(SIGPIPE);
@@ -116,11 +130,12 @@ int record(const RecordOptions& options) {
   const Environment inherited = current_environment();
   JobRequest wanted{.cupti = !options.no_cupti,
                     .python_hook = !options.no_hook,
-                    .locate_overflow = options.locate_overflow};
+                    .locate_overflow = options.locate_overflow,
+                    .bad_batches = make_folder_for_batches(options.bad_batches)};
   if (options.annotate_only) {
     const JobEnvironment job = build_job_environment(inherited, wanted);
     for (const std::string& warning : job.warnings) say(warning);
-    return run_job(command, job.variables, [] { return 0; });
+    return run_job(command, job.variables, {});
   }
   const spool::Manifest request = request_from(options);
   const std::string output = expand_output_pattern(options.output, inherited);
@@ -137,7 +152,7 @@ int record(const RecordOptions& options) {
   std::optional<UnfinishedWork> recording(way_to_recover(spool, output, options.force));
   int exit_code = 0;
   try {
-    exit_code = run_job(command, job.variables, [&spool] { return spool::count_writers(spool); });
+    exit_code = run_job(command, job.variables, spool);
   } catch (const InputError&) {
     spool::remove_spool(spool);
     throw;
@@ -187,6 +202,11 @@ std::function<int()> define_record(Parser& parser) {
       .show_default();
   parser.add_flag("--locate-overflow", options->locate_overflow,
                   "Find the rank, module and pass of each overflow. This slows a Python job");
+  parser
+      .add_option(
+          "--save-bad-batch", options->bad_batches,
+          "Keep the inputs of the first steps that spike or are not finite. The files hold the job's data")
+      .value_name("DIR");
   parser.add_flag("--no-hook", options->no_hook, "Leave Python processes as they are");
   Option annotate_only = parser.add_flag("--annotate-only", options->annotate_only,
                                          "Record nothing, and only hook the job, for nsys to record");

@@ -2,6 +2,7 @@
 
 #include "analyzers/diagnosis/report.hpp"
 #include "cli/commands.hpp"
+#include "cli/duration_option.hpp"
 #include "cli/gate.hpp"
 #include "cli/reading.hpp"
 #include "cli/shared_options.hpp"
@@ -15,6 +16,7 @@ struct ReportOptions {
   std::vector<std::string> inputs;
   std::string baseline;
   std::string peak_tflops;
+  std::string hang_after;
   TraceOptions trace;
   OutputOptions output;
   Gate<Report> gate;
@@ -34,6 +36,7 @@ std::optional<double> parse_peak(const std::string& text) {
 int run_report(ReportOptions& options) {
   options.output.prepare();
   const std::optional<double> peak_tflops = parse_peak(options.peak_tflops);
+  const auto hang_after = parse_duration_option("--hang-after", options.hang_after);
   CollectOptions collect = options.trace.collect_options();
   const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
   const std::vector<Source> sources = options.trace.open(options.inputs);
@@ -43,7 +46,7 @@ int run_report(ReportOptions& options) {
     collect.timeline.steps = reports::timeline_steps(summarize_steps(run));
     collect.timeline.segments = reports::timeline_segments(run.ranks.size());
   }
-  const Report report = analyze(read_run(sources, collect), baseline, peak_tflops);
+  const Report report = analyze(read_run(sources, collect), baseline, peak_tflops, hang_after);
 
   options.output.write(reports::document_of(report));
   return options.gate.exit_code(report);
@@ -54,7 +57,8 @@ int run_report(ReportOptions& options) {
 std::function<int()> define_report(Parser& parser) {
   const auto options = std::make_shared<ReportOptions>();
   parser
-      .add_option("INPUT", options->inputs, "The run's databases, spools, traces or logs, or folders of them")
+      .add_option("INPUT", options->inputs,
+                  "The run's databases, spools, traces, logs or dumps, or folders of them")
       .required();
   options->output.add_to(parser);
   options->trace.add_to(parser);
@@ -67,6 +71,7 @@ std::function<int()> define_report(Parser& parser) {
       .add_option("--peak-tflops", options->peak_tflops,
                   "One device's peak, for MFU (default: by the device's name and the job's type)")
       .value_name("X");
+  add_hang_after(parser, options->hang_after);
   return [options] { return run_report(*options); };
 }
 

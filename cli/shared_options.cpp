@@ -12,20 +12,14 @@
 #include "cli/inputs.hpp"
 #include "cli/output_file.hpp"
 #include "cli/reading.hpp"
+#include "cli/standard_streams.hpp"
 #include "cli/step_option.hpp"
 #include "reports/formats/csv.hpp"
+#include "tracer/capture/spool_directory.hpp"
+#include "tracer/capture/spool_reader.hpp"
 
 namespace ampscope::cli {
 namespace {
-
-reports::TextStyle style_for(const std::string& path) {
-  winsize size{};
-  if ((!path.empty() && path != "-") || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return {};
-  const char* terminal = std::getenv("TERM");
-  const bool plain =
-      std::getenv("NO_COLOR") != nullptr || (terminal != nullptr && std::string_view(terminal) == "dumb");
-  return {.width = size.ws_col == 0 ? 100 : std::clamp<std::size_t>(size.ws_col, 60, 140), .colour = !plain};
-}
 
 void write_tables(std::ostream& out, const std::vector<reports::DataTable>& tables,
                   const std::string& chosen) {
@@ -39,7 +33,31 @@ void write_tables(std::ostream& out, const std::vector<reports::DataTable>& tabl
                    fmt::format("there is no such table. Choose from {}.", fmt::join(names, ", ")));
 }
 
+/// A database is written when its job ends. Until then, its name stands for its spool.
+std::vector<std::string> with_spools_of_recordings(std::vector<std::string> inputs) {
+  for (std::string& input : inputs) {
+    const std::string spool = input + ".spool";
+    if (!is_spool(spool)) continue;
+    const bool is_live =
+        spool::is_locked(spool::manifest_path(spool)).value_or(false) || spool::count_writers(spool) > 0;
+    if (std::error_code ignored; !is_live && std::filesystem::exists(input, ignored)) continue;
+    say(fmt::format("{} {}, so this reads its spool, {}", input,
+                    is_live ? "is still being recorded" : "has not been written", spool));
+    input = spool;
+  }
+  return inputs;
+}
+
 }  // namespace
+
+reports::TextStyle style_for(const std::string& path) {
+  winsize size{};
+  if ((!path.empty() && path != "-") || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return {};
+  const char* terminal = std::getenv("TERM");
+  const bool plain =
+      std::getenv("NO_COLOR") != nullptr || (terminal != nullptr && std::string_view(terminal) == "dumb");
+  return {.width = size.ws_col == 0 ? 100 : std::clamp<std::size_t>(size.ws_col, 60, 140), .colour = !plain};
+}
 
 void TraceOptions::add_to(Parser& parser) {
   parser
@@ -72,7 +90,7 @@ StepWindow TraceOptions::window() const {
 std::vector<Source> TraceOptions::open(const std::vector<std::string>& inputs) const {
   const StepWindow wanted = window();
   const Classifier classifier = collect_options().classifier;
-  return cut_to_window(open_inputs(inputs), wanted, classifier, read_sources);
+  return cut_to_window(open_inputs(with_spools_of_recordings(inputs)), wanted, classifier, read_sources);
 }
 
 void ConversionOptions::add_to(Parser& parser, const std::string& output_help) {

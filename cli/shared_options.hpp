@@ -14,6 +14,9 @@
 
 namespace ampscope::cli {
 
+/// For text that goes to this path, or to standard output if it is empty.
+reports::TextStyle style_for(const std::string& path);
+
 /// --comm-kernel, --step-range, --steps and --last
 struct TraceOptions {
   std::vector<std::string> comm_kernels;

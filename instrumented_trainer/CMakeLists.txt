@@ -14,8 +14,8 @@ endif()
 
 # Each file that includes PyTorch takes seconds to compile and to lint, so they are few.
 add_executable(ampscope-trainer
-  main.cpp distributed/cluster.cpp reduction/ddp.cpp reduction/strategies.cpp training/comm_tests.cpp
-  training/trainer.cpp workload/models.cpp)
+  main.cpp distributed/cluster.cpp reduction/ddp.cpp reduction/strategies.cpp training/bad_batches.cpp
+  training/comm_tests.cpp training/trainer.cpp workload/models.cpp)
 target_link_libraries(ampscope-trainer PRIVATE trainer_setup libtorch ampscope_annotations Threads::Threads)
 # The time of a step is spent inside LibTorch.
 target_compile_options(ampscope-trainer PRIVATE -O1)

@@ -3,6 +3,7 @@ ampscope_module(ampscope_reports
     checks.cpp
     documents.cpp
     charts/figures.cpp
+    charts/learning_figures.cpp
     charts/run_figures.cpp
     charts/timeline_figure.cpp
     export/timeline_export.cpp
@@ -12,17 +13,23 @@ ampscope_module(ampscope_reports
     formats/json_writer.cpp
     formats/page.cpp
     formats/table.cpp
+    live/metrics.cpp
+    live/outputs.cpp
+    live/status.cpp
+    sections/attempts.cpp
     sections/bandwidth.cpp
     sections/buckets.cpp
     sections/communication.cpp
     sections/comparison.cpp
     sections/findings.cpp
     sections/hotspots.cpp
+    sections/learning.cpp
     sections/modules.cpp
     sections/overflows.cpp
     sections/pipeline.cpp
     sections/prediction.cpp
     sections/quality.cpp
+    sections/ranges.cpp
     sections/ranks.cpp
     sections/run_time.cpp
     sections/steps.cpp
@@ -32,16 +39,19 @@ ampscope_module(ampscope_reports
     sections/unfinished.cpp
     wording/comparisons.cpp
     wording/compute.cpp
+    wording/failures.cpp
     wording/findings.cpp
     wording/hangs.cpp
     wording/idleness.cpp
     wording/kernel_names.cpp
     wording/late_ranks.cpp
+    wording/learning.cpp
     wording/names.cpp
     wording/overflows.cpp
     wording/overlap.cpp
     wording/predictions.cpp
     wording/remedies.cpp
+    wording/stacks.cpp
     wording/stalls.cpp
     wording/units.cpp
     wording/updates.cpp

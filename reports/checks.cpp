@@ -120,12 +120,13 @@ Check<Report> parse_report_check(const std::string& text) {
   }
   if (const auto id = from_name<FindingId>(text)) {
     return [id](const Report& report) {
-      // Input that is slow only now and then is slow input too.
+      // Input that is slow only now and then is slow input too, and a job that hangs has stalled.
       return first_finding(
           report,
           [&](const Finding& each) {
-            return each.id == id || (id == FindingId::slow_input && each.cause == Cause::data &&
-                                     each.severity == Severity::warning);
+            return each.id == id || (id == FindingId::stalled && each.id == FindingId::hang) ||
+                   (id == FindingId::slow_input && each.cause == Cause::data &&
+                    each.severity == Severity::warning);
           },
           report.shows(entry_of(*id).needs));
     };
@@ -139,6 +140,10 @@ Check<Report> parse_report_check(const std::string& text) {
 }
 
 }  // namespace
+
+bool is_undecided(const std::string& failure) {
+  return failure.starts_with("the input ") || failure.starts_with("the verdict is unknown");
+}
 
 Check<Report> report_check(const std::string& text) {
   return [check = parse_report_check(text)](const Report& report) -> Failure {

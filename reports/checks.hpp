@@ -18,4 +18,7 @@ using Check = std::function<std::optional<std::string>(const Result&)>;
 Check<Report> report_check(const std::string& text);
 Check<Comparison> comparison_check(const std::string& text);
 
+/// Whether a check failed only because the input cannot tell, which a job that runs on may yet change.
+bool is_undecided(const std::string& failure);
+
 }  // namespace ampscope

@@ -7,14 +7,16 @@ namespace {
 
 /// Scripts may count on the order of CSV's tables, so new ones come last.
 constexpr const Topic* kInDataOrder[] = {
-    &kSummary, &kFindings,   &kSteps,   &kOverflows,     &kBandwidth,  &kHotspots, &kBuckets, &kPipeline,
-    &kRanks,   &kUnfinished, &kQuality, &kCommunication, &kPrediction, &kRunTime,  &kModules, &kThroughput};
+    &kSummary,  &kFindings,   &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,   &kBuckets,
+    &kPipeline, &kRanks,      &kUnfinished, &kQuality,   &kCommunication, &kPrediction, &kRunTime,
+    &kModules,  &kThroughput, &kLearning,   &kRanges,    &kAttempts};
 constexpr const Topic* kInPageOrder[] = {
-    &kFindings,  &kUnfinished, &kRunTime,   &kSteps,   &kThroughput, &kModules,  &kCommunication, &kPipeline,
-    &kTimelines, &kOverflows,  &kBandwidth, &kBuckets, &kPrediction, &kHotspots, &kRanks,         &kQuality};
+    &kFindings,      &kUnfinished, &kAttempts,  &kRunTime,  &kSteps,     &kThroughput, &kModules,
+    &kCommunication, &kPipeline,   &kTimelines, &kLearning, &kOverflows, &kRanges,     &kBandwidth,
+    &kBuckets,       &kPrediction, &kHotspots,  &kRanks,    &kQuality};
 
 Page page_of(const Report& report, Length length) {
-  Page page{title_of(report)};
+  Page page{"ampscope report: " + subject_of(report)};
   PageWriter writer(page, length);
   for (const Topic* topic : kInPageOrder) topic->add_to_page(writer, report);
   return page;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "analyzers/cross_rank/attempts.hpp"
 #include "analyzers/cross_rank/clocks.hpp"
 #include "analyzers/cross_rank/groups.hpp"
 #include "analyzers/cross_rank/match_facts.hpp"
@@ -90,7 +91,9 @@ std::unique_ptr<ProcessSink> Collector::begin_process(const StringPool& strings)
 
 Run Collector::take_run() {
   Run run{.totals = std::move(totals_), .strings = std::move(strings_)};
-  std::vector<ReducedProcess> processes = number_ranks(std::move(processes_), run.notes);
+  Attempts attempts = split_attempts(std::move(processes_), run.notes);
+  run.earlier_attempts = std::move(attempts.earlier);
+  std::vector<ReducedProcess> processes = number_ranks(std::move(attempts.last), run.notes);
   run.groups = find_groups(processes, *run.strings);
   run.ranks = with_unnamed_messages(with_steady_steps(join_sources(std::move(processes))));
   run.world_size = world_size_of(run.ranks, run.notes);

@@ -26,7 +26,7 @@ enum class Needs {
   ranks,       ///< The same, of all ranks.
   matches,     ///< Collectives that several ranks show.
   baseline,    ///< Bandwidth that --baseline covers.
-  liveness,    ///< Collectives of a process that says how long it lived.
+  liveness,    ///< A process that says how long it lived, or what it was waiting for.
   outcomes,    ///< Whether steps were applied.
   checksums,   ///< Digests of the weights.
   few_steps,   ///< Two steady steps or more.
@@ -34,6 +34,9 @@ enum class Needs {
   modules,     ///< The hook's times of modules.
   memory,      ///< Memory, in that many steps.
   precision,   ///< Steps with matrix kernels whose names tell their type.
+  losses,      ///< Enough values of the loss for one to stand out.
+  weights,     ///< Samples of what updates did to the weights.
+  endings,     ///< A recording, which shows how its processes ended.
 };
 
 /// In the order of kFindingCatalogue.
@@ -69,6 +72,11 @@ enum class FindingId {
   slow_module,
   fp32_matmul,
   memory_growth,
+  loss_spike,
+  updates_lost,
+  stalled,
+  rank_failed,
+  restart,
 };
 
 struct FindingEntry {
@@ -81,7 +89,7 @@ struct FindingEntry {
 
 // clang-format off
 inline constexpr FindingEntry kFindingCatalogue[] = {
-    {FindingId::hang, "hang", Severity::critical, Needs::liveness, "Ranks wait in a collective that does not end"},
+    {FindingId::hang, "hang", Severity::critical, Needs::liveness, "The job stands still for good"},
     {FindingId::collective_mismatch, "collective_mismatch", Severity::critical, Needs::matches, "Ranks gave one collective different sizes"},
     {FindingId::no_communication, "no_communication", Severity::warning, Needs::lanes, "Several ranks show no communication"},
     {FindingId::straggler, "straggler", Severity::warning, Needs::ranks, "Other ranks wait for one that is late"},
@@ -112,6 +120,11 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::slow_module, "slow_module", Severity::warning, Needs::modules, "One module takes far longer than its like in the other blocks"},
     {FindingId::fp32_matmul, "fp32_matmul", Severity::warning, Needs::precision, "Matrix products run in fp32 on a GPU that has faster types"},
     {FindingId::memory_growth, "memory_growth", Severity::warning, Needs::memory, "Memory grows from step to step"},
+    {FindingId::loss_spike, "loss_spike", Severity::critical, Needs::losses, "The loss jumps, diverges or is not finite"},
+    {FindingId::updates_lost, "updates_lost", Severity::warning, Needs::weights, "Updates are too small for the weights' type, and round away"},
+    {FindingId::stalled, "stalled", Severity::warning, Needs::endings, "A live job stands still, for too short a time to call it a hang"},
+    {FindingId::rank_failed, "rank_failed", Severity::critical, Needs::endings, "A rank raised, crashed or was killed"},
+    {FindingId::restart, "restart", Severity::warning, Needs::endings, "The job failed and was started again"},
 };
 // clang-format on
 

@@ -6,9 +6,10 @@
 
 namespace ampscope {
 
-/// A hang is a collective that some ranks have entered and others have not, for longer than 3 s and than
-/// 10 median steps.
+/// A job that stands still, as `stalled` or as `hang`, with the ranks that began it.
 Findings find_hang(const Figures& figures);
+/// The rank that failed first, and the attempts before this one.
+Findings find_failures(const Figures& figures);
 Findings find_size_mismatch(const Figures& figures);
 
 /// Names the ranks that the others wait for. A rank that is late has less exposed comm than the others,
@@ -37,6 +38,8 @@ inline constexpr std::size_t kFewestMemoryReadings = 20;
 Findings find_overflow_trouble(const Figures& figures);
 /// Ranks that disagree, skips with a pattern, schedules and weights that stand still.
 Findings find_update_trouble(const Figures& figures);
+/// Spikes of the loss, and updates that round away.
+Findings find_learning_trouble(const Figures& figures);
 
 /// Silence must be earned: the large losses that these findings leave open.
 std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings& findings);

@@ -11,6 +11,9 @@
 #include "analyzers/measure/step_statistics.hpp"
 #include "analyzers/measure/throughput.hpp"
 #include "analyzers/numerics/amp.hpp"
+#include "analyzers/numerics/ranges.hpp"
+#include "analyzers/numerics/rounding.hpp"
+#include "analyzers/numerics/spikes.hpp"
 #include "analyzers/replay/forecast.hpp"
 
 namespace ampscope {
@@ -38,6 +41,12 @@ struct Figures {
   std::optional<RunTime> run_time;
   Modules modules;
   Throughput throughput;
+  Learning learning;
+  std::vector<Spike> spikes;
+  Rounding rounding;
+  Ranges ranges;
+  /// --hang-after
+  std::optional<Nanoseconds> hang_after;
 
   /// Whether gradients go in buckets of whole tensors, whose size the user sets. FSDP and ZeRO 3 go by layer.
   bool has_buckets() const {

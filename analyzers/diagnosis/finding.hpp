@@ -9,6 +9,7 @@
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/diagnosis/details/numerics.hpp"
 #include "analyzers/diagnosis/details/over_run.hpp"
+#include "analyzers/diagnosis/details/stopped.hpp"
 #include "analyzers/diagnosis/details/within_step.hpp"
 
 namespace ampscope {
@@ -21,7 +22,8 @@ using FindingDetails =
                  SmallBuckets, ExposedComm, Fp32Gradients, SlowNetwork, SuspectVariable, IdleDevice,
                  OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
-                 Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul>;
+                 Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
+                 GpusNeverFinished, RanksStandStill, RankFailure, Restarts>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -44,6 +46,7 @@ struct Finding {
   std::optional<std::int64_t> step;     ///< Where it begins, if that is known.
   std::optional<Cause> cause;
   std::string module;
+  std::string saved_batch;  ///< The file that holds the inputs of `step`.
   std::optional<PredictedGain> gain;
   FindingDetails details;
 };

@@ -3,58 +3,54 @@
 #include <set>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/diagnosis/waits.hpp"
 
 namespace ampscope {
 namespace {
 
+using RankSet = std::set<RankNumber>;
+constexpr Nanoseconds kSecond = 1'000'000'000;
+
+std::vector<RankNumber> listed(const RankSet& ranks) { return {ranks.begin(), ranks.end()}; }
+
+bool is_running(const Rank& rank) { return rank.traced->state == ProcessState::running; }
+
 /// The ranks by what they are waiting in, the fewest first.
-std::vector<RanksInCollective> by_collective(const Run& run, const std::vector<Wait>& waits) {
-  std::map<std::tuple<StringId, CollectiveOp, std::optional<std::int64_t>, std::optional<std::int64_t>>,
-           RanksInCollective>
-      found;
+std::vector<RanksInCollective> by_collective(const std::vector<Wait>& waits) {
+  std::map<std::pair<std::string, std::optional<std::int64_t>>, std::vector<RanksInCollective>> by_place;
   for (const Wait& wait : waits) {
-    const Collective& each = wait.collective;
-    RanksInCollective& entry = found[{each.group, each.op, each.sequence,
-                                      each.op == CollectiveOp::alltoall ? std::nullopt : each.bytes}];
-    entry.collective = name_of(run, each);
-    entry.ranks.push_back(wait.rank->number);
+    std::vector<RanksInCollective>& calls = by_place[{wait.collective.group, wait.collective.sequence}];
+    const auto same = std::ranges::find_if(
+        calls, [&](const auto& each) { return is_same_call(each.collective, wait.collective); });
+    (same != calls.end() ? *same : calls.emplace_back(RanksInCollective{{}, wait.collective}))
+        .ranks.push_back(wait.rank->number);
   }
-  std::vector<RanksInCollective> sorted;
-  sorted.reserve(found.size());
-  for (auto& [key, entry] : found) sorted.push_back(std::move(entry));
-  std::ranges::sort(sorted, {}, [](const RanksInCollective& each) {
+  std::vector<RanksInCollective> sides;
+  // Calls that differ at one place are a fault in themselves, and all other waits follow from it.
+  const auto disputed = std::ranges::find_if(
+      by_place, [](const auto& each) { return each.second.size() > 1 && each.first.second; });
+  for (auto place = by_place.begin(); place != by_place.end(); ++place) {
+    if (disputed == by_place.end() || place == disputed)
+      std::ranges::move(place->second, std::back_inserter(sides));
+  }
+  std::ranges::sort(sides, {}, [](const RanksInCollective& each) {
     return std::pair(each.ranks.size(), each.ranks.front());
   });
-  return sorted;
+  return sides;
 }
 
-/// A rank that is absent because it waits elsewhere is not the cause.
-std::set<RankNumber> absent_without_excuse(const std::vector<Wait>& waits) {
+/// A rank that is missing because it waits elsewhere is not the cause.
+RankSet missing_without_excuse(const std::vector<Wait>& waits, SharedRanks Wait::* missing) {
   std::set<const std::vector<RankNumber>*> lists;
-  for (const Wait& wait : waits) lists.insert(wait.absent.get());
-  std::set<RankNumber> absent;
-  for (const auto* list : lists) absent.insert(list->begin(), list->end());
-  for (const Wait& wait : waits) absent.erase(wait.rank->number);
-  return absent;
-}
-
-std::vector<RankStanding> first_standings(const Run& run, const std::set<RankNumber>& blamed) {
-  constexpr std::size_t kMost = 8;
-  std::vector<RankStanding> standings = unfinished_standings(run);
-  std::ranges::stable_sort(standings, {},
-                           [&](const RankStanding& each) { return !blamed.contains(each.rank); });
-  standings.resize(std::min(standings.size(), kMost));
-  return standings;
-}
-
-std::optional<std::int64_t> step_of(const Wait& wait) {
-  if (wait.collective.step) return (*wait.rank)[*wait.collective.step].number;
-  // The step that hangs has not ended, so it is not among the rank's steps.
-  std::optional<std::int64_t> step;
-  for (const OpenRange& range : wait.rank->open_ranges) step = range.step ? range.step : step;
-  return step;
+  for (const Wait& wait : waits) {
+    if (wait.*missing) lists.insert((wait.*missing).get());
+  }
+  RankSet ranks;
+  for (const auto* list : lists) ranks.insert(list->begin(), list->end());
+  for (const Wait& wait : waits) ranks.erase(wait.rank->number);
+  return ranks;
 }
 
 std::optional<Phase> phase_of(const Rank& rank) {
@@ -63,106 +59,192 @@ std::optional<Phase> phase_of(const Rank& rank) {
   return phase;
 }
 
-Finding ranks_never_came(const Run& run, const std::vector<Wait>& waits, const std::set<RankNumber>& absent) {
-  const Rank& behind = *run.find_traced(*absent.begin());
-  const Wait& blocked = *std::ranges::find_if(
-      waits, [&](const Wait& wait) { return std::ranges::count(*wait.absent, behind.number) > 0; });
-  const Process& process = *behind.traced;
-  const bool has_ended = last_seen(behind) + process.clock_offset + blocked.time / 2 <
-                             last_seen(*blocked.rank) + blocked.rank->traced->clock_offset &&
-                         process.host == blocked.rank->traced->host;
-  return {
-      .id = FindingId::hang,
-      .rank = behind.number,
-      .ranks = {absent.begin(), absent.end()},
-      .phase = phase_of(behind),
-      .details = RanksNeverCame{.absent = {{absent.begin(), absent.end()}, name_of(run, blocked.collective)},
-                                .waited = blocked.time,
-                                .first_absent = standing_of(run, behind),
-                                .has_ended = has_ended,
-                                .host = process.host,
-                                .pid = process.pid,
-                                .standings = first_standings(run, absent)}};
-}
-
-Finding nobody_is_absent(const Run& run, const std::vector<Wait>& waits, const Wait& longest) {
-  const std::vector<RanksInCollective> sides = by_collective(run, waits);
-  if (sides.size() == 1) {
-    const std::optional<int> size = longest.collective.ranks;
-    return {.id = FindingId::hang,
-            .details = CollectiveNeverEnds{sides[0], longest.time,
-                                           size ? std::optional(*size <= std::ssize(waits)) : std::nullopt,
-                                           first_standings(run, {})}};
+std::optional<Pause> pause_of(const Rank& rank) {
+  for (const OpenRange& range : rank.open_ranges) {
+    if (const auto pause = from_name<Pause>(range.name); pause && pause <= Pause::compilation) return pause;
   }
-  std::set<RankNumber> odd;
-  if (sides[0].ranks.size() < sides[1].ranks.size()) odd.insert(sides[0].ranks.front());
-  return {.id = FindingId::hang,
-          .rank = odd.empty() ? std::nullopt : std::optional(*odd.begin()),
-          .details =
-              RanksInOtherCollectives{sides.front(), sides.back(), longest.time, first_standings(run, odd)}};
+  return std::nullopt;
 }
 
-bool needs_equal_sizes(CollectiveOp op) {
-  return op == CollectiveOp::allreduce || op == CollectiveOp::broadcast || op == CollectiveOp::reduce;
-}
+class HangSearch {
+ public:
+  explicit HangSearch(const Figures& figures)
+      : figures_(figures), run_(figures.run), limit_(standstill_limit(figures.summary.step_time())) {
+    // A dump is written when the job has given up, and shows the queues of the GPU, which a host runs ahead
+    // of.
+    waits_ = find_dumped_waits(run_);
+    is_from_dumps_ = !waits_.empty();
+    if (!is_from_dumps_) waits_ = find_waits(run_, limit_);
+    for (const Wait& wait : waits_) waited_ = std::max(waited_, wait.time);
+  }
 
-/// A mismatch that hangs leaves collectives that never ended, and those have no match.
-Findings mismatch_among_pending(const Run& run) {
-  constexpr std::size_t kMostPending = 1000;
-  std::map<std::tuple<StringId, CollectiveOp, std::int64_t>, RanksInCollective> first_seen;
-  for (const Rank& rank : run.traced_ranks()) {
-    const std::size_t count = rank.collectives.size();
-    for (std::size_t back = 1; back <= std::min(count, kMostPending); ++back) {
-      const Collective each = rank.collectives[count - back];
-      if (each.measured()) break;
-      if (!needs_equal_sizes(each.op) || !each.sequence || !each.bytes || each.group == kNoString) continue;
-      const RanksInCollective own{{rank.number}, name_of(run, each)};
-      const RanksInCollective& first =
-          first_seen.try_emplace({each.group, each.op, *each.sequence}, own).first->second;
-      if (first.collective.bytes != each.bytes)
-        return {{.id = FindingId::collective_mismatch, .details = SizeMismatch{first, own}}};
+  Findings find() {
+    std::optional<Finding> finding = waits_.empty() ? standstill_outside_collectives() : follow_waits();
+    if (!finding) return {};
+    for (const Wait& wait : waits_) {
+      // The step that hangs has not ended, so it is not among the rank's steps.
+      if (!finding->step && wait.time == waited_)
+        finding->step = wait.step ? wait.step : standing_of(run_, *wait.rank).step;
     }
+    const bool is_live = !is_from_dumps_ && std::ranges::any_of(run_.traced_ranks(), is_running);
+    const bool may_go_on = is_live && waited_ < hang_after();
+    if (pause_ && may_go_on) return {};
+    if (pause_ || may_go_on) {
+      finding->id = FindingId::stalled;
+      finding->severity = Severity::warning;
+    }
+    return {std::move(*finding)};
   }
-  return {};
-}
+
+ private:
+  Nanoseconds hang_after() const {
+    if (figures_.hang_after) return *figures_.hang_after;
+    Nanoseconds longest = 0;
+    for (const auto& [number, duration] : slowest_durations(run_.ranks, false))
+      longest = std::max(longest, number > 0 ? duration : 0);
+    // Loading and compiling take minutes, and no step yet shows what is usual.
+    return figures_.summary.steps < 2 ? 600 * kSecond : default_hang_after(longest);
+  }
+
+  HangScene scene(const RankSet& blamed) const {
+    constexpr std::size_t kMost = 8;
+    HangScene scene{.waited = waited_, .standings = unfinished_standings(run_), .pause = pause_};
+    scene.stacks = group_by_stack(scene.standings, blamed);
+    std::ranges::stable_sort(scene.standings, {},
+                             [&](const RankStanding& each) { return !blamed.contains(each.rank); });
+    scene.standings.resize(std::min(scene.standings.size(), kMost));
+    scene.stacks.resize(std::min(scene.stacks.size(), kMost));
+    for (const Wait& wait : waits_) {
+      if (!blamed.contains(wait.rank->number)) scene.waiting.push_back(wait.rank->number);
+    }
+    return scene;
+  }
+
+  Finding follow_waits() {
+    RankSet stuck;
+    for (const Wait& wait : waits_) {
+      if (wait.finished && !wait.finished->empty()) stuck.insert(wait.rank->number);
+    }
+    if (!stuck.empty()) return gpus_never_finished(stuck);
+    if (const RankSet absent = missing_without_excuse(waits_, &Wait::absent); !absent.empty())
+      return ranks_never_came(absent, &Wait::absent);
+    const std::vector<RanksInCollective> sides = by_collective(waits_);
+    const bool calls_differ = sides.size() > 1 &&
+                              sides.front().collective.group == sides.back().collective.group &&
+                              sides.front().collective.sequence == sides.back().collective.sequence;
+    if (const RankSet silent = missing_without_excuse(waits_, &Wait::silent);
+        !silent.empty() && !calls_differ)
+      return ranks_never_came(silent, &Wait::silent);
+    return nobody_is_absent(sides);
+  }
+
+  Finding gpus_never_finished(const RankSet& stuck) const {
+    RankSet finished;
+    for (const Wait& wait : waits_) {
+      if (stuck.contains(wait.rank->number)) finished.insert(wait.finished->begin(), wait.finished->end());
+    }
+    const Wait& first =
+        *std::ranges::find(waits_, *stuck.begin(), [](const Wait& wait) { return wait.rank->number; });
+    return {.id = FindingId::hang,
+            .rank = *stuck.begin(),
+            .ranks = listed(stuck),
+            .cause = Cause::gpu_stuck,
+            .details = GpusNeverFinished{{listed(stuck), first.collective}, listed(finished), scene(stuck)}};
+  }
+
+  Finding ranks_never_came(const RankSet& absent, SharedRanks Wait::* missing) {
+    const RankNumber first = *absent.begin();
+    const Wait& blocked = *std::ranges::find_if(waits_, [&](const Wait& wait) {
+      return wait.*missing && std::ranges::count(*(wait.*missing), first) > 0;
+    });
+    RanksNeverCame hang{.absent = {listed(absent), blocked.collective}};
+    const auto behind = std::ranges::find(run_.ranks, first, &Rank::number);
+    const bool is_traced = behind != run_.ranks.end() && behind->traced;
+    if (is_traced || (behind != run_.ranks.end() && has_dump(*behind)))
+      hang.first_absent = standing_of(run_, *behind);
+    if (is_traced && blocked.rank->traced && blocked.time &&
+        behind->traced->host == blocked.rank->traced->host) {
+      hang.has_ended = behind->last_seen() + behind->traced->clock_offset + *blocked.time / 2 <
+                       blocked.rank->last_seen() + blocked.rank->traced->clock_offset;
+    }
+    const auto is_paused = [this](RankNumber number) {
+      const Rank* rank = run_.find_traced(number);
+      return rank != nullptr && pause_of(*rank);
+    };
+    if (!hang.has_ended && std::ranges::all_of(absent, is_paused)) pause_ = pause_of(*behind);
+    // An evaluation is marked batch by batch, so its rank is seen to move even between two of them.
+    if (is_traced && !pause_ && !hang.has_ended && hang.first_absent->still_for < limit_ &&
+        behind->pauses.after_steps[Pause::evaluation] > 0)
+      pause_ = Pause::evaluation;
+    hang.scene = scene(absent);
+    return {.id = FindingId::hang,
+            .rank = first,
+            .ranks = listed(absent),
+            .phase = is_traced ? phase_of(*behind) : std::nullopt,
+            .cause = Cause::never_called,
+            .details = std::move(hang)};
+  }
+
+  Finding nobody_is_absent(const std::vector<RanksInCollective>& sides) const {
+    // Where every member has entered a collective, the waits of others lead there.
+    for (const RanksInCollective& side : sides) {
+      const Wait& wait =
+          *std::ranges::find(waits_, side.ranks.front(), [](const Wait& each) { return each.rank->number; });
+      const auto all_arrived =
+          wait.group_size ? std::optional(*wait.group_size <= std::ssize(side.ranks)) : std::nullopt;
+      if (sides.size() > 1 && (all_arrived != true || is_point_to_point(side.collective.op))) continue;
+      return {.id = FindingId::hang,
+              .cause = all_arrived == true ? Cause::network : Cause::unknown,
+              .details = CollectiveNeverEnds{side, all_arrived, scene({})}};
+    }
+    RankSet odd;
+    if (sides[0].ranks.size() < sides[1].ranks.size())
+      odd.insert(sides[0].ranks.begin(), sides[0].ranks.end());
+    return {.id = FindingId::hang,
+            .rank = odd.empty() ? std::nullopt : std::optional(*odd.begin()),
+            .ranks = listed(odd),
+            .cause = Cause::mismatch,
+            .details = RanksInOtherCollectives{sides.front(), sides.back(), scene(odd)}};
+  }
+
+  std::optional<Finding> standstill_outside_collectives() {
+    // A recording that has stopped shows no progress, whatever the job does.
+    if (run_.notes.has("recording_stopped") || run_.notes.has_damage()) return std::nullopt;
+    // Before the first step, nothing tells loading a model from standing still.
+    const Nanoseconds limit =
+        figures_.summary.steps > 0 ? limit_ : figures_.hang_after.value_or(default_hang_after(0));
+    RankSet still;
+    for (const Rank& rank : run_.traced_ranks()) {
+      // A process that ended by itself was not stuck, however long its last work took.
+      if (!rank.traced->shows.liveness || !(is_running(rank) || was_stopped_from_outside(rank))) continue;
+      const Nanoseconds time = rank.last_seen() - rank.last_progress;
+      if (time <= limit) return std::nullopt;
+      still.insert(rank.number);
+      waited_ = std::min(waited_.value_or(time), time);
+      pause_ = pause_ ? pause_ : pause_of(rank);
+    }
+    if (still.empty()) return std::nullopt;
+    const Rank& first = *run_.find_traced(*still.begin());
+    return Finding{.id = FindingId::hang,
+                   .rank = still.size() == 1 ? std::optional(first.number) : std::nullopt,
+                   .ranks = listed(still),
+                   .phase = phase_of(first),
+                   .step = standing_of(run_, first).step,
+                   .cause = Cause::own_code,
+                   .details = RanksStandStill{listed(still), scene(still)}};
+  }
+
+  const Figures& figures_;
+  const Run& run_;
+  Nanoseconds limit_;
+  std::vector<Wait> waits_;
+  bool is_from_dumps_ = false;
+  std::optional<Nanoseconds> waited_;
+  std::optional<Pause> pause_;  ///< That the ranks to blame are known to be in.
+};
 
 }  // namespace
 
-Findings find_hang(const Figures& figures) {
-  constexpr Nanoseconds kShortestHang = 3'000'000'000;
-  const Run& run = figures.run;
-  const std::vector<Wait> waits =
-      find_waits(run, std::max(kShortestHang, 10 * figures.summary.step_time().value_or(0)));
-  if (waits.empty()) return {};
-  const Wait& longest = *std::ranges::max_element(waits, {}, &Wait::time);
-  const std::set<RankNumber> absent = absent_without_excuse(waits);
-  Finding finding =
-      absent.empty() ? nobody_is_absent(run, waits, longest) : ranks_never_came(run, waits, absent);
-  finding.step = step_of(longest);
-  return {finding};
-}
-
-Findings find_size_mismatch(const Figures& figures) {
-  const Run& run = figures.run;
-  const auto is_at_fault = [](const Match& match) {
-    return match.sizes_differ && needs_equal_sizes(match.op);
-  };
-  std::size_t faulty = 0;
-  while (faulty < run.matches.size() && !is_at_fault(run.matches[faulty])) ++faulty;
-  if (faulty == run.matches.size()) return mismatch_among_pending(run);
-
-  std::optional<RanksInCollective> first;
-  for (const Rank& rank : run.ranks) {
-    for (std::size_t index = 0; index < rank.collectives.size(); ++index) {
-      if (rank.collectives.matches()[index] != MatchIndex(faulty)) continue;
-      const RanksInCollective own{{rank.number}, name_of(run, rank.collectives[index])};
-      if (!own.collective.bytes) continue;
-      if (!first) first = own;
-      if (own.collective.bytes != first->collective.bytes)
-        return {{.id = FindingId::collective_mismatch, .details = SizeMismatch{*first, own}}};
-    }
-  }
-  return {};
-}
+Findings find_hang(const Figures& figures) { return HangSearch(figures).find(); }
 
 }  // namespace ampscope

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/measure/pace_changes.hpp"
 
@@ -41,6 +42,10 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline, std::op
   figures.layout = find_layout(run);
   figures.communication = measure_communication(run, notes);
   figures.amp = analyze_amp(run);
+  figures.learning = trace_learning(run);
+  figures.spikes = find_spikes(run, figures.learning);
+  figures.rounding = measure_rounding(run);
+  figures.ranges = measure_ranges(run);
   figures.bandwidth = measure_bandwidth(run, notes);
   if (!baseline.empty()) figures.bandwidth = with_baseline(std::move(figures.bandwidth), baseline, notes);
   figures.hotspots = find_hotspots(run, kTop);
@@ -63,13 +68,17 @@ Findings find_no_communication(const Figures& figures) {
 
 Findings diagnose(const Figures& figures) {
   Findings findings;
-  for (const auto find :
-       {find_no_communication, find_hang, find_size_mismatch, find_stragglers, find_pipeline_losses,
-        find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns, find_slow_compute,
-        find_memory_growth, find_overflow_trouble, find_update_trouble})
+  for (const auto find : {find_no_communication, find_failures, find_hang, find_size_mismatch,
+                          find_stragglers, find_pipeline_losses, find_poor_overlap, find_idle_devices,
+                          find_stalls, find_slowdowns, find_slow_compute, find_memory_growth,
+                          find_learning_trouble, find_overflow_trouble, find_update_trouble})
     std::ranges::move(find(figures), std::back_inserter(findings));
   for (Finding& each : findings) {
-    if (!figures.run_time) break;
+    const Needs needs = entry_of(each.id).needs;
+    if (each.step && (needs == Needs::losses || needs == Needs::outcomes))
+      each.saved_batch =
+          saved_batch_of(figures.run, *each.step, each.rank ? std::vector{*each.rank} : each.ranks);
+    if (!figures.run_time) continue;
     const std::int64_t steps = figures.run_time->steps_after_warm_up;
     if (each.cost && !each.run_cost) each.run_cost = scaled_by(*each.cost, static_cast<double>(steps));
     if (!each.gain) continue;
@@ -81,8 +90,12 @@ Findings diagnose(const Figures& figures) {
   // What stops training, or puts the figures in doubt, comes first, with memory that will run out. The rest
   // go by their cost.
   std::ranges::stable_sort(findings, std::greater(), [](const Finding& each) {
-    return std::tuple(each.severity == Severity::critical, each.id == FindingId::no_communication,
-                      each.id == FindingId::memory_growth, each.cost, each.severity);
+    const bool stops =
+        each.id == FindingId::rank_failed || each.id == FindingId::hang || each.id == FindingId::stalled;
+    const bool spoils = (each.id == FindingId::loss_spike || each.id == FindingId::updates_lost) &&
+                        each.severity > Severity::info;
+    return std::tuple(stops, each.severity == Severity::critical, each.id == FindingId::no_communication,
+                      spoils, each.id == FindingId::memory_growth, each.cost, each.severity);
   });
   return findings;
 }
@@ -118,8 +131,15 @@ bool Report::shows(Needs needs) const {
                return row.baseline_busbw && !row.lower_bound;
              });
     case Needs::liveness:
-      return any_rank(
-          [](const Rank& rank) { return rank.traced->shows.liveness && !rank.collectives.empty(); });
+      return shows(Needs::endings) || std::ranges::any_of(run.ranks, has_dump);
+    case Needs::endings:
+      return any_rank([](const Rank& rank) { return rank.traced->shows.liveness; });
+    case Needs::losses:
+      return std::ranges::any_of(learning.losses, [](const Curve& curve) {
+        return curve.readings.size() > kFewestReadingsBeforeASpike;
+      });
+    case Needs::weights:
+      return rounding.lost_share.has_value();
     case Needs::outcomes:
       return amp.verdict != AmpVerdict::unknown;
     case Needs::checksums:
@@ -144,8 +164,12 @@ bool Report::shows(Needs needs) const {
   return false;
 }
 
-Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional<double> peak_tflops) {
+Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional<double> peak_tflops,
+               std::optional<Nanoseconds> hang_after) {
   Report report{measure(std::move(run), baseline, peak_tflops)};
+  report.hang_after = hang_after;
+  report.attempts = failed_attempts(report.run);
+  if (report.run_time) add_attempts(*report.run_time, report.attempts);
   report.unfinished = unfinished_standings(report.run);
   report.findings = diagnose(report);
   report.unexplained = find_unexplained(report, report.findings);

@@ -10,6 +10,7 @@ namespace ampscope {
 
 struct Report : Figures {
   std::vector<RankStanding> unfinished;
+  std::vector<FailedAttempt> attempts;
   Findings findings;  ///< Worst first.
   std::vector<Unexplained> unexplained;
 
@@ -18,8 +19,8 @@ struct Report : Figures {
 };
 
 /// `baseline` is the bandwidth of a benchmark on the same machines, or empty. `peak_tflops` replaces a
-/// device's own.
+/// device's own, and `hang_after` the time that a live job must stand still to count as hung.
 Report analyze(Run run, const std::vector<BandwidthRow>& baseline = {},
-               std::optional<double> peak_tflops = {});
+               std::optional<double> peak_tflops = {}, std::optional<Nanoseconds> hang_after = {});
 
 }  // namespace ampscope

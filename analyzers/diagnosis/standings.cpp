@@ -1,33 +1,134 @@
 #include "analyzers/diagnosis/standings.hpp"
 
 #include <algorithm>
+#include <map>
+
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
+namespace {
 
-Nanoseconds last_seen(const Rank& rank) {
-  return std::max(rank.span.value_or(Interval{}).end, rank.process().last_alive.value_or(0));
+bool is_users_file(std::string_view file) {
+  constexpr auto kOthers =
+      names("site-packages/", "dist-packages/", "/lib/python3", "/lib64/python3", "<frozen ");
+  return std::ranges::none_of(kOthers, [file](std::string_view part) { return contains(file, part); });
+}
+
+std::vector<Frame> frames_of(std::string_view text) {
+  constexpr std::size_t kMostFrames = 200;
+  const auto take_until = [](std::string_view& rest, char separator) {
+    const std::string_view taken = rest.substr(0, rest.find(separator));
+    rest.remove_prefix(std::min(rest.size(), taken.size() + 1));
+    return taken;
+  };
+  std::vector<Frame> frames;
+  while (!text.empty() && frames.size() < kMostFrames) {
+    std::string_view line = take_until(text, '\n');
+    const std::string_view file = take_until(line, '\t');
+    const int number = parse_number<int>(take_until(line, '\t')).value_or(0);
+    // The hook's wrappers are no part of the job.
+    if (!contains(file, "/ampscope/_"))
+      frames.push_back({std::string(file), number, std::string(line), is_users_file(file)});
+  }
+  return frames;
+}
+
+/// One from a standstill that the rank has come out of says nothing of where it stopped.
+const Stack* stack_of(const Rank& rank) {
+  const std::optional<Stack>& own = rank.stop.stack;
+  if (own && (own->time >= rank.last_progress || own->cause == StackCause::exception ||
+              own->cause == StackCause::signal))
+    return &*own;
+  const auto log =
+      std::ranges::find_if(rank.logs, [](const Log& each) { return each.stop.stack.has_value(); });
+  return log == rank.logs.end() ? nullptr : &*log->stop.stack;
+}
+
+}  // namespace
+
+bool has_dump(const Rank& rank) {
+  return std::ranges::any_of(rank.logs, [](const Log& log) { return log.stop.shows_queues(); });
+}
+
+bool has_failed(const Rank& rank) {
+  return rank.traced && rank.traced->shows.liveness && rank.stop.ending.is_failure(rank.traced->state);
 }
 
 CollectiveName name_of(const Run& run, const Collective& collective) {
   return {collective.op, collective.sequence, collective.bytes, run.text(collective.group)};
 }
 
+CollectiveName name_of(const PendingCollective& pending) {
+  return {pending.op, pending.sequence, pending.bytes, pending.group, pending.elements, pending.dtype};
+}
+
+bool is_same_call(const CollectiveName& left, const CollectiveName& right) {
+  using enum CollectiveOp;
+  if (std::tie(left.group, left.op, left.sequence) != std::tie(right.group, right.op, right.sequence))
+    return false;
+  const auto agree = [](const auto& one, const auto& other) { return !one || !other || one == other; };
+  const bool sizes_may_differ = left.op == alltoall || left.op == gather || left.op == scatter;
+  return sizes_may_differ || (agree(left.bytes, right.bytes) && agree(left.elements, right.elements) &&
+                              (left.dtype.empty() || right.dtype.empty() || left.dtype == right.dtype));
+}
+
 RankStanding standing_of(const Run& run, const Rank& rank) {
-  RankStanding standing{rank.number, rank.process().state, last_seen(rank) - rank.last_progress};
+  const Process& process = rank.process();
+  RankStanding standing{.rank = rank.number,
+                        .state = process.state,
+                        .ending = rank.stop.ending,
+                        .host = process.host,
+                        .pid = process.pid};
+  if (rank.traced) standing.still_for = rank.last_seen() - rank.last_progress;
   if (!rank.collectives.empty()) standing.last_collective = name_of(run, rank.collectives.back());
-  for (const OpenRange& range : rank.open_ranges) standing.open_ranges.push_back(range.name);
+  for (const Log& log : rank.logs) {
+    if (!log.stop.pending.empty()) standing.last_collective = name_of(log.stop.pending.front());
+  }
+  if (!rank.steps.empty()) standing.step = rank.steps.back().number + 1;
+  for (const OpenRange& range : rank.open_ranges) {
+    standing.open_ranges.push_back(range.name);
+    if (!range.step) continue;
+    standing.step = range.step;
+    standing.is_inside_step = true;
+  }
+  if (const Stack* stack = stack_of(rank)) {
+    standing.stack_cause = stack->cause;
+    standing.stack = frames_of(stack->frames);
+  }
   return standing;
 }
 
 std::vector<RankStanding> unfinished_standings(const Run& run) {
   const auto unfinished = [](const Rank& rank) {
-    return rank.traced->state != ProcessState::finished || !rank.open_ranges.empty() ||
-           std::ranges::any_of(rank.collectives, &Collective::open);
+    return (rank.traced && rank.traced->state != ProcessState::finished) || has_failed(rank) ||
+           !rank.open_ranges.empty() || std::ranges::any_of(rank.collectives, &Collective::open) ||
+           std::ranges::any_of(rank.logs, [](const Log& log) {
+             return log.stop.shows_queues() && log.process.state != ProcessState::finished;
+           });
   };
   std::vector<RankStanding> standings;
-  if (std::ranges::none_of(run.traced_ranks(), unfinished)) return standings;
-  for (const Rank& rank : run.traced_ranks()) standings.push_back(standing_of(run, rank));
+  if (std::ranges::none_of(run.ranks, unfinished)) return standings;
+  for (const Rank& rank : run.ranks) {
+    if (rank.traced || has_dump(rank)) standings.push_back(standing_of(run, rank));
+  }
   return standings;
+}
+
+std::vector<RanksWithStack> group_by_stack(const std::vector<RankStanding>& standings,
+                                           const std::set<RankNumber>& first) {
+  std::map<std::vector<Frame>, std::vector<RankNumber>> ranks_by_stack;
+  for (const RankStanding& each : standings) {
+    if (!each.stack.empty()) ranks_by_stack[each.stack].push_back(each.rank);
+  }
+  std::vector<RanksWithStack> groups;
+  groups.reserve(ranks_by_stack.size());
+  for (auto& [stack, ranks] : ranks_by_stack) groups.push_back({std::move(ranks), stack});
+  std::ranges::sort(groups, {}, [&first](const RanksWithStack& group) {
+    const bool is_first =
+        std::ranges::any_of(group.ranks, [&](RankNumber rank) { return first.contains(rank); });
+    return std::tuple(!is_first, group.ranks.size(), group.ranks.front());
+  });
+  return groups;
 }
 
 }  // namespace ampscope

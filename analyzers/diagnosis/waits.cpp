@@ -70,8 +70,7 @@ class Progress {
     }
   }
 
-  std::shared_ptr<const std::vector<RankNumber>> absent_from(const Position& position, const Rank& rank,
-                                                             const Collective& collective) {
+  SharedRanks absent_from(const Position& position, const Rank& rank, const Collective& collective) {
     auto& absent = absent_[position];
     if (absent) return absent;
     std::vector<RankNumber> members = members_of(rank, collective);
@@ -107,7 +106,7 @@ class Progress {
 
   const Run& run_;
   std::map<RankNumber, std::map<Series, std::int64_t>> reached_;
-  std::map<Position, std::shared_ptr<const std::vector<RankNumber>>> absent_;
+  std::map<Position, SharedRanks> absent_;
 };
 
 class WaitSearch {
@@ -115,20 +114,25 @@ class WaitSearch {
   WaitSearch(const Run& run, Nanoseconds limit) : run_(run), limit_(limit) {}
 
   std::optional<Wait> wait_of(const Rank& rank) {
-    const bool stands_still = last_seen(rank) - rank.last_progress > limit_;
+    const bool stands_still = rank.last_seen() - rank.last_progress > limit_;
     Numbering numbering(run_, rank);
     std::optional<Wait> never_ended;
     for (std::size_t index = 0; index < rank.collectives.size(); ++index) {
       const Collective each = rank.collectives[index];
       const std::optional<Position> position = numbering.next(each);
       const bool pending = is_pending(rank, each);
-      const Nanoseconds time = pending ? last_seen(rank) - each.launch : each.time.length();
+      const Nanoseconds time = pending ? rank.last_seen() - each.launch : each.time.length();
       // Other tools' captures stop at a different collective on each rank.
       if (time <= limit_ || (!rank.traced->shows.liveness && !each.open)) continue;
       // A receive may be posted long before it is needed, so it counts only if its rank stands still.
       if (is_point_to_point(each.op) && !(pending && stands_still)) continue;
 
-      Wait wait{&rank, each, time, nobody_};
+      Wait wait{&rank,
+                name_of(run_, each),
+                each.ranks,
+                time,
+                each.step ? std::optional(rank[*each.step].number) : std::nullopt,
+                nobody_};
       // One that ended was entered by all, whatever the counts say.
       if (position && (pending || each.sequence)) wait.absent = progress().absent_from(*position, rank, each);
       if (!wait.absent->empty()) return wait;
@@ -157,7 +161,7 @@ class WaitSearch {
   const Run& run_;
   Nanoseconds limit_;
   std::optional<Progress> progress_;
-  std::shared_ptr<const std::vector<RankNumber>> nobody_ = std::make_shared<std::vector<RankNumber>>();
+  SharedRanks nobody_ = std::make_shared<std::vector<RankNumber>>();
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 namespace ampscope {
 
-/// Why a rank is late, or a step slow.
+/// Why a rank is late, a step slow, a loss high, or a job stuck.
 enum class Cause {
   host,           ///< Its GPU idles, waiting for launches.
   device,         ///< Its kernels take longer.
@@ -18,10 +18,18 @@ enum class Cause {
   data,
   uneven_batches,
   unknown,
+  bad_batch,
+  divergence,
+  never_called,
+  gpu_stuck,  ///< Its GPU did not finish a collective that its peers did.
+  mismatch,
+  network,
+  own_code,  ///< No rank waits in a collective.
 };
 template <>
 inline constexpr auto kNames<Cause> =
     names("host", "device", "expert_load", "communication", "garbage_collection", "allocator", "checkpoint",
-          "evaluation", "compilation", "data", "uneven_batches", "unknown");
+          "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
+          "never_called", "gpu_stuck", "mismatch", "network", "own_code");
 
 }  // namespace ampscope

@@ -30,6 +30,7 @@ JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
           .uses_lbfgs = text("optimizer") == "lbfgs",
           .micro_batches = positive<int>(text("accumulate")),
           .samples_per_step = positive<double>(text("samples_per_step")),
+          .max_gradient_norm = positive<double>(text("max_grad_norm")),
           .reduction = from_name<Reduction>(text("allreduce")),
           .bucket_size = positive<std::int64_t>(text("bucket_size")),
           .first_bucket_size = positive<std::int64_t>(text("first_bucket_size")),

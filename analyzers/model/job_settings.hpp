@@ -47,6 +47,7 @@ struct JobSettings {
   bool uses_lbfgs = false;
   std::optional<int> micro_batches;
   std::optional<double> samples_per_step;
+  std::optional<double> max_gradient_norm;
 
   std::optional<Reduction> reduction;
   std::optional<std::int64_t> bucket_size;

@@ -144,8 +144,21 @@ struct NumericRecords {
   std::vector<Origin> origins;
   std::vector<Magnitude> magnitudes;
   std::vector<LayerSample> layers;
+  std::vector<ExponentCounts> exponents;
+  std::vector<WeightSample> weights;
+  std::vector<SavedBatch> saved_batches;
   std::vector<SchedulerTick> scheduler_ticks;
   std::vector<Checksum> checksums;
+};
+
+/// What says where a process stood when it stopped, and why it did.
+struct StopRecords {
+  Ending ending;
+  std::optional<Stack> stack;              ///< That of its failure, or else the last.
+  std::vector<PendingCollective> pending;  ///< In order.
+  std::vector<GroupProgress> progress;
+
+  bool shows_queues() const { return !pending.empty() || !progress.empty(); }
 };
 
 struct PauseTimes {
@@ -180,11 +193,12 @@ struct ModuleTime {
   std::optional<std::int64_t> likeness;
 };
 
-/// A source that has no times: a training log, or a benchmark's output.
+/// A source that has no times: a training log, a dump, or a benchmark's output.
 struct Log {
   Process process;
   std::vector<Update> updates;  ///< In order.
   std::vector<BandwidthSample> samples;
+  StopRecords stop;
 };
 
 struct Rank {
@@ -214,6 +228,7 @@ struct Rank {
   NumericRecords numerics;
   std::vector<GradientMark> gradients;
   std::vector<OpenRange> open_ranges;
+  StopRecords stop;
   std::vector<Segment> timeline;
   ClockFit clock;
 
@@ -225,6 +240,10 @@ struct Rank {
   Usage usage_in(std::size_t step) const { return usage.empty() ? Usage() : usage[step]; }
   /// The source that stands for it.
   const Process& process() const { return traced ? *traced : logs.front().process; }
+  /// On its own clock.
+  Nanoseconds last_seen() const {
+    return std::max(span.value_or(Interval{}).end, process().last_alive.value_or(0));
+  }
 };
 
 }  // namespace ampscope

@@ -42,6 +42,9 @@ struct Totals {
 
 struct Run {
   std::vector<Rank> ranks;  ///< By number: first the traced ones, then those that have only logs.
+  /// The ranks of each attempt that failed and was started again, oldest first. Nothing else here covers
+  /// them.
+  std::vector<std::vector<Rank>> earlier_attempts;
   std::optional<int> world_size;
   JobSettings job;
   std::map<StringId, ProcessGroup> groups;  ///< By name.

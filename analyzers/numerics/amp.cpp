@@ -26,6 +26,8 @@ using Attempt = std::tuple<int, std::int64_t, int>;  // scaler, step, attempt
 
 bool overflowed(Outcome outcome) { return outcome == Outcome::skipped || outcome == Outcome::replayed; }
 
+bool is_not_finite(std::optional<double> value) { return value && !std::isfinite(*value); }
+
 /// One history for each scaler, from all ranks.
 std::map<int, std::vector<Update>> merge_ranks(const Run& run) {
   std::map<Attempt, Update> by_attempt;
@@ -48,9 +50,12 @@ std::map<int, std::vector<Update>> merge_ranks(const Run& run) {
           by_attempt.try_emplace({update.scaler, *update.step, update.attempt}, update).first->second;
       const std::optional<double> loss =
           update.loss && (!kept.loss || !std::isfinite(*update.loss)) ? update.loss : kept.loss;
+      const std::optional<double> norm =
+          is_not_finite(update.gradient_norm) ? update.gradient_norm : kept.gradient_norm;
       if (kept.outcome == Outcome::unknown || (overflowed(update.outcome) && !overflowed(kept.outcome)))
         kept = update;
       kept.loss = loss;
+      kept.gradient_norm = norm;
     }
   }
   for (const Rank& rank : run.ranks) {
@@ -69,7 +74,8 @@ std::map<int, std::vector<Update>> merge_ranks(const Run& run) {
 /// Follows one scaler through its updates.
 class ScalerWalk {
  public:
-  ScalerWalk(int scaler, const std::set<Attempt>& flagged, AmpResult& amp) : flagged_(flagged), amp_(amp) {
+  ScalerWalk(int scaler, bool has_no_scaler, const std::set<Attempt>& flagged, AmpResult& amp)
+      : has_no_scaler_(has_no_scaler), flagged_(flagged), amp_(amp) {
     result_.scaler = scaler;
   }
 
@@ -134,7 +140,10 @@ class ScalerWalk {
     applied_ += update.count;
     if (update.count > 0) end_streak();
     if (applied_ >= kSearchSteps) searching_ = false;
-    bad_losses_ = update.loss && !std::isfinite(*update.loss) ? bad_losses_ + 1 : 0;
+    const bool is_bad = is_not_finite(update.loss) || is_not_finite(update.gradient_norm);
+    if (is_bad && all_bad_losses_++ == 0) first_bad_loss_ = update.step;
+    bad_losses_ = is_bad ? bad_losses_ + 1 : 0;
+    shows_values_ = shows_values_ || update.loss || update.gradient_norm;
     if (bad_losses_ == 1) bad_losses_since_ = update.step;
     if (is_flagged(update)) {
       add_event(update, OverflowKind::other);
@@ -190,12 +199,19 @@ class ScalerWalk {
     if (steps == 0 && overflows == 0) return {unknown, {.kind = outcomes_unknown}};
     if (has_steps && applied_ == 0 && result_.unknown == 0)
       return {unknown, {.kind = ends_in_search, .count = overflows}};
+    if (all_bad_losses_ > 0)
+      return {bad_losses_ > 0 ? collapsed : unstable,
+              {.kind = applied_not_finite, .count = all_bad_losses_, .step = first_bad_loss_}};
     if (fell && overflows > 0 && *result_.min_scale <= 1)
       return {unstable, {.kind = scale_fell_to_one, .scale = result_.min_scale}};
     if (longest_streak_ >= kUnstableStreak)
       return {unstable, {.kind = long_streak, .count = longest_streak_}};
     if (has_steps && other >= 3 && share(other, steps) > kUnstableShare)
       return {unstable, {.kind = frequent_overflows, .count = other, .steps = steps}};
+    // Without a scaler nothing checks the gradients, so that steps were applied proves nothing.
+    if (overflows == 0 && !current_ && shows_values_) return {healthy, {.kind = all_finite, .steps = steps}};
+    if (overflows == 0 && !current_ && has_no_scaler_)
+      return {unknown, {.kind = values_not_seen, .steps = steps}};
     if (overflows == 0) return {healthy, {.kind = no_overflow, .steps = steps}};
     if (!current_ && steps < kCollapseStreak)
       return {unknown, {.kind = too_few_steps, .count = result_.skipped, .steps = steps}};
@@ -206,6 +222,7 @@ class ScalerWalk {
              .from_probing = counts_[OverflowKind::probe]}};
   }
 
+  bool has_no_scaler_;
   const std::set<Attempt>& flagged_;
   AmpResult& amp_;
   ScalerResult result_;
@@ -214,7 +231,10 @@ class ScalerWalk {
   std::optional<double> settled_;  ///< The scale after the last backoff.
   std::optional<std::int64_t> poisoned_at_;
   std::optional<std::int64_t> bad_losses_since_;
-  std::int64_t bad_losses_ = 0;
+  std::optional<std::int64_t> first_bad_loss_;
+  std::int64_t bad_losses_ = 0;  ///< In a row, with norms that were not finite.
+  std::int64_t all_bad_losses_ = 0;
+  bool shows_values_ = false;
   double highest_ = 0;
   std::int64_t applied_ = 0;
   std::int64_t stuck_ = 0;
@@ -290,7 +310,7 @@ AmpResult analyze_amp(const Run& run) {
   std::optional<std::int64_t> latest;
   for (const auto& [scaler, updates] : histories) {
     if (updates.empty()) continue;
-    ScalerWalk walk(scaler, flagged, amp);
+    ScalerWalk walk(scaler, run.job.has_wide_range(), flagged, amp);
     for (const Update& update : updates) walk.take(update);
     const bool has_steps = std::ranges::any_of(
         updates, [](const Update& each) { return each.step || each.outcome == Outcome::applied; });
@@ -321,7 +341,7 @@ AmpResult analyze_amp(const Run& run) {
     for (OverflowEvent& event : amp.overflows) event.rank = run.ranks.front().number;
   }
   amp.overflows = with_origins(std::move(amp.overflows), run, histories);
-  amp.layers = summarize_layers(run);
+
   add_costs(run, amp);
   return amp;
 }

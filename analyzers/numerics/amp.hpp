@@ -21,6 +21,7 @@ struct AmpReason {
     outcomes_unknown,
     poisoned,            ///< Non-finite gradients were applied at `step`.
     loss_not_finite,     ///< Since `step`.
+    applied_not_finite,  ///< The loss or the norm, in `count` steps from `step` on, and then no more.
     scale_below_one,     ///< It is `scale`.
     scale_at_its_floor,  ///< At `scale`, and every attempt since `step` overflowed.
     ends_in_streak,      ///< Of `count` overflows since `step`.
@@ -29,6 +30,8 @@ struct AmpReason {
     long_streak,         ///< Of `count` overflows.
     frequent_overflows,  ///< `count` in `steps` that neither search nor growth explains.
     no_overflow,         ///< In `steps`.
+    all_finite,          ///< With no scaler, the loss in `steps`.
+    values_not_seen,     ///< With no scaler, `steps` were applied whatever they held.
     too_few_steps,       ///< `count` of `steps` were skipped, and the scale is unknown.
     routine_overflows,   ///< `count` of them.
   };
@@ -73,18 +76,6 @@ struct OverflowEvent {
   std::optional<Origin> origin;   ///< On `rank`.
   std::vector<Magnitude> before;  ///< Nearest first.
   std::vector<RankNumber> ranks;  ///< All that made a non-finite value of their own.
-};
-
-/// A layer over all ranks and sampled steps. Headroom is the factor left to fp16's largest number.
-struct LayerResult {
-  std::string module;
-  std::int64_t samples = 0;
-  std::optional<double> activation;
-  std::optional<double> activation_headroom;
-  std::optional<double> gradient;
-  std::optional<double> gradient_headroom;
-  std::optional<double> underflow_share;  ///< Of the gradient's elements that are not zero.
-  std::optional<double> zero_share;
 };
 
 struct OptimizerSkips {
@@ -132,7 +123,7 @@ struct AmpResult {
   std::optional<double> lost_share;  ///< Of the time of all steps.
   std::vector<ScalerResult> scalers;
   std::vector<OverflowEvent> overflows;
-  std::vector<LayerResult> layers;  ///< In the order in which they ran.
+
   std::vector<OptimizerSkips> optimizer_skips;
   std::vector<ScalePoint> scale_history;  ///< Each change.
 };

@@ -94,10 +94,6 @@ OverflowCause cause_of(const OverflowEvent& event, std::optional<std::int64_t> l
   return recovered ? scale : unknown;
 }
 
-std::optional<double> headroom(std::optional<double> largest) {
-  return largest > 0.0 ? std::optional(kFp16Largest / *largest) : std::nullopt;
-}
-
 }  // namespace
 
 std::vector<OverflowEvent> with_origins(std::vector<OverflowEvent> events, const Run& run,
@@ -124,40 +120,6 @@ std::vector<OverflowEvent> with_origins(std::vector<OverflowEvent> events, const
       event.cause = OverflowCause::fault;
   }
   return events;
-}
-
-std::vector<LayerResult> summarize_layers(const Run& run) {
-  struct Counts {
-    std::size_t index = 0;
-    double elements = 0;
-    double zeros = 0;
-    double subnormal = 0;
-  };
-  std::vector<LayerResult> layers;
-  std::map<std::string, Counts> by_module;
-  for (const Rank& rank : run.ranks) {
-    for (const LayerSample& sample : rank.numerics.layers) {
-      const auto [entry, is_new] = by_module.try_emplace(sample.module, Counts{layers.size()});
-      if (is_new) layers.push_back({.module = sample.module});
-      Counts& counts = entry->second;
-      LayerResult& layer = layers[counts.index];
-      ++layer.samples;
-      layer.activation = std::max(layer.activation, sample.activation);
-      layer.gradient = std::max(layer.gradient, sample.gradient);
-      counts.elements += static_cast<double>(sample.elements);
-      counts.zeros += static_cast<double>(sample.zeros);
-      counts.subnormal += static_cast<double>(sample.subnormal);
-    }
-  }
-  for (const auto& [module, counts] : by_module) {
-    LayerResult& layer = layers[counts.index];
-    layer.activation_headroom = headroom(layer.activation);
-    layer.gradient_headroom = headroom(layer.gradient);
-    if (counts.elements > 0) layer.zero_share = counts.zeros / counts.elements;
-    if (counts.elements > counts.zeros)
-      layer.underflow_share = counts.subnormal / (counts.elements - counts.zeros);
-  }
-  return layers;
 }
 
 std::optional<double> value_too_large_to_cast(const OverflowEvent& event) {

@@ -13,8 +13,6 @@ namespace ampscope {
 std::vector<OverflowEvent> with_origins(std::vector<OverflowEvent> events, const Run& run,
                                         const std::map<int, std::vector<Update>>& histories);
 
-std::vector<LayerResult> summarize_layers(const Run& run);
-
 /// The magnitude just before an origin in an fp16 forward pass, if it is past fp16's range.
 std::optional<double> value_too_large_to_cast(const OverflowEvent& event);
 

@@ -54,6 +54,8 @@ void Gatherer::take_frame(const Range& frame) {
 
 void Gatherer::take(const Range& range) {
   const Interval time{range.start, range.end};
+  const std::optional<Nanoseconds> progress_before =
+      gathered_.trace.span ? std::optional(gathered_.last_progress) : std::nullopt;
   if (!accept(time, 366 * kDay, range.open)) return;
   if (strings_[range.domain] == kModuleDomain) {
     if (!range.open) gathered_.trace.modules.add(range, strings_);
@@ -65,6 +67,8 @@ void Gatherer::take(const Range& range) {
   if (!known_role) known_role = classifier_.role_of(strings_[range.domain], strings_[range.name]);
   const RangeRole role = *known_role;
   const bool is_step = names_steps(role);
+  // A loop that goes nowhere collects garbage too.
+  if (role == RangeRole::garbage_collection && progress_before) gathered_.last_progress = *progress_before;
   if (range.kind == RangeKind::python && !is_step) return take_frame(range);
 
   if (range.open) {
@@ -190,6 +194,24 @@ void Gatherer::take(const Excerpt& excerpt) {
   if (is_possible(excerpt)) gathered_.trace.excerpt = excerpt;
 }
 
+void Gatherer::take(const Ending& part) {
+  Ending& ending = gathered_.stop.ending;
+  if (part.time && kPossibleTimes.holds(*part.time))
+    ending.time = std::min(ending.time.value_or(*part.time), *part.time);
+  if (part.exit_code) ending.exit_code = part.exit_code;
+  if (part.signal) ending.signal = part.signal;
+  if (ending.exception.empty()) ending.exception = part.exception;
+}
+
+void Gatherer::take(const Stack& stack) {
+  // A process that has raised may go on to stand still while it shuts down.
+  const auto weight = [](const Stack& each) {
+    return std::pair(each.cause == StackCause::exception, each.time);
+  };
+  std::optional<Stack>& kept = gathered_.stop.stack;
+  if (!kept || weight(stack) >= weight(*kept)) kept = stack;
+}
+
 std::array<IntervalSet, kPhaseCount> Gatherer::take_phases() {
   const bool annotated = !gathered_.trace.ranges[RangeRole::annotated_step].empty() ||
                          phases_.contains({RangeRole::forward, true});
@@ -259,6 +281,8 @@ Gathered Gatherer::finish(const Process& process) && {
   ProcessTrace& trace = gathered_.trace;
   trace.names_a_gpu = process.device.has_value();
   trace.ranges.sort();
+  // The job caught it after all, as a test runner or a notebook does.
+  if (gathered_.stop.ending.exit_code == 0) gathered_.stop.ending.exception.clear();
   gathered_.window_closed = !capture_switches_.empty() && !std::ranges::max(capture_switches_).second;
   std::ranges::sort(trace.allreduce_requests);
   trace.phases = take_phases();
@@ -281,6 +305,7 @@ Gathered Gatherer::finish(const Process& process) && {
   copy_engine_calls_.claim_copies(trace.gpu);
 
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
+  std::ranges::stable_sort(gathered_.stop.pending, {}, &PendingCollective::order);
   std::ranges::stable_sort(gathered_.gradients, {}, &Gradient::time);
   gathered_.totals = totals();
   return std::move(gathered_);

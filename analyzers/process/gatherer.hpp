@@ -15,6 +15,7 @@ struct Gathered {
   std::vector<OpenRange> open_ranges;  ///< By start.
   std::vector<Update> updates;
   NumericRecords numerics;
+  StopRecords stop;
   std::vector<Gradient> gradients;  ///< By time.
   std::deque<Usage> usage;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
@@ -64,6 +65,13 @@ class Gatherer {
   void take(const Gradient& gradient);
   void take(const Setting& setting);
   void take(const Excerpt& excerpt);
+  void take(const Ending& part);
+  void take(const Stack& stack);
+  void take(const PendingCollective& pending) { gathered_.stop.pending.push_back(pending); }
+  void take(const GroupProgress& progress) { gathered_.stop.progress.push_back(progress); }
+  void take(const ExponentCounts& counts) { gathered_.numerics.exponents.push_back(counts); }
+  void take(const WeightSample& sample) { gathered_.numerics.weights.push_back(sample); }
+  void take(const SavedBatch& batch) { gathered_.numerics.saved_batches.push_back(batch); }
   void take(const Overflow& overflow) { gathered_.numerics.overflows.push_back(overflow); }
   void take(const Origin& origin) { gathered_.numerics.origins.push_back(origin); }
   void take(const Magnitude& magnitude) { gathered_.numerics.magnitudes.push_back(magnitude); }

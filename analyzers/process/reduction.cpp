@@ -84,6 +84,10 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   Rank& rank = result.rank;
   QualityNotes& notes = result.notes;
   if (!kPossibleTimes.holds(process.clock_offset)) process.clock_offset = 0;
+  // A forked worker exits without running the handler that would say so.
+  if (process.state == ProcessState::abandoned && gathered.stop.ending.exit_code &&
+      !gathered.stop.ending.signal)
+    process.state = ProcessState::finished;
 
   StepTiling tiling = find_steps(trace, classifier, notes);
   std::vector<Update> updates = settle_updates(std::move(gathered.updates), trace, tiling, notes);
@@ -94,7 +98,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   std::vector<Usage> usage = usage_by_step(std::exchange(gathered.usage, {}), trace, tiling);
   if (!process.shows.times) {
     for (BandwidthSample& sample : gathered.samples) rename(sample.dtype);
-    rank.logs.push_back({std::move(process), std::move(updates), std::move(gathered.samples)});
+    rank.logs.push_back(
+        {std::move(process), std::move(updates), std::move(gathered.samples), std::move(gathered.stop)});
     return result;
   }
 
@@ -142,6 +147,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.updates = std::move(updates);
   rank.numerics = std::move(gathered.numerics);
   rank.open_ranges = std::move(gathered.open_ranges);
+  rank.stop = std::move(gathered.stop);
   rank.timeline = timelines(trace, rank, timeline);
   return result;
 }

@@ -146,6 +146,7 @@ void declare_run(CLI::App& app, Options& o) {
   output.toggle("--check", o.check, true, "Compare the ranks' weights after every step");
   const char* asked_by_record = std::getenv("AMPSCOPE_LOCATE_OVERFLOW");
   o.locate_overflow = asked_by_record != nullptr && std::string_view(asked_by_record) == "1";
+  if (const char* folder = std::getenv("AMPSCOPE_SAVE_BAD_BATCH")) o.bad_batches = folder;
   output.toggle("--locate-overflow", o.locate_overflow, true,
                 "Run a batch that overflowed again, to find the layer; `ampscope record` can ask for it too");
   app.add_option_function<std::vector<std::string>>(

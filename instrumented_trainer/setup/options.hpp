@@ -143,6 +143,7 @@ struct Options {
   std::optional<StepRange> prof;
   bool check = false;
   bool locate_overflow = false;
+  std::string bad_batches;  ///< The folder of `ampscope record --save-bad-batch`.
   std::vector<Fault> faults;
   std::string save;
   bool force = false;

@@ -5,7 +5,9 @@
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "instrumented_trainer/workload/workload.hpp"
@@ -85,6 +87,11 @@ class MasterWeights {
       if (!checked[i].is_same(gradients_[i])) gradients_[i].copy_(checked[i]);
     }
     return found;
+  }
+
+  /// Of gradients(), on the device.
+  at::Tensor squared_norm() const {
+    return at::stack(at::_foreach_norm(gradients_, 2, at::kFloat)).square().sum().reshape(1);
   }
 
   /// `evaluate` runs the batch again and calls unscale(). Both it and this return false on an overflow.

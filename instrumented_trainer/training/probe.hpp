@@ -1,11 +1,15 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <ampscope/annotations.hpp>
 #include <cmath>
+#include <span>
 
+#include "instrumented_trainer/training/readback.hpp"
 #include "instrumented_trainer/workload/workload.hpp"
 
 namespace ampscope::trainer {
@@ -14,7 +18,8 @@ namespace ampscope::trainer {
 /// It sees this rank's own gradients, before any allreduce.
 class Probe {
  public:
-  explicit Probe(const Model& model) : model_(model) {
+  explicit Probe(const Model& model, bool with_histograms = false)
+      : model_(model), with_histograms_(with_histograms) {
     for (const NamedTensor& parameter : model.parameters) {
       const std::size_t layer = model.owner_of(parameter);
       hooks_.push_back(parameter.tensor.register_hook(
@@ -42,13 +47,16 @@ class Probe {
 
   void watch_output(std::size_t layer, const at::Tensor& output) {
     read(layer, /*backward=*/false, output);
+    count_exponents(layer, output);
     if (!output.requires_grad()) return;
     output.register_hook([this, layer](const at::Tensor& gradient) {
       // The next layer, the loss or the next stage made this gradient.
       const bool received = layer + 1 == model_.layers.size() && !model_.loss;
       read(received ? kOtherStage : layer + 1, /*backward=*/true, gradient);
       const at::Tensor size = gradient.abs();
-      counts_.push_back({layer, size.numel(), size.eq(0).sum(), size.lt(kFp16SmallestNormal).sum()});
+      const double smallest_normal = size.scalar_type() == at::kHalf ? 0x1p-14 : 0x1p-126;
+      counts_.push_back({layer, size.numel(), size.eq(0).sum(), size.lt(smallest_normal).sum()});
+      count_exponents(layer, gradient);
     });
   }
 
@@ -86,6 +94,7 @@ class Probe {
       for (const Reading& reading : readings_) {
         std::optional<double>& largest = reading.backward ? sample.gradient : sample.activation;
         if (reading.layer == layer) largest = std::max(largest.value_or(0), reading.value());
+        if (reading.layer == layer && !reading.backward) sample.dtype = reading.dtype();
       }
       for (const Counts& counts : counts_) {
         if (counts.layer != layer) continue;
@@ -95,10 +104,11 @@ class Probe {
       }
       annotate::layer(sample);
     }
+    for (const Histogram& histogram : histograms_) report_histogram(step, histogram);
   }
 
  private:
-  static constexpr double kFp16SmallestNormal = 0x1p-14;
+  static constexpr std::int64_t kBins = 1024;
   static constexpr std::size_t kOtherStage = SIZE_MAX;
 
   struct Reading {
@@ -108,11 +118,7 @@ class Probe {
     at::Tensor largest;  ///< NaN if any element is.
 
     double value() const { return largest.item<double>(); }
-    std::string_view dtype() const {
-      return largest.scalar_type() == at::kHalf       ? "fp16"
-             : largest.scalar_type() == at::kBFloat16 ? "bf16"
-                                                      : "fp32";
-    }
+    std::string_view dtype() const { return dtype_name(largest.scalar_type()); }
   };
 
   struct Counts {
@@ -121,6 +127,44 @@ class Probe {
     at::Tensor zeros;
     at::Tensor tiny;  ///< Zeros included.
   };
+
+  struct Histogram {
+    std::size_t layer;
+    Reading whole;
+    at::Tensor counts;  ///< The zeros come last.
+  };
+
+  /// Of the tensor that was read last. docs/annotations.md defines the bins.
+  void count_exponents(std::size_t layer, const at::Tensor& tensor) {
+    constexpr std::int64_t kElements = 1 << 16;
+    constexpr int kLowBits = 21;
+    if (!with_histograms_ || micro_batch_ > 0) return;
+    const at::Tensor bits = spread_sample(tensor, kElements).to(at::kFloat).abs().view(at::kInt);
+    const at::Tensor bins = bits.sub(1).bitwise_right_shift(kLowBits).to(at::kLong).remainder(kBins + 1);
+    histograms_.push_back(
+        {layer, readings_.back(),
+         at::zeros({kBins + 1}, bins.options()).scatter_add_(0, bins, at::ones_like(bins))});
+  }
+
+  void report_histogram(std::int64_t step, const Histogram& histogram) const {
+    const at::Tensor on_host = histogram.counts.cpu();
+    const std::span counts(on_host.const_data_ptr<std::int64_t>(), kBins);
+    std::size_t first = 0;
+    std::size_t end = counts.size();
+    while (first + 1 < end && counts[first] == 0) ++first;
+    while (first + 1 < end && counts[end - 1] == 0) --end;
+    std::string listed;
+    for (std::size_t bin = first; bin < end; ++bin)
+      listed += (bin == first ? "" : ",") + std::to_string(counts[bin]);
+    annotate::mark(annotate::Message("exponents")
+                       .field("step", step)
+                       .field("module", name_of(histogram.layer))
+                       .field("pass", histogram.whole.backward ? "backward" : "forward")
+                       .field("largest", histogram.whole.value())
+                       .field("zeros", on_host.const_data_ptr<std::int64_t>()[kBins])
+                       .field("first_bin", first)
+                       .field("counts", listed));
+  }
 
   void read(std::size_t layer, bool backward, const at::Tensor& tensor) {
     readings_.push_back({layer, backward, micro_batch_, tensor.detach().abs().max()});
@@ -136,6 +180,8 @@ class Probe {
   }
 
   const Model& model_;
+  bool with_histograms_;
+  std::vector<Histogram> histograms_;
   std::vector<unsigned> hooks_;
   std::vector<Reading> readings_;
   std::vector<Counts> counts_;

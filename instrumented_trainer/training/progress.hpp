@@ -1,49 +1,30 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 #include <ampscope/annotations.hpp>
+#include <cmath>
 #include <cstdio>
 #include <deque>
 
 #include "instrumented_trainer/setup/options.hpp"
+#include "instrumented_trainer/training/readback.hpp"
 
 namespace ampscope::trainer {
 
-/// An attempt's loss and overflow flag, on their way from the device.
-class Readback {
- public:
-  explicit Readback(const at::Tensor& loss_and_flag)
-      : values_(loss_and_flag.to(at::kCPU, at::kFloat, /*non_blocking=*/true)) {
-    if (!loss_and_flag.is_cuda()) return;
-    copied_.emplace(at::kCUDA).record(
-        c10::impl::VirtualGuardImpl(at::kCUDA).getStream(loss_and_flag.device()));
-  }
-
-  bool arrived() const { return !copied_ || copied_->query(); }
-  /// These wait if need be.
-  double loss() const { return value(0); }
-  bool overflowed() const { return value(1) != 0; }
-
- private:
-  double value(int index) const {
-    if (!arrived()) copied_->synchronize();
-    return values_.const_data_ptr<float>()[index];
-  }
-
-  at::Tensor values_;
-  std::optional<c10::Event> copied_;
+/// An attempt's loss, its overflow flag and the square of its gradient norm.
+struct AttemptValues : Readback {
+  using Readback::Readback;
+  double loss() const { return (*this)[0]; }
+  bool overflowed() const { return (*this)[1] != 0; }
+  double gradient_norm() const { return std::sqrt((*this)[2]); }
 };
 
 /// Tells the profiler and the terminal how each attempt ended, once its values have arrived.
 class Progress {
  public:
-  Progress(const Options& options, bool prints)
-      : steps_(options.steps), log_every_(options.log_every), prints_(prints) {}
+  Progress(const Options& options, bool prints, std::function<void(const annotate::Update&)> then)
+      : then_(std::move(then)), steps_(options.steps), log_every_(options.log_every), prints_(prints) {}
 
-  void add(const annotate::Update& update, Readback values) {
+  void add(const annotate::Update& update, AttemptValues values) {
     waiting_.emplace_back(update, std::move(values));
     while (!waiting_.empty() && waiting_.front().second.arrived()) publish_oldest();
   }
@@ -62,8 +43,10 @@ class Progress {
     auto [update, values] = std::move(waiting_.front());
     waiting_.pop_front();
     update.loss = values.loss();
+    update.gradient_norm = values.gradient_norm();
     if (values.overflowed()) annotate::overflow(update.step, update.attempt);
     annotate::update(update);
+    then_(update);
     skipped_ += update.outcome == annotate::Outcome::skipped;
     replays_ += update.outcome == annotate::Outcome::replayed;
     if (prints_ && log_every_ > 0) print(update, values.overflowed());
@@ -81,12 +64,13 @@ class Progress {
     }
   }
 
+  std::function<void(const annotate::Update&)> then_;
   std::int64_t steps_;
   int log_every_;
   bool prints_;
   std::int64_t skipped_ = 0;
   std::int64_t replays_ = 0;
-  std::deque<std::pair<annotate::Update, Readback>> waiting_;
+  std::deque<std::pair<annotate::Update, AttemptValues>> waiting_;
 };
 
 }  // namespace ampscope::trainer

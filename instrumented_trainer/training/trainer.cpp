@@ -11,6 +11,7 @@
 #include "instrumented_trainer/reduction/transfer.hpp"
 #include "instrumented_trainer/setup/usage_error.hpp"
 #include "instrumented_trainer/training/adam.hpp"
+#include "instrumented_trainer/training/bad_batches.hpp"
 #include "instrumented_trainer/training/checksum.hpp"
 #include "instrumented_trainer/training/lbfgs.hpp"
 #include "instrumented_trainer/training/loss_scale.hpp"
@@ -22,6 +23,7 @@
 #include "instrumented_trainer/training/replay_state.hpp"
 #include "instrumented_trainer/training/safetensors.hpp"
 #include "instrumented_trainer/training/stages.hpp"
+#include "instrumented_trainer/training/weight_samples.hpp"
 #include "instrumented_trainer/workload/datasets.hpp"
 #include "instrumented_trainer/workload/loader.hpp"
 
@@ -116,7 +118,12 @@ class Trainer {
         masters_(reduction_->weights(), options.opt_level == OptLevel::O2),
         optimizer_(make_optimizer(options, masters_.weights(), cluster.world())),
         scale_(options.scale),
-        progress_(options, rank_ == 0),
+        weight_samples_(model_, masters_),
+        // A pipeline's stages share one loss, and only the first has the inputs.
+        bad_batches_(options.pipeline && rank_ > 0 ? "" : options.bad_batches, rank_, cluster.device(),
+                     [this](std::int64_t step) { return read_batches(step); }),
+        progress_(options, rank_ == 0,
+                  [this](const annotate::Update& update) { bad_batches_.judge(update); }),
         loader_([this](std::int64_t step) { return read_batches(step); }, options.steps, options.workers) {
     if (options.pipeline) {
       pipeline_.emplace(*options.pipeline, cluster, layers_, faults_);
@@ -135,9 +142,13 @@ class Trainer {
       if (options_.prof && step + 1 == std::min(options_.prof->end, options_.steps)) stop_profiler();
     }
     progress_.flush();
+    weight_samples_.publish(/*waits=*/true);
     progress_.print_summary(std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
     return agreed_;
   }
+
+  /// Call once all ranks have ended their training.
+  void finish() { bad_batches_.settle_doubt(); }
 
   void save(const std::string& path) const {
     std::vector<NamedTensor> tensors;
@@ -158,6 +169,7 @@ class Trainer {
   void run_step(std::int64_t step) {
     const auto range = annotate::step(step);
     load_batches(step);
+    bad_batches_.step_begins(step);
     reduction_->begin_step();
     std::optional<ReplayState> start;
     const bool uses_closure = options_.optimizer.kind == OptimizerKind::lbfgs;
@@ -193,7 +205,8 @@ class Trainer {
 
   Outcome run_attempt(Attempt attempt, std::optional<ReplayState>& start) {
     std::optional<Probe> sample;
-    if (locates_ && samples_gradients(attempt.step)) sample.emplace(model_);
+    if (locates_ && samples_gradients(attempt.step))
+      sample.emplace(model_, /*with_histograms=*/attempt.step < 1000 || attempt.step % 1000 == 0);
     marks_gradients_ = attempt.number == 0 && samples_gradients(attempt.step);
     const at::Tensor loss = compute_gradients(attempt, sample ? &*sample : nullptr);
     marks_gradients_ = false;
@@ -201,7 +214,7 @@ class Trainer {
     const auto range = annotate::optimizer();
     faults_.stall(Phase::optimizer, attempt);
     const double scale = scale_.value();
-    Readback values = unscale(loss);
+    AttemptValues values = unscale(loss);
     if (sample && !values.overflowed()) sample->report_layers(attempt.step);
     sample.reset();
     const auto accepted = [&] {
@@ -213,11 +226,18 @@ class Trainer {
     // With the same dropout, a closure sees the same function each time.
     const auto evaluate_again = [&] {
       start->restore();
-      Readback later = unscale(compute_gradients(attempt, nullptr));
+      AttemptValues later = unscale(compute_gradients(attempt, nullptr));
       if (later.overflowed()) values = std::move(later);
       return accepted();
     };
-    const bool rejected = !accepted() || !masters_.apply(*optimizer_, evaluate_again);
+    const auto apply = [&] {
+      if (weight_samples_.is_due(attempt.step)) weight_samples_.before_update();
+      const bool applied = masters_.apply(*optimizer_, evaluate_again);
+      weight_samples_.after_update(attempt.step);
+      weight_samples_.publish(/*waits=*/false);
+      return applied;
+    };
+    const bool rejected = !accepted() || !apply();
     Outcome outcome = Outcome::applied;
     if (rejected) outcome = scale_.may_replay(attempt.number) ? Outcome::replayed : Outcome::skipped;
     scale_.update(rejected);
@@ -231,10 +251,11 @@ class Trainer {
   }
 
   /// Data-parallel ranks check the same gradients. Stages each check their own, and must tell each other.
-  Readback unscale(const at::Tensor& loss) {
-    const at::Tensor values = at::cat({loss.reshape(1), masters_.unscale(scale_.value())});
+  AttemptValues unscale(const at::Tensor& loss) {
+    const at::Tensor overflowed = masters_.unscale(scale_.value());
+    const at::Tensor values = at::cat({loss.reshape(1), overflowed, masters_.squared_norm()});
     if (pipeline_) cluster_.world().allreduce(values, Combine::sum, std::nullopt)(Waiter::training);
-    return Readback(values);
+    return AttemptValues(values);
   }
 
   /// Runs the batch again under a probe. It changes no state, nor the gradients that the optimizer is given,
@@ -354,6 +375,8 @@ class Trainer {
   MasterWeights masters_;
   std::unique_ptr<Optimizer> optimizer_;
   LossScale scale_;
+  WeightSamples weight_samples_;
+  BadBatches bad_batches_;
   Progress progress_;
   Loader<std::vector<Batch>> loader_;
   std::vector<Batch> batches_;
@@ -372,6 +395,7 @@ int train(const Options& options, const Placement& placement) {
   const bool agreed = trainer.run();
   if (!path.empty()) trainer.save(path);
   cluster.world().barrier();
+  trainer.finish();
   return agreed ? 0 : 1;
 }
 

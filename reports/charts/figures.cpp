@@ -160,16 +160,6 @@ std::optional<Figure> scale_figure(const Report& report) {
               std::move(series));
 }
 
-std::optional<Figure> loss_figure(const Report& report) {
-  if (report.run.ranks.empty()) return std::nullopt;
-  const Rank& rank = report.run.ranks.front();
-  Series series{"loss"};
-  for (const Step& step : rank.steps) {
-    if (step.loss) series.points.push_back({static_cast<double>(step.number), *step.loss});
-  }
-  return plot(fmt::format("Loss on rank {}", rank.number.value), {"step", "count"}, {"loss"}, {series});
-}
-
 std::optional<Figure> bandwidth_figure(const Report& report) {
   static constexpr const char* kTones[] = {"comm", "compute", "copy", "wait", "warning", "info"};
   std::map<CollectiveOp, Series> measured;

@@ -48,9 +48,11 @@ std::optional<Figure> step_time_figure(const RunTime& run_time);
 std::optional<Figure> memory_figure(const Run& run);
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules);
 
+/// The mean and the range over ranks, for each optimizer.
+std::vector<Figure> learning_figures(const Report& report);
+
 /// These refer to the report.
 std::optional<Figure> scale_figure(const Report& report);
-std::optional<Figure> loss_figure(const Report& report);
 std::optional<Figure> bandwidth_figure(const Report& report);
 std::optional<Figure> heat_map(const Report& report);
 std::optional<Figure> timeline_figure(const Report& report);

@@ -30,7 +30,8 @@ std::vector<DataTable> tables(const Report& report) {
        {"cause", &Finding::cause},
        {"run_cost_ns", &Finding::run_cost},
        {"predicted_run_gain_ns",
-        [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }}},
+        [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }},
+       {"saved_batch", &Finding::saved_batch}},
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "reports/charts/figures.hpp"
+#include "reports/sections/ranges.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
@@ -8,7 +9,8 @@
 namespace ampscope::reports {
 namespace {
 
-Table<AmpResult> amp_table() {
+Table<AmpResult> amp_table(const Report& report) {
+  const auto figure = [](std::optional<double> value) { return [value](const AmpResult&) { return value; }; };
   return {"amp",
           {{"verdict", &AmpResult::verdict},
            {"reason", [](const AmpResult& amp) { return reason_text(amp.reason); }},
@@ -21,7 +23,11 @@ Table<AmpResult> amp_table() {
            {"final_scale", &AmpResult::final_scale},
            {"skipped_ns", &AmpResult::skipped_time},
            {"replay_ns", &AmpResult::replay_time},
-           {"lost_share", &AmpResult::lost_share}}};
+           {"lost_share", &AmpResult::lost_share},
+           {"lost_update_share", figure(report.rounding.lost_share)},
+           {"clipped_share", figure(report.learning.clipped_share)},
+           {"lowest_suitable_scale", figure(report.ranges.lowest_scale)},
+           {"highest_suitable_scale", figure(report.ranges.highest_scale)}}};
 }
 
 Table<ScalerResult> scalers_table() {
@@ -70,18 +76,6 @@ Table<OverflowEvent> overflows_table() {
           }};
 }
 
-Table<LayerResult> layers_table() {
-  return {"layers",
-          {{"module", &LayerResult::module, "layer", Unit::text},
-           {"samples", &LayerResult::samples},
-           {"largest_activation", &LayerResult::activation},
-           {"activation_headroom", &LayerResult::activation_headroom, "activation headroom", Unit::factor},
-           {"largest_gradient", &LayerResult::gradient},
-           {"gradient_headroom", &LayerResult::gradient_headroom, "gradient headroom", Unit::factor},
-           {"underflow_share", &LayerResult::underflow_share, "underflow", Unit::share},
-           {"zero_share", &LayerResult::zero_share, "zeros", Unit::share}}};
-}
-
 Table<ScalePoint> history_table() {
   return {"scale_history",
           {{"scaler", &ScalePoint::scaler}, {"step", &ScalePoint::step}, {"scale", &ScalePoint::scale}}};
@@ -96,18 +90,18 @@ Table<OptimizerSkips> optimizers_table() {
 
 std::vector<DataTable> tables(const Report& report) {
   const AmpResult& amp = report.amp;
-  return {amp_table().data(std::span(&amp, 1)), overflows_table().data(amp.overflows),
-          layers_table().data(amp.layers), history_table().data(amp.scale_history)};
+  return {amp_table(report).data(std::span(&amp, 1)), overflows_table().data(amp.overflows),
+          layers_table().data(report.ranges.layers), history_table().data(amp.scale_history)};
 }
 
 void write_json(JsonWriter& json, const Report& report) {
   const AmpResult& amp = report.amp;
   json.object("amp", [&] {
-    json.fields(amp_table().fields(amp));
+    json.fields(amp_table(report).fields(amp));
     json.table(scalers_table().data(amp.scalers));
     json.table(overflows_table().data(amp.overflows));
     json.table(optimizers_table().data(amp.optimizer_skips));
-    json.table(layers_table().data(amp.layers));
+    json.table(layers_table().data(report.ranges.layers));
     json.table(history_table().data(amp.scale_history));
   });
 }
@@ -139,16 +133,6 @@ void add_overflows(const PageWriter& page, Section& section, const std::vector<O
       all.size(), "overflow");
 }
 
-void add_layers(const PageWriter& page, Section& section, const std::vector<LayerResult>& all) {
-  if (all.empty()) return;
-  const auto rows = heaviest(
-      all, page.limit(3), [](const LayerResult& each) { return std::max(each.activation, each.gradient); });
-  page.add_table(section,
-                 layers_table().text(rows, {"module", "activation_headroom", "gradient_headroom",
-                                            "underflow_share", "zero_share"}),
-                 all.size(), "layer");
-}
-
 void add_to_page(PageWriter& page, const Report& report) {
   const auto trains = [](const Rank& rank) {
     return rank.traced ||
@@ -157,22 +141,14 @@ void add_to_page(PageWriter& page, const Report& report) {
   if (std::ranges::none_of(report.run.ranks, trains)) return;
   const AmpResult& amp = report.amp;
   const bool had_no_occasion = report.run.job.has_wide_range() && !amp.final_scale && amp.overflows.empty() &&
-                               amp.layers.empty() && amp.verdict == AmpVerdict::healthy;
-  if (had_no_occasion) {
-    if (auto loss = page.is_full() ? loss_figure(report) : std::nullopt)
-      add_figure(page.add_section("Loss"), std::move(loss));
-    return;
-  }
+                               amp.verdict == AmpVerdict::healthy;
+  if (had_no_occasion) return;
   Section& section =
       page.add_section("Overflows", fmt::format("{}; {}", name_of(amp.verdict), reason_text(amp.reason)));
   if (!amp.skipped) return;
   section.blocks.emplace_back(Paragraph{counts_text(amp)});
-  if (page.is_full()) {
-    add_figure(section, scale_figure(report));
-    add_figure(section, loss_figure(report));
-  }
+  if (page.is_full()) add_figure(section, scale_figure(report));
   add_overflows(page, section, amp.overflows);
-  add_layers(page, section, amp.layers);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "reports/sections/topic.hpp"
+#include "reports/wording/stacks.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -14,6 +15,7 @@ struct SourceRow {
   std::optional<Nanoseconds>
       clock_offset;  ///< From the first rank's Unix time. Nothing if no collective links them.
   ClockFit clock;
+  Ending ending;
 };
 
 /// First the traces, and then the logs.
@@ -23,7 +25,7 @@ std::vector<SourceRow> sources_of(const Run& run) {
     const Nanoseconds stated = rank.process().clock_offset - run.ranks.front().process().clock_offset;
     rows.push_back({rank.number, &rank.process(),
                     rank.clock.uncertainty ? std::optional(rank.clock.offset + stated) : std::nullopt,
-                    rank.clock});
+                    rank.clock, rank.stop.ending});
   };
   std::ranges::for_each(run.traced_ranks(), add_with_clock);
   for (const Rank& rank : run.ranks) {
@@ -46,11 +48,14 @@ Table<SourceRow> ranks_table() {
        {"format", process(&Process::format)},
        {"host", process(&Process::host), "host", Unit::text},
        {"pid", process(&Process::pid)},
-       {"state", process(&Process::state)},
+       {"state", [](R row) { return std::string(state_name(row.process->state, row.ending)); }},
        {"clock_offset_ns", &SourceRow::clock_offset, "offset", Unit::time},
        {"clock_drift_ppm", [](R row) { return row.clock_offset ? Value(row.clock.drift * 1e6) : Value(); },
         "drift", Unit::magnitude, [](R row) { return fmt::format("{:.1f} ppm", row.clock.drift * 1e6); }},
-       {"clock_uncertainty_ns", [](R row) { return row.clock.uncertainty; }, "uncertainty", Unit::time}}};
+       {"clock_uncertainty_ns", [](R row) { return row.clock.uncertainty; }, "uncertainty", Unit::time},
+       {"exit_code", [](R row) { return row.ending.exit_code; }},
+       {"signal", [](R row) { return row.ending.signal; }},
+       {"exception", [](R row) { return row.ending.exception; }}}};
 }
 
 std::vector<DataTable> tables(const Report& report) {

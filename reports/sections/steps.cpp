@@ -103,9 +103,10 @@ Table<LaneResult> lanes_table(bool per_step) {
 struct StepRow : MergedStep {
   RankNumber rank;
   Usage usage;
+  std::optional<double> gradient_norm;
 };
 
-DataTable steps_data(const Run& run) {
+DataTable steps_data(const Report& report) {
   const Table<StepRow> table{
       "steps",
       {{"rank", &StepRow::rank},
@@ -123,11 +124,13 @@ DataTable steps_data(const Run& run) {
        {"overlapped_ns", &StepRow::overlapped},
        {"peak_memory_bytes", [](const StepRow& step) { return step.usage.peak_memory; }},
        {"allocator_retries", [](const StepRow& step) { return step.usage.allocator_retries; }},
-       {"tokens", [](const StepRow& step) { return step.usage.tokens; }}}};
-  return table.data([&run](const auto& take) {
-    for (const Rank& rank : run.ranks) {
+       {"tokens", [](const StepRow& step) { return step.usage.tokens; }},
+       {"gradient_norm", &StepRow::gradient_norm}}};
+  return table.data([&report](const auto& take) {
+    for (const Rank& rank : report.run.ranks) {
       for (std::size_t step = 0; step < rank.steps.size(); ++step)
-        take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step)});
+        take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step),
+              report.learning.norm_of(rank.number, rank.steps[step].number)});
     }
   });
 }
@@ -144,7 +147,7 @@ Table<Exposure> exposure_table() {
 }
 
 std::vector<DataTable> tables(const Report& report) {
-  return {lanes_table(false).data(report.lanes), steps_data(report.run)};
+  return {lanes_table(false).data(report.lanes), steps_data(report)};
 }
 
 void write_json(JsonWriter& json, const Report& report) {

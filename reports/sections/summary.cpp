@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "analyzers/diagnosis/standings.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
@@ -39,24 +40,25 @@ void write_json(JsonWriter& json, const Report& report) {
 
 const Topic kSummary{tables, write_json};
 
-std::string title_of(const Report& report) {
+std::string subject_of(const Report& report, bool with_steps) {
   const Run& run = report.run;
   const auto traced = std::ssize(run.traced_ranks());
-  if (run.ranks.empty()) return "ampscope report: nothing recorded";
+  if (run.ranks.empty()) return "nothing recorded";
   if (traced == 0) {
+    if (const auto dumps = std::ranges::count_if(run.ranks, has_dump); dumps > 1)
+      return fmt::format("dumps or logs of {}", counted(dumps, "rank"));
     std::int64_t logs = 0;
     for (const Rank& rank : run.ranks) logs += std::ssize(rank.logs);
-    return fmt::format("ampscope report: {}", counted(logs, "log"));
+    return counted(logs, "log");
   }
-  std::string text = run.world_size > traced
-                         ? fmt::format("ampscope report: {} of {} ranks", traced, *run.world_size)
-                         : fmt::format("ampscope report: {}", counted(traced, "rank"));
+  std::string text = run.world_size > traced ? fmt::format("{} of {} ranks", traced, *run.world_size)
+                                             : counted(traced, "rank");
   if (!report.lanes.empty()) {
     const Lane& lane = *report.lanes.front().lane;
     text += " on " + (!lane.device ? "CPU" : lane.device_name.empty() ? "GPU" : lane.device_name);
   }
   if (!report.layout.dimensions.empty()) text += ", " + layout_text(report.layout, run.job);
-  if (report.summary.steps > 0) text += ", " + counted(report.summary.steps, "step");
+  if (with_steps && report.summary.steps > 0) text += ", " + counted(report.summary.steps, "step");
   const SettingTexts& config = run.ranks.front().config;
   for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {
     if (const auto value = config.find(key); value != config.end()) text += ", " + value->second;

@@ -54,8 +54,11 @@ extern const Topic kCommunication;
 extern const Topic kRunTime;
 extern const Topic kModules;
 extern const Topic kThroughput;
+extern const Topic kLearning;
+extern const Topic kRanges;
+extern const Topic kAttempts;
 
-/// The report's first line.
-std::string title_of(const Report& report);
+/// What the run is, for a first line: "2 ranks on CPU, 30 steps, bf16".
+std::string subject_of(const Report& report, bool with_steps = true);
 
 }  // namespace ampscope::reports

@@ -1,21 +1,49 @@
+#include <fmt/format.h>
+
+#include "analyzers/diagnosis/standings.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/names.hpp"
+#include "reports/wording/stacks.hpp"
 
 namespace ampscope::reports {
 namespace {
+
+/// How it ended says more than that it did.
+std::string state_text(const RankStanding& standing) {
+  const Ending& ending = standing.ending;
+  if (!ending.exception.empty()) return ending.exception.substr(0, ending.exception.find(':'));
+  if (ending.signal) return signal_name(*ending.signal);
+  if (ending.exit_code.value_or(0) != 0) return fmt::format("exit code {}", *ending.exit_code);
+  return std::string(name_of(standing.state));
+}
+
+Table<Frame> frames_table() {
+  return {"stack",
+          {{"file", &Frame::file},
+           {"line", &Frame::line},
+           {"function", &Frame::function},
+           {"own", &Frame::is_own}}};
+}
 
 Table<RankStanding> standings_table() {
   using R = const RankStanding&;
   return {"unfinished",
           {{"rank", &RankStanding::rank},
-           {"state", &RankStanding::state, "state", Unit::text},
+           {"state", [](R each) { return std::string(state_name(each.state, each.ending)); }, "state",
+            Unit::text, state_text},
            {"still_ns", &RankStanding::still_for, "still for", Unit::time},
            {"last_collective",
             [](R each) { return each.last_collective ? collective_text(*each.last_collective) : ""; },
             "last collective", Unit::text},
            {"last_sequence",
             [](R each) { return each.last_collective ? each.last_collective->sequence : std::nullopt; }},
-           {"open_ranges", open_ranges_text, "open ranges", Unit::text}}};
+           {"open_ranges", open_ranges_text, "open ranges", Unit::text},
+           {"exit_code", [](R each) { return each.ending.exit_code; }},
+           {"signal", [](R each) { return each.ending.signal; }},
+           {"exception", [](R each) { return each.ending.exception; }},
+           {"step", &RankStanding::step},
+           {"stack_cause", &RankStanding::stack_cause}},
+          [](JsonWriter& json, R each) { json.table(frames_table().data(each.stack)); }};
 }
 
 struct OpenRangeRow : OpenRange {
@@ -41,10 +69,22 @@ void add_to_page(PageWriter& page, const Report& report) {
   const auto named = report.findings.empty() ? std::nullopt : report.findings.front().rank;
   const auto rows = heaviest(report.unfinished, page.limit(4),
                              [=](const RankStanding& each) { return each.rank == named; });
-  page.add_table(
-      page.add_section("Unfinished"),
-      standings_table().text(rows, {"rank", "state", "still_ns", "last_collective", "open_ranges"}),
-      report.unfinished.size(), "rank");
+  Section& section = page.add_section("Unfinished");
+  const Table<RankStanding> table = standings_table();
+  page.add_table(section,
+                 table.has_any(rows, "still_ns")
+                     ? table.text(rows, {"rank", "state", "still_ns", "last_collective", "open_ranges"})
+                     : table.text(rows, {"rank", "last_collective"}),
+                 report.unfinished.size(), "rank");
+
+  const std::vector<RanksWithStack> stacks =
+      group_by_stack(report.unfinished, named ? std::set{*named} : std::set<RankNumber>());
+  const std::size_t shown = std::min(stacks.size(), page.limit(3));
+  for (const RanksWithStack& group : std::span(stacks).first(shown)) {
+    section.blocks.emplace_back(Paragraph{
+        fmt::format("Stack of {}: {}", ranks_text(group.ranks), stack_text(group.stack, page.limit(3)))});
+  }
+  page.mention_rest(section, shown, stacks.size(), "stack");
 }
 
 }  // namespace

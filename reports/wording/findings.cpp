@@ -32,6 +32,8 @@ Wording word(const Finding& finding, const JobSettings& job) {
   Wording wording =
       std::visit([&](const auto& details) { return word_details(details, {finding, job}); }, finding.details);
   if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
+  if (!finding.saved_batch.empty())
+    wording.message += fmt::format(" The batch is saved in {}.", finding.saved_batch);
   return wording;
 }
 

@@ -1,77 +1,159 @@
 #include <fmt/format.h>
 
 #include "reports/wording/names.hpp"
+#include "reports/wording/stacks.hpp"
 #include "reports/wording/topics.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
 
-std::vector<std::string> standings_text(const std::vector<RankStanding>& standings) {
+std::vector<std::string> evidence_of(const HangScene& scene) {
+  constexpr std::size_t kMostFrames = 8;
   std::vector<std::string> lines;
-  lines.reserve(standings.size());
-  for (const RankStanding& each : standings) {
-    lines.push_back(fmt::format(
-        "Rank {} ({}, still for {}): last collective {}; {}.", each.rank.value, name_of(each.state),
-        duration_text(each.still_for), each.last_collective ? collective_text(*each.last_collective) : "none",
-        each.open_ranges.empty() ? "no open range" : "inside " + open_ranges_text(each)));
+  lines.reserve(scene.stacks.size() + scene.standings.size());
+  for (const RanksWithStack& group : scene.stacks)
+    lines.push_back(
+        fmt::format("The stack of {}: {}.", ranks_text(group.ranks), stack_text(group.stack, kMostFrames)));
+  for (const RankStanding& each : scene.standings) {
+    const std::string collective = each.last_collective ? collective_text(*each.last_collective) : "none";
+    lines.push_back(
+        !each.still_for
+            ? fmt::format("Rank {}: first unfinished collective {}.", each.rank.value, collective)
+            : fmt::format("Rank {} ({}, still for {}): last collective {}; {}.", each.rank.value,
+                          name_of(each.state), duration_text(*each.still_for), collective,
+                          each.open_ranges.empty() ? "no open range" : "inside " + open_ranges_text(each)));
   }
   return lines;
+}
+
+/// "The job hangs, for 12 s"
+std::string lead(const HangScene& scene, const Subject& subject) {
+  const std::string time = scene.waited ? duration_text(*scene.waited) : "";
+  if (scene.pause)
+    return fmt::format("The job has been held up for {} by {}", time,
+                       scene.pause == Pause::compilation  ? "compiling"
+                       : scene.pause == Pause::checkpoint ? "a checkpoint"
+                                                          : "an evaluation");
+  if (subject.finding.id == FindingId::stalled) return fmt::format("The job has stood still for {}", time);
+  return scene.waited ? fmt::format("The job hangs, for {}", time) : "The job hangs";
 }
 
 std::string entered_text(const RanksInCollective& side) {
   return fmt::format("{} entered {}", ranks_text(side.ranks), collective_text(side.collective));
 }
 
+std::string how_to_get_a_stack(const RankStanding& standing) {
+  return fmt::format(
+      "Take the stack of {}{} (py-spy dump or gdb).",
+      standing.pid ? fmt::format("process {}", *standing.pid) : fmt::format("rank {}", standing.rank.value),
+      standing.host.empty() ? "" : " on " + standing.host);
+}
+
+std::string where_to_look(const RankStanding& standing, const HangScene& scene) {
+  if (scene.pause)
+    return "It may only be slow. Make sure that the process group's timeout is longer than this takes.";
+  if (standing.stack.empty()) return how_to_get_a_stack(standing);
+  return fmt::format(
+      "Look at what {} waits for{}.", place_text(standing.stack),
+      standing.stack_cause == StackCause::gil_held ? "; a call in that process holds Python's GIL" : "");
+}
+
+std::string where_it_stands(const RankStanding& standing, bool has_ended) {
+  if (!standing.still_for) return "";
+  std::string place = standing.open_ranges.empty() ? "outside any range" : "in " + open_ranges_text(standing);
+  if (!standing.stack.empty())
+    place = fmt::format("in {}, {}", place_text(standing.stack), step_text(standing));
+  return fmt::format(" Rank {} {} {}.", standing.rank.value, has_ended ? "ended" : "stands", place);
+}
+
 }  // namespace
 
-Wording word_details(const RanksNeverCame& hang, const Subject& /*subject*/) {
-  const RankStanding& behind = hang.first_absent;
-  return {
-      fmt::format("The job hangs: {} never entered {}{}, where others have waited {}. Rank {} {} {}.",
-                  ranks_text(hang.absent.ranks),
-                  is_point_to_point(hang.absent.collective.op) ? "the other end of " : "",
-                  collective_text(hang.absent.collective), duration_text(hang.waited), behind.rank.value,
-                  hang.has_ended ? "ended" : "stands",
-                  behind.open_ranges.empty() ? "outside any range" : "in " + open_ranges_text(behind)),
-      hang.has_ended
-          ? fmt::format(
-                "Read rank {}'s own output for why it ended. It may have had fewer batches than the others.",
-                behind.rank.value)
-          : fmt::format("Take the stack of {}{} (py-spy dump or gdb). The ranks that wait are not the cause.",
-                        hang.pid ? fmt::format("process {}", *hang.pid) : "its process",
-                        hang.host.empty() ? "" : " on " + hang.host),
-      standings_text(hang.standings)};
+Wording word_details(const RanksNeverCame& hang, const Subject& subject) {
+  const CollectiveName& collective = hang.absent.collective;
+  const std::string awaited =
+      (is_point_to_point(collective.op) ? "the other end of " : "") + collective_text(collective);
+  const std::string waiting = ranks_text(hang.scene.waiting);
+  if (!hang.first_absent) {
+    return {fmt::format("{} at {}: nothing was heard from {}, while {} waited.", lead(hang.scene, subject),
+                        awaited, ranks_text(hang.absent.ranks), waiting),
+            "A rank that never makes the call has nothing to time out on, and one that has died writes "
+            "nothing. Read "
+            "its own output. If its log or dump is only missing from the inputs, add it.",
+            evidence_of(hang.scene)};
+  }
+  const RankStanding& behind = *hang.first_absent;
+  std::string advice = where_to_look(behind, hang.scene);
+  if (hang.has_ended) {
+    advice = fmt::format(
+        "Read rank {}'s own output for why it ended. It may have had fewer batches than the others.",
+        behind.rank.value);
+  } else if (!behind.still_for) {
+    advice =
+        "Its GPU had nothing left to do, so look at its host code: data loading, a lock, or a branch that "
+        "the others "
+        "did not take. `ampscope record` keeps every rank's stack.";
+  }
+  return {fmt::format("{}: {} never entered {}.{}", lead(hang.scene, subject), ranks_text(hang.absent.ranks),
+                      awaited, where_it_stands(behind, hang.has_ended)),
+          fmt::format("{} The ranks that wait are not the cause.", advice), evidence_of(hang.scene)};
 }
 
-Wording word_details(const RanksInOtherCollectives& hang, const Subject& /*subject*/) {
+Wording word_details(const GpusNeverFinished& hang, const Subject& subject) {
+  return {fmt::format("{}: on {}, the GPU never finished {}, though on {} it did.", lead(hang.scene, subject),
+                      ranks_text(hang.stuck.ranks), collective_text(hang.stuck.collective),
+                      ranks_text(hang.finished)),
+          "The call was made and its data was exchanged, so suspect those GPUs: look for a CUDA error in "
+          "their ranks' "
+          "output, and for Xid errors in dmesg. The other ranks only wait for them.",
+          evidence_of(hang.scene)};
+}
+
+Wording word_details(const RanksInOtherCollectives& hang, const Subject& subject) {
   const CollectiveOp op = hang.fewest.collective.op;
   if (is_point_to_point(op) && op == hang.most.collective.op) {
-    return {fmt::format("The job hangs, for {}: {} and {} each wait in a {}, and nobody is at its other end.",
-                        duration_text(hang.waited), ranks_text(hang.fewest.ranks),
-                        ranks_text(hang.most.ranks), name_of(op)),
+    return {fmt::format("{}: {} and {} each wait in a {}, and nobody is at its other end.",
+                        lead(hang.scene, subject), ranks_text(hang.fewest.ranks), ranks_text(hang.most.ranks),
+                        name_of(op)),
             "Let one side send first while the other receives, or post both before waiting for either.",
-            standings_text(hang.standings)};
+            evidence_of(hang.scene)};
   }
-  return {fmt::format("The job hangs, for {}, on a mismatch: {}, and {}.", duration_text(hang.waited),
-                      entered_text(hang.fewest), entered_text(hang.most)),
+  return {fmt::format("{}, on a mismatch: {}, and {}.", lead(hang.scene, subject), entered_text(hang.fewest),
+                      entered_text(hang.most)),
           "Every rank must issue the same collectives, of the same sizes and in the same order. Look for a "
           "branch that depends on the rank or on its data.",
-          standings_text(hang.standings)};
+          evidence_of(hang.scene)};
 }
 
-Wording word_details(const CollectiveNeverEnds& hang, const Subject& /*subject*/) {
+Wording word_details(const CollectiveNeverEnds& hang, const Subject& subject) {
   const char* advice =
-      !hang.all_arrived ? "The input does not say how many ranks the group has, so one may be missing. Give "
-                          "the spools of all "
-                          "machines, and look for a rank that is not in this collective."
+      !hang.all_arrived
+          ? "The input does not say how many ranks the group has, so one may be missing. Give the spools, "
+            "dumps or logs of all machines, and look for a rank that is not in this collective. If there is "
+            "none, look at the network."
       : *hang.all_arrived
           ? "Every rank arrived, so look at the network and the devices (NCCL_DEBUG=INFO, dmesg)."
           : "The inputs do not show which rank is behind. Give the spools of all machines, and look for a "
             "rank that is not in this collective.";
-  return {fmt::format("The job hangs: {} {} ago, and it has not ended.", entered_text(hang.waiting),
-                      duration_text(hang.waited)),
-          advice, standings_text(hang.standings)};
+  return {fmt::format("{}: {}, and it has not ended.", lead(hang.scene, subject), entered_text(hang.waiting)),
+          advice, evidence_of(hang.scene)};
+}
+
+Wording word_details(const RanksStandStill& hang, const Subject& subject) {
+  const HangScene& scene = hang.scene;
+  const RankStanding& first = scene.standings.front();
+  std::string where = where_it_stands(first, false);
+  if (!scene.stacks.empty()) {
+    const RanksWithStack& rarest = scene.stacks.front();
+    where = fmt::format(" The stack of {} is in {}, {}.", ranks_text(rarest.ranks), place_text(rarest.stack),
+                        step_text(first));
+  }
+  const auto shown =
+      scene.stacks.empty()
+          ? scene.standings.begin()
+          : std::ranges::find(scene.standings, scene.stacks.front().ranks.front(), &RankStanding::rank);
+  return {fmt::format("{}, and no rank waits in a collective.{}", lead(scene, subject), where),
+          where_to_look(shown == scene.standings.end() ? first : *shown, scene), evidence_of(scene)};
 }
 
 Wording word_details(const SizeMismatch& mismatch, const Subject& /*subject*/) {

@@ -30,7 +30,17 @@ std::string scalers_reason(const AmpReason& reason) {
     case poisoned:
       return fmt::format("non-finite gradients were applied to the weights at step {}", *reason.step);
     case loss_not_finite:
-      return fmt::format("the loss has not been finite{}, and every step was applied", since);
+      return fmt::format("the loss or the gradient norm has not been finite{}, and every step was applied",
+                         since);
+    case applied_not_finite:
+      return fmt::format("{} applied with a loss or a gradient norm that was not finite{}",
+                         counted(reason.count, "step") + (reason.count == 1 ? " was" : " were"),
+                         reason.step ? fmt::format(", first at step {}", *reason.step) : "");
+    case all_finite:
+      return fmt::format("no Inf or NaN in {}", counted(reason.steps, "step"));
+    case values_not_seen:
+      return "there is no loss scaler to check the gradients, and the input shows neither loss nor gradient "
+             "norm";
     case scale_below_one:
       return fmt::format("the loss scale fell to {}, and below 1 it shrinks gradients",
                          scale_text(*reason.scale));
@@ -93,6 +103,8 @@ std::string collective_text(const CollectiveName& collective) {
   if (collective.sequence) text += fmt::format(" #{}", *collective.sequence);
   if (const auto bytes = collective.bytes)
     text += fmt::format(" of {}", *bytes < 1 << 20 ? fmt::format("{} B", *bytes) : bytes_text(*bytes));
+  if (collective.elements && !collective.bytes) text += " of " + counted(*collective.elements, "element");
+  if (!collective.dtype.empty()) text += fmt::format(" ({})", collective.dtype);
   if (!collective.group.empty()) text += fmt::format(" in group {}", collective.group);
   return text;
 }

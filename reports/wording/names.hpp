@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analyzers/diagnosis/details/across_ranks.hpp"
+#include "analyzers/diagnosis/details/stopped.hpp"
 #include "analyzers/measure/layout.hpp"
 #include "analyzers/measure/run_time.hpp"
 #include "analyzers/numerics/amp.hpp"

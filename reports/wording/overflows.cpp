@@ -17,7 +17,9 @@ std::string module_text(const std::string& module) {
 /// "At step 7, NaN arose on rank 1 in the forward pass of blocks.2."
 std::string origin_text(const OverflowEvent& event) {
   const std::string when = event.step ? fmt::format("At step {}", *event.step) : "At the first";
-  if (!event.origin) return when + ", the loss was not finite before it was scaled.";
+  if (!event.origin)
+    return when +
+           (event.scale ? ", the loss was not finite before it was scaled." : ", the loss was not finite.");
   const Origin& origin = *event.origin;
   return fmt::format("{}, {} arose on rank {} in the {} pass of {}{}.", when,
                      origin.value == NonFinite::nan ? "NaN" : "Inf", event.rank->value, name_of(origin.pass),
@@ -80,9 +82,13 @@ std::string advice_for(const JobSettings& job, const OverflowEvent& event) {
 Wording word_details(const ScaleTrouble& trouble, const Subject& subject) {
   const bool collapsed = subject.finding.id == FindingId::scale_collapse;
   const bool blames_the_loss = trouble.first_bad_loss && !trouble.event.origin;
-  Wording wording{fmt::format("Mixed precision {}: {}.", collapsed ? "has collapsed" : "is unstable",
-                              reason_text(trouble.reason)),
-                  advice_for(subject.job, blames_the_loss ? *trouble.first_bad_loss : trouble.event)};
+  // Without a loss scale, the cause need have nothing to do with precision.
+  Wording wording{
+      fmt::format(
+          "{} {}: {}.",
+          trouble.scaler.initial_scale || !subject.job.has_wide_range() ? "Mixed precision" : "Training",
+          collapsed ? "has collapsed" : "is unstable", reason_text(trouble.reason)),
+      advice_for(subject.job, blames_the_loss ? *trouble.first_bad_loss : trouble.event)};
   if (const ScalerResult& scaler = trouble.scaler; scaler.initial_scale) {
     wording.evidence.push_back(fmt::format("The scale began at {}, was lowest at {} and ended at {}.",
                                            scale_text(*scaler.initial_scale), scale_text(*scaler.min_scale),
@@ -97,9 +103,12 @@ Wording word_details(const ScaleTrouble& trouble, const Subject& subject) {
 }
 
 Wording word_details(const IncurableOverflows& faults, const Subject& subject) {
-  Wording wording{
-      fmt::format("No loss scale cures {}. {}", counted(faults.count, "overflow"), origin_text(faults.first)),
-      advice_for(subject.job, faults.first)};
+  const std::string what = faults.first.scale
+                               ? fmt::format("{} came from a fault that a lower loss scale does not prevent.",
+                                             counted(faults.count, "overflow"))
+                               : fmt::format("{} gave Inf or NaN.", counted(faults.count, "step"));
+  Wording wording{fmt::format("{} {}", what, origin_text(faults.first)),
+                  advice_for(subject.job, faults.first)};
   if (faults.began_as_inf + faults.began_as_nan > 0)
     wording.evidence.push_back(
         fmt::format("{} began as Inf, and {} as NaN.", faults.began_as_inf, faults.began_as_nan));

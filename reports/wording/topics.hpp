@@ -14,7 +14,17 @@ struct Subject {
 Wording word_details(const RanksNeverCame& hang, const Subject& subject);
 Wording word_details(const RanksInOtherCollectives& hang, const Subject& subject);
 Wording word_details(const CollectiveNeverEnds& hang, const Subject& subject);
+Wording word_details(const GpusNeverFinished& hang, const Subject& subject);
+Wording word_details(const RanksStandStill& hang, const Subject& subject);
 Wording word_details(const SizeMismatch& mismatch, const Subject& subject);
+
+// failures.cpp
+Wording word_details(const RankFailure& failure, const Subject& subject);
+Wording word_details(const Restarts& restarts, const Subject& subject);
+
+// learning.cpp
+Wording word_details(const LossSpikes& spikes, const Subject& subject);
+Wording word_details(const LostUpdates& lost, const Subject& subject);
 
 // late_ranks.cpp
 Wording word_details(const Straggler& late, const Subject& subject);

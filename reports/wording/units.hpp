@@ -21,6 +21,8 @@ std::string amount_text(double amount, std::string_view unit = "");
 std::string percent_text(double share);
 /// "65536", "0.5", "2^-30", "1e-320"
 std::string scale_text(double scale);
+/// A loss or a norm: "0.00512", "1270", "NaN"
+std::string value_text(double value);
 /// "1 step", "3 steps"
 std::string counted(std::int64_t count, std::string_view noun);
 

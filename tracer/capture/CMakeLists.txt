@@ -4,10 +4,10 @@ target_include_directories(ampscope_annotations INTERFACE include)
 target_link_libraries(ampscope_annotations INTERFACE nvidia_headers)
 
 ampscope_module(ampscope_spool
-  SOURCES spool_chunks.cpp spool_directory.cpp spool_gpu_reader.cpp spool_nvtx_reader.cpp spool_reader.cpp
-          spool_version1.cpp
+  SOURCES last_words.cpp spool_chunks.cpp spool_cursor.cpp spool_directory.cpp spool_follower.cpp spool_gpu_reader.cpp
+          spool_nvtx_reader.cpp spool_process.cpp spool_reader.cpp spool_version1.cpp
   USES ampscope_records
-  PRIVATE PkgConfig::isal)
+  PRIVATE PkgConfig::isal PkgConfig::re2)
 
 # ampscope_capture_library(NAME): the library that is loaded into the job. It takes only headers from the
 # other modules.

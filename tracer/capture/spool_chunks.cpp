@@ -11,6 +11,12 @@
 namespace ampscope::spool {
 namespace {
 
+void load(const File& file, std::uint64_t offset, std::size_t count, std::string& bytes) {
+  bytes.resize(count);
+  const ssize_t read = ::pread(file.descriptor(), bytes.data(), count, static_cast<off_t>(offset));
+  bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(read, 0)));
+}
+
 /// One pass over a file.
 class ChunkWalker {
  public:
@@ -64,11 +70,11 @@ class ChunkWalker {
     if (!file_.read_at(offset, header)) return std::nullopt;
     const ChunkHeader& chunk = header.chunk;
     if (chunk.magic == 0 && chunk.bytes == 0) return std::nullopt;
-    const bool is_sized = chunk.bytes > 0 && chunk.bytes % kBlockBytes == 0 && chunk.bytes <= kMaxChunkBytes;
-    if (is_sized && chunk.magic == kChunkMagic && may_hold(2)) {
+
+    if (is_sized(chunk) && chunk.magic == kChunkMagic && may_hold(2)) {
       if (!judges_file() && !is_wanted(chunk)) return std::nullopt;
       if (take_checked_chunk(offset, header)) return end_of_garbage(chunk);
-    } else if (is_sized && chunk.magic == kVersion1ChunkMagic && may_hold(1)) {
+    } else if (is_sized(chunk) && chunk.magic == kVersion1ChunkMagic && may_hold(1)) {
       if (judges_file() || is_wanted(chunk)) take_version_1_chunk(offset, chunk);
       return end_of_garbage(chunk);
     }
@@ -82,24 +88,10 @@ class ChunkWalker {
     return chunk.bytes;
   }
 
-  void load(std::uint64_t offset, std::size_t bytes) {
-    bytes_.resize(bytes);
-    const ssize_t read = ::pread(file_.descriptor(), bytes_.data(), bytes, static_cast<off_t>(offset));
-    bytes_.resize(static_cast<std::size_t>(std::max<ssize_t>(read, 0)));
-  }
-
-  bool load_and_check(std::uint64_t offset, const CheckedChunkHeader& header) {
-    if (header.fill.bytes > header.chunk.bytes - sizeof header) return false;
-    load(offset + sizeof header, header.fill.bytes);
-    return bytes_.size() == header.fill.bytes &&
-           crc32_iscsi(reinterpret_cast<unsigned char*>(bytes_.data()), static_cast<int>(bytes_.size()),
-                       crc_of_empty_chunk(header, offset)) == header.fill.crc;
-  }
-
   bool take_checked_chunk(std::uint64_t offset, CheckedChunkHeader& header) {
     // The kernel does not promise to copy a header in one piece while its writer replaces the fill.
     const int attempts = process_.may_grow ? 4 : 1;
-    for (int attempt = 1; !load_and_check(offset, header); ++attempt) {
+    for (int attempt = 1; !load_checked_chunk(file_, offset, header, bytes_); ++attempt) {
       if (attempt == attempts || !file_.read_at(offset + offsetof(CheckedChunkHeader, fill), header.fill))
         return false;
     }
@@ -121,7 +113,7 @@ class ChunkWalker {
   }
 
   void take_version_1_chunk(std::uint64_t offset, const ChunkHeader& chunk) {
-    load(offset, chunk.bytes);
+    load(file_, offset, chunk.bytes, bytes_);
     if (audit_ && !in_garbage_ && audit_->zeros_hide_a_chunk(zeros_since_, offset, chunk)) ++unplaced_losses_;
     zeros_since_ = offset + chunk.bytes;
     std::int64_t& losses_before = stream_states_[chunk.stream].unplaced_losses;
@@ -137,25 +129,17 @@ class ChunkWalker {
 
   /// Returns where the records stop.
   std::size_t visit_loaded(const ChunkHeader& chunk, std::size_t at) {
-    const std::string_view bytes = bytes_;
-    for (RecordHeader header; at + sizeof header <= bytes.size(); at += round_up(header.bytes, 8)) {
-      std::memcpy(&header, &bytes[at], sizeof header);
-      if (header.bytes == 0 && header.kind == Kind::none) break;
-      if (header.bytes < sizeof header || header.bytes > bytes.size() - at) {
-        ++unplaced_losses_;
-        return chunk.bytes;
-      }
-      if (!is_wanted(chunk)) continue;
-      RawRecord record{chunk, header.kind, header.domain,
-                       bytes.substr(at + sizeof header, header.bytes - sizeof header)};
+    const auto end = for_each_record(chunk, bytes_, at, [&](RawRecord& record) {
+      if (!is_wanted(chunk)) return;
       try {
         if (audit_) audit_->see(record);
         visitor_.record(record);
       } catch (const DamagedRecord&) {
         ++damaged_records_;
       }
-    }
-    return at;
+    });
+    if (!end) ++unplaced_losses_;
+    return end.value_or(chunk.bytes);
   }
 
   const File& file_;
@@ -178,6 +162,15 @@ class ChunkWalker {
 };
 
 }  // namespace
+
+bool load_checked_chunk(const File& file, std::uint64_t offset, const CheckedChunkHeader& header,
+                        std::string& bytes) {
+  if (header.fill.bytes > header.chunk.bytes - sizeof header) return false;
+  load(file, offset + sizeof header, header.fill.bytes, bytes);
+  return bytes.size() == header.fill.bytes &&
+         crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()), static_cast<int>(bytes.size()),
+                     crc_of_empty_chunk(header, offset)) == header.fill.crc;
+}
 
 Damage visit_records(const File& file, const StoredProcess& process, Streams streams,
                      const RecordVisitor& visitor) {

@@ -52,6 +52,28 @@ inline std::string host_of(const ProcessHeader& header) {
   return {header.host, ::strnlen(header.host, sizeof header.host)};
 }
 
+inline bool is_sized(const ChunkHeader& chunk) {
+  return chunk.bytes > 0 && chunk.bytes % kBlockBytes == 0 && chunk.bytes <= kMaxChunkBytes;
+}
+
+/// Reads the chunk's records into `bytes`. False if they fail its check.
+bool load_checked_chunk(const File& file, std::uint64_t offset, const CheckedChunkHeader& header,
+                        std::string& bytes);
+
+/// Visits the records from `at` on, and returns where they stop. Nothing if one has an impossible size.
+std::optional<std::size_t> for_each_record(const ChunkHeader& chunk, std::string_view bytes, std::size_t at,
+                                           auto visit) {
+  for (RecordHeader header; at + sizeof header <= bytes.size(); at += round_up(header.bytes, 8)) {
+    std::memcpy(&header, &bytes[at], sizeof header);
+    if (header.bytes == 0 && header.kind == Kind::none) break;
+    if (header.bytes < sizeof header || header.bytes > bytes.size() - at) return std::nullopt;
+    RawRecord record{chunk, header.kind, header.domain,
+                     bytes.substr(at + sizeof header, header.bytes - sizeof header)};
+    visit(record);
+  }
+  return at;
+}
+
 enum class Streams { process, others };
 
 struct RecordVisitor {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "tracer/capture/last_words.hpp"
 #include "tracer/capture/spool_reader.hpp"
 
 namespace ampscope::spool {
@@ -31,25 +32,32 @@ void make_way(const std::string& spool, bool replace) {
   remove_spool(spool);
 }
 
-}  // namespace
-
-std::string manifest_path(const std::string& spool) { return fs::path(spool) / kManifestName; }
-
-std::vector<std::string> process_files(const std::string& spool) {
+std::vector<std::string> files_ending_in(const std::string& spool, std::string_view suffix) {
   std::vector<std::string> paths;
   std::error_code error;
   for (fs::directory_iterator entry(spool, error), end; entry != end; entry.increment(error)) {
-    if (entry->path().extension() == kProcessSuffix && entry->is_regular_file(error))
-      paths.push_back(entry->path());
+    if (entry->path().extension() == suffix && entry->is_regular_file(error)) paths.push_back(entry->path());
   }
   std::ranges::sort(paths);
   return paths;
 }
 
-std::optional<bool> is_locked(const std::string& path) {
-  const File file(path, O_RDONLY);
+}  // namespace
+
+std::string manifest_path(const std::string& spool) { return fs::path(spool) / kManifestName; }
+
+std::vector<std::string> process_files(const std::string& spool) {
+  return files_ending_in(spool, kProcessSuffix);
+}
+
+std::optional<bool> is_locked(const std::string& path) { return is_locked(File(path, O_RDONLY)); }
+
+std::optional<bool> is_locked(const File& file) {
   if (!file) return std::nullopt;
-  if (::flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0) return false;
+  if (::flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0) {
+    ::flock(file.descriptor(), LOCK_UN);
+    return false;
+  }
   return errno == EWOULDBLOCK ? std::optional(true) : std::nullopt;
 }
 
@@ -78,6 +86,7 @@ File create_spool(const std::string& spool, const Manifest& request, bool replac
 
 void remove_spool(const std::string& spool) {
   for (const std::string& path : process_files(spool)) ::unlink(path.c_str());
+  for (const std::string& path : files_ending_in(spool, kLastWordsSuffix)) ::unlink(path.c_str());
   ::unlink(manifest_path(spool).c_str());
   ::rmdir(spool.c_str());
 }

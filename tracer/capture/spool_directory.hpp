@@ -17,6 +17,7 @@ std::vector<std::string> process_files(const std::string& spool);
 
 /// Whether a living process holds the file's lock. Nothing where the file system cannot tell.
 std::optional<bool> is_locked(const std::string& path);
+std::optional<bool> is_locked(const File& file);
 
 /// How many processes still record to the spool.
 int count_writers(const std::string& spool);

@@ -131,7 +131,7 @@ void NvtxReader::forget_open_ranges() {
   starts_.clear();
 }
 
-void NvtxReader::finish(Nanoseconds last_alive) {
+void NvtxReader::send_open_ranges(Nanoseconds last_alive) {
   for (const auto& [id, stream] : streams_) {
     for (const auto& [domain, stack] : stream.stacks) {
       for (const Edge& begin : stack) send(begin, last_alive, true);
@@ -140,6 +140,9 @@ void NvtxReader::finish(Nanoseconds last_alive) {
   for (const auto& [range, begin] : starts_) {
     if (begin.time >= last_gap_end_) send(begin, last_alive, true);
   }
+}
+
+void NvtxReader::finish() {
   if (!timeline_.is_live()) note_unpaired(writer_, std::ssize(ends_));
   for (const auto& [thread, name] : thread_names_) writer_.add(ThreadName{thread, name});
   nccl_.finish();

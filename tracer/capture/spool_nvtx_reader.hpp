@@ -25,7 +25,9 @@ class NvtxReader {
   void forget_open_ranges();
 
   /// Sends the ranges that never ended, as open until `last_alive`.
-  void finish(Nanoseconds last_alive);
+  void send_open_ranges(Nanoseconds last_alive);
+  /// Call once, after that.
+  void finish();
 
  private:
   struct Extras {

@@ -1,173 +1,16 @@
 #include "tracer/capture/spool_reader.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+
 #include <cstring>
 #include <filesystem>
 
-#include "tracer/capture/spool_crc.hpp"
 #include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_gpu_reader.hpp"
-#include "tracer/capture/spool_nvtx_reader.hpp"
+#include "tracer/capture/spool_process.hpp"
 
 namespace ampscope {
 namespace spool {
 namespace {
-
-bool is_running(std::optional<bool> locked, const ProcessHeader& header) {
-  if (locked.value_or(false)) return true;
-  if (locked && host_of(header) == host_name()) return false;
-  // Locks may not reach across machines, so a fresh heartbeat stands in for one.
-  constexpr std::int64_t kFreshNs = 10'000'000'000;
-  return std::abs(read_clock(CLOCK_REALTIME) - header.unix_offset - header.heartbeat) < kFreshNs;
-}
-
-bool is_sound(const ProcessHeader& header) {
-  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
-  if (header.magic != kProcessMagic || (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) ||
-      header.unix_offset < -kFarNs || header.unix_offset > kFarNs) {
-    return false;
-  }
-  if (header.version == 1) return header.exited <= 1 && header.identity_crc == 0;
-  return header.version == kVersion && header.identity_crc == identity_crc(header) &&
-         header.heartbeat == checked_heartbeat(header.heartbeat) &&
-         (header.exited == 0 || header.exited == kExited) && header.chunks_begun >= header.chunks_ready;
-}
-
-StoredProcess take_snapshot(const std::string& path) {
-  StoredProcess snapshot{path};
-  ProcessHeader& header = snapshot.header;
-  // Before the header, or a process that exits in between would seem to have been killed.
-  const std::optional<bool> locked = is_locked(path);
-  const File file(path, O_RDONLY);
-  if (!file) throw InputError(path, std::string("cannot be read: ") + std::strerror(errno));
-  if (!file.read_at(0, header) || !is_sound(header)) {
-    header = {};
-    snapshot.header_is_damaged = true;
-    snapshot.state = ProcessState::abandoned;
-  } else if (header.exited == 0) {
-    snapshot.state = is_running(locked, header) ? ProcessState::running : ProcessState::abandoned;
-  }
-  snapshot.may_grow = snapshot.state == ProcessState::running || locked.value_or(false);
-  if (header.version > 1) header.heartbeat &= ~kHeartbeatCheckBits;
-  return snapshot;
-}
-
-class ProcessReader {
- public:
-  ProcessReader(const std::string& spool, const StoredProcess& snapshot, Sink& sink)
-      : snapshot_(snapshot),
-        header_(snapshot.header),
-        writer_(sink, {.source = spool,
-                       .format = "recording",
-                       .shows = {.times = true, .outcomes = true, .liveness = true},
-                       .host = host_of(header_),
-                       .pid = header_.pid > 0 ? std::optional(header_.pid) : std::nullopt,
-                       .clock_offset = header_.unix_offset,
-                       .state = snapshot.state}),
-        nvtx_(writer_, timeline_),
-        gpu_(writer_, timeline_, header_) {
-    if (snapshot.state == ProcessState::running) timeline_.cut = header_.heartbeat + 2 * kHeartbeatNs;
-  }
-
-  void read(const std::function<void(std::uint64_t)>& progress) {
-    const File file(snapshot_.path, O_RDONLY);
-    if (!file) {
-      throw InputError(snapshot_.path, std::string("cannot be read: ") + std::strerror(errno) +
-                                           ". If the recording has just ended, use its database.");
-    }
-    // The whole clock is needed before any time can be converted.
-    visit_records(file, snapshot_, Streams::process, {[this](RawRecord& record) {
-                    if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
-                  }});
-    const RecordVisitor visitor{.record = [this](RawRecord& record) { read(record); },
-                                .gap = [this](std::uint32_t stream) { nvtx_.skip_gap(stream); },
-                                .progress = progress};
-    const Damage in_description = visit_records(file, snapshot_, Streams::process, visitor);
-    const Damage in_events = visit_records(file, snapshot_, Streams::others, visitor);
-    writer_.note("spool_damaged",
-                 "places in the spool are damaged, so steps, ranges and kernels may be missing, such as in " +
-                     snapshot_.path + ". If this is a copy, copy it again",
-                 (snapshot_.header_is_damaged ? 1 : 0) + in_description.places + in_events.places);
-    finish(in_events.ends_are_lost);
-  }
-
- private:
-  void read(RawRecord& record) {
-    if (nvtx_.read(record) || gpu_.read(record)) return;
-    if (record.kind == Kind::command) {
-      std::string& command = writer_.process().command;
-      while (!record.rest.empty()) (command += command.empty() ? "" : " ") += record.take_text();
-    } else if (record.kind == Kind::environment) {
-      const auto [name, value] = split(record.rest, '=');
-      writer_.add_environment(name, value);
-    } else if (record.kind == Kind::note) {
-      const std::int64_t count = record.take<Count>().count;
-      const auto [id, message] = split(record.rest, ' ');
-      writer_.note(id, message, count);
-    } else if (record.kind == Kind::clock) {
-      ClockMap().add(record.take<ClockPoint>());  // Only to count a damaged one.
-    } else {
-      writer_.note("unknown_spool_records",
-                   "records are of a kind that this version does not know: upgrade ampscope");
-    }
-  }
-
-  static std::pair<std::string_view, std::string_view> split(std::string_view text, char separator) {
-    const std::size_t at = text.find(separator);
-    if (at == std::string_view::npos) throw DamagedRecord();
-    return {text.substr(0, at), text.substr(at + 1)};
-  }
-
-  void finish(bool ends_are_lost) {
-    // The time whose records are lost must not look like a standstill.
-    if (ends_are_lost) nvtx_.forget_open_ranges();
-    const Nanoseconds last_alive =
-        std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
-    if (last_alive > 0) writer_.process().last_alive = last_alive;
-    nvtx_.finish(last_alive);
-    gpu_.finish();
-
-    if (header_.stop_error != 0) {
-      writer_.note("recording_stopped", std::string("processes stopped recording before they ended (") +
-                                            std::strerror(static_cast<int>(header_.stop_error)) +
-                                            "), so their later steps are missing");
-    }
-    if (header_.dropped_detail > 0) {
-      writer_.note(
-          "detail_dropped",
-          "ranges, kernels and calls were dropped once the spool passed --max-size, so later steps have "
-          "no split of their time; raise it, or record fewer steps with --steps",
-          header_.dropped_detail);
-      const Nanoseconds since = time_or_zero(header_.dropping_since);
-      mark("detail_dropped", std::min(since, gpu_.first_dropped_launch().value_or(since)));
-    }
-    if (header_.gpu_unflushed_since != 0) {
-      writer_.note("gpu_records_unflushed",
-                   "processes are running or were killed, so CUPTI had not handed over their last kernels");
-      // Unlike gpu_capture_stop, this holds even if a window opens later.
-      mark("detail_dropped",
-           std::max(gpu_.complete_until().value_or(0), time_or_zero(header_.gpu_unflushed_since)));
-    }
-    writer_.finish();
-  }
-
-  Nanoseconds time_or_zero(std::int64_t time) const {
-    return is_possible_time(time) ? timeline_.clock(time) : 0;
-  }
-
-  void mark(std::string_view text, Nanoseconds time) {
-    add_nvtx_event(writer_,
-                   {.domain = kAnnotationDomain, .text = text, .thread = header_.pid, .start = time});
-  }
-
-  const StoredProcess& snapshot_;
-  const ProcessHeader& header_;
-  ProcessWriter writer_;
-  Timeline timeline_;
-  NvtxReader nvtx_;
-  GpuReader gpu_;
-};
 
 std::optional<Manifest> read_manifest(const std::string& spool) {
   Manifest manifest;
@@ -200,10 +43,12 @@ std::vector<Source> open_spool(const std::string& path) {
   for (const std::string& file : spool::process_files(path)) {
     std::error_code error;
     const std::uint64_t bytes = std::filesystem::file_size(file, error);
-    sources.push_back(
-        {file, error ? 0 : bytes, [path, snapshot = spool::take_snapshot(file)](const ReadContext& context) {
-           spool::ProcessReader(path, snapshot, context.sink).read(context.progress);
-         }});
+    const spool::File opened(file, O_RDONLY);
+    if (!opened) throw InputError(file, std::string("cannot be read: ") + std::strerror(errno));
+    sources.push_back({file, error ? 0 : bytes,
+                       [path, snapshot = spool::take_snapshot(file, opened)](const ReadContext& context) {
+                         spool::ProcessReader(path, snapshot, context.sink).read_whole(context.progress);
+                       }});
   }
   return sources;
 }

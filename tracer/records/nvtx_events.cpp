@@ -147,7 +147,10 @@ std::optional<Record> read_update(const StepMark& mark) {
                 .next_scale = fields.number<double>("next_scale"),
                 .loss = fields.number<double>("loss"),
                 .weights_changed = fields.flag("weights_changed"),
-                .skipped_by = mark.writer.intern(fields.text("skipped_by"))};
+                .skipped_by = mark.writer.intern(fields.text("skipped_by")),
+                .gradient_norm = fields.number<double>("gradient_norm"),
+                .clipped = fields.flag("clipped"),
+                .norm_is_part = fields.flag("norm_is_part").value_or(false)};
 }
 
 std::optional<Record> read_overflow(const StepMark& mark) {
@@ -207,7 +210,41 @@ std::optional<Record> read_layer(const StepMark& mark) {
                      .gradient = fields.number<double>("gradient"),
                      .elements = fields.number<std::int64_t>("elements").value_or(0),
                      .zeros = fields.number<std::int64_t>("zeros").value_or(0),
-                     .subnormal = fields.number<std::int64_t>("subnormal").value_or(0)};
+                     .subnormal = fields.number<std::int64_t>("subnormal").value_or(0),
+                     .dtype = fields.text("dtype")};
+}
+
+std::optional<Record> read_exponents(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto pass = from_name<Pass>(fields.text("pass"));
+  const auto largest = fields.number<double>("largest");
+  if (!pass || !largest) return std::nullopt;
+  return ExponentCounts{.step = mark.step,
+                        .module = fields.text("module"),
+                        .pass = *pass,
+                        .largest = *largest,
+                        .zeros = fields.number<std::int64_t>("zeros").value_or(0),
+                        .first_bin = fields.number<int>("first_bin").value_or(0),
+                        .counts = fields.text("counts")};
+}
+
+std::optional<Record> read_weight(const StepMark& mark) {
+  const auto count = [&mark](std::string_view key) {
+    return mark.fields.number<std::int64_t>(key).value_or(0);
+  };
+  return WeightSample{.step = mark.step,
+                      .scaler = mark.scaler,
+                      .name = mark.fields.text("name"),
+                      .dtype = mark.fields.text("dtype"),
+                      .elements = count("elements"),
+                      .sampled = count("sampled"),
+                      .due = count("due"),
+                      .unchanged = count("unchanged"),
+                      .compensated = mark.fields.flag("compensated").value_or(false)};
+}
+
+std::optional<Record> read_saved_batch(const StepMark& mark) {
+  return SavedBatch{mark.step, mark.fields.text("path")};
 }
 
 std::optional<Record> read_usage(const StepMark& mark) {
@@ -232,7 +269,8 @@ struct MarkOfStep {
 constexpr MarkOfStep kMarksOfSteps[] = {
     {"update", read_update},       {"overflow", read_overflow}, {"scheduler", read_scheduler},
     {"checksum", read_checksum},   {"gradient", read_gradient}, {"origin", read_origin},
-    {"magnitude", read_magnitude}, {"layer", read_layer},       {"usage", read_usage}};
+    {"magnitude", read_magnitude}, {"layer", read_layer},       {"usage", read_usage},
+    {"exponents", read_exponents}, {"weight", read_weight},     {"saved_batch", read_saved_batch}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();
@@ -257,6 +295,17 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
   }
   if (kind == "group") {
     writer.add(Group{annotation.text("name"), annotation.text("description"), annotation.text("members")});
+    return true;
+  }
+  if (kind == "exit") {
+    writer.add(Ending{event.start, annotation.number<int>("code"), annotation.number<int>("signal"),
+                      annotation.text("exception")});
+    return true;
+  }
+  if (kind == "stack") {
+    const auto cause = from_name<StackCause>(annotation.text("cause"));
+    if (!cause) return lacks_field(writer);
+    writer.add(Stack{event.start, *cause, annotation.text("frames")});
     return true;
   }
   if (kind == "note") {

@@ -30,7 +30,7 @@ void ProcessWriter::add_environment(std::string_view name, std::string_view valu
   if (is_allowed_variable(name)) environment_.insert_or_assign(std::string(name), std::string(value));
 }
 
-void ProcessWriter::finish() {
+void ProcessWriter::send_summary() {
   const auto number = [this](std::string_view name) {
     const auto found = environment_.find(name);
     return found == environment_.end() ? std::nullopt : parse_number<int>(found->second);
@@ -44,6 +44,10 @@ void ProcessWriter::finish() {
   }
   for (const auto& [name, value] : environment_) add(Setting{SettingScope::environment, name, value});
   for (const auto& [id, counted] : notes_) add(counted);
+}
+
+void ProcessWriter::finish() {
+  send_summary();
   static std::atomic<std::int64_t> finished = 0;
   process_.serial = ++finished;
   sink_->finish(process_);

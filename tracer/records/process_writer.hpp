@@ -31,7 +31,11 @@ class ProcessWriter {
   /// Keeps the variable if it is on the allow-list, and takes a launcher's rank and world size from it.
   void add_environment(std::string_view name, std::string_view value);
 
-  /// Call once, last.
+  /// Settles the rank, and sends the environment and the notes so far. For a process that is read while it
+  /// runs.
+  void send_summary();
+
+  /// Does that too. Call once, last.
   void finish();
 
  private:

@@ -197,6 +197,10 @@ struct Update {
   std::optional<double> loss;
   std::optional<bool> weights_changed;  ///< Of a sample of the weights, on a sampled step.
   StringId skipped_by = kNoString;      ///< The optimizers that skipped, with commas between.
+  std::optional<double> gradient_norm;  ///< Unscaled, and before clipping.
+  std::optional<bool> clipped;
+  /// The gradients are sharded, and the whole norm is the root of the sum of all ranks' squares.
+  bool norm_is_part = false;
 };
 
 /// A learning-rate scheduler advanced after this update.
@@ -250,7 +254,39 @@ struct LayerSample {
   std::optional<double> gradient;
   std::int64_t elements = 0;
   std::int64_t zeros = 0;
-  std::int64_t subnormal = 0;  ///< Not zero, and below fp16's smallest normal number.
+  /// Not zero, and below the smallest normal number of `dtype`, or of fp16 if that is empty.
+  std::int64_t subnormal = 0;
+  std::string dtype;  ///< Of its output.
+};
+
+/// A histogram of a layer's output, or of that output's gradient as scaled, on a sampled step.
+struct ExponentCounts {
+  std::int64_t step = 0;
+  std::string module;
+  Pass pass = Pass::forward;
+  double largest = 0;
+  std::int64_t zeros = 0;
+  int first_bin = 0;   ///< docs/annotations.md defines the bins.
+  std::string counts;  ///< From that bin on, with commas between.
+};
+
+/// What an update did to a sample of one weight's elements.
+struct WeightSample {
+  std::int64_t step = 0;
+  int scaler = 0;
+  std::string name;
+  std::string dtype;
+  std::int64_t elements = 0;  ///< That this process holds.
+  std::int64_t sampled = 0;
+  std::int64_t due = 0;        ///< Of those, the ones that had a gradient and a learning rate.
+  std::int64_t unchanged = 0;  ///< Of those that were due.
+  bool compensated = false;    ///< The optimizer rounds stochastically, or keeps what rounding drops.
+};
+
+/// The process wrote a step's inputs to this file.
+struct SavedBatch {
+  std::int64_t step = 0;
+  std::string path;
 };
 
 /// A parameter's gradient became ready, on a sampled step.
@@ -325,6 +361,57 @@ struct Excerpt {
   std::optional<Nanoseconds> gpu_start;
 };
 
+/// How a process ended. Several records each give a part.
+struct Ending {
+  std::optional<Nanoseconds> time;
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  std::string exception;  ///< "ValueError: message"
+
+  bool is_failure(ProcessState state) const {
+    if (!exception.empty() || signal) return true;
+    return exit_code ? exit_code != 0 : state == ProcessState::abandoned;
+  }
+};
+
+enum class StackCause {
+  standstill,
+  gil_held,  ///< A standstill in which one thread kept Python's lock.
+  exception,
+  signal,
+  collective,  ///< Where a collective that has not ended was called.
+};
+
+/// A Python stack of the thread that trains.
+struct Stack {
+  Nanoseconds time = 0;
+  StackCause cause = StackCause::standstill;
+  std::string frames;  ///< Innermost first. Each is a line of file, line number and function, between tabs.
+};
+
+/// A collective that had not completed when its process wrote a dump, or when its watchdog gave up.
+struct PendingCollective {
+  std::int64_t order = 0;  ///< Rises with the time of the call.
+  std::string group;
+  CollectiveOp op = CollectiveOp::unknown;
+  std::optional<std::int64_t> sequence;  ///< Counts the group's collectives of every kind.
+  std::optional<int> peer;               ///< As a rank within the group.
+  std::optional<std::int64_t> elements;  ///< Of its input.
+  std::optional<std::int64_t> bytes;
+  std::string dtype;
+  std::optional<Nanoseconds> waited;
+  /// The source does not say whether it completed, only that it was the last one called.
+  bool is_presumed = false;
+};
+
+/// How far a process had come in a group, by the sequence numbers of PendingCollective.
+struct GroupProgress {
+  std::string group;                     ///< Empty if the source has only the process's own number for it.
+  std::optional<std::int64_t> local_id;  ///< That number.
+  std::optional<std::int64_t> called;
+  std::optional<std::int64_t> completed;
+};
+
 /// A loss, repair or guess. Those with one id are added up, and the first message stands for them.
 struct QualityNote {
   std::string id;
@@ -332,9 +419,11 @@ struct QualityNote {
   std::string message;
 };
 
-using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
-                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
-                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage>;
+using Record =
+    std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient, Checksum,
+                 BandwidthSample, Setting, Device, ThreadName, QualityNote, SchedulerTick, Origin, Magnitude,
+                 LayerSample, Group, Excerpt, Usage, ExponentCounts, WeightSample, SavedBatch, Ending, Stack,
+                 PendingCollective, GroupProgress>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -365,6 +454,9 @@ template <>
 inline constexpr auto kNames<Pass> = names("forward", "backward");
 template <>
 inline constexpr auto kNames<NonFinite> = names("inf", "nan");
+template <>
+inline constexpr auto kNames<StackCause> =
+    names("standstill", "gil_held", "exception", "signal", "collective");
 template <>
 inline constexpr auto kNames<SettingScope> = names("config", "environment");
 

@@ -56,7 +56,8 @@ SELECT p.rank, c.step, c.op, c.bytes, c.dtype, c.group_name, c.sequence, c.ranks
 FROM merged_collectives c JOIN processes p ON p.id = c.process_id;
 
 CREATE VIEW updates AS
-SELECT p.rank, u.step, u.attempt, u.scaler, u.outcome, u.count, u.scale, u.next_scale, u.loss
+SELECT p.rank, u.step, u.attempt, u.scaler, u.outcome, u.count, u.scale, u.next_scale, u.loss, u.gradient_norm,
+  u.clipped, u.norm_is_part
 FROM update_records u JOIN processes p ON p.id = u.process_id;
 
 CREATE VIEW overflows AS

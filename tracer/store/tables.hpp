@@ -13,7 +13,7 @@
 namespace ampscope::store {
 
 inline constexpr int kApplicationId = 0x414d5053;  // "AMPS"
-inline constexpr int kFormatVersion = 2;
+inline constexpr int kFormatVersion = 3;
 /// SQLite would store NaN as NULL, which means "unknown" here.
 inline constexpr std::string_view kNotANumber = "NaN";
 
@@ -71,7 +71,8 @@ AMPSCOPE_TABLE(CollectiveCall, "collective_call_records", C("start_ns", start), 
 AMPSCOPE_TABLE(Group, "group_records", C("name", name), C("description", description), C("members", members));
 AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), C("attempt", attempt),
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
-    C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by));
+    C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by),
+    C("gradient_norm", gradient_norm), C("clipped", clipped), C("norm_is_part", norm_is_part));
 AMPSCOPE_TABLE(SchedulerTick, "scheduler_records", C("step", step), C("scaler", scaler));
 AMPSCOPE_TABLE(Origin, "origin_records", C("step", step), C("attempt", attempt), C("scaler", scaler),
     C("module", module), C("pass", pass), C("value", value), C("dtype", dtype), C("op", op), C("compiled", compiled),
@@ -79,7 +80,22 @@ AMPSCOPE_TABLE(Origin, "origin_records", C("step", step), C("attempt", attempt),
 AMPSCOPE_TABLE(Magnitude, "magnitude_records", C("step", step), C("attempt", attempt), C("scaler", scaler),
     C("distance", distance), C("module", module), C("largest", largest));
 AMPSCOPE_TABLE(LayerSample, "layer_records", C("step", step), C("module", module), C("activation", activation),
-    C("gradient", gradient), C("elements", elements), C("zeros", zeros), C("subnormal", subnormal));
+    C("gradient", gradient), C("elements", elements), C("zeros", zeros), C("subnormal", subnormal),
+    C("dtype", dtype));
+AMPSCOPE_TABLE(ExponentCounts, "exponent_records", C("step", step), C("module", module), C("pass", pass),
+    C("largest", largest), C("zeros", zeros), C("first_bin", first_bin), C("counts", counts));
+AMPSCOPE_TABLE(WeightSample, "weight_records", C("step", step), C("scaler", scaler), C("name", name),
+    C("dtype", dtype), C("elements", elements), C("sampled", sampled), C("due", due), C("unchanged", unchanged),
+    C("compensated", compensated));
+AMPSCOPE_TABLE(SavedBatch, "saved_batch_records", C("step", step), C("path", path));
+AMPSCOPE_TABLE(Ending, "ending_records", C("time_ns", time), C("exit_code", exit_code), C("signal", signal),
+    C("exception", exception));
+AMPSCOPE_TABLE(Stack, "stack_records", C("time_ns", time), C("cause", cause), C("frames", frames));
+AMPSCOPE_TABLE(PendingCollective, "pending_collective_records", C("position", order), C("group_name", group),
+    C("op", op), C("sequence", sequence), C("peer", peer), C("elements", elements), C("bytes", bytes),
+    C("dtype", dtype), C("waited_ns", waited), C("is_presumed", is_presumed));
+AMPSCOPE_TABLE(GroupProgress, "group_progress_records", C("group_name", group), C("local_id", local_id),
+    C("called", called), C("completed", completed));
 AMPSCOPE_TABLE(Overflow, "overflow_records", C("time_ns", time), C("step", step), C("attempt", attempt),
     C("scaler", scaler));
 AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step), C("parameter", index),

@@ -9,58 +9,6 @@
 
 namespace ampscope {
 
-/// Enough of a collective for a person to find it.
-struct CollectiveName {
-  CollectiveOp op = CollectiveOp::unknown;
-  std::optional<std::int64_t> sequence;
-  std::optional<std::int64_t> bytes;
-  std::string group;
-};
-
-/// Where a rank stood when its recording ended.
-struct RankStanding {
-  RankNumber rank;
-  ProcessState state = ProcessState::finished;
-  Nanoseconds still_for = 0;
-  std::optional<CollectiveName> last_collective;
-  std::vector<std::string> open_ranges;  ///< Outermost first.
-};
-
-struct RanksInCollective {
-  std::vector<RankNumber> ranks;
-  CollectiveName collective;
-};
-
-/// The three kinds of hang. Each has the standings of a few ranks, and first of those that it blames.
-struct RanksNeverCame {
-  RanksInCollective absent;
-  Nanoseconds waited = 0;
-  RankStanding first_absent;
-  bool has_ended = false;  ///< That rank's process.
-  std::string host;
-  std::optional<std::int64_t> pid;
-  std::vector<RankStanding> standings;
-};
-
-struct RanksInOtherCollectives {
-  RanksInCollective fewest;
-  RanksInCollective most;
-  Nanoseconds waited = 0;
-  std::vector<RankStanding> standings;
-};
-
-struct CollectiveNeverEnds {
-  RanksInCollective waiting;
-  Nanoseconds waited = 0;
-  std::optional<bool> all_arrived;  ///< Nothing if the group's size is unknown.
-  std::vector<RankStanding> standings;
-};
-
-struct SizeMismatch {
-  RanksInCollective first;
-  RanksInCollective other;
-};
-
 struct Straggler {
   std::string host;
   std::int64_t late_steps = 0;

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "analyzers/numerics/amp.hpp"
+#include "analyzers/numerics/rounding.hpp"
+#include "analyzers/numerics/spikes.hpp"
 
 namespace ampscope {
 
@@ -20,6 +22,23 @@ struct IncurableOverflows {
   OverflowEvent first;
   std::int64_t began_as_inf = 0;
   std::int64_t began_as_nan = 0;
+};
+
+struct LossSpikes {
+  Spike worst;
+  std::vector<Spike> first_others;
+  std::int64_t count = 0;
+  std::optional<double> norm;  ///< In the worst one's step.
+  std::optional<double> usual_norm;
+  bool is_clipped = false;
+};
+
+struct LostUpdates {
+  double share = 0;
+  std::int64_t sampled_steps = 0;
+  std::vector<LayerRounding> worst;
+  std::int64_t frozen_layers = 0;  ///< That lose nearly all.
+  std::int64_t layers = 0;
 };
 
 struct SkipDisagreement {

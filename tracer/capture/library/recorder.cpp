@@ -65,7 +65,7 @@ Recorder* Recorder::begin() {
     recorder->append(each.kind, spool::Nothing{}, each.content, each.domain);
   }
   recorder->describe_process();
-  [[maybe_unused]] static const int registered = std::atexit(at_exit);
+  [[maybe_unused]] static const int registered = ::on_exit(at_exit, nullptr);
   start_background_thread("ampscope", [recorder] { guarded([recorder] { recorder->beat_forever(); }); });
   return recorder;
 }
@@ -110,10 +110,11 @@ void Recorder::beat_forever() {
   }
 }
 
-void Recorder::at_exit() {
+void Recorder::at_exit(int status, void* /*unused*/) {
   Recorder* const recorder = active;
   if (recorder == nullptr) return;
-  guarded([recorder] {
+  guarded([recorder, status] {
+    recorder->mark("exit code=" + std::to_string(status & 255), recorder->now());
     recorder->file_.header(&ProcessHeader::exited) = spool::kExited;
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
     if (!recorder->stopped()) recorder->file_.beat(recorder->now());

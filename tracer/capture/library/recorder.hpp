@@ -72,7 +72,7 @@ class Recorder {
 
   explicit Recorder(const std::string& spool_path);
   static Recorder* begin();
-  static void at_exit();
+  static void at_exit(int status, void* unused);
 
   template <typename Body>
   void append(spool::Kind kind, const Body& body, std::string_view rest = {}, std::uint16_t domain = 0) {

@@ -1,6 +1,6 @@
-add_library(ampscope_nvtx MODULE nvtx_shim.cpp)
+add_library(ampscope_nvtx MODULE nvtx_shim.cpp standstill.cpp)
 set_target_properties(ampscope_nvtx PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_link_libraries(ampscope_nvtx PRIVATE ampscope_annotations ${CMAKE_DL_LIBS})
+target_link_libraries(ampscope_nvtx PRIVATE ampscope_annotations Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT AMPSCOPE_SANITIZE)
   # The job may have an older C++ runtime than ours, or none.
   target_link_options(ampscope_nvtx PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL

@@ -1,6 +1,8 @@
 // NVTX is a set of headers, so the Python hook calls it through this library.
 #include <ampscope/annotations.hpp>
 
+#include "standstill.hpp"
+
 namespace {
 
 nvtxEventAttributes_t event_of(const char* text) {
@@ -22,6 +24,7 @@ extern "C" {
 }
 
 [[gnu::visibility("default")]] nvtxRangeId_t ampscope_start(const char* text) {
+  ampscope::shim::note_progress(text);
   const nvtxEventAttributes_t event = event_of(text);
   return nvtxDomainRangeStartEx(ampscope::annotate::domain(), &event);
 }

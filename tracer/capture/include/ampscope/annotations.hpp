@@ -187,10 +187,12 @@ struct Update {
   std::int64_t step = 0;
   int attempt = 0;
   Outcome outcome = Outcome::unknown;
-  std::optional<double> scale;       ///< The loss scale that the attempt used.
-  std::optional<double> next_scale;  ///< The scale that it left behind.
-  std::optional<double> loss;        ///< Unscaled.
-  int scaler = 0;                    ///< Tells several scalers or optimizers apart.
+  std::optional<double> scale;          ///< The loss scale that the attempt used.
+  std::optional<double> next_scale;     ///< The scale that it left behind.
+  std::optional<double> loss;           ///< Unscaled.
+  int scaler = 0;                       ///< Tells several scalers or optimizers apart.
+  std::optional<double> gradient_norm;  ///< Unscaled, and before clipping.
+  std::optional<bool> clipped;
 };
 
 inline void update(const Update& attempt) {
@@ -202,7 +204,9 @@ inline void update(const Update& attempt) {
            .field("outcome", outcomes[static_cast<int>(attempt.outcome)])
            .field("scale", attempt.scale)
            .field("next_scale", attempt.next_scale)
-           .field("loss", attempt.loss));
+           .field("loss", attempt.loss)
+           .field("gradient_norm", attempt.gradient_norm)
+           .field("clipped", attempt.clipped));
 }
 
 /// This rank found a non-finite gradient in that attempt, whatever it then did. May be sent late.
@@ -257,7 +261,9 @@ struct LayerSample {
   std::optional<double> gradient;
   std::int64_t elements = 0;
   std::int64_t zeros = 0;
-  std::int64_t subnormal = 0;  ///< Not zero, and below fp16's smallest normal number, 2^-14.
+  std::int64_t subnormal =
+      0;  ///< Not zero, and below the smallest normal number of `dtype`, or else of fp16.
+  std::optional<std::string_view> dtype;
 };
 
 inline void layer(const LayerSample& sample) {
@@ -268,7 +274,8 @@ inline void layer(const LayerSample& sample) {
            .field("gradient", sample.gradient)
            .field("elements", sample.elements)
            .field("zeros", sample.zeros)
-           .field("subnormal", sample.subnormal));
+           .field("subnormal", sample.subnormal)
+           .field("dtype", sample.dtype));
 }
 
 }  // namespace ampscope::annotate

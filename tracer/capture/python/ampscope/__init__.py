@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Literal, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 from . import _patching, _steps
 
-__all__ = ["Step", "config", "install", "phase", "step"]
+__all__ = ["Step", "config", "install", "phase", "replay", "step"]
 
 
 def install() -> None:
@@ -67,6 +67,20 @@ def phase(
         known = "'data', 'forward', 'backward', 'optimizer', 'evaluation' or 'checkpoint'"
         raise ValueError(f"the phase is {known}, not {name!r}")
     return _steps.Phase(name)
+
+
+def replay(model: Any, scaler: Any, *, limit: int = 32, group: Any = None) -> Iterator[int]:
+    """Gives attempt 0, and then 1, 2, ... for as long as the loop's body overflows, at most `limit` more.
+
+    The body runs one batch up to scaler.step() and scaler.update(). Before each replay the gradients are
+    cleared, and the random state and the buffers of `model`, a module or several, are restored. Every rank of
+    `group` must make the call. It waits for the device, and needs no profiler.
+    """
+    if limit < 0:
+        raise ValueError(f"the limit is a number of replays, 0 or more, not {limit!r}")
+    from . import _replay
+
+    return _replay.attempts(model, scaler, limit, group)
 
 
 def config(**settings: object) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import _locating, _patching, _purposes
+from . import _locating, _norms, _patching, _purposes
 from ._patching import Watch
 from ._purposes import OTHER, Intent
 from ._readback import snapshot
@@ -117,8 +117,18 @@ def _update(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     # The engine decides, and may run its optimizer once for each group of weights, or not at all.
     tracked.through_scaler = tracked.decides_on_device = tracked.ran = True
     scale, skipped_before = _loss_scale(engine), engine.skipped_steps
+    # With no wrapper of DeepSpeed's around it, the optimizer has the model's own weights and gradients.
+    state.engine_optimizer = tracked if engine.optimizer is engine.basic_optimizer else None
     with Phase("optimizer"), _inside_engine():
         yield from _purposes.during_call(OTHER)
+    # Some of those wrappers compute the norm only to clip by it, and otherwise leave it at 0.
+    norm = snapshot(getattr(engine.optimizer, "_global_grad_norm", None))
+    if (
+        norm is not None
+        and not (isinstance(norm, float) and norm <= 0)
+        and engine.skipped_steps == skipped_before
+    ):
+        _norms.state.clipped(norm, engine.gradient_clipping())
     next_scale = _loss_scale(engine)
     found_inf = [float(engine.skipped_steps > skipped_before)]
     if _grad_scaler(engine) and scale is not None and next_scale is not None:

@@ -214,6 +214,7 @@ def _give_way(*args: Any, **kwargs: Any) -> Watch:
 
 
 def install() -> None:
+    job.at_replay.append(counter.reset)
     for name in ("_prepare_profiler", "_enable_profiler"):
         _patching.watch(torch.autograd.profiler, name, _give_way)
     _patching.when_imported(

@@ -64,6 +64,7 @@ def _fsdp1_starts(_state: Any, root: Any) -> Watch:
             reshards = handle._sharding_strategy.name in ("FULL_SHARD", "HYBRID_SHARD")
             if "HYBRID" in handle._sharding_strategy.name:
                 job.configure(hybrid_shard=1)
+            job.flat_shards = handle.world_size if handle.uses_sharded_strategy else 1
             state.add("fsdp1", handle, path, reshards, handle._fwd_bwd_param_dtype)
     state.publish()
 

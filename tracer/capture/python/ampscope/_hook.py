@@ -7,20 +7,24 @@ import functools
 import torch
 
 from . import (
+    _bad_batches,
     _collectives,
     _ddp,
     _deepspeed,
     _dtensor,
+    _endings,
     _flops,
     _fsdp,
     _functional,
     _groups,
     _module_times,
+    _norms,
     _passes,
     _patching,
     _pauses,
     _pipelining,
     _scalers,
+    _standstills,
     _updates,
     _usage,
 )
@@ -32,6 +36,7 @@ def install() -> None:
     with _patching.contained("torch.compile"):
         _patching.hide_from_compiler(torch)
     parts = [_passes, _updates, _scalers, _pauses, _usage, _flops, _module_times]
+    parts += [_norms, _bad_batches, _endings, _standstills]
     if torch.distributed.is_available():
         parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
     for part in parts:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _forks, _models, _nvtx, _origins, _patching
+from . import _exponents, _forks, _models, _nvtx, _origins, _patching
 from ._origins import Place, Reading
 from ._patching import Watch
 from ._readback import can_read, is_plain
@@ -29,7 +29,7 @@ enabled = os.environ.get("AMPSCOPE_LOCATE_OVERFLOW") == "1"
 
 _MOST_READINGS = 200_000
 _MOST_EARLY_CALLS = 8
-_FP16_SMALLEST_NORMAL = 2.0**-14
+_MOST_HISTOGRAMS = 4096
 # These only rearrange the gradient that they are given.
 _REARRANGING = {
     f"{op}Backward0"
@@ -111,6 +111,7 @@ class Locator:
         self._trained: set[str] = set()
         self._measured: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._has_loss = False
+        self._histograms: list[tuple[str, str, Any]] = []
 
     def wants(self, name: str, outermost: bool) -> bool:
         """Every call but the validation of a model that is being trained."""
@@ -148,7 +149,10 @@ class Locator:
             values = _extremes(local)
             if shares:
                 size = local.detach().abs()
-                values += [(size == 0).sum().float(), (size < _FP16_SMALLEST_NORMAL).sum().float()]
+                values += [(size == 0).sum().float(), (size < torch.finfo(size.dtype).tiny).sum().float()]
+            if kind in ("output", "output_gradient") and self._wants_histogram():
+                counts = _exponents.histogram(local, torch.maximum(-values[0], values[1]))
+                self._histograms.append((region.name, "backward" if shares else "forward", counts))
         place = Place(
             module=region.name,
             compiled=region.compiled,
@@ -161,6 +165,10 @@ class Locator:
             elements=local.numel(),
         )
         readings.append((place, values))
+
+    def _wants_histogram(self) -> bool:
+        is_first_pass = job.backwards == job.in_backward
+        return job.is_deeply_sampled and is_first_pass and len(self._histograms) < _MOST_HISTOGRAMS
 
     def _measure_once(self, tensor: Any, region: _Region, kind: str) -> bool:
         """False for a tensor that is as it was when it was last measured."""
@@ -246,14 +254,28 @@ class Locator:
 
     def update_ends(self, scaler: int) -> None:
         readings, self._readings, self._measured = self._readings, [], {}
-        step, sampled = job.step, job.is_sampled
+        histograms, self._histograms = self._histograms, []
+        update, sampled, was_finite = (
+            _origins.Update(job.step, job.attempt or None, scaler),
+            job.is_sampled,
+            False,
+        )
 
         def judge(values: list[float | None]) -> None:
+            nonlocal was_finite
             numbers = (math.nan if value is None else value for value in values)
             read = [Reading(place, *(next(numbers) for _ in scalars)) for place, scalars in readings]
-            self._judge.report(read, step, scaler, sampled)
+            was_finite = self._judge.report(read, update, sampled)
+
+        def report_histograms(values: list[float | None]) -> None:
+            for place, (module, direction, _) in enumerate(histograms if was_finite else ()):
+                own = values[place * _exponents.LENGTH : (place + 1) * _exponents.LENGTH]
+                _exponents.report(update.step, module, direction, own)
 
         job.readback.request([scalar for _, scalars in readings for scalar in scalars], judge)
+        histograms = [each for each in histograms if each[2].device == histograms[-1][2].device]
+        if histograms:
+            job.readback.request_elements(torch.cat([counts for *_, counts in histograms]), report_histograms)
 
 
 locator = Locator()

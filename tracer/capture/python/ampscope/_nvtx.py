@@ -15,7 +15,7 @@ _notes: collections.Counter[str] = collections.Counter()
 
 
 @functools.cache
-def _library() -> Any:
+def library() -> Any:
     package = os.path.dirname(os.path.realpath(__file__))
     # The copy in site-packages has the library inside it. The other lies in lib/ampscope/python.
     path = os.path.join(package, _LIBRARY)
@@ -24,14 +24,14 @@ def _library() -> Any:
     path = os.environ.get("AMPSCOPE_NVTX_LIBRARY") or path
     try:
         # PyDLL keeps the GIL: handing it over would cost far more than the call.
-        library = ctypes.PyDLL(path)
+        shim = ctypes.PyDLL(path)
     except OSError as error:
         print(f"ampscope: this job is not annotated: {error}. Set AMPSCOPE_NVTX_LIBRARY.", file=sys.stderr)
         return None
-    library.ampscope_mark.restype = library.ampscope_end.restype = None
-    library.ampscope_start.restype = ctypes.c_uint64
-    library.ampscope_end.argtypes = [ctypes.c_uint64]
-    return library
+    shim.ampscope_mark.restype = shim.ampscope_end.restype = None
+    shim.ampscope_start.restype = ctypes.c_uint64
+    shim.ampscope_end.argtypes = [ctypes.c_uint64]
+    return shim
 
 
 @functools.lru_cache(maxsize=4096)
@@ -51,19 +51,19 @@ def text(kind: str, /, **fields: object) -> str:
 
 def mark(kind: str, /, **fields: object) -> None:
     """`kind` may hold fields already, so that what comes in every step need not be formatted one by one."""
-    if library := _library():
-        library.ampscope_mark((text(kind, **fields) if fields else kind).encode())
+    if shim := library():
+        shim.ampscope_mark((text(kind, **fields) if fields else kind).encode())
 
 
 def start(message: str) -> int:
     """Begins a range, which may end on any thread."""
-    library = _library()
-    return library.ampscope_start(message.encode()) if library else 0
+    shim = library()
+    return shim.ampscope_start(message.encode()) if shim else 0
 
 
 def end(span: int) -> None:
-    if library := _library():
-        library.ampscope_end(span)
+    if shim := library():
+        shim.ampscope_end(span)
 
 
 def note(name: str, message: str, *, once: bool = False) -> None:

@@ -26,12 +26,18 @@ class Place(NamedTuple):
         return "backward" if self.kind.endswith("gradient") else "forward"
 
 
+class Update(NamedTuple):
+    step: int
+    attempt: int | None
+    scaler: int
+
+
 class Reading(NamedTuple):
     place: Place
     least: float
     greatest: float
     zeros: float = 0
-    tiny: float = 0  # Below fp16's smallest normal number, zeros included.
+    tiny: float = 0  # Below its type's smallest normal number, zeros included.
 
     @property
     def is_finite(self) -> bool:
@@ -51,14 +57,15 @@ class Judge:
         # Places that were not finite in a step that came to no harm, as a masked attention score is not.
         self._harmless: set[tuple[str, str, str, bool, bool]] = set()
 
-    def report(self, readings: list[Reading], step: int, scaler: int, sampled: bool) -> None:
+    def report(self, readings: list[Reading], update: Update, sampled: bool) -> bool:
+        """Returns whether the weights' gradients were all finite."""
         suspects = [(position, each) for position, each in enumerate(readings) if not each.is_finite]
         if not any(each.place.kind == "weight_gradient" for _, each in suspects):
             if suspects:
                 self._learn_harmless(readings)
             if sampled:
-                _report_layers(readings, step)
-            return
+                _report_layers(readings, update.step)
+            return True
 
         bad_loss = any(each.place.kind == "loss" for _, each in suspects)
         # A value that the loss did not feel gets a gradient of zero, with which it can make only NaN.
@@ -71,8 +78,9 @@ class Judge:
             if each.could_be_mask and not (bad_loss and place.differentiable):
                 continue
             if _signature(each) not in self._harmless and place.kind != "output_gradient":
-                _report_origin(readings, position, step, scaler)
-                return
+                _report_origin(readings, position, update)
+                break
+        return False
 
     def _learn_harmless(self, readings: list[Reading]) -> None:
         """A call whose result was spoilt did no harm only because the loop dropped it."""
@@ -88,12 +96,11 @@ def _signature(reading: Reading) -> tuple[str, str, str, bool, bool]:
     return place.module, place.kind, place.op, math.isnan(reading.greatest), reading.could_be_mask
 
 
-def _report_origin(readings: list[Reading], position: int, step: int, scaler: int) -> None:
+def _report_origin(readings: list[Reading], position: int, update: Update) -> None:
     place = readings[position].place
     _nvtx.mark(
         "origin",
-        step=step,
-        scaler=scaler,
+        **update._asdict(),
         module=place.module,
         pass_=place.direction,
         value="nan" if math.isnan(readings[position].greatest) else "inf",
@@ -113,7 +120,7 @@ def _report_origin(readings: list[Reading], position: int, step: int, scaler: in
                 break
             neighbours[each.place.module] = max(neighbours.get(each.place.module, 0), each.largest)
     for distance, (module, largest) in enumerate(neighbours.items(), 1):
-        _nvtx.mark("magnitude", step=step, scaler=scaler, distance=distance, module=module, largest=largest)
+        _nvtx.mark("magnitude", **update._asdict(), distance=distance, module=module, largest=largest)
 
 
 def _report_layers(readings: list[Reading], step: int) -> None:
@@ -136,4 +143,5 @@ def _report_layers(readings: list[Reading], step: int) -> None:
             elements=elements or None,
             zeros=round(zeros) if elements else None,
             subnormal=round(tiny - zeros) if elements else None,
+            dtype=next((each.place.dtype for each in own if each.place.kind == "output"), None),
         )

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from . import (
+    _bad_batches,
     _collectives,
     _flops,
     _frameworks,
@@ -134,15 +135,21 @@ def _run_region(callee: Any, name: str, compiled: bool, inputs: Any) -> Watch:
         _nesting.closed = was_closed
 
 
+def _forward_begins(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    job.work_begins()
+    _updates.state.saw_forward = True
+    with _patching.contained("the batch"):
+        _usage.state.batch_enters(callee, args, kwargs)
+        if _bad_batches.folder:
+            _bad_batches.keeper.module_called(callee, args, kwargs)
+
+
 def _module_call(module: Any, /, *args: Any, **kwargs: Any) -> Watch:
     if _nesting.depth == 0 and not job.in_backward:
         if current_phase() == "data":
             return
         if _is_trainable(module) and _may_train() and not job.is_paused:
-            job.work_begins()
-            _updates.state.saw_forward = True
-            with _patching.contained("batch sizes"):
-                _usage.state.batch_enters(module, args, kwargs)
+            _forward_begins(module, args, kwargs)
         # A frozen encoder runs before the first step has begun.
         if not (job.trains or (_locating.enabled and _updates.state.has_optimizer())):
             _pauses.state.is_evaluation(module)
@@ -174,10 +181,7 @@ def _watch_compiled_functions() -> None:
             if _nesting.depth == 0 and current_phase() in ("data", "backward", "optimizer"):
                 return
             if _nesting.depth == 0 and _updates.state.has_optimizer() and _may_train() and not job.is_paused:
-                job.work_begins()
-                _updates.state.saw_forward = True
-                with _patching.contained("batch sizes"):
-                    _usage.state.batch_enters(model, args, kwargs)
+                _forward_begins(model, args, kwargs)
             if job.trains:
                 yield from _run_region(model, model.__name__, True, (args, kwargs))
 
@@ -282,7 +286,9 @@ def _load(source: Any) -> Watch:
         if _locating.enabled:
             _locating.locator.batch_begins()
     with Phase("data") if in_loop else _NO_PHASE:
-        yield
+        result = yield
+    if _bad_batches.folder and in_loop and not isinstance(source, torch.utils.data.DataLoader):
+        _bad_batches.keeper.loader_gave(result)
     if torch.is_grad_enabled() and job.step <= 2:
         sampler = getattr(source, "_index_sampler", None)
         job.batch_size = getattr(sampler, "batch_size", None)

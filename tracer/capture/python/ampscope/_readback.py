@@ -91,6 +91,15 @@ class Readback:
         self._waiting.append((values, copies, then))
         self.poll()
 
+    def request_elements(self, vector: Any, then: Callable[[Values], None]) -> None:
+        """Nothing else may change the vector."""
+        if _is_on_host(vector):
+            self._waiting.append((vector.tolist(), [], then))
+        else:
+            places = list(range(len(vector)))
+            self._waiting.append(([None] * len(places), [_Copy(places, *_start_copy(vector))], then))
+        self.poll()
+
     def poll(self) -> None:
         while self._waiting:
             values, copies, then = self._waiting[0]

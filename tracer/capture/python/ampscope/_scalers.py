@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import _locating, _nvtx, _patching
+from . import _locating, _norms, _nvtx, _patching
 from ._patching import Watch
 from ._readback import snapshot
 from ._steps import Phase, job
@@ -47,6 +47,7 @@ def _step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
         return
     tracked = state.track(optimizer)
     state.update_begins(tracked)
+    state.norm_is_scaled = _norms.state.is_known and not state.with_scaler
     state.with_scaler.add(tracked)
     tracked.through_scaler = True
     # A fused optimizer is called on skipped steps too, and reads found_inf on the device.

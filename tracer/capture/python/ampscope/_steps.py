@@ -58,11 +58,21 @@ def current_phase() -> str | None:
     return _phases.names[-1] if _phases.names else None
 
 
+def _run_all(callbacks: list[Callable[[], None]]) -> None:
+    for callback in callbacks:
+        try:
+            callback()
+        except Exception as error:
+            _patching.note_failure(getattr(callback, "__name__", "callback"), error)
+
+
 class Job:
     def __init__(self) -> None:
         self.settings: dict[str, object] = {}
         self.own_settings: set[str] = set()
         self.at_step_end: list[Callable[[], None]] = []
+        self.at_first_step: list[Callable[[], None]] = []
+        self.at_replay: list[Callable[[], None]] = []
         self.reset()
 
     def reset(self) -> None:
@@ -74,6 +84,13 @@ class Job:
         self.trains = False
         self.device: int | None = None
         self.step = 0
+        # Under ampscope.replay(): the attempt at this step, and whether another will follow it.
+        self.attempt = 0
+        self.will_replay = False
+        self._replay_span: int | None = None
+        # The ranks that FSDP1 cuts each of its flat weights over.
+        self.flat_shards = 1
+        self.rounding_samples = 0
         self.marks_own_steps = False
         self.in_backward = False
         self.is_paused = False
@@ -103,6 +120,11 @@ class Job:
     def is_sampled(self) -> bool:
         """A few steps after warm-up, and then enough to notice a drift."""
         return 3 <= self.step <= 7 or (self.step > 0 and self.step % 100 == 0)
+
+    @property
+    def is_deeply_sampled(self) -> bool:
+        """For what leaves a record of each layer, which a long run could not hold as many of."""
+        return self.is_sampled and (self.step < 1000 or self.step % 1000 == 0)
 
     def configure(self, **settings: object) -> None:
         for key, value in settings.items():
@@ -145,9 +167,28 @@ class Job:
             self._begin_step()
         return self.step
 
+    def mark_start(self) -> None:
+        _nvtx.mark("start", ago_ns=time.monotonic_ns() - self._born)
+
+    def begin_replay(self) -> None:
+        self.will_replay = False
+        if self._span is None:
+            return
+        self._end_replay()
+        self.attempt += 1
+        self.backwards = 0
+        _run_all(self.at_replay)
+        self._replay_span = _nvtx.start(f"replay step={self.step} attempt={self.attempt}")
+
+    def _end_replay(self) -> None:
+        if self._replay_span is not None:
+            _nvtx.end(self._replay_span)
+            self._replay_span = None
+
     def _begin_step(self) -> None:
         if self.step == 0:
-            _nvtx.mark("start", ago_ns=time.monotonic_ns() - self._born)
+            self.mark_start()
+            _run_all(self.at_first_step)
         self._span = _nvtx.start(f"step n={self.step}")
         self.thread = threading.get_ident()
         # nsys keeps only what falls inside its capture range, which may open at any step.
@@ -157,11 +198,9 @@ class Job:
     def end_step(self) -> None:
         if self._span is None:
             return
-        for finish in self.at_step_end:
-            try:
-                finish()
-            except Exception as error:
-                _patching.note_failure("the end of a step", error)
+        _run_all(self.at_step_end)
+        self._end_replay()
+        self.attempt = 0
         _nvtx.end(self._span)
         self._span = None
         held, self._held = self._held, []
@@ -197,8 +236,9 @@ class Job:
         def publish(values: Values) -> None:
             scale, next_scale, loss = values
             fields = {"outcome": outcome, "scale": scale, "next_scale": next_scale, "loss": loss}
-            _nvtx.mark("update", step=step, scaler=scaler, **fields)
+            _nvtx.mark("update", step=step, attempt=attempt or None, scaler=scaler, **fields)
 
+        attempt = self.attempt
         self._reports_own = True
         self.readback.request([snapshot(scalar) for scalar in scalars], publish)
 
@@ -218,7 +258,8 @@ def pause(name: str) -> Iterator[None]:
         _nvtx.end(span)
 
 
-_under_record = "AMPSCOPE_SPOOL" in os.environ
+spool = os.environ.get("AMPSCOPE_SPOOL")
+_under_record = spool is not None
 job = Job()
 _forks.reset_in_children(job)
 _forks.reset_in_children(_phases)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from . import _forks, _locating, _nvtx, _patching
+from . import _bad_batches, _forks, _locating, _norms, _nvtx, _patching, _weights
 from ._losses import Losses
 from ._patching import Watch
-from ._readback import Values, can_read, snapshot
+from ._readback import Values, snapshot
 from ._steps import Phase, job
 
 
@@ -62,6 +61,13 @@ def _outcome(known: bool, ran: bool, decides_on_device: bool, found_inf: Values)
     return "applied" if ran and not (decides_on_device and any(found_inf)) else "skipped"
 
 
+def _norm_fields(norm: _norms.Norm, size: float, scale: float | None) -> str:
+    text = f" gradient_norm={size / scale if scale else size}"
+    if norm.is_part:
+        return f"{text} norm_is_part=1"
+    return text if norm.limit is None else f"{text} clipped={size > norm.limit:d}"
+
+
 class State:
     def __init__(self) -> None:
         self.reset()
@@ -73,11 +79,14 @@ class State:
         self.inside_optimizer = self.cleared_inside_optimizer = False
         # DeepSpeed's engine speaks for the optimizers and scalers that it runs.
         self.inside_engine = False
+        self.engine_optimizer: Tracked | None = None
         # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
         self.with_scaler: set[Tracked] = set()
         self.stepping: Tracked | None = None
         self.scaler_is_off = False
         self.loss_is_scaled = False
+        # The job clipped its gradients without unscaling them first.
+        self.norm_is_scaled = False
         self.losses = Losses()
         self.ran_in_backward: list[Tracked] = []
         self._closure_ran = False
@@ -165,12 +174,22 @@ class State:
         found_inf = _locating.check_gradients(tracked.weights()) if _locating.enabled and not hidden else []
         self.publish([Attempt(tracked, found_inf, known=not hidden)])
 
+    def history_of(self, tracked: Tracked) -> int:
+        if tracked.history is None:
+            tracked.history, self._histories = self._histories, self._histories + 1
+        return tracked.history
+
     def publish(self, attempts: list[Attempt], scale: Any = None, next_scale: Any = None) -> None:
         """Reports one update, of one optimizer or of all those under one scaler."""
         first = attempts[0].tracked
-        if first.history is None:
-            first.history, self._histories = self._histories, self._histories + 1
-        step, history = job.step, first.history
+        step, history, is_replayed = job.step, self.history_of(first), job.will_replay
+        which = (
+            f"step={step} attempt={job.attempt} scaler={history}"
+            if job.attempt
+            else f"step={step} scaler={history}"
+        )
+        norm = _norms.state.take()
+        batch = _bad_batches.keeper.take() if _bad_batches.folder else None
         facts = [
             (
                 each.tracked.name,
@@ -181,26 +200,34 @@ class State:
             )
             for each in attempts
         ]
-        scalars = [scale, next_scale, self.losses.total(), first.weights_changed]
+        scalars = [scale, next_scale, self.losses.total(), first.weights_changed, norm.value]
         scalars += [flag for each in attempts for flag in each.found_inf]
 
+        norm_is_scaled, self.norm_is_scaled = self.norm_is_scaled, False
+
         def send(values: Values) -> None:
-            scale, next_scale, loss, changed, *flags = values
+            scale, next_scale, loss, changed, size, *flags = values
             if any(flags):
-                _nvtx.mark("overflow", step=step, scaler=history)
+                _nvtx.mark(f"overflow {which}")
             outcomes = {}
             for name, known, ran, decides_on_device, count in facts:
                 outcomes[name], flags = _outcome(known, ran, decides_on_device, flags[:count]), flags[count:]
             skipped = [name for name, outcome in outcomes.items() if outcome == "skipped"]
             outcome = "skipped" if skipped else "unknown" if "unknown" in outcomes.values() else "applied"
-            text = f"update step={step} scaler={history} outcome={outcome}"
+            if is_replayed:
+                outcome, skipped = "replayed", []
+            text = f"update {which} outcome={outcome}"
             if scale is not None and next_scale is not None:
                 text += f" scale={scale} next_scale={next_scale}"
             if loss is not None:
                 text += f" loss={loss}"
+            if size is not None:
+                text += _norm_fields(norm, size, scale if norm_is_scaled else None)
             if changed is not None and outcome == "applied":
                 text += f" weights_changed={changed:.0f}"
             _nvtx.mark(_nvtx.text(text, skipped_by=",".join(skipped)) if skipped else text)
+            if batch and not is_replayed:
+                _bad_batches.keeper.judge(batch, history, outcome == "applied", loss, size)
 
         if _locating.enabled:
             _locating.locator.update_ends(history)
@@ -218,7 +245,7 @@ class State:
 
     def update_ends(self, updated: Iterable[Tracked]) -> None:
         """A step ends once every optimizer that has run in all steps so far has run in it."""
-        if job.marks_own_steps:
+        if job.marks_own_steps or job.will_replay:
             return
         self._updated.update(updated)
         if self._in_every_step is None:
@@ -254,44 +281,38 @@ state = State()
 _forks.reset_in_children(state)
 
 
-def _steepest_elements(weight: Any) -> Any:
-    """Where the gradient is not zero, if it is anywhere, as indices into the flat weight."""
-    gradient = weight.grad
-    if gradient.is_sparse:
-        return gradient._indices()[0, :256] * weight.stride(0)
-    return torch.stack([gradient.argmin(), gradient.argmax()])
+def _measure_norm(optimizer: Any, tracked: Tracked) -> None:
+    is_unscaled = tracked in state.with_scaler or state.inside_engine or not state.may_scale()
+    if is_unscaled and not _norms.state.is_known and (job.is_sampled or _bad_batches.folder):
+        with _patching.contained("gradient norm"):
+            _norms.state.measure(tracked.weights(), getattr(optimizer, "grad_scale", None))
 
 
-def _weight_sampler(weights: list[Any]) -> Callable[[], Any] | None:
-    """Copies some hundreds of elements from each of up to 16 weights."""
-    weights = [each for each in weights if each.requires_grad and each.is_contiguous() and can_read(each)]
-    chosen = [
-        each for each in weights[:: math.ceil(len(weights) / 16) or 1] if each.device == weights[0].device
-    ]
-    if not chosen:
-        return None
-    # A step may touch only a few rows of an embedding, or only some of the weights.
-    touched = [
-        each
-        for each in weights
-        if each.grad is not None
-        and each.numel()
-        and each.is_floating_point()
-        and each.device == weights[0].device
-    ]
-    smallest = min(touched, key=torch.numel, default=None)
-    steepest = None if smallest is None else _steepest_elements(smallest)
-
-    def sample() -> Any:
-        parts = [each.detach().view(-1)[:: each.numel() // 256 | 1] for each in chosen]
-        if smallest is not None:
-            parts.append(smallest.detach().take(steepest))
-        return torch.cat(parts)
-
-    return sample
+def _inspect_step(optimizer: Any, tracked: Tracked) -> Watch:
+    """Around an optimizer's step that is sampled."""
+    # Some optimizers change the gradients as they go. With a closure, there are none before the step.
+    backwards = job.backwards
+    if state.losses.passes:
+        _measure_norm(optimizer, tracked)
+    sample = _weights.change_sampler(tracked.weights()) if job.is_sampled else None
+    before = sample() if sample else None
+    rounding = None
+    with _patching.contained("weight samples"):
+        rounding = _weights.RoundingSample(optimizer) if _weights.rounding_is_due() else None
+    yield
+    if job.backwards > backwards:
+        _measure_norm(optimizer, tracked)
+    if sample:
+        tracked.weights_changed = snapshot((before != sample()).any())
+    if rounding and not job.will_replay:
+        with _patching.contained("weight samples"):
+            rounding.report(tracked.history or 0)
 
 
 def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if state.inside_engine and state.engine_optimizer and job.is_sampled:
+        own, state.engine_optimizer = state.engine_optimizer, None
+        yield from _inspect_step(optimizer, own)
     if state.inside_optimizer or state.inside_engine:
         return
     if job.in_backward:
@@ -303,11 +324,10 @@ def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     state.inside_optimizer = True
     try:
         with Phase("optimizer"):
-            sample = _weight_sampler(tracked.weights()) if job.is_sampled else None
-            before = sample() if sample else None
-            yield
-            if sample:
-                tracked.weights_changed = snapshot((before != sample()).any())
+            if job.is_sampled or _bad_batches.folder or _weights.rounding_is_due():
+                yield from _inspect_step(optimizer, tracked)
+            else:
+                yield
     finally:
         state.inside_optimizer = state.cleared_inside_optimizer = False
     tracked.ran = True

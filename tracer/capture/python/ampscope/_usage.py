@@ -58,9 +58,9 @@ class State:
         self._retries = 0
         # The FLOPs of the counted step, and its elements and pairs.
         self._counted: tuple[_flops.Count, int, int] | None = None
-        self._begin()
+        self.begin()
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         self.sampled = False
         self._first_module: int | None = None
         self._samples = self._tokens = self._elements = self._masked = self._peak = 0
@@ -130,7 +130,7 @@ class State:
         _nvtx.mark(text)
 
         kept, masked = self._kept, self._masked
-        self._begin()
+        self.begin()
         if masked:
 
             def publish(values: Values) -> None:
@@ -147,3 +147,4 @@ _forks.reset_in_children(state)
 
 def install() -> None:
     job.at_step_end.append(state.step_ends)
+    job.at_replay.append(state.begin)

@@ -1,5 +1,6 @@
-"""Python runs this at start-up when its folder is on PYTHONPATH. It only waits for `import torch`."""
+"""Python runs this at start-up when its folder is on PYTHONPATH. It waits for `import torch`, or a crash."""
 
+import atexit
 import os
 import sys
 
@@ -37,6 +38,14 @@ class _Waiter:
         return importlib.util.find_spec(name)
 
 
+def _report_early_crash() -> None:
+    if hasattr(sys, "last_value") and "ampscope._hook" not in sys.modules:
+        import importlib
+
+        _load_hook()
+        importlib.import_module("ampscope._endings").report_unhandled()
+
+
 def _run_the_jobs_own() -> None:
     """Only one sitecustomize is imported, so this one gives its place to the next on the path."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
@@ -52,4 +61,5 @@ def _run_the_jobs_own() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Waiter())  # type: ignore[arg-type]
+    atexit.register(_report_early_crash)
     _run_the_jobs_own()

@@ -1,0 +1,120 @@
+#include "analyzers/numerics/learning.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "analyzers/base/statistics.hpp"
+
+namespace ampscope {
+namespace {
+
+using StepKey = std::pair<int, std::int64_t>;  // The scaler and the step.
+
+bool counts(const Update& update) { return update.step && update.outcome != Outcome::replayed; }
+
+/// A profiler's trace has outcomes and no values, which the rank's log may have.
+const std::vector<Update>& updates_with_values(const Rank& rank) {
+  const auto values = [](const std::vector<Update>& updates) {
+    return std::ranges::count_if(updates, [](const Update& each) { return each.loss || each.gradient_norm; });
+  };
+  const std::vector<Update>* fullest = &rank.updates;
+  for (const Log& log : rank.logs) {
+    if (values(log.updates) > values(*fullest)) fullest = &log.updates;
+  }
+  return *fullest;
+}
+
+void add_curves(std::vector<Curve>& curves, const Rank& rank, auto value_of) {
+  std::map<int, std::vector<Reading>> by_scaler;
+  for (const Update& update : updates_with_values(rank)) {
+    const std::optional<double> value = counts(update) ? value_of(update) : std::nullopt;
+    if (!value) continue;
+    std::vector<Reading>& readings = by_scaler[update.scaler];
+    // A job that resumes from a checkpoint takes back the steps that came after it.
+    while (!readings.empty() && readings.back().step >= *update.step) readings.pop_back();
+    readings.push_back({*update.step, *value, update.outcome == Outcome::applied});
+  }
+  for (auto& [scaler, readings] : by_scaler) curves.push_back({rank.number, scaler, std::move(readings)});
+}
+
+/// A step that lacks a rank's part has no norm: a part alone reads too low.
+std::map<StepKey, double> join_parts(const Run& run) {
+  std::map<StepKey, std::pair<double, int>> sums;
+  for (const Rank& rank : run.ranks) {
+    for (const Update& update : rank.updates) {
+      if (!counts(update) || !update.gradient_norm || !update.norm_is_part) continue;
+      auto& [squares, parts] = sums[{update.scaler, *update.step}];
+      squares += *update.gradient_norm * *update.gradient_norm;
+      ++parts;
+    }
+  }
+  std::map<StepKey, double> norms;
+  for (const auto& [key, sum] : sums) {
+    if (sum.second == run.world_size || !std::isfinite(sum.first)) norms[key] = std::sqrt(sum.first);
+  }
+  return norms;
+}
+
+}  // namespace
+
+std::optional<double> Learning::norm_of(RankNumber rank, std::int64_t step) const {
+  const auto curve = std::ranges::lower_bound(norms, rank, {}, &Curve::rank);
+  if (curve == norms.end() || curve->rank != rank) return std::nullopt;
+  const auto found = std::ranges::lower_bound(curve->readings, step, {}, &Reading::step);
+  return found != curve->readings.end() && found->step == step ? std::optional(found->value) : std::nullopt;
+}
+
+Learning trace_learning(const Run& run) {
+  const std::map<StepKey, double> joined = join_parts(run);
+  const auto whole_norm = [&joined](const Update& update) -> std::optional<double> {
+    if (!update.norm_is_part) return update.gradient_norm;
+    const auto found = joined.find({update.scaler, *update.step});
+    return found == joined.end() ? std::nullopt : std::optional(found->second);
+  };
+  Learning learning;
+  std::int64_t known = 0;
+  std::int64_t clipped = 0;
+  for (const Rank& rank : run.ranks) {
+    add_curves(learning.losses, rank, [](const Update& update) { return update.loss; });
+    add_curves(learning.norms, rank, whole_norm);
+    for (const Update& update : updates_with_values(rank)) {
+      if (!update.step || update.outcome != Outcome::applied) continue;
+      std::optional<bool> was_clipped = update.clipped;
+      if (const auto norm = whole_norm(update); norm && !was_clipped && run.job.max_gradient_norm)
+        was_clipped = *norm > *run.job.max_gradient_norm;
+      known += was_clipped ? 1 : 0;
+      clipped += was_clipped.value_or(false) ? 1 : 0;
+    }
+  }
+  std::ranges::stable_sort(learning.norms, {}, &Curve::rank);
+  if (known > 0) learning.clipped_share = share(clipped, known);
+  return learning;
+}
+
+std::vector<Spread> spread_over_ranks(const std::vector<Curve>& curves, int scaler) {
+  std::vector<Spread> spreads;
+  for (const Curve& curve : curves) {
+    if (curve.scaler != scaler) continue;
+    const auto known = std::ssize(spreads);
+    for (const Reading& reading : curve.readings) {
+      if (!std::ranges::binary_search(spreads.begin(), spreads.begin() + known, reading.step, {},
+                                      &Spread::step))
+        spreads.push_back({.step = reading.step});
+    }
+    std::ranges::inplace_merge(spreads, spreads.begin() + known, {}, &Spread::step);
+    for (const auto& [step, value, applied] : curve.readings) {
+      Spread& spread = *std::ranges::lower_bound(spreads, step, {}, &Spread::step);
+      if (!std::isfinite(value)) {
+        ++spread.not_finite;
+        continue;
+      }
+      spread.least = spread.finite == 0 ? value : std::min(spread.least, value);
+      spread.most = spread.finite == 0 ? value : std::max(spread.most, value);
+      spread.mean += (value - spread.mean) / ++spread.finite;
+    }
+  }
+  return spreads;
+}
+
+}  // namespace ampscope

@@ -1,0 +1,265 @@
+#include "analyzers/numerics/spikes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <set>
+#include <span>
+
+#include "analyzers/base/statistics.hpp"
+
+namespace ampscope {
+namespace {
+
+constexpr std::size_t kWindow = 128;
+constexpr std::size_t kLevelWindow = 9;
+constexpr std::size_t kCalmReadings = 3;
+/// With fewer, a run that ends inside a spike may have been about to recover.
+constexpr std::int64_t kLastingReadings = 5;
+
+double level_of(std::span<const Reading> readings) {
+  std::vector<double> values;
+  for (const Reading& each : readings) {
+    if (std::isfinite(each.value)) values.push_back(each.value);
+  }
+  return median(std::move(values)).value_or(0);
+}
+
+/// The last values that were no spike.
+class Baseline {
+ public:
+  void add(double value) {
+    values_.push_back(value);
+    if (values_.size() > kWindow) values_.pop_front();
+  }
+
+  bool is_known() const { return values_.size() >= kFewestReadingsBeforeASpike; }
+  double highest() const { return std::ranges::max(values_); }
+  bool is_positive() const { return std::ranges::min(values_) > 0; }
+
+  double level() const {
+    const auto count = static_cast<std::ptrdiff_t>(std::min(kLevelWindow, values_.size()));
+    return median(std::vector(values_.end() - count, values_.end())).value_or(0);
+  }
+
+  /// From the differences between neighbours, which a falling trend does not inflate. It is widened while
+  /// there are few of them.
+  double deviation(auto transform) const {
+    double squares = 0;
+    for (std::size_t index = 1; index < values_.size(); ++index)
+      squares += std::pow(transform(values_[index]) - transform(values_[index - 1]), 2);
+    const auto count = static_cast<double>(values_.size());
+    return std::sqrt(squares / (2 * (count - 1))) * (1 + 4 / count);
+  }
+
+ private:
+  std::deque<double> values_;
+};
+
+/// One rank's part in a spike.
+struct Excursion {
+  RankNumber rank;
+  Spike spike;
+  std::int64_t last_step = 0;
+};
+
+class CurveSearch {
+ public:
+  CurveSearch(const Curve& curve, Signal signal) : curve_(curve), signal_(signal) {
+    // A value that is not finite in a skipped step is an overflow, and has findings of its own.
+    std::ranges::copy_if(curve.readings, std::back_inserter(readings_),
+                         [](const Reading& each) { return std::isfinite(each.value) || each.applied; });
+    initial_ = std::abs(level_of(std::span(readings_).first(std::min<std::size_t>(3, readings_.size()))));
+  }
+
+  std::vector<Excursion> find(bool may_drift) {
+    std::vector<Excursion> found;
+    for (std::size_t index = 0; index < readings_.size();) {
+      if (stands_out(readings_[index].value)) {
+        index += static_cast<std::size_t>(found.emplace_back(follow(index)).spike.readings);
+      } else {
+        baseline_.add(readings_[index++].value);
+      }
+    }
+    const bool ends_high =
+        std::ranges::any_of(found, [](const auto& each) { return each.spike.recovered == false; });
+    if (may_drift && !ends_high) add_slow_rise(found);
+    return found;
+  }
+
+ private:
+  double least_rise(double level) const {
+    return signal_ == Signal::loss ? std::max(0.1 * std::abs(level), 0.02 * initial_)
+                                   : std::max(9 * level, initial_);
+  }
+
+  bool stands_out(double value) const {
+    if (!std::isfinite(value)) return true;
+    if (!baseline_.is_known()) return false;
+    const double level = baseline_.level();
+    if (value - level <= least_rise(level) || value - level <= 6 * baseline_.deviation(std::identity()))
+      return false;
+    // A small loss varies by factors, with a long tail that six deviations do not cover.
+    return !baseline_.is_positive() || value > 10 * baseline_.highest() ||
+           std::log(value / level) > 5 * baseline_.deviation([](double each) { return std::log(each); });
+  }
+
+  Excursion follow(std::size_t first) {
+    const double level = baseline_.level();
+    const double calm = baseline_.is_known()
+                            ? level + std::max(3 * baseline_.deviation(std::identity()), least_rise(level))
+                            : std::numeric_limits<double>::max();
+    std::size_t end = first + 1;
+    for (std::size_t next = end; next < readings_.size() && next - end < kCalmReadings; ++next) {
+      if (!(readings_[next].value <= calm && std::isfinite(readings_[next].value))) end = next + 1;
+    }
+    return excursion(first, end, level);
+  }
+
+  Excursion excursion(std::size_t first, std::size_t end, double level) const {
+    Spike spike{.signal = signal_,
+                .scaler = curve_.scaler,
+                .step = readings_[first].step,
+                .usual = level,
+                .first = readings_[first].value,
+                .peak = readings_[first].value,
+                .last = readings_[end - 1].value,
+                .readings = static_cast<std::int64_t>(end - first)};
+    for (const Reading& each : std::span(readings_).subspan(first, end - first)) {
+      if (std::isfinite(spike.peak) && !(each.value <= spike.peak)) spike.peak = each.value;
+      spike.applied = spike.applied || each.applied;
+    }
+    if (end < readings_.size()) {
+      spike.recovered = true;
+      spike.recovered_at = readings_[end].step;
+    } else if (spike.readings >= (std::isfinite(spike.last) ? kLastingReadings : 2)) {
+      spike.recovered = false;
+    }
+    return {curve_.rank, spike, readings_[end - 1].step};
+  }
+
+  /// A loss may also climb so steadily that no one step stands out.
+  void add_slow_rise(std::vector<Excursion>& found) const {
+    const std::size_t width = std::max<std::size_t>(10, readings_.size() / 50);
+    std::vector<double> levels;  // The last first.
+    for (std::size_t end = readings_.size(); end >= width; end -= width)
+      levels.push_back(level_of(std::span(readings_).subspan(end - width, width)));
+    if (levels.size() < 3) return;
+    const double best = std::ranges::min(levels);
+    const double rise = levels.front() - best;
+    if (best <= 0 || rise < best || rise < initial_ / 4) return;
+    const auto calm = std::ranges::find_if(levels, [&](double level) { return level <= best + rise / 10; });
+    const std::size_t first = readings_.size() - static_cast<std::size_t>(calm - levels.begin()) * width;
+    std::erase_if(found, [&](const Excursion& each) {
+      return each.spike.step >= readings_[first].step && std::isfinite(each.spike.peak);
+    });
+    found.push_back(excursion(first, readings_.size(), best));
+  }
+
+  const Curve& curve_;
+  Signal signal_;
+  std::vector<Reading> readings_;
+  double initial_ = 0;
+  Baseline baseline_;
+};
+
+double higher(double left, double right) { return !std::isfinite(left) || right <= left ? left : right; }
+
+/// The excursions overlap, and come in order.
+Spike join(std::span<const Excursion> parts, int ranks_seen, bool is_one_rank) {
+  Spike spike = parts.front().spike;
+  std::set<RankNumber> reached;
+  for (const auto& [rank, part, last_step] : parts) {
+    reached.insert(rank);
+    if (part.step == spike.step) {
+      spike.first_ranks.push_back(rank);
+      spike.first = higher(spike.first, part.first);
+    }
+    spike.peak = higher(spike.peak, part.peak);
+    spike.applied = spike.applied || part.applied;
+    spike.readings = std::max(spike.readings, part.readings);
+    spike.recovered_at = std::max(spike.recovered_at, part.recovered_at);
+    if (part.recovered == true || spike.recovered == false) continue;
+    spike.recovered = part.recovered;
+    spike.last = part.last;
+  }
+  if (spike.recovered != true) spike.recovered_at.reset();
+  spike.ranks_reached = static_cast<int>(reached.size());
+  spike.ranks_seen = ranks_seen;
+
+  // Each rank has a batch of its own, and all have the same weights. An allreduce gives all the same norm.
+  const bool began_on_some = 2 * std::ssize(spike.first_ranks) <= ranks_seen;
+  const bool was_brief = spike.recovered == true && spike.recovered_at && spike.readings == 1;
+  if (spike.signal == Signal::loss &&
+      (began_on_some ? spike.first == spike.peak || !std::isfinite(spike.first) ||
+                           spike.first > 2 * spike.usual || was_brief
+                     : was_brief && ranks_seen == 1)) {
+    spike.cause = Cause::bad_batch;
+  } else if (spike.signal == Signal::loss && (spike.readings > 1 || ranks_seen > 1)) {
+    spike.cause = Cause::divergence;
+  }
+  // A log has the mean over ranks, whichever of them printed it.
+  if ((ranks_seen == 1 || spike.cause != Cause::bad_batch) && !is_one_rank) spike.first_ranks.clear();
+  return spike;
+}
+
+std::vector<Spike> spikes_in(const std::vector<Curve>& curves, Signal signal, bool is_one_rank) {
+  std::map<int, std::vector<const Curve*>> by_scaler;
+  for (const Curve& curve : curves) by_scaler[curve.scaler].push_back(&curve);
+  std::vector<Spike> spikes;
+  for (const auto& [scaler, own] : by_scaler) {
+    std::vector<Excursion> parts;
+    // The losses of adversaries rise and fall by design.
+    const bool may_drift = signal == Signal::loss && by_scaler.size() == 1;
+    for (const Curve* curve : own)
+      std::ranges::move(CurveSearch(*curve, signal).find(may_drift), std::back_inserter(parts));
+    std::ranges::stable_sort(parts, {}, [](const Excursion& each) { return each.spike.step; });
+    for (std::size_t first = 0, end = 0; first < parts.size(); first = end) {
+      for (std::int64_t reach = parts[first].last_step;
+           end < parts.size() && parts[end].spike.step - 2 <= reach; ++end)
+        reach = std::max(reach, parts[end].last_step);
+      spikes.push_back(
+          join(std::span(parts).subspan(first, end - first), static_cast<int>(own.size()), is_one_rank));
+    }
+  }
+  return spikes;
+}
+
+bool covers(const Spike& spike, const Spike& other) {
+  return spike.scaler == other.scaler && spike.step <= other.step &&
+         (!spike.recovered_at || other.step <= *spike.recovered_at);
+}
+
+}  // namespace
+
+std::vector<Spike> find_spikes(const Run& run, const Learning& learning) {
+  const bool is_one_rank = run.world_size == 1;
+  std::vector<Spike> spikes = spikes_in(learning.losses, Signal::loss, is_one_rank);
+  for (Spike& norm : spikes_in(learning.norms, Signal::gradient_norm, is_one_rank)) {
+    const bool is_finite = std::isfinite(norm.peak);
+    if (std::ranges::any_of(spikes, [&](const Spike& loss) {
+          return covers(loss, norm) && (is_finite || !std::isfinite(loss.peak));
+        }))
+      continue;
+    // Gradients that were not finite spoil the weights, and with them every later loss.
+    if (!std::isfinite(norm.first))
+      std::erase_if(spikes, [&](const Spike& loss) { return covers(norm, loss); });
+    if (!is_finite || std::ranges::none_of(spikes, [&](const Spike& loss) { return covers(norm, loss); }))
+      spikes.push_back(std::move(norm));
+  }
+  std::ranges::stable_sort(spikes, {}, &Spike::step);
+  for (Spike& spike : spikes) spike.saved_batch = saved_batch_of(run, spike.step, spike.first_ranks);
+  return spikes;
+}
+
+std::string saved_batch_of(const Run& run, std::int64_t step, const std::vector<RankNumber>& ranks) {
+  for (const Rank& rank : run.ranks) {
+    const std::vector<SavedBatch>& batches = rank.numerics.saved_batches;
+    const auto found = std::ranges::find(batches, step, &SavedBatch::step);
+    if (found != batches.end() && (ranks.empty() || std::ranges::count(ranks, rank.number) > 0))
+      return found->path;
+  }
+  return {};
+}
+
+}  // namespace ampscope

@@ -1,0 +1,85 @@
+// A running job as `ampscope watch` follows it: how it stands, and what has changed.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "analyzers/diagnosis/report.hpp"
+#include "reports/wording/findings.hpp"
+
+namespace ampscope::reports {
+
+enum class RankState {
+  starting,
+  training,
+  checkpoint,
+  evaluation,
+  compiling,
+  still,
+  finished,
+  failed,
+  killed
+};
+
+}  // namespace ampscope::reports
+
+template <>
+inline constexpr auto ampscope::kNames<ampscope::reports::RankState> = names(
+    "starting", "training", "checkpoint", "evaluation", "compiling", "still", "finished", "failed", "killed");
+
+namespace ampscope::reports {
+
+/// Of the recent steps.
+struct Progress {
+  std::optional<std::int64_t> step;      ///< The last that any rank has ended.
+  std::optional<Nanoseconds> step_time;  ///< The median of the last ten.
+  std::optional<Split> split;
+  std::optional<double> loss;
+  std::optional<double> gradient_norm;
+  std::optional<double> loss_scale;
+  std::optional<std::int64_t> skipped;
+  std::optional<double> tokens_per_second;
+  Nanoseconds still_for = 0;  ///< Since any running rank last moved.
+  std::vector<Nanoseconds> step_times;
+};
+
+struct RanksInState {
+  RankState state = RankState::training;
+  std::vector<RankNumber> ranks;
+};
+
+struct SeenFinding : Finding, Wording {
+  std::optional<std::int64_t> seen_at;  ///< The job's step when it arose.
+  bool holds = true;
+};
+
+struct JobEnded {};
+using LiveChange = std::variant<Progress, RanksInState, SeenFinding, JobEnded>;
+
+class JobStatus {
+ public:
+  /// Takes the report of the recent steps, and returns what is new besides the progress.
+  std::vector<LiveChange> update(const Report& report, bool is_live, bool is_last);
+
+  /// What `report` would use, had it seen every step so far.
+  std::optional<Nanoseconds> hang_after() const;
+
+  std::string title = "ampscope watch";
+  bool is_running = true;
+  Progress progress;
+  std::vector<RanksInState> states;
+  std::vector<SeenFinding> findings;  ///< The latest last.
+  std::vector<RanksWithStack> stacks;
+
+ private:
+  void update_ranks(const Report& report, std::vector<LiveChange>& changes);
+  void update_findings(const Report& report, bool has_settled, std::vector<LiveChange>& changes);
+
+  std::map<RankNumber, RankState> known_states_;
+  std::optional<Nanoseconds> longest_step_;
+};
+
+}  // namespace ampscope::reports

@@ -1,0 +1,102 @@
+#include <fmt/format.h>
+
+#include "reports/charts/figures.hpp"
+#include "reports/sections/topic.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+Table<Spike> spikes_table() {
+  using R = const Spike&;
+  const auto value = [](std::string_view key, double Spike::* member) {
+    return Column<Spike>{key, member, key, Unit::magnitude,
+                         [member](R each) { return value_text(each.*member); }};
+  };
+  return {
+      "spikes",
+      {{"step", &Spike::step},
+       {"signal", &Spike::signal, "of", Unit::text},
+       {"scaler", &Spike::scaler},
+       {"rank", [](R each) { return each.first_ranks.empty() ? Value() : Value(each.first_ranks.front()); }},
+       {"cause", &Spike::cause, "cause", Unit::text},
+       value("usual", &Spike::usual),
+       value("peak", &Spike::peak),
+       {"finite", [](R each) { return std::isfinite(each.peak); }},
+       {"ranks_reached", &Spike::ranks_reached, "ranks reached"},
+       {"recovered", &Spike::recovered},
+       {"recovered_at", &Spike::recovered_at, "recovered at"},
+       {"saved_batch", &Spike::saved_batch}},
+      [](JsonWriter& json, R each) { json.values("ranks", each.first_ranks); }};
+}
+
+Table<LayerRounding> rounding_table() {
+  return {"lost_updates",
+          {{"module", &LayerRounding::module, "layer", Unit::text},
+           {"dtype", &LayerRounding::dtype, "type", Unit::text},
+           {"weights", [](const LayerRounding& each) { return std::llround(each.weights); },
+            "weights with a gradient"},
+           {"lost_share", &LayerRounding::lost_share, "unchanged", Unit::share}}};
+}
+
+struct BatchRow : SavedBatch {
+  RankNumber rank;
+};
+
+std::vector<DataTable> tables(const Report& report) {
+  const Table<BatchRow> batches{
+      "saved_batches", {{"step", &SavedBatch::step}, {"rank", &BatchRow::rank}, {"path", &SavedBatch::path}}};
+  return {spikes_table().data(report.spikes), rounding_table().data(report.rounding.layers),
+          batches.data([&report](const auto& take) {
+            for (const Rank& rank : report.run.ranks) {
+              for (const SavedBatch& batch : rank.numerics.saved_batches) take({batch, rank.number});
+            }
+          })};
+}
+
+std::string ends_text(std::string_view name, const std::vector<Curve>& curves) {
+  const std::vector<Spread> spreads = spread_over_ranks(curves, curves.front().scaler);
+  const auto text = [](const Spread& each) {
+    return each.not_finite > 0 ? "not finite" : value_text(each.mean);
+  };
+  return fmt::format("{} {} at step {}, {} at step {}", name, text(spreads.front()), spreads.front().step,
+                     text(spreads.back()), spreads.back().step);
+}
+
+void add_to_page(PageWriter& page, const Report& report) {
+  const Learning& learning = report.learning;
+  if (learning.losses.empty() && learning.norms.empty()) return;
+  // The overflows' section stands for a run that has a loss scale.
+  if (!page.is_full() && report.amp.final_scale) return;
+  std::vector<std::string> parts;
+  if (!learning.losses.empty()) parts.push_back(ends_text("loss", learning.losses));
+  if (!learning.norms.empty() && (page.is_full() || parts.empty()))
+    parts.push_back(ends_text("gradient norm", learning.norms));
+  if (learning.clipped_share)
+    parts.push_back(fmt::format("{} of steps clipped", percent_text(*learning.clipped_share)));
+  Section& section = page.add_section("Learning", fmt::to_string(fmt::join(parts, "; ")));
+  if (!page.is_full()) return;
+
+  constexpr std::size_t kMostRows = 50;
+  for (Figure& figure : learning_figures(report)) section.blocks.emplace_back(std::move(figure));
+  if (!report.spikes.empty()) {
+    const auto rows =
+        heaviest(report.spikes, kMostRows, [](const Spike& each) { return !std::isfinite(each.peak); });
+    page.add_table(
+        section,
+        spikes_table().text(rows, {"step", "signal", "rank", "cause", "usual", "peak", "recovered_at"}),
+        report.spikes.size(), "spike");
+  }
+  if (report.rounding.avoidable_share > 0) {
+    const auto rows = heaviest(report.rounding.layers, kMostRows, &LayerRounding::lost_share);
+    TextTable table = rounding_table().text(rows, {"module", "dtype", "weights", "lost_share"});
+    table.caption = "Weights that an update left unchanged";
+    page.add_table(section, std::move(table), report.rounding.layers.size(), "layer");
+  }
+}
+
+}  // namespace
+
+const Topic kLearning{tables, nullptr, add_to_page};
+
+}  // namespace ampscope::reports

@@ -1,0 +1,138 @@
+"""The gradient norm of an update: from the job's own clipping, or else measured on sampled steps."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _forks, _patching
+from ._patching import Watch
+from ._readback import can_read, snapshot
+from ._steps import job
+
+
+class Norm(NamedTuple):
+    value: Any = None  # A snapshot.
+    limit: float | None = None
+    # Joining the shards' norms would take a collective, so the report does it.
+    is_part: bool = False
+
+
+def _ranks() -> int:
+    distributed = torch.distributed
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def _parts_of(tensor: Any) -> int:
+    """How many different pieces of it the ranks hold."""
+    if not hasattr(tensor, "placements"):
+        return 1
+    sizes = tensor.device_mesh.shape
+    return math.prod(
+        size for size, placement in zip(sizes, tensor.placements) if not placement.is_replicate()
+    )
+
+
+def _stages() -> int:
+    stages = job.settings.get("stages")
+    return stages if isinstance(stages, int) else 1
+
+
+class State:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # By the first weight of each set that was clipped apart.
+        self._norms: dict[int, Norm] = {}
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._norms)
+
+    def clipped(self, total: Any, limit: Any, key: int = 0) -> None:
+        value, parts = snapshot(getattr(total, "_local_tensor", total)), _parts_of(total)
+        if parts > 1 and any(getattr(placement, "norm_type", 2) != 2 for placement in total.placements):
+            return
+        if value is None:
+            return
+        # Frameworks that only log the norm clip it at infinity.
+        is_limit = isinstance(limit, (int, float)) and 0 < limit < math.inf
+        if is_limit and job.step <= 2:
+            job.configure(max_grad_norm=limit)
+        if parts > 1:
+            value = value * math.sqrt(parts * _stages() / _ranks())
+        self._norms[key] = Norm(value, limit if is_limit else None, parts > 1)
+
+    def measure(self, weights: list[Any], scale: Any = None) -> None:
+        """`scale` is that of gradients which a fused optimizer has yet to unscale."""
+        by_parts: dict[int, list[Any]] = {}
+        for weight in weights:
+            if weight.grad is None:
+                continue
+            local = getattr(weight.grad, "_local_tensor", weight.grad)
+            if not (can_read(local) and local.is_floating_point()):
+                return
+            by_parts.setdefault(_parts_of(weight.grad) * job.flat_shards * _stages(), []).append(
+                local.detach()
+            )
+        if len({gradient.device for gradients in by_parts.values() for gradient in gradients}) != 1:
+            return
+        is_part = max(by_parts) > 1
+        squares: Any = 0
+        for parts, gradients in by_parts.items():
+            kind = torch.promote_types(gradients[0].dtype, torch.float32)
+            norms = torch.stack(torch._foreach_norm(gradients, 2, dtype=kind))
+            squares = squares + norms.square().sum() * (parts / _ranks() if is_part else 1)
+        norm = squares.sqrt()
+        self._norms[0] = Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part)
+
+    def take(self) -> Norm:
+        if len(self._norms) < 2:
+            return self._norms.popitem()[1] if self._norms else Norm()
+        norms, self._norms = list(self._norms.values()), {}
+        if any(norm.is_part != norms[0].is_part for norm in norms):
+            return Norm()
+        return Norm(sum(norm.value**2 for norm in norms) ** 0.5, None, norms[0].is_part)
+
+
+state = State()
+_forks.reset_in_children(state)
+
+
+def _clip_with_norm(parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any) -> Watch:
+    # A generator must stay unread.
+    key = id(parameters[0]) if isinstance(parameters, (list, tuple)) and parameters else 0
+    state.clipped(total_norm, max_norm, key)
+    yield
+
+
+def _clip(parameters: Any, max_norm: Any, *args: Any, **kwargs: Any) -> Watch:
+    state.clipped((yield), max_norm)
+
+
+def _watch_fsdp1(module: Any) -> None:
+    _patching.watch(module.FullyShardedDataParallel, "clip_grad_norm_", _clip)
+
+
+def _watch_megatron(module: Any) -> None:
+    _patching.watch(module, "clip_grad_by_total_norm_fp32", _clip_with_norm)
+
+
+def _watch_deepspeed(module: Any) -> None:
+    _patching.watch(module, "clip_grad_norm_", _clip)
+
+
+def install() -> None:
+    utilities = torch.nn.utils
+    # From PyTorch 2.6, a job may compute the norm and clip by it in two calls.
+    if hasattr(utilities, "clip_grads_with_norm_"):
+        _patching.watch(utilities.clip_grad, "_clip_grads_with_norm_", _clip_with_norm)
+        _patching.watch(utilities, "clip_grads_with_norm_", _clip_with_norm)
+    else:
+        _patching.watch(utilities, "clip_grad_norm_", _clip)
+    _patching.when_imported("torch.distributed.fsdp.fully_sharded_data_parallel", _watch_fsdp1)
+    _patching.when_imported("megatron.core.optimizer.clip_grads", _watch_megatron)
+    _patching.when_imported("deepspeed.runtime.utils", _watch_deepspeed)

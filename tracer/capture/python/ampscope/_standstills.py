@@ -1,0 +1,73 @@
+"""The stack of a process that stands still or crashes. standstill.cpp is the half that needs no GIL."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import ctypes
+import os
+import sys
+import threading
+import traceback
+from typing import Any
+
+import torch
+
+from . import _endings, _nvtx, _patching, _stacks
+from ._patching import Watch
+from ._steps import job, spool
+
+_watched_process = 0
+
+
+def _training_stack() -> str:
+    frames = sys._current_frames()
+    # On a GPU, the backward pass calls Python from threads of autograd's, while the loop's thread waits.
+    known = {thread.ident for thread in threading.enumerate() if type(thread).__name__ != "_DummyThread"}
+    others = [ident for ident in frames if ident not in known and ident != _thread.get_ident()]
+    idents = [*(others if job.in_backward else ()), job.thread]
+    return _stacks.text_of(
+        each for ident in idents if ident in frames for each in traceback.walk_stack(frames[ident])
+    )
+
+
+def _take_stacks(wait: Any, answer: Any) -> None:
+    last = None
+    while standstill := wait():
+        answer()
+        with _patching.contained("stack"):
+            if (taken := (standstill, _training_stack())) != last:
+                _stacks.mark("standstill", taken[1])
+            last = taken
+
+
+def _begin() -> None:
+    global _watched_process
+    if not (library := _nvtx.library()):
+        return
+    # Python's own writer of stacks, which takes no lock. Not every release exports it.
+    dump = getattr(ctypes.pythonapi, "_Py_DumpTracebackThreads", None)
+    library.ampscope_watch(
+        os.fsencode(_endings.last_words_path(os.getpid())), ctypes.c_ulong(threading.get_ident()), dump
+    )
+    if _watched_process == os.getpid():
+        return
+    _watched_process = os.getpid()
+    atexit.register(library.ampscope_stop_watching)
+    # Through CDLL, which lets go of the GIL. The thread is none of `threading`'s, so the job does not see it.
+    wait = ctypes.CDLL(library._name).ampscope_await_standstill
+    _thread.start_new_thread(_take_stacks, (wait, library.ampscope_stack_taken))
+
+
+def _joins_group(*args: Any, **kwargs: Any) -> Watch:
+    job.mark_start()
+    _begin()
+    yield
+
+
+def install() -> None:
+    if not spool:
+        return
+    job.at_first_step.append(_begin)
+    if torch.distributed.is_available():
+        _patching.watch(torch.distributed, "init_process_group", _joins_group)

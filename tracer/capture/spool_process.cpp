@@ -1,0 +1,175 @@
+#include "tracer/capture/spool_process.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "tracer/capture/last_words.hpp"
+#include "tracer/capture/spool_crc.hpp"
+#include "tracer/capture/spool_directory.hpp"
+
+namespace ampscope::spool {
+namespace {
+
+bool is_running(std::optional<bool> locked, const ProcessHeader& header) {
+  if (locked.value_or(false)) return true;
+  if (locked && host_of(header) == host_name()) return false;
+  // Locks may not reach across machines, so a fresh heartbeat stands in for one.
+  constexpr std::int64_t kFreshNs = 10'000'000'000;
+  return std::abs(read_clock(CLOCK_REALTIME) - header.unix_offset - header.heartbeat) < kFreshNs;
+}
+
+bool is_sound(const ProcessHeader& header) {
+  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
+  if (header.magic != kProcessMagic || (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) ||
+      header.unix_offset < -kFarNs || header.unix_offset > kFarNs) {
+    return false;
+  }
+  if (header.version == 1) return header.exited <= 1 && header.identity_crc == 0;
+  return header.version == kVersion && header.identity_crc == identity_crc(header) &&
+         header.heartbeat == checked_heartbeat(header.heartbeat) &&
+         (header.exited == 0 || header.exited == kExited) && header.chunks_begun >= header.chunks_ready;
+}
+
+std::pair<std::string_view, std::string_view> split(std::string_view text, char separator) {
+  const std::size_t at = text.find(separator);
+  if (at == std::string_view::npos) throw DamagedRecord();
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+}  // namespace
+
+StoredProcess take_snapshot(const std::string& path, const File& file) {
+  StoredProcess snapshot{path};
+  ProcessHeader& header = snapshot.header;
+  // Before the header, or a process that exits in between would seem to have been killed.
+  const std::optional<bool> locked = is_locked(file);
+  if (!file.read_at(0, header) || !is_sound(header)) {
+    header = {};
+    snapshot.header_is_damaged = true;
+    snapshot.state = ProcessState::abandoned;
+  } else if (header.exited == 0) {
+    snapshot.state = is_running(locked, header) ? ProcessState::running : ProcessState::abandoned;
+  }
+  snapshot.may_grow = snapshot.state == ProcessState::running || locked.value_or(false);
+  if (header.version > 1) header.heartbeat &= ~kHeartbeatCheckBits;
+  return snapshot;
+}
+
+ProcessReader::ProcessReader(const std::string& spool, const StoredProcess& snapshot, Sink& sink)
+    : snapshot_(snapshot),
+      header_(snapshot.header),
+      writer_(sink, {.source = spool,
+                     .format = "recording",
+                     .shows = {.times = true, .outcomes = true, .liveness = true},
+                     .host = host_of(header_),
+                     .pid = header_.pid > 0 ? std::optional(header_.pid) : std::nullopt,
+                     .clock_offset = header_.unix_offset,
+                     .state = snapshot.state}),
+      nvtx_(writer_, timeline_),
+      gpu_(writer_, timeline_, header_) {}
+
+void ProcessReader::read_whole(const std::function<void(std::uint64_t)>& progress) {
+  const File file(snapshot_.path, O_RDONLY);
+  if (!file) {
+    throw InputError(snapshot_.path, std::string("cannot be read: ") + std::strerror(errno) +
+                                         ". If the recording has just ended, use its database.");
+  }
+  if (snapshot_.state == ProcessState::running) timeline_.cut = header_.heartbeat + 2 * kHeartbeatNs;
+  // The whole clock is needed before any time can be converted.
+  visit_records(file, snapshot_, Streams::process, {[this](RawRecord& record) {
+                  if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
+                }});
+  const RecordVisitor visitor{.record = [this](RawRecord& record) { read(record); },
+                              .gap = [this](std::uint32_t stream) { nvtx_.skip_gap(stream); },
+                              .progress = progress};
+  const Damage in_description = visit_records(file, snapshot_, Streams::process, visitor);
+  const Damage in_events = visit_records(file, snapshot_, Streams::others, visitor);
+  writer_.note("spool_damaged",
+               "places in the spool are damaged, so steps, ranges and kernels may be missing, such as in " +
+                   snapshot_.path + ". If this is a copy, copy it again",
+               (snapshot_.header_is_damaged ? 1 : 0) + in_description.places + in_events.places);
+  send_ending(in_events.ends_are_lost);
+  nvtx_.finish();
+  gpu_.finish();
+  writer_.finish();
+}
+
+void ProcessReader::read_next(RawRecord& record) {
+  // Later records are not left out, since no later reading would come back to them.
+  timeline_.cut = std::numeric_limits<std::int64_t>::max() - 1;
+  if (record.kind == Kind::clock) return timeline_.clock.add(record.take<ClockPoint>());
+  read(record);
+}
+
+Process ProcessReader::describe_now() {
+  writer_.process().state = snapshot_.state;
+  send_ending(false);
+  writer_.send_summary();
+  return writer_.process();
+}
+
+void ProcessReader::read(RawRecord& record) {
+  if (nvtx_.read(record) || gpu_.read(record)) return;
+  if (record.kind == Kind::command) {
+    std::string& command = writer_.process().command;
+    while (!record.rest.empty()) (command += command.empty() ? "" : " ") += record.take_text();
+  } else if (record.kind == Kind::environment) {
+    const auto [name, value] = split(record.rest, '=');
+    writer_.add_environment(name, value);
+  } else if (record.kind == Kind::note) {
+    const std::int64_t count = record.take<Count>().count;
+    const auto [id, message] = split(record.rest, ' ');
+    writer_.note(id, message, count);
+  } else if (record.kind == Kind::clock) {
+    ClockMap().add(record.take<ClockPoint>());  // Only to count a damaged one.
+  } else {
+    writer_.note("unknown_spool_records",
+                 "records are of a kind that this version does not know: upgrade ampscope");
+  }
+}
+
+void ProcessReader::send_ending(bool ends_are_lost) {
+  // The time whose records are lost must not look like a standstill.
+  if (ends_are_lost) nvtx_.forget_open_ranges();
+  const Nanoseconds last_alive =
+      std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
+  if (last_alive > 0) writer_.process().last_alive = last_alive;
+  nvtx_.send_open_ranges(last_alive);
+  // A process that is followed keeps them once its spool has been removed.
+  if (auto words = read_last_words(writer_.process().source, host_of(header_), header_.pid); !words.empty())
+    last_words_ = std::move(words);
+  for (const Record& record : last_words_) writer_.add(record);
+
+  if (header_.stop_error != 0) {
+    writer_.note("recording_stopped", std::string("processes stopped recording before they ended (") +
+                                          std::strerror(static_cast<int>(header_.stop_error)) +
+                                          "), so their later steps are missing");
+  }
+  if (header_.dropped_detail > 0) {
+    writer_.note(
+        "detail_dropped",
+        "ranges, kernels and calls were dropped once the spool passed --max-size, so later steps have "
+        "no split of their time; raise it, or record fewer steps with --steps",
+        header_.dropped_detail);
+    const Nanoseconds since = time_or_zero(header_.dropping_since);
+    mark("detail_dropped", std::min(since, gpu_.first_dropped_launch().value_or(since)));
+  }
+  if (header_.gpu_unflushed_since != 0) {
+    writer_.note("gpu_records_unflushed",
+                 "processes are running or were killed, so CUPTI had not handed over their last kernels");
+    // Unlike gpu_capture_stop, this holds even if a window opens later.
+    mark("detail_dropped",
+         std::max(gpu_.complete_until().value_or(0), time_or_zero(header_.gpu_unflushed_since)));
+  }
+}
+
+Nanoseconds ProcessReader::time_or_zero(std::int64_t time) const {
+  return is_possible_time(time) ? timeline_.clock(time) : 0;
+}
+
+void ProcessReader::mark(std::string_view text, Nanoseconds time) {
+  add_nvtx_event(writer_, {.domain = kAnnotationDomain, .text = text, .thread = header_.pid, .start = time});
+}
+
+}  // namespace ampscope::spool
