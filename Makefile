@@ -29,6 +29,7 @@ demo: all
 test: dev-tools configure
 	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
+	@scripts/install-prometheus
 ifndef PYTHON
 	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
 endif

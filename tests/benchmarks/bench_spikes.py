@@ -1,0 +1,23 @@
+"""How often a bad batch at a seeded random step and rank is named, in a small language model on two ranks."""
+
+import sys
+import tempfile
+
+from support.learning import Learners
+
+RUNS = 20
+
+
+def main():
+    planted, clean = ([f"language+seed={seed}+bad={bad}:2" for seed in range(1, RUNS + 1)] for bad in (1, 0))
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = Learners(folder, planted + clean)
+        named = sum(map(jobs.names_the_bad_batch, planted))
+        quiet = sum(jobs.finding(label, "loss_spike") is None for label in clean)
+    print(f"a bad batch: named with its step and rank in {named} of {RUNS} (goal: 19)")
+    print(f"clean runs: no spike in {quiet} of {RUNS} (goal: 19)")
+    return min(named, quiet) < 19
+
+
+if __name__ == "__main__":
+    sys.exit(main())

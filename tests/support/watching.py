@@ -1,0 +1,39 @@
+"""A recorded job that makes steps on demand, and `ampscope watch` beside it."""
+
+import contextlib
+import subprocess
+import sys
+
+from support import AMPSCOPE, BUILD
+from support.failures import JOBS
+
+
+@contextlib.contextmanager
+def started(*command, **options):
+    with subprocess.Popen(
+        [str(word) for word in command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+class Job:
+    def __init__(self, process, database):
+        self.process, self.database = process, database
+
+    def train(self, steps, seconds=0):
+        print(steps, seconds, file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline() == "done\n"
+
+    def end(self):
+        self.process.stdin.close()
+        assert self.process.wait(120) == 0
+
+
+@contextlib.contextmanager
+def obedient_job(folder):
+    command = [sys.executable, JOBS / "obedient.py", BUILD / "lib" / "ampscope" / "python"]
+    with started(AMPSCOPE, "record", "--no-hook", "-o", folder / "run.db", "--", *command) as process:
+        yield Job(process, folder / "run.db")
