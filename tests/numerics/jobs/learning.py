@@ -101,7 +101,7 @@ def regression(fault="", clip=0, shard=0, fused=0, steps=60):
         if (step, rank()) == (30, 1) and fault in ("spike", "nan"):
             inputs[3, 0], targets = (math.nan, targets) if fault == "nan" else (1, targets * 6)
         if step == 30 and fault == "rate":
-            optimizer.param_groups[0]["lr"] = 0.3
+            optimizer.param_groups[0]["lr"] = 0.6
         scaler.scale(F.mse_loss(model(inputs), targets)).backward()
         if DEVICE == "cpu":
             whole = [each.grad.full_tensor() if shard else each.grad for each in model.parameters()]
