@@ -17,6 +17,7 @@ dependencies:
   - cli11
   - simdjson
   - isa-l
+  - libarchive
   - re2
   - libutf8proc
   - libjpeg-turbo

@@ -19,6 +19,7 @@ ampscope_module(ampscope_cli
     reading.cpp
     record_command.cpp
     report_command.cpp
+    scratch_space.cpp
     shared_options.cpp
     spawn.cpp
     standard_streams.cpp

@@ -5,12 +5,17 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "cli/nsys_export.hpp"
+#include "cli/scratch_space.hpp"
 #include "cli/standard_streams.hpp"
 #include "tracer/capture/spool_reader.hpp"
+#include "tracer/import/archives.hpp"
+#include "tracer/import/byte_stream.hpp"
 #include "tracer/import/formats.hpp"
+#include "tracer/import/profiler_cycles.hpp"
 #include "tracer/store/database_reader.hpp"
 
 namespace ampscope::cli {
@@ -37,87 +42,219 @@ std::span<const Format> file_formats() {
   return kFormats;
 }
 
+/// A file or a folder.
+struct Place {
+  std::string path;
+  std::string name;  ///< As the user knows it. It differs inside an archive.
+  int depth = 0;     ///< In folders and archives.
+  int archives = 0;
+};
+
+std::size_t digest_of(const std::string& path) {
+  constexpr std::size_t kBlock = std::size_t{1} << 18;
+  import::ByteStream stream(path);
+  std::size_t digest = 0;
+  std::string text;
+  for (bool more = true; more;) {
+    more = stream.append_to(text, kBlock);
+    // The blocks are those of the text, however it was saved.
+    for (; text.size() >= kBlock || (!more && !text.empty()); text.erase(0, kBlock))
+      digest = digest * 1'000'003 + std::hash<std::string_view>()(std::string_view(text).substr(0, kBlock));
+  }
+  return digest;
+}
+
+/// Tells a file that was met before under another name, or packed in another way.
+class Duplicates {
+ public:
+  /// The earlier one's name. Files whose names give different ranks are not the same, whatever they hold.
+  std::optional<std::string> earlier(const Place& file, std::size_t head_digest) {
+    // Only files that begin alike are read through.
+    auto [alike, is_new] = by_head_.try_emplace({head_digest, import::rank_in_path(file.name)}, Alike{file});
+    if (is_new) return std::nullopt;
+    auto& [first, names] = alike->second;
+    if (names.empty()) names.emplace(digest_of(first.path), first.name);
+    const auto [same, differs] = names.try_emplace(digest_of(file.path), file.name);
+    return differs ? std::nullopt : std::optional(same->second);
+  }
+
+  /// A spool's files are named by their process, and only grow.
+  std::optional<std::string> earlier_spool(const Place& spool) {
+    std::map<std::string, std::size_t> files;
+    for (const fs::directory_entry& entry : fs::directory_iterator(spool.path)) {
+      std::error_code ignored;
+      files[entry.path().filename()] = entry.file_size(ignored);
+    }
+    const auto [alike, is_new] = spools_.try_emplace(files, spool);
+    const auto is_same = [&, &first = alike->second](const auto& file) {
+      const fs::path own = fs::path(spool.path) / file.first;
+      return !fs::is_regular_file(own) || digest_of(own) == digest_of(fs::path(first.path) / file.first);
+    };
+    return !is_new && std::ranges::all_of(files, is_same) ? std::optional(alike->second.name) : std::nullopt;
+  }
+
+ private:
+  struct Alike {
+    Place first;
+    std::map<std::size_t, std::string> names;  ///< By digest.
+  };
+  std::map<std::pair<std::size_t, std::optional<int>>, Alike> by_head_;
+  std::map<std::map<std::string, std::size_t>, Place> spools_;
+};
+
 class Opener {
  public:
   explicit Opener(const std::vector<std::string>& named) : named_(named.begin(), named.end()) {}
 
-  void open(const std::string& path, int depth) {
-    std::error_code error;
-    const fs::file_status status = fs::status(path, error);
-    if (error)
-      return refuse(path, fmt::format("cannot be opened ({}). Check the path.", error.message()), depth);
-    if (!seen_.insert(fs::canonical(path, error)).second && !error) return;
-
-    if (is_spool(path)) return add(open_spool(path));
-    if (fs::is_directory(status)) return open_folder(path, depth);
-    if (!fs::is_regular_file(status))
-      return refuse(path,
-                    "is a pipe or a device, and an input is read more than once. Save it to a file first.",
-                    depth);
-    const import::Recognition found = import::recognise(path, file_formats());
-    if (found.format == nullptr) return refuse(path, found.why_foreign, depth);
-    if (found.format->open_input == open_nsys_report && export_is_given(path, depth)) return;
-    add(found.format->open(path));
+  std::vector<Source> open_all(const std::vector<std::string>& paths) && try {
+    for (const std::string& path : paths) is_stream(path) ? open_stream(path) : open({path, path});
+    add(import::open_cycles(traces_));
+    // An output must not replace an archive either.
+    for (const std::string& path : archives_) sources_.push_back({path, 0, [](const ReadContext&) {}});
+    return with_true_names(std::move(sources_), scratch_, std::move(notes_));
+  } catch (const InputError& error) {
+    throw InputError(scratch_->with_true_names(error.what()));
   }
 
-  std::vector<Source> sources;
-
  private:
-  void add(std::vector<Source> more) { std::ranges::move(more, std::back_inserter(sources)); }
+  /// A shell's `<(command)` is /dev/fd/63.
+  static bool is_stream(const std::string& path) {
+    std::error_code ignored;
+    return path == "-" || ((path == "/dev/stdin" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/")) &&
+                           !fs::is_regular_file(path, ignored) && fs::exists(path, ignored));
+  }
+
+  /// An input is read more than once, so a stream is saved first.
+  void open_stream(const std::string& path) {
+    const std::string name = path == "-" ? "standard input" : path;
+    if (!seen_.insert(name).second) return count_once(name, name);
+    const std::string saved = scratch_->reserve_for(name);
+    save_stream(path, name, saved);
+    open({saved, name});
+  }
+
+  void open(const Place& place) {
+    const std::string& path = place.path;
+    std::error_code error;
+    const fs::file_status status = fs::status(path, error);
+    if (error) return refuse(place, fmt::format("cannot be opened ({}). Check the path.", error.message()));
+    const fs::path canonical = fs::canonical(path, error);
+    if (!seen_.insert(canonical).second && !error) {
+      if (!passed_over_.contains(canonical)) count_once(place.name, place.name);
+      return;
+    }
+
+    if (is_spool(path)) {
+      const auto earlier = duplicates_.earlier_spool(place);
+      return earlier ? count_once(place.name, *earlier) : add(open_spool(path));
+    }
+    if (fs::is_directory(status)) return open_folder(place);
+    if (!fs::is_regular_file(status))
+      return refuse(place, "is a pipe or a device. Send it to standard input, and give - in its place.");
+    const import::Recognition found = import::recognise(path, file_formats());
+    if (found.is_packed) return open_packed(place);
+    if (found.formats.empty()) {
+      passed_over_.insert(canonical);
+      return refuse(place, found.why_foreign);
+    }
+    if (found.formats.front()->open_input == open_nsys_report && export_is_given(place)) return;
+    if (const auto earlier = duplicates_.earlier(place, found.head_digest)) return count_once(place.name, *earlier);
+    for (const Format* format : found.formats) open_as(*format, place);
+  }
+
+  void open_as(const Format& format, const Place& file) {
+    if (format.name != std::string_view("kineto")) return add(format.open_input(format.input(file.path, file.name)));
+    // Whether it is one of several cycles shows only when all are known.
+    traces_.push_back(format.input(file.path, file.name));
+    ++found_;
+  }
+
+  void add(std::vector<Source> more) {
+    found_ += more.size();
+    std::ranges::move(more, std::back_inserter(sources_));
+  }
+
+  void count_once(const std::string& name, const std::string& earlier) {
+    ++found_;
+    notes_.push_back({"duplicate_inputs", 1,
+                      name == earlier
+                          ? fmt::format("inputs were met twice, such as {}, and count once", name)
+                          : fmt::format("inputs repeat another, and count once: {} is the same as {}", name, earlier)});
+  }
 
   /// nsys leaves its export beside the report, and they are the same processes.
-  bool export_is_given(const std::string& report, int depth) const {
-    const fs::path exported = fs::path(report).replace_extension(".sqlite");
+  bool export_is_given(const Place& report) const {
+    const fs::path exported = fs::path(report.path).replace_extension(".sqlite");
     std::error_code ignored;
-    return exported != report && (depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
+    return exported != report.path && (report.depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
   }
 
   /// A folder may hold other things than traces.
-  static void refuse(const std::string& path, const std::string& why, int depth) {
-    if (depth == 0) throw InputError(path, why);
-    say("passing over " + path + ", which " + why.substr(0, why.find(". ")));
+  static void refuse(const Place& place, const std::string& why) {
+    if (place.depth == 0) throw InputError(place.name, why);
+    say("passing over " + place.name + ", which " + why.substr(0, why.find(". ")));
   }
 
-  void open_folder(const std::string& path, int depth) {
+  void open_packed(const Place& file) {
+    constexpr int kDeepest = 4;
+    if (file.archives >= kDeepest)
+      throw InputError(file.name, "is packed more than 4 times over. Unpack the outer archive first.");
+    if (file.archives == 0) {
+      allowance_ = import::allowance_for(file.path);
+      archives_.push_back(file.path);
+    }
+    const std::string target = scratch_->reserve_for(file.name);
+    const auto claim = [this](const std::string& path) { scratch_->remove_when_stopped(path); };
+    if (!import::unpack(file.path, target, allowance_, claim))
+      notes_.push_back({"truncated_files", 1, "files end early, such as " + file.name + "; what comes before the cut is used"});
+    open({target, file.name, file.depth, file.archives + 1});
+  }
+
+  void open_folder(const Place& folder) {
     constexpr int kDeepest = 8;
-    if (depth > kDeepest)
-      throw InputError(path,
-                       "is more than 8 folders below the input. Name the folder that holds the traces.");
+    // An archive often has the whole path of what it holds, and unpack() has its own limit.
+    if (folder.depth > kDeepest && folder.archives == 0)
+      throw InputError(folder.name, "is more than 8 folders below the input. Name the folder that holds the traces.");
     std::vector<std::string> entries;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-      if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder.path)) {
+      if (const std::string name = entry.path().filename(); !name.starts_with('.')) entries.push_back(name);
     }
     std::ranges::sort(entries, [](const std::string& left, const std::string& right) {
       return strverscmp(left.c_str(), right.c_str()) < 0;
     });
-    const std::size_t before = sources.size();
-    const std::size_t seen_before = seen_.size();
-    for (const std::string& entry : entries) open(entry, depth + 1);
-    const bool named_already = seen_.size() - seen_before < entries.size();
-    if (depth == 0 && sources.size() == before && !named_already)
-      throw InputError(path, "holds no trace, log or database that ampscope reads. Check the path.");
+    const std::size_t before = found_;
+    for (const std::string& entry : entries)
+      open({fs::path(folder.path) / entry, fs::path(folder.name) / entry, folder.depth + 1, folder.archives});
+    if (folder.depth == 0 && found_ == before)
+      throw InputError(folder.name, "holds no trace, log or database that ampscope reads. Check the path.");
   }
 
+  std::shared_ptr<ScratchSpace> scratch_ = std::make_shared<ScratchSpace>();
   std::set<fs::path> named_;
   std::set<fs::path> seen_;
+  std::set<fs::path> passed_over_;
+  Duplicates duplicates_;
+  import::Allowance allowance_;  ///< Of the outermost archive that is being opened.
+  std::vector<std::string> archives_;
+  std::vector<import::Input> traces_;
+  std::vector<Source> sources_;
+  std::vector<QualityNote> notes_;
+  std::size_t found_ = 0;
 };
 
 }  // namespace
 
 bool is_input_file(const std::string& path) {
   try {
-    return import::recognise(path, file_formats()).format != nullptr;
+    const import::Recognition found = import::recognise(path, file_formats());
+    return !found.formats.empty() || found.is_packed;
   } catch (const InputError&) {
     // A damaged trace is still someone's only copy.
     return true;
   }
 }
 
-std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
-  Opener opener(paths);
-  for (const std::string& path : paths) opener.open(path, 0);
-  return std::move(opener.sources);
-}
+std::vector<Source> open_inputs(const std::vector<std::string>& paths) { return Opener(paths).open_all(paths); }
 
 std::vector<std::string> paths_of(const std::vector<Source>& sources) {
   std::vector<std::string> paths;

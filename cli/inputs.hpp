@@ -7,10 +7,11 @@
 
 namespace ampscope::cli {
 
-/// The sources in these files, folders and spools, each told by its content. Throws InputError.
+/// The sources in these files, folders, archives and spools, each told by its content. "-" is standard input.
+/// Throws InputError.
 std::vector<Source> open_inputs(const std::vector<std::string>& paths);
 
-/// Whether the file is a trace, a log or a database that ampscope reads.
+/// Whether the file is a trace, a log, a database or an archive that ampscope reads.
 bool is_input_file(const std::string& path);
 
 /// The files and spools that the sources come from.

@@ -12,6 +12,7 @@
 #include <mutex>
 #include <thread>
 
+#include "analyzers/diagnosis/diagnoses.hpp"
 #include "cli/inputs.hpp"
 #include "cli/standard_streams.hpp"
 #include "reports/wording/units.hpp"
@@ -116,13 +117,16 @@ void warn_of_damage(const Run& run) {
 std::vector<BandwidthRow> read_baseline(const std::string& path) {
   if (path.empty()) return {};
   QualityNotes ignored;
-  std::vector<BandwidthRow> rows = measure_bandwidth(read_run(open_inputs({path})), ignored);
-  std::erase_if(rows, [](const BandwidthRow& row) { return !row.busbw || row.lower_bound; });
+  const Run run = read_run(open_inputs({path}));
+  std::vector<BandwidthRow> rows = measure_bandwidth(run, ignored);
+  std::erase_if(rows, [](const BandwidthRow& row) { return !(row.busbw > 0) || row.lower_bound; });
   if (rows.empty()) {
     throw InputError(path,
                      "holds no bandwidth to compare with. Give --baseline the output of nccl-tests, or a "
                      "recording of the trainer's allreduce sweep with all its ranks.");
   }
+  if (!failed_benchmarks(run).empty())
+    say(path + " is of a benchmark that failed, so it is a poor baseline. `ampscope report` on it says how.");
   return rows;
 }
 

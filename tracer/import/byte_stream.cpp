@@ -154,6 +154,7 @@ ByteStream::ByteStream(std::string path, Progress progress)
 ByteStream::~ByteStream() = default;
 bool ByteStream::is_compressed() const { return file_->is_compressed(); }
 bool ByteStream::was_cut_off() const { return file_->cut_off; }
+void ByteStream::mark_cut_off() { file_->cut_off = true; }
 
 bool ByteStream::append_to(std::string& buffer, std::size_t wanted) {
   const std::size_t before = buffer.size();

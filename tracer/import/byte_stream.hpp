@@ -24,6 +24,8 @@ class ByteStream {
   bool is_compressed() const;
   /// Whether the compressed data stopped early. Known at the end. Data that fails its checksum throws.
   bool was_cut_off() const;
+  /// For a reader that finds its format's end missing.
+  void mark_cut_off();
 
  private:
   class File;

@@ -4,7 +4,11 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "tracer/import/archives.hpp"
+#include "tracer/import/foreign_formats.hpp"
 #include "tracer/import/json_scanning.hpp"
+#include "tracer/import/log_lines.hpp"
+#include "tracer/import/profiler_cycles.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/sqlite/sqlite.hpp"
@@ -40,28 +44,38 @@ bool is_trace_json(const Probe& file) {
 
 template <void (*kRead)(const Input&, const ReadContext&)>
 std::vector<Source> as_one_source(const Input& input) {
-  return {{input.path, std::filesystem::file_size(input.path),
+  return {{input.process.source, std::filesystem::file_size(input.path),
            [input](const ReadContext& context) { kRead(input, context); }}};
 }
 
 constexpr Capabilities kTrace{.times = true, .outcomes = true, .liveness = false};
+constexpr Capabilities kBenchmark{.times = false, .outcomes = false, .liveness = false};
+constexpr Capabilities kLog{.times = false, .outcomes = true, .liveness = false};
 
 constexpr Format kFormats[] = {
     {.name = "kineto",
      .shows = kTrace,
      .matches_file = is_trace_json,
-     .open_input = as_one_source<read_kineto>},
+     .open_input = [](const Input& input) { return open_cycles({input}); }},
     {.name = "nvprof",
      .shows = kTrace,
      .matches_file = is_nvprof_database,
      .open_input = as_one_source<read_nvprof>},
     {.name = "nsys", .shows = kTrace, .matches_file = is_nsys_database, .open_input = open_nsys},
+    {.name = "nccl-tests-json",
+     .shows = kBenchmark,
+     .matches_file = is_nccl_tests_json,
+     .open_input = as_one_source<read_nccl_tests_json>},
+    {.name = "trainer-state",
+     .shows = kLog,
+     .matches_file = is_trainer_state,
+     .open_input = as_one_source<read_trainer_state>},
     {.name = "nccl-tests",
-     .shows = {.times = false, .outcomes = false, .liveness = false},
+     .shows = kBenchmark,
      .claims_line = is_nccl_tests_line,
      .open_input = as_one_source<read_nccl_tests>},
     {.name = "log",
-     .shows = {.times = false, .outcomes = true, .liveness = false},
+     .shows = kLog,
      .claims_line = is_training_log_line,
      .open_input = as_one_source<read_training_log>},
 };
@@ -74,11 +88,7 @@ const char* why_no_format_is_tried(const Probe& file, const ByteStream& stream) 
     return stream.was_cut_off() ? "is a gzip file that is cut off before its data. Copy it again."
                                 : "is empty. Check that the job finished writing it.";
   }
-  if (stream.is_compressed() && (is_nsys_report(file) || sqlite::has_signature(head)))
-    return "is a compressed database. Unpack it with gunzip first.";
-  if (contains(head.substr(0, 128), "\"ampscopeExport\""))
-    return "is a timeline that `ampscope export` wrote. Give the files that it was made from.";
-  return nullptr;
+  return why_known_and_unread(head);
 }
 
 bool is_text_between_nuls(std::string_view head) {
@@ -96,7 +106,7 @@ const char* why_it_is_no_text(std::string_view head) {
   for (const auto signature :
        {"PK\x03\x04"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh"sv, "\x1f\x8b"sv}) {
     if (head.starts_with(signature))
-      return "is an archive, or is compressed with something other than one gzip. Unpack it first.";
+      return "begins as an archive or a compressed file, but is cut off or damaged. Copy it again.";
   }
   // A log may have NULs, where it was truncated while open. A checkpoint is not worth reading to its end.
   if (contains(head.substr(0, 512), "\0"sv) && !is_text_between_nuls(head)) {
@@ -112,24 +122,45 @@ const char* why_no_line_is_claimed(std::string_view head) {
     return "is JSON, but not a PyTorch profiler trace: it has no traceEvents. Give the file that "
            "export_chrome_trace wrote.";
   }
-  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq or nccl-tests. PyTorch's own "
-         "GradScaler "
-         "logs nothing, so a quiet log does not show that no step was skipped: run the job under `ampscope "
-         "record`.";
+  if (contains(head, " NCCL INFO ")) {
+    return "is an NCCL_DEBUG log with no line of training or of nccl-tests, and NCCL's own lines are not read. "
+           "Run the job under `ampscope record`.";
+  }
+  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq, the Hugging Face Trainer, torchtitan, "
+         "NeMo, Lightning or nccl-tests. PyTorch's own GradScaler logs nothing, so a quiet log does not show "
+         "that no step was skipped: run the job under `ampscope record`.";
 }
 
 Recognition recognise_text(const Probe& file, std::span<const Format> formats) {
   if (const char* const why = why_it_is_no_text(file.head)) return {.why_foreign = why};
-  auto found = formats.end();
+  Recognition found;
   ByteStream stream(file.path);
-  for_each_line(stream, [&](std::string_view line) {
-    found = std::ranges::find_if(formats, [line](const Format& each) {
-      return each.claims_line != nullptr && each.claims_line(line);
-    });
-    return found == formats.end();
+  for_each_line(stream, [&](std::string_view text) {
+    // A claim searches the line, so its prefix need not be taken off.
+    const LogLine line{.text = text, .whole = text};
+    for (const Format& each : formats) {
+      if (each.claims_line != nullptr && std::ranges::count(found.formats, &each) == 0 && each.claims_line(line))
+        found.formats.push_back(&each);
+    }
+    return true;
   });
-  if (found != formats.end()) return {&*found};
-  return {.why_foreign = why_no_line_is_claimed(file.head)};
+  if (found.formats.empty()) found.why_foreign = why_no_line_is_claimed(file.head);
+  return found;
+}
+
+Recognition recognise_head(const Probe& file, const ByteStream& stream, std::span<const Format> formats) {
+  if (const char* const why = why_no_format_is_tried(file, stream)) return {.why_foreign = why};
+  // SQLite and nsys open files themselves. Other readers inflate as they go.
+  if (stream.is_compressed() && (is_nsys_report(file) || sqlite::has_signature(file.head)))
+    return {.is_packed = true};
+  for (const Format& format : formats) {
+    if (format.matches_file != nullptr && format.matches_file(file)) return {{&format}};
+  }
+  if (is_packed(file.path)) return {.is_packed = true};
+  Recognition text = recognise_text(file, formats);
+  if (text.formats.empty() && file.head.starts_with(std::string(512, '\0')))
+    text.why_foreign = "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";
+  return text;
 }
 
 }  // namespace
@@ -148,15 +179,10 @@ Recognition recognise(const std::string& path, std::span<const Format> formats) 
   ByteStream stream(path);
   Probe file{path};
   stream.append_to(file.head, std::size_t{1} << 16);
-  if (const char* const why = why_no_format_is_tried(file, stream)) return {.why_foreign = why};
-  for (const Format& format : formats) {
-    if (format.matches_file != nullptr && format.matches_file(file)) return {&format};
-  }
-  Recognition text = recognise_text(file, formats);
-  if (text.format == nullptr && file.head.starts_with(std::string(512, '\0')))
-    text.why_foreign =
-        "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";
-  return text;
+  Recognition found = recognise_head(file, stream, formats);
+  // A byte-order mark makes the head a little shorter.
+  found.head_digest = std::hash<std::string_view>()(std::string_view(file.head).substr(0, std::size_t{1} << 14));
+  return found;
 }
 
 }  // namespace ampscope::import

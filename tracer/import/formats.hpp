@@ -17,22 +17,26 @@ struct Probe {
 
 /// A file whose format is known.
 struct Input {
-  std::string path;
-  /// What each of its processes starts from: the source's name, the format's, and what that can show.
+  std::string path;  ///< Where its bytes are: a temporary file, if it came from an archive or a pipe.
+  /// What each of its processes starts from: the source's name, the format's, and what that can show. The
+  /// name is the one that the user knows, such as "run.tar.gz/logs/rank3.log".
   Process process;
 };
+
+struct LogLine;
 
 struct Format {
   const char* name = "";
   Capabilities shows;
-  /// A format has one of these two. Text is told by the first line that some format claims.
+  /// A format has one of these two. Text has each format that claims one of its lines.
   bool (*matches_file)(const Probe& file) = nullptr;
-  bool (*claims_line)(std::string_view line) = nullptr;
+  bool (*claims_line)(const LogLine& line) = nullptr;
   std::vector<Source> (*open_input)(const Input& input) = nullptr;
 
-  std::vector<Source> open(const std::string& path) const {
-    return open_input({path, {.source = path, .format = name, .shows = shows}});
+  Input input(const std::string& path, const std::string& source) const {
+    return {path, {.source = source, .format = name, .shows = shows}};
   }
+  std::vector<Source> open(const std::string& path) const { return open_input(input(path, path)); }
 };
 
 /// The formats that this module reads. A new reader needs only a row here.
@@ -44,9 +48,15 @@ const Format& format_named(std::string_view name);
 /// Whether it is a report that only nsys itself can open.
 bool is_nsys_report(const Probe& file);
 
+/// From a name such as "rank-3.json" or "worker3_step5.json", or else from the folder's.
+std::optional<int> rank_in_path(const std::string& path);
+
 struct Recognition {
-  const Format* format = nullptr;  ///< The first that fits, or none.
-  std::string why_foreign;         ///< The cause and the way out.
+  /// One at most, but for text: a job's output may hold a benchmark and then the training.
+  std::vector<const Format*> formats;
+  bool is_packed = false;   ///< It is an archive or a compressed file, for unpack().
+  std::string why_foreign;  ///< The cause and the way out, if it is none of those.
+  std::size_t head_digest = 0;
 };
 
 /// Throws InputError if the file cannot be read.

@@ -13,7 +13,9 @@
 #include "tracer/import/kineto_events.hpp"
 #include "tracer/import/operator_flops.hpp"
 #include "tracer/import/profiler_collectives.hpp"
+#include "tracer/import/profiler_cycles.hpp"
 #include "tracer/import/readers.hpp"
+#include "tracer/records/nvtx_events.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
 
@@ -82,9 +84,24 @@ class Splitter {
   bool ended_ = false;
 };
 
+/// Traces of spring 2024 may state a base and still hold whole epoch times.
+constexpr Nanoseconds kEpochTimes = 1'000'000'000'000'000'000;
+
+/// What a later cycle adds to its times and to its correlation ids, to continue those before it.
+struct Shift {
+  Nanoseconds time = 0;
+  CorrelationId correlation = 0;
+};
+
+/// Of one file.
 class RecordMaker {
  public:
-  RecordMaker(Sink& sink, const Input& input) : writer_(sink, input.process), collectives_(writer_) {}
+  RecordMaker(ProcessWriter& writer, const Input& input, Shift shift)
+      : writer_(writer), input_(input), shift_(shift), collectives_(writer_) {}
+
+  Nanoseconds start() const { return earliest_; }
+  Nanoseconds end() const { return latest_; }
+  CorrelationId last_correlation() const { return last_correlation_; }
 
   void take_header(std::string_view members) {
     read_header_members(members, header_);
@@ -92,7 +109,8 @@ class RecordMaker {
   }
 
   void take(const ParsedStretch& parsed) {
-    for (const Event& event : parsed.events) take(event);
+    const bool shifts = shift_.time != 0 || shift_.correlation != 0;
+    for (const Event& event : parsed.events) shifts ? take(shifted(event)) : take(event);
     if (parsed.damaged > 0) {
       writer_.note(
           "damaged_events",
@@ -137,9 +155,7 @@ class RecordMaker {
     if (!pids_.empty()) process.pid = *pids_.begin();
     process.host = header_.host;
     process.world_size = header_.world_size;
-    // Traces of spring 2024 may state a base and still hold whole epoch times.
-    constexpr Nanoseconds kEpochTimes = 1'000'000'000'000'000'000;
-    if (latest_ < kEpochTimes) process.clock_offset = header_.base_time.value_or(0);
+    if (latest_ < kEpochTimes && shift_.time == 0) process.clock_offset = header_.base_time.value_or(0);
     take_rank_from_path(path(), writer_);
     if (header_.rank) writer_.set_rank(*header_.rank, RankSource::metadata);
     for (const Device& device : header_.devices) writer_.add(device);
@@ -148,11 +164,16 @@ class RecordMaker {
       if (owner.first == process.pid) writer_.add(ThreadName{owner.second, name});
     }
     collectives_.finish(header_);
-    writer_.finish();
   }
 
  private:
-  const std::string& path() { return writer_.process().source; }
+  const std::string& path() const { return input_.process.source; }
+
+  Event shifted(Event event) const {
+    if (event.start < kEpochTimes) event.start += shift_.time;
+    if (event.correlation != 0) event.correlation = saturating_add(event.correlation, shift_.correlation);
+    return event;
+  }
 
   void take(const Event& event) {
     if (event.kind == EventKind::thread_name) {
@@ -160,8 +181,12 @@ class RecordMaker {
       return;
     }
     ++events_;
-    latest_ = std::max(latest_, event.start);
     const Nanoseconds end = event.start + event.duration;
+    earliest_ = std::min(earliest_, event.start);
+    // One impossible duration must not cover the cycles that follow.
+    constexpr Nanoseconds kHour = 3'600'000'000'000;
+    latest_ = std::max(latest_, event.duration < kHour ? end : event.start);
+    last_correlation_ = std::max(last_correlation_, event.correlation);
     const auto device = static_cast<std::int32_t>(event.device.value_or(event.pid));
     const std::int64_t stream = event.stream.value_or(event.thread);
     switch (event.kind) {
@@ -243,7 +268,9 @@ class RecordMaker {
     return contains(event.name, "PtoP") ? CopyKind::peer_to_peer : CopyKind::other;
   }
 
-  ProcessWriter writer_;
+  ProcessWriter& writer_;
+  const Input& input_;
+  Shift shift_;
   ProfilerCollectives collectives_;
   TraceHeader header_;
   Event node_;  ///< The last of the backward pass. Only its thread and times are used.
@@ -253,7 +280,9 @@ class RecordMaker {
   std::map<StringId, StringId> demangled_;
   std::int64_t events_ = 0;
   std::int64_t damaged_ = 0;
+  Nanoseconds earliest_ = std::numeric_limits<Nanoseconds>::max();
   Nanoseconds latest_ = 0;
+  CorrelationId last_correlation_ = 0;
   bool is_bare_array_ = false;
   bool closed_ = false;
 };
@@ -307,15 +336,43 @@ class Pipeline {
 
 }  // namespace
 
-void read_kineto(const Input& input, const ReadContext& context) {
-  ByteStream stream(input.path, context.progress);
-  Splitter splitter(stream);
-  RecordMaker maker(context.sink, input);
-  maker.take_header(splitter.take_header());
-  // Inflating and handing over are serial, so more threads than this only wait.
-  constexpr unsigned kMostThreads = 6;
-  Pipeline(splitter, maker).run(std::min(context.threads, kMostThreads));
-  maker.finish(stream);
+void read_kineto(std::span<const Input> cycles, const ReadContext& context) {
+  ProcessWriter writer(context.sink, cycles.front().process);
+  const auto switch_capture = [&writer](Nanoseconds time, std::string_view name) {
+    writer.add(Mark{.time = time, .name = writer.intern(name), .domain = writer.intern(kAnnotationDomain)});
+  };
+  Shift shift;
+  std::optional<Nanoseconds> previous_end;
+  for (const Input& cycle : cycles) {
+    if (const Nanoseconds base = writer.process().clock_offset; previous_end && base > 0 && base < 4 * kEpochTimes)
+      shift.time = base_time_of(cycle.path).value_or(base) - base;
+    ByteStream stream(cycle.path, context.progress);
+    Splitter splitter(stream);
+    RecordMaker maker(writer, cycle, shift);
+    maker.take_header(splitter.take_header());
+    // Inflating and handing over are serial, so more threads than this only wait.
+    constexpr unsigned kMostThreads = 6;
+    Pipeline(splitter, maker).run(std::min(context.threads, kMostThreads));
+    maker.finish(stream);
+
+    if (previous_end > maker.start()) {
+      throw InputError(cycle.process.source,
+                       fmt::format("has later steps than {} of the same rank and process id, but not later times, "
+                                   "so they are of two runs. Give one run's files, or use `ampscope compare`.",
+                                   std::prev(&cycle)->process.source));
+    }
+    if (previous_end) {
+      switch_capture(*previous_end, "gpu_capture_stop");
+      switch_capture(maker.start(), "gpu_capture_start");
+    }
+    previous_end = maker.end();
+    shift.correlation = maker.last_correlation();
+  }
+  writer.note("profiler_cycles_joined",
+              "traces are later cycles of a rank's profiler, and are joined to its first. The steps between "
+              "were not recorded",
+              std::ssize(cycles) - 1);
+  writer.finish();
 }
 
 }  // namespace ampscope::import

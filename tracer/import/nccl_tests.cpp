@@ -1,10 +1,10 @@
-#include <re2/re2.h>
-
+// The text that nccl-tests and rccl-tests print.
 #include <algorithm>
-#include <cmath>
-#include <filesystem>
 #include <map>
+#include <utility>
 
+#include "tracer/import/benchmark_runs.hpp"
+#include "tracer/import/log_lines.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
@@ -21,31 +21,42 @@ std::vector<std::string_view> words_of(std::string_view text) {
   return words;
 }
 
-/// One run of one nccl-tests program.
-struct Test {
-  CollectiveOp op = CollectiveOp::unknown;
-  std::optional<int> ranks;
-  std::map<int, int> group_sizes;  ///< NCCL_TESTS_SPLIT divides the ranks into groups.
-  std::vector<std::string> columns;
-  std::vector<BandwidthSample> samples;
-  bool reduces = false;
-  double largest_algbw = 0;
-  double bus_factor = 0;  ///< As printed on the fastest row, where rounding matters least.
-};
+bool names_the_columns(std::string_view line) {
+  return contains(line, "algbw") && contains(line, "busbw") && contains(line, "#") &&
+         (contains(line, " size ") || contains(line, " bytes "));
+}
 
+/// What a line with which a test gives up says of the cause. It may be empty.
+std::optional<std::string> error_in(std::string_view line) {
+  static const RE2 kError(R"(Test (?:\w+ )?(?:failure|(timeout) \(\d+s\)) \S+:\d+(?: '([^']*?)(?: \(run with| / |'|$))?)");
+  std::string timeout;
+  std::string cause;
+  return contains(line, "Test ") && find(line, kError, &timeout, &cause) ? std::optional(timeout + cause)
+                                                                         : std::nullopt;
+}
+
+/// What a launcher or a shell says of a process that did not end by itself.
+std::optional<std::string> signal_in(std::string_view line) {
+  static const RE2 kSignal(R"(exited on signal \d+ \(([^)]+)\)|(Segmentation fault|Bus error|DUE TO TIME LIMIT))");
+  std::string named;
+  std::string other;
+  return find(line, kSignal, &named, &other) ? std::optional(lower_case(named + other)) : std::nullopt;
+}
+
+/// Reads the lines of one speaker. Under MPI only one prints results, and without it each does.
 class Reader {
  public:
-  Reader(const Input& input, Sink& sink) : writer_(sink, input.process) {}
+  Reader(ProcessWriter& writer, BenchmarkWriter& runs) : writer_(writer), runs_(runs) {}
 
-  void take(std::string_view raw) {
+  bool is_running() const { return test_.has_begun && !test_.has_ended; }
+  void die_of(const std::string& cause) {
+    if (test_.error.value_or("").empty()) test_.error = cause;
+  }
+
+  void take(std::string_view unprefixed) {
     static const RE2 kLogText(R"(\S+:\d+:\d+ \[\d+\] .*NCCL [A-Z]+|NCCL version \d)");
-    // What launchers and log collectors put before a line: "[1,0]<stdout>:", "3: ", "node1: ", a time.
-    static const RE2 kPrefix(
-        R"(\s*(?:\[[^\]]*\](?:<\w+>)?:?|\([^)]* pid=[^)]*\)|[\w.-]+:\s|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\S+))");
-    re2::StringPiece line(raw.data(), raw.size());
+    const re2::StringPiece line(unprefixed.data(), unprefixed.size());
     re2::StringPiece found;
-    while (RE2::Consume(&line, kPrefix)) {
-    }
     // NCCL's own log can land in the middle of a row, whose rest then comes on a later line.
     const bool interrupted = kLogText.Match(line, 0, line.size(), RE2::UNANCHORED, &found, 1);
     std::string text(line.data(),
@@ -61,45 +72,55 @@ class Reader {
     }
   }
 
-  void finish(const ByteStream& stream) {
+  void finish() {
     drop_unfinished_row();
     end_test();
-    if (rows_ == 0)
-      throw InputError(
-          stream.path(),
-          "is nccl-tests output with no whole result row. Let the test finish, and save all of its output.");
-    note_if_cut_off(stream, writer_);
-    writer_.finish();
   }
 
  private:
   void take_comment(std::string_view text) {
     static const RE2 kProgram(R"((\w+)_perf\b)");
     static const RE2 kRank(R"(#\s+(?:Rank|Device)\s+(\d{1,6})\s(?:Group\s+(\d{1,6}))?)");
-    const re2::StringPiece line(text.data(), text.size());
+    static const RE2 kChecks(R"(Out of bounds values\s*:\s*(\d{1,15}))");
     std::string program;
     int rank = 0;
     std::string group;
-    if (RE2::PartialMatch(line, kProgram, &program) && !contains(text, "concluded")) {
+    if (find(text, kProgram, &program) && !contains(text, "concluded")) {
       end_test();
       test_.op = collective_op_in(program);
     } else if (contains(text, "nThread")) {
-      end_test();
-      // A test that failed before its first row leaves its devices behind.
-      test_ = {.op = test_.op};
-    } else if (RE2::PartialMatch(line, kRank, &rank, &group)) {
-      if (rank == 0) {
-        if (!test_.samples.empty()) end_test();
-        test_.ranks.reset();
-        test_.group_sizes.clear();
-      }
-      ++test_.group_sizes[parse_number<int>(group).value_or(0)];
-      test_.ranks = test_.group_sizes.size() > 1 ? test_.group_sizes.begin()->second
-                                                 : std::max(test_.ranks.value_or(0), rank + 1);
-    } else if (is_nccl_tests_line(text)) {
+      begin_test(text);
+    } else if (find(text, kRank, &rank, &group)) {
+      take_device(rank, parse_number<int>(group).value_or(0));
+    } else if (names_the_columns(text)) {
       const auto words = words_of(text.substr(text.find('#') + 1));
-      test_.columns.assign(words.begin(), words.end());
+      columns_.assign(words.begin(), words.end());
+      test_.has_begun = true;
+    } else if (find(text, kChecks, &test_.failed_checks)) {
+      test_.has_ended = true;
     }
+  }
+
+  void begin_test(std::string_view text) {
+    static const RE2 kSizes(R"(maxBytes (\d{1,15}) step: (\d{1,15})\((factor|bytes)\))");
+    end_test();
+    // A test that failed before its first row leaves its devices behind.
+    test_ = {.op = test_.op, .has_begun = true};
+    group_sizes_.clear();
+    std::int64_t step = 0;
+    if (std::string kind; find(text, kSizes, &test_.largest_size, &step, &kind))
+      (kind == "factor" ? test_.size_factor : test_.size_step) = step;
+  }
+
+  void take_device(int rank, int group) {
+    if (rank == 0) {
+      if (!test_.samples.empty()) end_test();
+      test_.ranks.reset();
+      group_sizes_.clear();
+      ++test_.copies;
+    }
+    ++group_sizes_[group];
+    test_.ranks = group_sizes_.size() > 1 ? group_sizes_.begin()->second : std::max(test_.ranks.value_or(0), rank + 1);
   }
 
   void drop_unfinished_row() {
@@ -110,7 +131,7 @@ class Reader {
 
   void take_part_of_row(std::string_view text, bool interrupted) {
     static const RE2 kRowStart(R"(^\s*\d+\s+\d+\s+[a-z])");
-    if (test_.columns.empty() || words_of(text).empty()) return;
+    if (columns_.empty() || words_of(text).empty()) return;
     if (RE2::PartialMatch({text.data(), text.size()}, kRowStart)) {
       drop_unfinished_row();
     } else if (unfinished_.empty()) {
@@ -125,110 +146,80 @@ class Reader {
   /// size count type [redop] [root], and then time, algbw, busbw and errors, out of place and in place.
   bool take_row(const std::vector<std::string_view>& words) {
     const auto first_time = static_cast<std::size_t>(
-        std::ranges::find_if(test_.columns, [](auto& name) { return name.ends_with("time"); }) -
-        test_.columns.begin());
+        std::ranges::find_if(columns_, [](auto& name) { return name.ends_with("time"); }) -
+        columns_.begin());
     // Old releases leave the redop and root columns blank where they do not apply.
     constexpr std::size_t kLeading = 3;
-    if (first_time < kLeading || first_time >= test_.columns.size()) return false;
+    if (first_time < kLeading || first_time >= columns_.size()) return false;
     std::size_t at = kLeading;
     while (at < std::min(first_time, words.size()) && !parse_number<double>(words[at])) ++at;
-    if (std::ranges::count(test_.columns, "root") > 0) ++at;
+    if (std::ranges::count(columns_, "root") > 0) ++at;
     const std::size_t blank = first_time - std::min(at, first_time);
     const auto bytes = parse_number<std::int64_t>(words[0]);
-    if (words.size() + blank < test_.columns.size() || !bytes) return false;
+    if (words.size() + blank < columns_.size() || !bytes) return false;
 
-    const auto dtype = canonical_dtype(words[2]);
-    std::vector<BandwidthSample> samples;
-    for (std::size_t column = first_time; column + 2 < test_.columns.size(); ++column) {
-      if (test_.columns[column + 1] != "algbw") continue;
+    std::vector<BenchmarkResult> results;
+    for (std::size_t column = first_time; column + 2 < columns_.size(); ++column) {
+      if (columns_[column + 1] != "algbw") continue;
       const auto time = parse_number<double>(words[column - blank]);
       const auto algbw = parse_number<double>(words[column - blank + 1]);
       const auto busbw = parse_number<double>(words[column - blank + 2]);
       if (!time || !algbw || !busbw || !(*time >= 0 && *time < 1e12)) return false;
-      // The layout that calls the size "bytes" gives milliseconds.
-      double transfer = *time * (test_.columns.front() == "bytes" ? 1e6 : 1e3);
-      if (test_.columns[column] == "cputime") {
-        writer_.note("time_from_bandwidth",
-                     "nccl-tests results give the CPU's time, so the transfer time comes from the rounded "
-                     "algbw, or is left out where that is 0. Run without --report_cputime");
-        if (!(*algbw >= 0.01)) continue;
-        transfer = static_cast<double>(*bytes) / *algbw;
-      }
-      samples.push_back({.bytes = *bytes,
-                         .transfer = std::llround(transfer),
-                         .dtype = writer_.intern(dtype ? dtype->name : words[2]),
-                         .in_place = column > first_time});
-      if (*algbw > test_.largest_algbw) {
-        test_.largest_algbw = *algbw;
-        test_.bus_factor = *busbw / *algbw;
-      }
+      // Older releases give the largest difference here, which rounding makes more than 0.
+      const bool counts_wrong = column + 3 < columns_.size() && columns_[column + 3] == "#wrong";
+      results.push_back({.bytes = *bytes,
+                         .dtype = words[2],
+                         .reduces = !parse_number<double>(words[kLeading]) && words[kLeading] != "none",
+                         .in_place = column > first_time,
+                         // The layout that calls the size "bytes" gives milliseconds.
+                         .microseconds = *time * (columns_.front() == "bytes" ? 1e3 : 1),
+                         .is_cpu_time = columns_[column] == "cputime",
+                         .algbw = *algbw,
+                         .busbw = *busbw,
+                         .is_wrong = counts_wrong && parse_number<double>(words[column - blank + 3]) > 0});
     }
-    test_.reduces = !parse_number<double>(words[kLeading]) && words[kLeading] != "none";
-    test_.samples.insert(test_.samples.end(), samples.begin(), samples.end());
+    for (const BenchmarkResult& result : results) runs_.add_result(result, test_);
     return true;
   }
 
-  /// Older releases do not name their operation.
-  CollectiveOp infer_op() {
-    using enum CollectiveOp;
-    const CollectiveOp named =
-        collective_op_in(std::filesystem::path(writer_.process().source).filename().string());
-    const double share = test_.ranks ? (*test_.ranks - 1.0) / *test_.ranks : 0;
-    const auto near = [this](double factor) {
-      return std::abs(test_.bus_factor - factor) < 0.01 + 0.01 / test_.largest_algbw;
-    };
-    std::vector<CollectiveOp> possible;
-    if (test_.reduces && near(2 * share)) possible.push_back(allreduce);
-    if (near(1)) possible.insert(possible.end(), {test_.reduces ? reduce : broadcast, sendrecv});
-    if (near(share))
-      possible.insert(possible.end(), {test_.reduces ? reducescatter : allgather, alltoall, gather, scatter});
-    if (possible.empty() || std::ranges::count(possible, named) > 0) {
-      writer_.note("operation_from_file_name",
-                   "nccl-tests runs do not name their operation, so it is taken from the file name");
-      return named;
-    }
-    writer_.note("operation_inferred",
-                 "nccl-tests runs do not name their operation, so the commonest one that fits their columns "
-                 "is assumed. Put it in the file name");
-    return possible.front();
-  }
-
   void end_test() {
-    if (test_.samples.empty()) return;
-    if (test_.op == CollectiveOp::unknown) test_.op = infer_op();
-    writer_.note("ranks_unknown",
-                 "nccl-tests runs do not list their devices, so their bus bandwidth is unknown",
-                 test_.ranks ? 0 : 1);
-    for (BandwidthSample& sample : test_.samples) {
-      sample.op = test_.op;
-      sample.ranks = test_.ranks;
-      writer_.add(sample);
-      ++rows_;
-    }
-    test_ = {};
+    if (test_.samples.empty() && !test_.error) return;
+    runs_.write(std::exchange(test_, {}));
+    columns_.clear();
   }
 
-  ProcessWriter writer_;
-  Test test_;
+  ProcessWriter& writer_;
+  BenchmarkWriter& runs_;
+  BenchmarkRun test_;
+  std::map<int, int> group_sizes_;  ///< NCCL_TESTS_SPLIT divides the ranks into groups.
+  std::vector<std::string> columns_;
   std::string unfinished_;
-  std::int64_t rows_ = 0;
 };
 
 }  // namespace
 
-bool is_nccl_tests_line(std::string_view line) {
-  return contains(line, "#") && (contains(line, " size ") || contains(line, " bytes ")) &&
-         contains(line, "algbw") && contains(line, "busbw");
-}
+bool is_nccl_tests_line(const LogLine& line) { return names_the_columns(line.text) || error_in(line.text); }
 
 void read_nccl_tests(const Input& input, const ReadContext& context) {
   ByteStream stream(input.path, context.progress);
-  Reader reader(input, context.sink);
-  for_each_line(stream, [&reader](std::string_view line) {
-    reader.take(line);
-    return true;
+  ProcessWriter writer(context.sink, input.process);
+  BenchmarkWriter runs(writer);
+  std::map<Speaker, Reader> readers;
+  Reader* printing = nullptr;
+  for_each_log_line(stream, [&](const LogLine& line) {
+    Reader& own = readers.try_emplace(line.speaker, writer, runs).first->second;
+    // Any rank may be the one that fails, and it puts its host's name first.
+    if (const auto error = error_in(line.text)) {
+      if (printing == nullptr) printing = &own;
+      return printing->die_of(*error);
+    }
+    if (const auto signal = printing != nullptr && printing->is_running() ? signal_in(line.text) : std::nullopt)
+      return printing->die_of(*signal);
+    own.take(line.text);
+    if (own.is_running()) printing = &own;
   });
-  reader.finish(stream);
+  for (auto& [speaker, reader] : readers) reader.finish();
+  runs.finish(stream);
 }
 
 }  // namespace ampscope::import

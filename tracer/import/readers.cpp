@@ -6,15 +6,18 @@
 
 namespace ampscope::import {
 
-void take_rank_from_path(const std::string& path, ProcessWriter& writer) {
+std::optional<int> rank_in_path(const std::string& path) {
   static const RE2 kInFile(R"((?i)(?:^|[^a-z])(?:rank|worker)[-_.]?(\d{1,6})(?:\D|$))");
   static const RE2 kFolder(R"((?i)(?:rank|worker)[-_.]?(\d{1,6}))");
   const std::filesystem::path whole(path);
   int rank = 0;
-  if (RE2::PartialMatch(whole.filename().string(), kInFile, &rank) ||
-      RE2::FullMatch(whole.parent_path().filename().string(), kFolder, &rank)) {
-    writer.set_rank(rank, RankSource::file_name);
-  }
+  const bool found = RE2::PartialMatch(whole.filename().string(), kInFile, &rank) ||
+                     RE2::FullMatch(whole.parent_path().filename().string(), kFolder, &rank);
+  return found ? std::optional(rank) : std::nullopt;
+}
+
+void take_rank_from_path(const std::string& path, ProcessWriter& writer) {
+  if (const auto rank = rank_in_path(path)) writer.set_rank(*rank, RankSource::file_name);
 }
 
 void note_if_cut_off(const ByteStream& stream, ProcessWriter& writer) {

@@ -11,23 +11,32 @@
 
 namespace ampscope::import {
 
-void read_kineto(const Input& input, const ReadContext& context);
+/// The traces that one process wrote in the cycles of a profiler's schedule, in order. Most have one.
+void read_kineto(std::span<const Input> cycles, const ReadContext& context);
 
 /// One source for each process. Their source is the .nsys-rep when the path is that of its temporary export.
 std::vector<Source> open_nsys(const Input& input);
 
 void read_nvprof(const Input& input, const ReadContext& context);
 
-bool is_training_log_line(std::string_view line);
+bool is_training_log_line(const LogLine& line);
 void read_training_log(const Input& input, const ReadContext& context);
 
-bool is_nccl_tests_line(std::string_view line);
+/// The Hugging Face Trainer's trainer_state.json.
+bool is_trainer_state(const Probe& file);
+void read_trainer_state(const Input& input, const ReadContext& context);
+
+bool is_nccl_tests_line(const LogLine& line);
 void read_nccl_tests(const Input& input, const ReadContext& context);
 
-/// Takes the rank from a name such as "rank-3.json" or "worker3_step5.json", or else from the folder's.
+/// What nccl-tests writes with -J, and rccl-tests with -Z json.
+bool is_nccl_tests_json(const Probe& file);
+void read_nccl_tests_json(const Input& input, const ReadContext& context);
+
+/// Takes the rank that rank_in_path() finds. Give it the source's name, since the path may be a temporary one.
 void take_rank_from_path(const std::string& path, ProcessWriter& writer);
 
-/// Notes that a gzip file stopped early.
+/// Notes that a file stopped early.
 void note_if_cut_off(const ByteStream& stream, ProcessWriter& writer);
 
 /// From CUPTI's numbers, which nsys and nvprof keep.

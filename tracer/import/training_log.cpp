@@ -1,341 +1,231 @@
 // A log may hold the lines of several frameworks and of several ranks, all about the same steps. Each
-// framework on each rank gets its own account, and the fullest one is used.
-#include <re2/re2.h>
-
+// format on each rank gets its own account. The fullest is used, with what the others add to its steps.
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
+#include "tracer/import/json_documents.hpp"
+#include "tracer/import/log_overflows.hpp"
+#include "tracer/import/log_progress.hpp"
+#include "tracer/import/progress_bars.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::import {
 namespace {
 
-#define NUMBER R"((-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?))"
-
-enum class Framework { apex, deepspeed, megatron, fairseq };
-
-/// A line that says how far training has come.
-struct Progress {
-  std::int64_t line = 0;
-  std::int64_t step = 0;
-  std::optional<std::int64_t> skipped;  ///< DeepSpeed's total, or Megatron's count since the last such line.
-  std::optional<double> scale;
-  bool loss_was_nan = false;
-};
-
-struct Account {
-  std::vector<Update> overflows;
-  std::vector<Progress> progress;
-  std::vector<Update> announced;  ///< DeepSpeed's "Grad overflow on iteration N", once for each N.
-  bool from_one_rank = false;     ///< The overflow lines name their rank, so none is another rank's copy.
-};
-
-template <typename... Groups>
-bool find(std::string_view line, const RE2& pattern, Groups*... groups) {
-  return RE2::PartialMatch({line.data(), line.size()}, pattern, groups...);
+std::int64_t overflows_in(const std::vector<Update>& updates) {
+  std::int64_t count = 0;
+  for (const Update& each : updates) {
+    if (each.outcome == Outcome::skipped || each.outcome == Outcome::replayed) count = saturating_add(count, each.count);
+  }
+  return count;
 }
 
-/// Unlike RE2's own conversion, this takes denormal numbers.
-std::optional<double> number(const std::string& text) {
-  return text.empty() ? std::nullopt : std::optional(std::strtod(text.c_str(), nullptr));
+/// Rank 0's Megatron prints no losses, and DeepSpeed's counter under it no values at all.
+auto fullness(const ProgressAccount& account, const std::vector<Update>& updates) {
+  const auto losses = std::ranges::count_if(account.rows, [](const Progress& row) { return row.loss.has_value(); });
+  return std::tuple(overflows_in(updates), losses, account.habits.skips != Skips::not_shown, updates.size());
 }
 
-bool may_matter(std::string_view line) {
-  static const RE2 kWords("verflow|OVERFLOW|skipp|loss_scale|Reducing dynamic");
-  return find(line, kWords);
+/// By step, and by how often a restart has brought that step before.
+void fill_rows(ProgressAccount& account, const ProgressAccount& other) {
+  std::multimap<std::int64_t, const Progress*> by_step;
+  for (const Progress& row : other.rows) by_step.emplace(*row.step, &row);
+  for (Progress& row : account.rows) {
+    const auto same = by_step.lower_bound(*row.step);
+    if (same == by_step.end() || same->first != row.step) continue;
+    row.fill_from(*same->second);
+    by_step.erase(same);
+  }
 }
 
-/// The rank in a prefix of torchrun, srun --label, mpirun --tag-output or the like, or -1.
-int prefixed_rank(std::string_view line) {
-  static const RE2 kPrefix(R"(^\s*(?:\[(?:rank|default|\d+,)? ?(\d{1,6})\]|(\d{1,6}): ))");
-  std::string bracketed;
-  std::string labelled;
-  return find(line, kPrefix, &bracketed, &labelled) ? parse_number<int>(bracketed + labelled).value_or(-1)
-                                                    : -1;
-}
-
-class LineReader {
+class LogReader {
  public:
-  /// False if no framework writes such a line.
-  bool take(std::string_view line) {
-    ++line_number_;
-    if (!may_matter(line)) return false;
-    rank_ = prefixed_rank(line);
-    if (take_apex(line) || take_deepspeed(line) || take_megatron(line) || take_fairseq(line)) return true;
-    static const RE2 kRemains(
-        R"(Gradient overflow\.\s+Skipping|overflow detected, ignoring|number of skipp)");
-    damaged += find(line, kRemains) ? 1 : 0;
-    return false;
+  /// Every kind of line is offered each line here, since a progress bar and another line may share one.
+  /// Returns whether the line shows that this is a training log.
+  bool take(const LogLine& line) {
+    last_line_ = line.number;
+    facts_.take(line.text);
+    take_bar(line);
+    bool known = overflows_.take(line);
+    known = take_progress(line) || known;
+    known = take_abort(line) || known;
+    return known;
   }
 
-  /// For a log that stops inside its last line. A scale that lost digits there would look like a collapse.
-  void distrust_the_last_line() {
-    for (auto& [owner, each] : accounts) {
-      for (std::vector<Update>* updates : {&each.overflows, &each.announced}) {
-        if (updates->empty() || updates->back().order != line_number_) continue;
-        Update& last = updates->back();
-        const auto earlier =
-            std::find_if(std::next(updates->rbegin()), updates->rend(),
-                         [&last](const Update& other) { return other.scaler == last.scaler; });
-        const auto before = last.scale || earlier == updates->rend() ? last.scale : earlier->next_scale;
-        if (!before || !last.next_scale || *last.next_scale > *before / 10) continue;
-        last.next_scale.reset();
-        ++damaged;
-      }
+  void distrust_the_last_line() { overflows_.distrust(last_line_); }
+
+  void send_to(ProcessWriter& writer) && {
+    for (auto& [key, account] : accounts_) {
+      remove_unnumbered_copies(account.rows);
+      account.has_true_steps = number_rows(account.rows, bars_near(key.first.speaker), facts_);
+      settle_rows(account);
     }
-  }
+    const std::vector<Update> updates = fullest_updates(writer);
+    for (const Update& update : updates) writer.add(update);
+    send_times(writer);
+    for (const LoggedFailure& failure : aborts_) writer.add(failure);
+    if (facts_.world_size >= 1 && facts_.world_size < 1e7)
+      writer.process().world_size = static_cast<int>(*facts_.world_size);
 
-  std::int64_t damaged = 0;
-  std::map<std::pair<Framework, int>, Account> accounts;
+    writer.note("repeated_log_lines", "overflow lines repeat what another rank printed, and count once",
+                overflows_.lines() - std::ranges::count_if(updates, [](const Update& each) {
+                  return each.outcome == Outcome::skipped || each.outcome == Outcome::replayed;
+                }));
+    writer.note("damaged_log_lines",
+                "overflow lines are cut off or garbled, and are left out in whole or in part", overflows_.damaged());
+    if (updates.empty() && aborts_.empty())
+      writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
+  }
 
  private:
-  Account& account(Framework framework) { return accounts[{framework, rank_}]; }
-  Update overflow(std::optional<double> next_scale) const {
-    return {.order = line_number_, .outcome = Outcome::skipped, .next_scale = next_scale};
+  void take_bar(const LogLine& line) {
+    std::optional<Bar> bar = bar_in(line.text);
+    if (!bar || bar->has_title) return;
+    bar->line = line.number;
+    bars_[line.speaker].push_back(*bar);
   }
 
-  bool take_apex(std::string_view line) {
-    static const RE2 kOverflow(
-        R"(Gradient overflow\.\s+Skipping step,\s+(?:loss scaler (\d{1,6})\s+)?reducing loss scale to\s+)" NUMBER);
-    static const RE2 kSetting(R"(loss_scale\s+: dynamic)");
-    bool found = find(line, kSetting);
-    // Ranks that share an output run their lines together.
-    re2::StringPiece rest(line.data(), line.size());
-    for (std::string scaler, scale; RE2::FindAndConsume(&rest, kOverflow, &scaler, &scale); found = true) {
-      account(Framework::apex).overflows.emplace_back(overflow(number(scale))).scaler =
-          parse_number<int>(scaler).value_or(0);
+  bool take_progress(const LogLine& line) {
+    const std::optional<ProgressLine> found = progress_in(line);
+    if (!found) return false;
+    ProgressAccount& account =
+        accounts_[{voice_of(found->printer, line.speaker, found->progress.rank), found->format}];
+    account.habits = found->habits;
+    account.rows.push_back(found->progress);
+    last_progress_line_ = line.number;
+    return true;
+  }
+
+  /// Each rank tells of it, and some more than once. The first stands, with what the others add.
+  bool take_abort(const LogLine& line) {
+    const std::optional<LoggedFailure> found = abort_in(line);
+    if (!found) return false;
+    if (aborts_.empty() || aborts_.back().order < last_progress_line_) aborts_.push_back(*found);
+    LoggedFailure& kept = aborts_.back();
+    if (!kept.rank) kept.rank = found->rank;
+    if (!kept.step) kept.step = found->step;
+    return true;
+  }
+
+  /// A launcher marks only the first of the bars that carriage returns part.
+  std::vector<Bar> bars_near(const Speaker& speaker) {
+    std::vector<Bar> bars = bars_[{}];
+    if (speaker != Speaker{}) std::ranges::copy(bars_[speaker], std::back_inserter(bars));
+    std::ranges::sort(bars, {}, &Bar::line);
+    return bars;
+  }
+
+  ProgressAccount filled(ProgressAccount account) const {
+    std::map<int, const ProgressAccount*> longest;
+    for (const auto& [key, other] : accounts_) {
+      const ProgressAccount*& kept = longest[key.second];
+      if (other.has_true_steps && (kept == nullptr || other.rows.size() > kept->rows.size())) kept = &other;
     }
-    return found;
+    for (const auto& [format, other] : longest) {
+      if (other != nullptr && account.has_true_steps) fill_rows(account, *other);
+    }
+    return account;
   }
 
-  /// DeepSpeed's optimizers began as copies of Apex's first FP16_Optimizer, whose line is among these.
-  bool take_deepspeed(std::string_view line) {
-    static const RE2 kSkip(R"((?:\[Rank (\d{1,6})\] )?(?:OVERFLOW!|overflow!|Overflow detected\.) )"
-                           R"((?:Rank (\d{1,6}) )?Skipping step)");
-    static const RE2 kScales(R"(Attempted loss scale: )" NUMBER R"((?:, reducing to )" NUMBER
-                             R"(|(, but hysteresis))?)");
-    static const RE2 kAnnounced(R"(Grad overflow on iteration:? (\d{1,15}))");
-    static const RE2 kReduced("Reducing dynamic loss scale from " NUMBER " to " NUMBER);
-    static const RE2 kProgress(
-        R"((?:\[Rank (\d{1,6})\] |rank:(\d{1,6}) )?step=(\d{1,15}), skipped=(\d{1,15}),)");
-    std::string first;
-    std::string second;
-    std::int64_t step = 0;
-    std::int64_t skipped = 0;
-    const auto account_of = [this](const std::string& rank) -> Account& {
-      rank_ = parse_number<int>(rank).value_or(std::max(rank_, 0));
-      return account(Framework::deepspeed);
-    };
-    if (find(line, kSkip, &first, &second)) {
-      Account& own = account_of(first + second);
-      own.from_one_rank = !first.empty() || !second.empty();
-      Update update = overflow(std::nullopt);
-      if (std::string held; find(line, kScales, &first, &second, &held)) {
-        update.scale = number(first);
-        update.next_scale = held.empty() ? number(second) : update.scale;
+  std::vector<Update> fullest_updates(ProcessWriter& writer) const {
+    std::map<Voice, std::vector<Update>> overflows = overflows_.overflows();
+    const std::vector<Update> none;
+    const std::vector<Update>* most = &none;
+    for (const auto& [voice, own] : overflows) {
+      if (own.size() > most->size()) most = &own;
+    }
+    std::optional<ProgressAccount> best;
+    const std::vector<Update>* its_overflows = most;
+    decltype(fullness({}, {})) best_fullness;
+    for (const auto& [key, original] : accounts_) {
+      ProgressAccount account = original;
+      const std::vector<Update>* own = &overflows[key.first];
+      // Megatron's counter stays at 0 when it is DeepSpeed that skips, and the Trainer has none.
+      const bool counts_all = account.habits.skips != Skips::not_shown &&
+                              overflows_in(updates_of(account, *own)) >= std::ssize(*most);
+      if (!counts_all) {
+        own = most;
+        for (Progress& row : account.rows) row.skipped.reset();
       }
-      if (!own.announced.empty()) update.step = own.announced.back().step;
-      own.overflows.push_back(update);
-    } else if (find(line, kAnnounced, &step)) {
-      std::vector<Update>& announced = account_of({}).announced;
-      if (announced.empty() || announced.back().step != step)
-        announced.emplace_back(overflow(std::nullopt)).step = step;
-    } else if (find(line, kReduced, &first, &second)) {
-      if (std::vector<Update>& announced = account_of({}).announced; !announced.empty()) {
-        announced.back().scale = number(first);
-        announced.back().next_scale = number(second);
-      }
-    } else if (find(line, kProgress, &first, &second, &step, &skipped)) {
-      account_of(first + second).progress.push_back({line_number_, step, skipped});
-    } else {
-      return false;
+      const auto its_fullness = fullness(account, updates_of(account, *own));
+      if (best && its_fullness <= best_fullness) continue;
+      best = std::move(account);
+      its_overflows = own;
+      best_fullness = its_fullness;
     }
-    return true;
-  }
-
-  bool take_megatron(std::string_view line) {
-    static const RE2 kRow(
-        R"(iteration\s+(\d{1,15})\s*/\s*\d+\s*\|.*number of skipped iterations:\s*(\d{1,15}))");
-    static const RE2 kScale(R"(loss scale:\s*)" NUMBER);
-    static const RE2 kNan(R"(number of nan iterations:\s*0*[1-9])");
-    std::int64_t step = 0;
-    std::int64_t skipped = 0;
-    if (!find(line, kRow, &step, &skipped)) return false;
-    std::string scale;
-    find(line, kScale, &scale);
-    account(Framework::megatron)
-        .progress.push_back({line_number_, step, skipped, number(scale), find(line, kNan)});
-    return true;
-  }
-
-  bool take_fairseq(std::string_view line) {
-    static const RE2 kSkip(R"(overflow detected,(?: ignoring gradient,)? setting loss scale to:\s*)" NUMBER);
-    static const RE2 kRetry(R"(AMP: overflow detected, setting scale to (?:to )?)" NUMBER);
-    static const RE2 kUpdates(R"re(\bnum_updates"?(?:=|: "?| )(\d{1,9}(?:(?:\.\d+)?e\+0\d)?))re");
-    static const RE2 kScale(R"re(\bloss_scale"?(?:=|: "?| ))re" NUMBER);
-    std::string scale;
-    double step = 0;  // From a million on, it is printed as 1e+06.
-    if (find(line, kSkip, &scale)) {
-      account(Framework::fairseq).overflows.push_back(overflow(number(scale)));
-    } else if (find(line, kRetry, &scale)) {
-      account(Framework::fairseq).overflows.emplace_back(overflow(number(scale))).outcome = Outcome::replayed;
-    } else if (contains(line, "AMP: skipping this batch")) {
-      // The retries have run out, so the overflow before this line was not replayed.
-      auto& overflows = account(Framework::fairseq).overflows;
-      if (overflows.empty()) overflows.push_back(overflow(std::nullopt));
-      overflows.back().outcome = Outcome::skipped;
-    } else if (find(line, kUpdates, &step) && find(line, kScale, &scale)) {
-      // An epoch's summary repeats the count with an averaged scale; the first line of a count stands.
-      account(Framework::fairseq)
-          .progress.push_back({.line = line_number_, .step = std::llround(step), .scale = number(scale)});
-    } else {
-      return false;
+    if (!best) return *most;
+    if (!best->has_true_steps) {
+      writer.note("log_steps_unnumbered",
+                  "lines of the Hugging Face Trainer do not say their step, so each counts as one, from 1. Give "
+                  "trainer_state.json, or keep the progress bar in the log",
+                  std::ssize(best->rows));
     }
-    return true;
+    return updates_of(filled(std::move(*best)), *its_overflows);
   }
 
-  std::int64_t line_number_ = 0;
-  int rank_ = -1;
+  /// A time that the framework measured is better than one from the clock, and then more lines are.
+  void send_times(ProcessWriter& writer) const {
+    const ProgressAccount* best = nullptr;
+    std::pair<bool, std::size_t> best_fullness{false, 0};
+    for (const auto& [key, account] : accounts_) {
+      const std::pair its_fullness(account.rows.back().step_seconds.has_value(),
+                                   timed_steps_of(account, facts_).size());
+      if (its_fullness <= best_fullness) continue;
+      best = &account;
+      best_fullness = its_fullness;
+    }
+    if (best == nullptr) return;
+    for (const LoggedSteps& steps : timed_steps_of(filled(*best), facts_)) writer.add(steps);
+  }
+
+  OverflowReader overflows_;
+  std::map<std::pair<Voice, int>, ProgressAccount> accounts_;  ///< By voice and format.
+  std::map<Speaker, std::vector<Bar>> bars_;
+  JobFacts facts_;
+  std::vector<LoggedFailure> aborts_;
+  std::int64_t last_line_ = 0;
+  std::int64_t last_progress_line_ = 0;
 };
 
-#undef NUMBER
-
-auto key_of(const Update& each) { return std::tuple(each.scaler, each.scale, each.next_scale); }
-
-/// How often the first overflow is printed at once. A scale also comes back by growing, or when the job
-/// restarts, but that is many lines or several other scales later.
-std::int64_t copies_of_the_first(const std::vector<Update>& overflows) {
-  constexpr std::int64_t kLongestGap = 8;
-  const Update& first = overflows.front();
-  std::set<decltype(key_of(first))> others;
-  std::int64_t copies = 0;
-  std::int64_t last_line = first.order;
-  for (const Update& update : overflows) {
-    if (update.order - last_line > kLongestGap || others.size() > 1) break;
-    if (key_of(update) == key_of(first)) {
-      ++copies;
-      last_line = update.order;
-    } else if (update.scaler == first.scaler) {
-      others.insert(key_of(update));
-    }
-  }
-  return copies;
-}
-
-/// Without a prefix, N ranks print each overflow N times.
-void remove_other_ranks_copies(std::vector<Update>& overflows) {
-  if (overflows.empty() || (!overflows.front().scale && !overflows.front().next_scale)) return;
-  const std::int64_t copies = copies_of_the_first(overflows);
-  if (copies < 2) return;
-  std::map<decltype(key_of(Update{})), std::int64_t> counts;
-  for (const Update& update : overflows) ++counts[key_of(update)];
-  // A few copies may be garbled, or lost when the job was killed.
-  const auto multiples =
-      std::ranges::count_if(counts, [copies](const auto& each) { return each.second % copies == 0; });
-  if (5 * (multiples + 1) < 4 * std::ssize(counts)) return;
-
-  counts.clear();
-  std::erase_if(overflows, [&](const Update& each) { return counts[key_of(each)]++ % copies != 0; });
-}
-
-/// The step before the first progress line's interval. A resumed job's log begins in the middle.
-std::int64_t step_before(const std::vector<Progress>& progress, std::size_t index) {
-  const std::int64_t step = progress[index].step;
-  for (std::size_t next = index + 1; next < std::min(progress.size(), index + 64); ++next) {
-    if (progress[next].step > step) return std::max<std::int64_t>(0, step - (progress[next].step - step));
-  }
-  // With one line after the restart, the interval is taken to be what it was before.
-  const std::int64_t interval = index > 1 ? progress[index - 1].step - progress[index - 2].step : 0;
-  return interval > 0 ? std::max<std::int64_t>(0, step - interval) : 0;
-}
-
-/// Adds the steps that the progress lines count and the overflow lines do not show.
-std::vector<Update> updates_of(Framework framework, const Account& account) {
-  std::vector<Update> updates = account.overflows;
-  auto overflow = account.overflows.begin();
-  std::optional<Progress> previous;
-  for (std::size_t index = 0; index < account.progress.size(); ++index) {
-    const Progress& row = account.progress[index];
-    if (previous && row.step == previous->step) continue;
-    const bool begins = !previous || row.step < previous->step;
-    const std::int64_t from = begins ? step_before(account.progress, index) : previous->step;
-    std::int64_t shown = 0;
-    for (; overflow != account.overflows.end() && overflow->order < row.line; ++overflow)
-      shown += overflow->outcome == Outcome::skipped ? 1 : 0;
-
-    std::int64_t skipped = row.skipped.value_or(0);
-    // DeepSpeed's total includes the skips before a restart.
-    if (framework == Framework::deepspeed) skipped -= !begins ? *previous->skipped : from > 0 ? skipped : 0;
-    skipped = std::max(skipped, shown);
-    // fairseq counts only the updates that it applied.
-    const std::int64_t applied = row.step - from - (framework == Framework::fairseq ? 0 : skipped);
-    Update update{.order = row.line,
-                  .step = row.step,
-                  .outcome = Outcome::skipped,
-                  .count = skipped - shown,
-                  .next_scale = row.scale};
-    if (row.loss_was_nan) update.loss = NAN;
-    if (update.count > 0) updates.push_back(update);
-    if (applied > 0)
-      updates.push_back({.order = row.line,
-                         .step = row.step,
-                         .outcome = Outcome::applied,
-                         .count = applied,
-                         .next_scale = row.scale});
-    previous = row;
-  }
-  std::ranges::stable_sort(updates, {}, &Update::order);
-  return updates;
-}
-
-std::pair<std::int64_t, std::size_t> fullness(const std::vector<Update>& updates) {
-  std::int64_t overflows = 0;
-  for (const Update& update : updates)
-    overflows = saturating_add(overflows, update.outcome == Outcome::applied ? 0 : update.count);
-  return {overflows, updates.size()};
+void finish(LogReader reader, const Input& input, const ByteStream& stream, Sink& sink) {
+  ProcessWriter writer(sink, input.process);
+  std::move(reader).send_to(writer);
+  note_if_cut_off(stream, writer);
+  take_rank_from_path(input.process.source, writer);
+  writer.finish();
 }
 
 }  // namespace
 
-bool is_training_log_line(std::string_view line) { return LineReader().take(line); }
+bool is_training_log_line(const LogLine& line) { return LogReader().take(line); }
 
 void read_training_log(const Input& input, const ReadContext& context) {
   ByteStream stream(input.path, context.progress);
-  LineReader reader;
-  const bool stops_inside_a_line = for_each_line(stream, [&reader](std::string_view line) {
-    reader.take(line);
-    return true;
-  });
-  if (stops_inside_a_line) reader.distrust_the_last_line();
+  LogReader reader;
+  if (for_each_log_line(stream, [&reader](const LogLine& line) { reader.take(line); }))
+    reader.distrust_the_last_line();
+  finish(std::move(reader), input, stream, context.sink);
+}
 
-  ProcessWriter writer(context.sink, input.process);
-  std::vector<Update> fullest;
-  std::int64_t repeated = 0;
-  for (auto& [owner, account] : reader.accounts) {
-    repeated += std::ssize(account.overflows);
-    if (!account.from_one_rank && !account.announced.empty()) {
-      account.overflows = account.announced;
-    } else if (!account.from_one_rank) {
-      remove_other_ranks_copies(account.overflows);
-    }
-    std::vector<Update> updates = updates_of(owner.first, account);
-    if (fullness(updates) > fullness(fullest)) fullest = std::move(updates);
-  }
-  for (const Update& update : fullest) writer.add(update);
-  repeated -=
-      std::ranges::count_if(fullest, [](const Update& each) { return each.outcome != Outcome::applied; });
-  writer.note("repeated_log_lines", "overflow lines repeat what another rank printed, and count once",
-              repeated);
-  writer.note("damaged_log_lines",
-              "overflow lines are cut off or garbled, and are left out in whole or in part", reader.damaged);
-  if (fullest.empty())
-    writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
-  note_if_cut_off(stream, writer);
-  take_rank_from_path(input.path, writer);
-  writer.finish();
+bool is_trainer_state(const Probe& file) {
+  return begins_with(file.head, '{') && contains(file.head, "\"log_history\"") &&
+         contains(file.head, "\"global_step\"");
+}
+
+/// Python writes NaN into it, which JSON parsers refuse. Each entry is read as the line that it would print.
+void read_trainer_state(const Input& input, const ReadContext& context) {
+  ByteStream stream(input.path, context.progress);
+  std::string text = read_document(stream);
+  std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  LogReader reader;
+  std::int64_t number = 0;
+  const bool is_whole = for_each_element(text, "log_history", [&](std::string_view entry) {
+    reader.take({.text = entry, .whole = entry, .number = ++number});
+  });
+  if (!is_whole) stream.mark_cut_off();
+  finish(std::move(reader), input, stream, context.sink);
 }
 
 }  // namespace ampscope::import

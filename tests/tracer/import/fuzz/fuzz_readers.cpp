@@ -16,7 +16,9 @@
 #include "analyzers/diagnosis/report.hpp"
 #include "reports/documents.hpp"
 #include "tracer/capture/spool_reader.hpp"
+#include "tracer/import/archives.hpp"
 #include "tracer/import/formats.hpp"
+#include "tracer/import/profiler_cycles.hpp"
 #include "tracer/sqlite/sqlite.hpp"
 #include "tracer/store/database_reader.hpp"
 
@@ -85,6 +87,28 @@ void write_edited_database(const std::string& path, FuzzedDataProvider input) {
   }
 }
 
+std::vector<Source> open_archive(const std::string& path) {
+  const std::string target = option("scratch") + "/unpacked";
+  fs::remove_all(target);
+  import::Allowance allowance{.bytes = 1 << 22, .entries = 100};
+  import::unpack(path, target, allowance, [&target](const std::string& made) {
+    if (!fs::path(made).lexically_normal().string().starts_with(target)) std::abort();
+  });
+  return {};
+}
+
+/// A form feed parts the input into the files of one process.
+std::vector<Source> open_as_cycles(std::string_view text) {
+  std::vector<import::Input> files;
+  for (std::size_t at = 0, end = 0; at < text.size() && files.size() < 4; at = end + 1) {
+    end = std::min(text.find('\f', at), text.size());
+    const std::string path = fmt::format("{}/cycle-{}", option("scratch"), files.size());
+    std::ofstream(path, std::ios::binary) << text.substr(at, end - at);
+    files.push_back(import::format_named("kineto").input(path, path));
+  }
+  return import::open_cycles(files);
+}
+
 std::vector<Source> open_input(const std::uint8_t* data, std::size_t size) {
   const std::string& reader = option("reader");
   const std::string path = option("scratch") + "/1-1.events";
@@ -97,6 +121,8 @@ std::vector<Source> open_input(const std::uint8_t* data, std::size_t size) {
   if (reader == "spool") return open_spool(option("scratch"));
   if (reader == "database") return store::open_database(path);
   import::recognise(path, import::outside_formats());
+  if (reader == "archive") return open_archive(path);
+  if (reader == "cycles") return open_as_cycles({reinterpret_cast<const char*>(data), size});
   return import::format_named(reader).open(path);
 }
 
