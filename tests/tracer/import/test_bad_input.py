@@ -206,7 +206,7 @@ def test_unusable_databases_and_paths(save, tmp_path):
     assert "not one from" in refusal(write_database(tmp_path / "other.db", {"people(name)": [("x",)]}))
     whole = write_database(tmp_path / "whole.sqlite", nsys_tables()).read_bytes()
     assert "cut off" in refusal(save(whole[: len(whole) // 2]))
-    assert "gunzip" in refusal(save(gzip.compress(whole)))
+    assert "cut off" in refusal(save(gzip.compress(whole[: len(whole) // 2])))
     assert "Check the path" in refusal(tmp_path / "absent")
     os.mkfifo(tmp_path / "pipe")
     assert "pipe" in refusal(tmp_path / "pipe")
@@ -225,7 +225,7 @@ def test_a_folder_may_hold_other_things(save, tmp_path):
 
 @pytest.mark.parametrize(("rank", "source"), [(1, "contents"), (None, "file names")])
 def test_two_files_that_claim_one_rank(save, rank, source):
-    paths = [save(kineto(training(), rank), name) for name in ("a-rank1.json", "b-rank1.json")]
+    paths = [save(kineto(training(steps), rank), f"{steps}-rank1.json") for steps in (3, 4)]
     assert f"both claim rank 1 (by their {source})" in refusal(*paths)
 
 

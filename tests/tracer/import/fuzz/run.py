@@ -2,13 +2,15 @@
 
 import argparse
 import gzip
+import json
+import lzma
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from support import ROOT, ampscope, foreign
+from support import ROOT, ampscope, foreign, logs
 
 FUZZ = ROOT / "build-fuzz"
 SPOOL = ROOT / "tests/tracer/capture/version-1.spool"
@@ -30,10 +32,33 @@ SCALER = [
     foreign.host("gloo:all_gather", 1100, 90, **{"Input Dims": [[8, 4]], "Input type": ["float"]}),
 ]
 TRACE = foreign.kineto(foreign.training(2) + SCALER, world=2, indent=None)
+RUN = [*logs.rows(3, 10), logs.Row(40, logs.NAN, logs.NAN)]
+ENDINGS = [
+    "[rank5]: RuntimeError: Rank 5, node a, device 5, iteration 41: Unexpected result nan",
+    "Exception: Current loss scale already at minimum",
+    "{'train_runtime': 80, 'train_steps_per_second': 0.5, 'epoch': 0.04}",
+    "Jan  5 10:00:01 node python[7]: [pod/worker-3/main] using world size: 8",
+]
+FAILED = "# nThread 1 maxBytes 99 step: 2(factor)\n1: b: Test NCCL failure a.cu:3 'x / '\n# Out of bounds values : 2\n"
+RESULT = {"time": 9.0, "alg_bw": 7.0, "bus_bw": 7.0, "nwrong": 1}
+NCCL_JSON = {
+    "start_time": "",
+    "args": ["all_reduce_perf"],
+    "config": {"nthreads": 1, "ngpus": 2, "devices": [{"group": 0}]},
+    "results": [{"size": 8, "type": "float", "redop": "sum", "out_of_place": RESULT, "in_place": RESULT}],
+    "out_of_bounds": {"count": 1},
+}
+RCCL_JSON = [{"name": "AllReduce", "gpus": 2, "size": 8, "inPlace": 0, "time": 9, "busBw": 1, "wrong": "0"}]
+CYCLES = [foreign.kineto(foreign.training(2)[part], indent=None) for part in (slice(7), slice(7, None))]
 SEEDS = {
     "kineto": [TRACE, gzip.compress(TRACE), foreign.kineto(SCALER)],
-    "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]],
-    "nccl-tests": [foreign.nccl_tests().encode(), foreign.nccl_tests(program="").encode()],
+    "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]]
+    + [logs.text_of(write(RUN) + ENDINGS).encode() for write in logs.WRITERS],
+    "trainer-state": [logs.trainer_state(RUN).encode()],
+    "nccl-tests": [(foreign.nccl_tests() + FAILED).encode(), foreign.nccl_tests(program="").encode()],
+    "nccl-tests-json": [json.dumps(each).encode() for each in (NCCL_JSON, RCCL_JSON)],
+    "cycles": [b"\f".join(CYCLES)],
+    "archive": [lzma.compress(b"log"), *(pack({"a/../b": b"log"}) for pack in logs.ARCHIVERS.values())],
     "spool": [path.read_bytes() for path in SPOOL.parent.glob("version-*.spool/*.events")],
     "nsys": [],
     "nvprof": [],

@@ -1,0 +1,135 @@
+#include "analyzers/numerics/log_verdict.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analyzers/cross_rank/logged_steps.hpp"
+
+namespace ampscope {
+namespace {
+
+using enum AmpReason::Kind;
+
+/// So many logged values in a row are no accident.
+constexpr std::int64_t kLasting = 3;
+
+struct Judgement {
+  AmpVerdict verdict = AmpVerdict::unknown;
+  AmpReason reason;
+};
+
+std::vector<const Log*> logs_of(const Run& run) {
+  return successive_logs(run.ranks, [](const Log& log) { return log.updates.size(); });
+}
+
+std::optional<std::int64_t> last_step_in(const std::vector<Update>& updates) {
+  const auto last = std::find_if(updates.rbegin(), updates.rend(), [](const Update& each) { return each.step; });
+  return last != updates.rend() ? last->step : std::nullopt;
+}
+
+/// The worst, and of those the one that says most. Training that went on afterwards was restarted.
+std::optional<Judgement> judge_aborts(const Run& run, const std::vector<Update>& history) {
+  const std::vector<const Log*> logs = logs_of(run);
+  std::optional<Judgement> worst;
+  for (const Rank& rank : run.ranks) {
+    for (const Log& log : rank.logs) {
+      for (const LoggedFailure& failure : log.failures) {
+        if (failure.kind > FailureKind::lowest_scale) continue;
+        const bool went_on = std::ranges::any_of(log.updates, [&](const Update& each) {
+                               return each.step && each.order > failure.order;
+                             }) ||
+                             (failure.step && last_step_in(history) > failure.step) ||
+                             (std::ranges::count(logs, &log) > 0 && logs.back() != &log);
+        Judgement judgement{went_on ? AmpVerdict::unstable : AmpVerdict::collapsed,
+                            {.kind = failure.kind == FailureKind::not_finite ? died_of_nan : scaler_gave_up,
+                             .step = failure.step}};
+        if (failure.rank) judgement.reason.rank = RankNumber{*failure.rank};
+        if (!worst || judgement.verdict > worst->verdict || (judgement.verdict == worst->verdict && !worst->reason.rank))
+          worst = judgement;
+      }
+    }
+  }
+  return worst;
+}
+
+/// A loss that only rounds to 0 comes down gradually, and one that is 0 by design has gradients.
+std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
+  constexpr double kSmallLoss = 0.01;
+  AmpReason reason{.kind = loss_is_zero};
+  for (auto update = history.rbegin(); update != history.rend(); ++update) {
+    if (!update->loss) continue;
+    if (*update->loss != 0) {
+      if (std::abs(*update->loss) < kSmallLoss) return std::nullopt;
+      break;
+    }
+    if (update->gradient_norm > 0 && std::isfinite(*update->gradient_norm)) break;
+    ++reason.count;
+    reason.step = update->step;
+  }
+  return reason.count >= kLasting ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
+}
+
+/// A log that shows one step in a hundred shows few overflows, however long every step has had one.
+std::optional<Judgement> judge_sampled_skips(const std::vector<Update>& history) {
+  constexpr double kLongerThanASearch = 30;
+  AmpReason reason{.kind = logged_steps_all_skipped};
+  for (auto update = history.rbegin(); update != history.rend() && update->outcome != Outcome::applied; ++update) {
+    if (!update->step || !update->gradient_norm || std::isfinite(*update->gradient_norm)) continue;
+    ++reason.count;
+    reason.step = update->step;
+  }
+  const bool lasts = reason.count >= kLasting &&
+                     static_cast<double>(*last_step_in(history)) - static_cast<double>(*reason.step) >= kLongerThanASearch;
+  return lasts ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
+}
+
+/// For a run with no overflow. A counter at 0 is no evidence, since bf16 has no scaler to move it.
+std::optional<Judgement> judge_evidence(const AmpResult& amp, const std::vector<Update>& history) {
+  std::vector<double> losses;
+  for (const Update& update : history) {
+    if (update.loss) losses.push_back(*update.loss);
+  }
+  const bool has_norms = std::ranges::any_of(history, [](const Update& each) { return each.gradient_norm.has_value(); });
+  const bool are_finite = std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); });
+  if (amp.verdict == AmpVerdict::healthy && losses.empty() && !has_norms && !(amp.final_scale > 1))
+    return Judgement{AmpVerdict::unknown, {.kind = only_counters}};
+  if (amp.reason.kind != outcomes_unknown || losses.empty()) return std::nullopt;
+  if (are_finite && losses.back() < losses.front())
+    return Judgement{AmpVerdict::healthy, {.kind = loss_falls, .count = std::ssize(losses)}};
+  return Judgement{AmpVerdict::unknown, {.kind = only_losses}};
+}
+
+AmpResult with_judgement(AmpResult amp, const Judgement& judgement) {
+  if (amp.scalers.empty()) amp.scalers.emplace_back();
+  ScalerResult& worst = *std::ranges::max_element(amp.scalers, {}, &ScalerResult::verdict);
+  amp.verdict = worst.verdict = judgement.verdict;
+  amp.reason = worst.reason = judgement.reason;
+  return amp;
+}
+
+}  // namespace
+
+std::vector<Update> logged_history(const Run& run) {
+  std::vector<Update> history;
+  for (const Log* log : logs_of(run)) history.insert(history.end(), log->updates.begin(), log->updates.end());
+  return history;
+}
+
+AmpResult with_what_logs_say(AmpResult amp, const Run& run) {
+  const std::vector<Update> history = logged_history(run);
+  if (const auto abort = judge_aborts(run, history); abort && abort->verdict >= amp.verdict) {
+    // The step at which the values went bad says more than the one at which the job noticed.
+    const bool began_earlier = amp.verdict == AmpVerdict::collapsed && amp.reason.kind == loss_not_finite;
+    return began_earlier ? amp : with_judgement(std::move(amp), *abort);
+  }
+  const auto zero_loss = judge_zero_loss(history);
+  if (amp.verdict == AmpVerdict::collapsed) return amp;
+  if (const auto lasting = zero_loss ? zero_loss : judge_sampled_skips(history))
+    return with_judgement(std::move(amp), *lasting);
+
+  const bool has_own_updates = std::ranges::any_of(run.ranks, [](const Rank& rank) { return !rank.updates.empty(); });
+  const auto evidence = has_own_updates || !amp.overflows.empty() ? std::nullopt : judge_evidence(amp, history);
+  return evidence ? with_judgement(std::move(amp), *evidence) : amp;
+}
+
+}  // namespace ampscope
