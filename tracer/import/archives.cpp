@@ -64,8 +64,10 @@ class ArchiveReader {
     if (status_ == ARCHIVE_EOF || stream_.was_cut_off()) return !stream_.was_cut_off();
     const char* const said = archive_error_string(archive_.get());
     const std::string cause = lower_case(said != nullptr ? said : "no cause is given");
-    // The second is how xz's filter says it.
-    if (contains(cause, "truncated") || contains(cause, "no progress is possible")) return false;
+    // libarchive has no code for a cut. The last two are how xz and zlib say that they ran out of input.
+    for (const char* sign : {"truncated", "no progress is possible", "decompression failed (-5)"}) {
+      if (contains(cause, sign)) return false;
+    }
     throw InputError(stream_.path(),
                      fmt::format("cannot be unpacked ({}). Copy it again, or unpack it yourself.", cause));
   }

@@ -18,7 +18,7 @@ struct ForeignFormat {
 const char* why_known_and_unread(std::string_view head) {
   static const ForeignFormat kForeign[] = {
       {R"(.{0,112}"ampscopeExport")", "is a timeline that `ampscope export` wrote. Give the files that it was made from."},
-      {R"(\s*\[\s*\{.*"(?:start_time_since_epoch_in_micros|NEGOTIATE_[A-Z]+)")",
+      {R"re(\s*\[\s*\{.*"(?:start_time_since_epoch_in_micros|NEGOTIATE_[A-Z]+)")re",
        "is a Horovod timeline, which ampscope does not read. Record the job with nsys or torch.profiler."},
       {R"(\s*\{.*"name": ?"/(?:host:CPU|device:[GT]PU:\d+))",
        "is a trace from JAX or TensorFlow, which ampscope does not read. Record the job with nsys."},
@@ -38,7 +38,7 @@ const char* why_known_and_unread(std::string_view head) {
       {R"(PK\x03\x04.{26}[^/]{1,255}/(?:data\.pkl|\.format_version|byteorder|version))",
        "is a PyTorch checkpoint, and no record of a run. Give the job's log or its traces."},
       {R"(PK\x03\x04.{26}[\w.-]{1,255}\.npy)", "is an archive of NumPy arrays. Give the job's log or its traces."},
-      {R"(.{4}\x00{4}\{"(?:__metadata__|[^"]+":\{"dtype)")",
+      {R"re(.{4}\x00{4}\{"(?:__metadata__|[^"]+":\{"dtype)")re",
        "is a safetensors checkpoint, and no record of a run. Give the job's log or its traces."},
       {R"(Rar!\x1a\x07)", "is a RAR archive, which ampscope does not open. Unpack it first."},
   };

@@ -87,10 +87,15 @@ class Splitter {
 /// Traces of spring 2024 may state a base and still hold whole epoch times.
 constexpr Nanoseconds kEpochTimes = 1'000'000'000'000'000'000;
 
+constexpr Nanoseconds kHour = 3'600'000'000'000;
+
 /// What a later cycle adds to its times and to its correlation ids, to continue those before it.
 struct Shift {
+  Nanoseconds base = 0;  ///< How much later its base time is.
   Nanoseconds time = 0;
   CorrelationId correlation = 0;
+
+  Nanoseconds of(Nanoseconds own) const { return saturating_add(own, own < kEpochTimes ? base + time : time); }
 };
 
 /// Of one file.
@@ -101,6 +106,7 @@ class RecordMaker {
 
   Nanoseconds start() const { return earliest_; }
   Nanoseconds end() const { return latest_; }
+  const std::set<std::int64_t>& steps() const { return steps_; }
   CorrelationId last_correlation() const { return last_correlation_; }
 
   void take_header(std::string_view members) {
@@ -109,7 +115,7 @@ class RecordMaker {
   }
 
   void take(const ParsedStretch& parsed) {
-    const bool shifts = shift_.time != 0 || shift_.correlation != 0;
+    const bool shifts = shift_.base != 0 || shift_.time != 0 || shift_.correlation != 0;
     for (const Event& event : parsed.events) shifts ? take(shifted(event)) : take(event);
     if (parsed.damaged > 0) {
       writer_.note(
@@ -155,7 +161,7 @@ class RecordMaker {
     if (!pids_.empty()) process.pid = *pids_.begin();
     process.host = header_.host;
     process.world_size = header_.world_size;
-    if (latest_ < kEpochTimes && shift_.time == 0) process.clock_offset = header_.base_time.value_or(0);
+    if (latest_ < kEpochTimes && shift_.base == 0) process.clock_offset = header_.base_time.value_or(0);
     take_rank_from_path(path(), writer_);
     if (header_.rank) writer_.set_rank(*header_.rank, RankSource::metadata);
     for (const Device& device : header_.devices) writer_.add(device);
@@ -170,7 +176,7 @@ class RecordMaker {
   const std::string& path() const { return input_.process.source; }
 
   Event shifted(Event event) const {
-    if (event.start < kEpochTimes) event.start += shift_.time;
+    event.start = std::min(shift_.of(event.start), 4 * kEpochTimes);
     if (event.correlation != 0) event.correlation = saturating_add(event.correlation, shift_.correlation);
     return event;
   }
@@ -184,7 +190,6 @@ class RecordMaker {
     const Nanoseconds end = event.start + event.duration;
     earliest_ = std::min(earliest_, event.start);
     // One impossible duration must not cover the cycles that follow.
-    constexpr Nanoseconds kHour = 3'600'000'000'000;
     latest_ = std::max(latest_, event.duration < kHour ? end : event.start);
     last_correlation_ = std::max(last_correlation_, event.correlation);
     const auto device = static_cast<std::int32_t>(event.device.value_or(event.pid));
@@ -210,6 +215,8 @@ class RecordMaker {
                                ? RangeKind::operation
                                : RangeKind::annotation;
     if (kind == RangeKind::operation) pids_.insert(event.pid);
+    if (constexpr std::string_view kStep = "ProfilerStep#"; kind == RangeKind::annotation && event.name.starts_with(kStep))
+      steps_.insert(parse_number<std::int64_t>(event.name.substr(kStep.size())).value_or(0));
     writer_.add(Range{.start = event.start,
                       .end = end,
                       .thread = event.thread,
@@ -276,6 +283,7 @@ class RecordMaker {
   Event node_;  ///< The last of the backward pass. Only its thread and times are used.
   std::int64_t gradients_ = 0;
   std::set<std::int64_t> pids_;
+  std::set<std::int64_t> steps_;
   std::map<std::pair<std::int64_t, ThreadId>, std::string> thread_names_;
   std::map<StringId, StringId> demangled_;
   std::int64_t events_ = 0;
@@ -334,6 +342,19 @@ class Pipeline {
   std::exception_ptr error_;
 };
 
+Shift shift_of(const Input& cycle, ProcessWriter& writer, Nanoseconds previous_end, CorrelationId last_correlation) {
+  Shift shift{.correlation = last_correlation};
+  if (const Nanoseconds base = writer.process().clock_offset; base > 0 && base < 4 * kEpochTimes)
+    shift.base = base_time_of(cycle.path).value_or(base) - base;
+  const Nanoseconds start = shift.of(step_time_in(cycle.path).value_or(previous_end));
+  if (start >= previous_end || start < 0 || previous_end > 4 * kEpochTimes) return shift;
+  // Whole hours come out the same on every rank, which keeps their clocks aligned.
+  shift.time = ((previous_end - start) / kHour + 2) * kHour;
+  writer.note("profiler_cycles_moved",
+              "later cycles of a profiler have the times of an earlier one, and are placed some hours after it");
+  return shift;
+}
+
 }  // namespace
 
 void read_kineto(std::span<const Input> cycles, const ReadContext& context) {
@@ -343,9 +364,9 @@ void read_kineto(std::span<const Input> cycles, const ReadContext& context) {
   };
   Shift shift;
   std::optional<Nanoseconds> previous_end;
+  std::optional<std::int64_t> last_step;
   for (const Input& cycle : cycles) {
-    if (const Nanoseconds base = writer.process().clock_offset; previous_end && base > 0 && base < 4 * kEpochTimes)
-      shift.time = base_time_of(cycle.path).value_or(base) - base;
+    if (previous_end) shift = shift_of(cycle, writer, *previous_end, shift.correlation);
     ByteStream stream(cycle.path, context.progress);
     Splitter splitter(stream);
     RecordMaker maker(writer, cycle, shift);
@@ -355,13 +376,13 @@ void read_kineto(std::span<const Input> cycles, const ReadContext& context) {
     Pipeline(splitter, maker).run(std::min(context.threads, kMostThreads));
     maker.finish(stream);
 
-    if (previous_end > maker.start()) {
+    if (!maker.steps().empty() && last_step >= *maker.steps().begin()) {
       throw InputError(cycle.process.source,
-                       fmt::format("has later steps than {} of the same rank and process id, but not later times, "
-                                   "so they are of two runs. Give one run's files, or use `ampscope compare`.",
+                       fmt::format("has some of the same steps as {}, of the same rank and process id, so they are of two runs. Give one run's files, or use `ampscope compare`.",
                                    std::prev(&cycle)->process.source));
     }
-    if (previous_end) {
+    if (!maker.steps().empty()) last_step = *maker.steps().rbegin();
+    if (previous_end && *previous_end < maker.start()) {
       switch_capture(*previous_end, "gpu_capture_stop");
       switch_capture(maker.start(), "gpu_capture_start");
     }

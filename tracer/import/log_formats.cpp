@@ -91,7 +91,7 @@ const std::vector<LogFormat>& log_formats() {
                   {&P::samples_per_second, "samples/sec"}}},
       // fairseq's progress_bar.py. An epoch's summary has no "=", and means over the whole epoch.
       {.printer = Printer::fairseq,
-       .line = R"(\bnum_updates"?(?:=|: "?| )\d.*\b(?:loss_scale|gnorm)"?[=: ])",
+       .line = R"re(\bnum_updates"?(?:=|: "?| )\d.*\b(?:loss_scale|gnorm)"?[=: ])re",
        .step = "num_updates",
        .habits = {.skips = Skips::not_counted, .averages_scale = true},
        .fields = {{&P::loss, R"(loss"?[=:])"},
@@ -235,12 +235,12 @@ std::optional<ProgressLine> progress_in(const LogLine& line) {
 }
 
 void JobFacts::take(std::string_view text) {
-  static const RE2 kAny(R"(world.size|batch.size|seq_length|train_steps_per_second)");
+  static const RE2 kAny(R"(world.size|[nl]_batch_size |batch size[^:]|seq_length|train_steps_per_second)");
   static const std::vector<Field<JobFacts>> kFacts{
       {&JobFacts::world_size, R"(using world size|world_size \.+)"},
       {&JobFacts::batch_size,
-       R"(train_batch_size \.+|, global batch size|Total train batch size \([^)]*\))"},
-      {&JobFacts::sequence_length, R"(seq_length \.+|, sequence length)"},
+       R"(train_batch_size \.+|global batch size|Total train batch size \([^)]*\))"},
+      {&JobFacts::sequence_length, R"(seq_length \.+|sequence length)"},
       {&JobFacts::train_steps_per_second, R"(train_steps_per_second['"])"}};
   static const std::vector<Field<JobFacts>> kSummary{{&JobFacts::train_seconds, R"(train_runtime['"])"},
                                                      {&JobFacts::last_epoch, R"(epoch['"])"}};

@@ -48,7 +48,7 @@ class UpdateMaker {
     for (const Rows start : starts_of(account_.rows)) {
       const std::int64_t origin = step_before(start, earlier);
       std::size_t sound_until = start.size();
-      while (sound_until > 0 && !has_sound_loss(start[sound_until - 1])) --sound_until;
+      while (sound_until > 0 && !shows_sound_weights(start[sound_until - 1])) --sound_until;
       for (std::size_t index = 0; index < start.size(); ++index) {
         const Progress& row = start[index];
         std::int64_t counted = as_count(row.skipped).value_or(0);
@@ -68,6 +68,11 @@ class UpdateMaker {
  private:
   /// What the later losses say of the weights. A NaN that was applied leaves no loss finite.
   enum class Fate { survives, unknown, lost };
+
+  /// Under a counter that tells of no skip, a norm that stays NaN is no better than such a loss.
+  bool shows_sound_weights(const Progress& row) const {
+    return has_sound_loss(row) && (account_.habits.skips == Skips::not_shown || !is_bad(row.gradient_norm));
+  }
 
   std::int64_t overflows_before(const Progress& row) {
     std::int64_t shown = 0;
@@ -97,7 +102,7 @@ class UpdateMaker {
     had_loss_ = had_loss_ || row.loss;
 
     const bool is_broken = is_bad(last.loss) || is_bad(last.gradient_norm);
-    if (rest == 0 || (is_broken && skipped > 0 && fate != Fate::lost)) {
+    if (rest == 0 || (is_broken && skipped > 0 && (fate != Fate::lost || has_sound_loss(row)))) {
       if (is_bad(row.loss)) of_skips.loss = row.loss;
       of_skips.gradient_norm = std::exchange(last.gradient_norm, std::nullopt);
       if (is_bad(last.loss)) last.loss.reset();
@@ -105,7 +110,11 @@ class UpdateMaker {
       last.outcome = outcome_of_bad_step(fate, shows_skips);
     }
     if (of_skips.count > 0) updates_.push_back(of_skips);
-    if (rest == 0) return;
+    if (rest == 0) {
+      // The overflows' own lines lack the step.
+      if (of_skips.count == 0) updates_.emplace_back(update(Outcome::unknown, 0)).loss = last.loss;
+      return;
+    }
 
     // Where only the logged step's own values tell its outcome, they say nothing of the steps before it.
     if (rest > 1 && (!shows_skips || last.outcome != Outcome::applied)) {

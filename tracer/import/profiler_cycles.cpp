@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "tracer/import/json_scanning.hpp"
 #include "tracer/import/log_lines.hpp"
 #include "tracer/import/readers.hpp"
 
@@ -96,6 +97,12 @@ std::optional<Nanoseconds> base_time_of(const std::string& path) {
   static const RE2 kBase(R"("baseTimeNanoseconds"\s*:\s*([1-3]?\d{1,18})\D)");
   Nanoseconds base = 0;
   return find_in_file(path, kBase, &base) ? std::optional(base) : std::nullopt;
+}
+
+std::optional<Nanoseconds> step_time_in(const std::string& path) {
+  static const RE2 kStart(R"re("ProfilerStep#\d+"[^{}]{0,400}?"ts"\s*:\s*([\d.]{1,32})[,\s}])re");
+  std::string start;
+  return find_in_file(path, kStart, &start) ? microseconds_as_nanoseconds(start) : std::nullopt;
 }
 
 }  // namespace ampscope::import

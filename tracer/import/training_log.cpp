@@ -165,13 +165,13 @@ class LogReader {
     return updates_of(filled(std::move(*best)), *its_overflows);
   }
 
-  /// A time that the framework measured is better than one from the clock, and then more lines are.
+  /// A time that the framework measured is better than one from the clock, then more lines are, and then the earlier format.
   void send_times(ProcessWriter& writer) const {
     const ProgressAccount* best = nullptr;
-    std::pair<bool, std::size_t> best_fullness{false, 0};
+    std::tuple<bool, std::size_t, int> best_fullness{false, 0, 0};
     for (const auto& [key, account] : accounts_) {
-      const std::pair its_fullness(account.rows.back().step_seconds.has_value(),
-                                   timed_steps_of(account, facts_).size());
+      const std::tuple its_fullness(account.rows.back().step_seconds.has_value(),
+                                   timed_steps_of(account, facts_).size(), -key.second);
       if (its_fullness <= best_fullness) continue;
       best = &account;
       best_fullness = its_fullness;

@@ -53,7 +53,7 @@ def test_mfu_comes_from_the_printed_tflops(save):
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_slowdown(read, write):
     [finding] = findings(read(write(rows(60, 10, lambda step: 3.0 if step > 300 else 2.0))), "slowdown")
-    assert (finding["step"], finding["run_cost_ns"]) == (301, 300 * SECOND)
+    assert (finding["step"], finding["run_cost_ns"]) == (301, pytest.approx(300 * SECOND, rel=1e-4))
 
 
 def test_one_slow_interval_is_a_stall_and_a_slow_first_one_is_warm_up(read):

@@ -142,27 +142,27 @@ def test_other_streams(save):
     assert json.loads(result.stdout)["amp"]["skipped"] == 3
 
 
-def cycle(rank, first_step, pid=None, restarts_its_clock=False):
+def cycle(rank, first_step, pid=None, clock="goes on"):
     """Three steps of a trace that began at step 0, with the correlation ids of a first cycle."""
     events = training()
     late = 1000 * first_step
     for event in events:
-        event["ts"] += 0 if restarts_its_clock else late
+        event["ts"] += late if clock == "goes on" else 0
         if event["name"].startswith("ProfilerStep#"):
             event["name"] = f"ProfilerStep#{first_step + int(event['name'][13:])}"
         if pid and event["cat"] != "kernel":
             event["pid"] = pid
     trace = json.loads(kineto(events, rank, 2))
-    trace["baseTimeNanoseconds"] += 1000 * late if restarts_its_clock else 0
+    trace["baseTimeNanoseconds"] += 1000 * late if clock == "has a new base" else 0
     return json.dumps(trace)
 
 
-@pytest.mark.parametrize("restarts_its_clock", [False, True])
+@pytest.mark.parametrize("clock", ["goes on", "has a new base", "begins again"])
 @pytest.mark.parametrize("says_its_rank", [True, False])
-def test_cycles_are_one_run_with_gaps(save, tmp_path, says_its_rank, restarts_its_clock):
+def test_cycles_are_one_run_with_gaps(save, tmp_path, says_its_rank, clock):
     for rank in range(2):
         for first in (2, 9, 16):
-            content = cycle(rank if says_its_rank else None, first, 40 + rank, restarts_its_clock)
+            content = cycle(rank if says_its_rank else None, first, 40 + rank, clock)
             last = save(content, f"traces/node_{40 + rank}.{1_700_000_000_000 + first}.pt.trace.json")
     result = report(tmp_path / "traces")
     assert [step["step"] for step in result["steps"]] == [2, 3, 4, 9, 10, 11, 16, 17, 18] * 2
@@ -170,6 +170,7 @@ def test_cycles_are_one_run_with_gaps(save, tmp_path, says_its_rank, restarts_it
     # Each cycle is idle between its three steps, and the time between cycles is no idleness.
     assert {lane["idle_ns"] for lane in result["lanes"]} == {3 * 2 * 400_000}
     assert quality(result)["profiler_cycles_joined"] == 4
+    assert ("profiler_cycles_moved" in quality(result)) == (clock == "begins again")
     assert report(tmp_path / "traces", "--steps", "9:18")["step_count"] == 5
     ampscope("import", "--force", tmp_path / "traces", "-o", last, expect=2)
     ampscope("import", tmp_path / "traces", "-o", tmp_path / "run.db")
@@ -179,7 +180,7 @@ def test_cycles_are_one_run_with_gaps(save, tmp_path, says_its_rank, restarts_it
 def test_two_runs_are_no_cycles(save):
     first = save(cycle(0, 2, 40), "first.json")
     assert "both claim rank 0" in refusal(first, save(cycle(0, 9, 41), "other.json"))
-    assert "both claim rank 0" in refusal(first, save(cycle(0, 2, 40, True), "other.json"))
+    assert "both claim rank 0" in refusal(first, save(cycle(0, 2, 40, "has a new base"), "other.json"))
     assert "two runs" in refusal(first, save(cycle(0, 3, 40), "other.json"))
 
 
