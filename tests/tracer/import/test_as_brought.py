@@ -110,6 +110,8 @@ def as_brought(lines, by_all, chance):
 
 def answer(path):
     result = report(path)
+    for row in result["bandwidth"]:
+        del row["group"]  # A benchmark's is the name of its file.
     return [result[key] for key in ANSWER], [(each["id"], each["message"]) for each in result["findings"]]
 
 
