@@ -38,6 +38,12 @@ std::string_view member_of(std::string_view text, std::string_view key) {
   return text.substr(start, value_end(text, start).value_or(start) - start);
 }
 
+std::string_view scalar_of(std::string_view text, std::string_view key) {
+  std::string_view value = text.substr(value_start(text, key));
+  if (value.starts_with('"')) value.remove_prefix(1);
+  return value.substr(0, value.find_first_of("\",} \t\r\n"));
+}
+
 bool for_each_element(std::string_view text, std::string_view key,
                       const std::function<void(std::string_view)>& take) {
   std::size_t at = key.empty() ? skip_space(text, 0) : value_start(text, key);

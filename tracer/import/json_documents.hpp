@@ -18,6 +18,9 @@ std::string read_document(ByteStream& stream);
 /// The text of the first object or array that has this key, or nothing if there is none or it is cut off.
 std::string_view member_of(std::string_view text, std::string_view key);
 
+/// The first number or plain string that has this key, without quotes. Empty if there is none.
+std::string_view scalar_of(std::string_view text, std::string_view key);
+
 /// Calls `take` with each whole object of the first array that has this key. With no key they are those of
 /// the array that is the text, or of its lines. Returns whether none is cut off or garbled.
 bool for_each_element(std::string_view text, std::string_view key,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <span>
 
 #include "tracer/records/text.hpp"
 
@@ -24,12 +25,12 @@ struct Prefix {
   RE2 pattern;
 };
 
-const std::string kClock = R"(\d\d:\d\d:\d\d(?:[.,]\d+)?)";
-const std::string kIsoTime = R"(\d{4}[-/]\d\d[-/]\d\d[T _])" + kClock + R"((?:Z| ?[-+]\d\d:?\d\d| UTC)?)";
-const std::string kSyslogTime = R"((?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d\d? )" + kClock + R"((?: [A-Z]{3,4} \d{4})?)";
-
 /// The first that fits is taken.
-const Prefix kPrefixes[] = {
+std::span<const Prefix> prefixes() {
+static const std::string kClock = R"(\d\d:\d\d:\d\d(?:[.,]\d+)?)";
+static const std::string kIsoTime = R"(\d{4}[-/]\d\d[-/]\d\d[T _])" + kClock + R"((?:Z| ?[-+]\d\d:?\d\d| UTC)?)";
+static const std::string kSyslogTime = R"((?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d\d? )" + kClock + R"((?: [A-Z]{3,4} \d{4})?)";
+static const Prefix kPrefixes[] = {
     // syslog and journalctl: "Jan  5 10:00:01 node1 python[4021]: "
     {Tells::place, "(?:" + kIsoTime + "|" + kSyslogTime + R"() ((?:[a-z][\w.-]*|[A-Z][\w.-]*\d) [a-z][\w./@-]*(?:\[\d+\])?):(?: |$))"},
     // ctime's form, as from mpirun --timestamp-output
@@ -52,10 +53,12 @@ const Prefix kPrefixes[] = {
     // docker compose
     {Tells::place, R"(([a-z][\w.-]*[-_]\d+) +\|(?: |$))"},
 };
+return kPrefixes;
+}
 
 /// Returns whether one was taken off.
 bool take_one_prefix(LogLine& line) {
-  for (const Prefix& prefix : kPrefixes) {
+  for (const Prefix& prefix : prefixes()) {
     re2::StringPiece found[2];
     const int groups = 1 + prefix.pattern.NumberOfCapturingGroups();
     if (!prefix.pattern.Match({line.text.data(), line.text.size()}, 0, line.text.size(), RE2::ANCHOR_START,

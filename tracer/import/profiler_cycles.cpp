@@ -6,14 +6,17 @@
 #include <tuple>
 #include <utility>
 
+#include "tracer/import/json_documents.hpp"
 #include "tracer/import/json_scanning.hpp"
 #include "tracer/import/log_lines.hpp"
 #include "tracer/import/readers.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope::import {
 namespace {
 
 constexpr std::size_t kBlockBytes = std::size_t{1} << 16;
+constexpr std::size_t kHeaderBytes = std::size_t{1} << 14;
 
 /// Reads as far as the first match, which is far quicker than to parse the events.
 template <typename... Groups>
@@ -31,16 +34,17 @@ bool find_in_file(const std::string& path, const RE2& pattern, Groups*... groups
 using Owner = std::tuple<std::optional<int>, std::string, std::string>;
 
 Owner owner_of(const Input& trace) {
-  static const RE2 kRank(R"("distributedInfo"\s*:\s*\{[^{}]*"rank"\s*:\s*"?(\d{1,9}))");
-  static const RE2 kHost(R"re("host_name"\s*:\s*"([^"]*)")re");
+  std::string head;
+  ByteStream(trace.path).append_to(head, kHeaderBytes);
+  Owner owner;
+  auto& [rank, host, worker] = owner;
+  const std::string_view job = std::string_view(head).substr(std::min(head.find("\"distributedInfo\""), head.size()));
+  rank = parse_number<int>(scalar_of(job, "rank"));
+  host = scalar_of(head, "host_name");
+  if (rank) return owner;
   // tensorboard_trace_handler() names a file by the worker and the time.
   static const RE2 kWorker(R"(([^/]*)\.\d{10,}\.pt\.trace\.json[^/]*$)");
-  std::string head;
-  ByteStream(trace.path).append_to(head, kBlockBytes);
-  Owner owner{rank_in_path(trace.process.source), "", ""};
-  auto& [rank, host, worker] = owner;
-  if (int stated = 0; find(head, kRank, &stated)) rank = stated;
-  find(head, kHost, &host);
+  rank = rank_in_path(trace.process.source);
   if (!rank) find(trace.process.source, kWorker, &worker);
   return owner;
 }
@@ -48,12 +52,13 @@ Owner owner_of(const Input& trace) {
 /// Adds each process's traces in the order of their steps. Those that repeat a step are of several runs, or of
 /// several containers with one process id, and stay apart.
 void add_processes(const std::vector<const Input*>& of_one_owner, std::vector<std::vector<Input>>& processes) {
+  if (of_one_owner.size() == 1) return processes.push_back({*of_one_owner.front()});
   static const RE2 kStep(R"re("ProfilerStep#(\d{1,15})"[^{}]{0,400}?"pid"\s*:\s*"?(\d{1,15})\D)re");
   std::map<std::int64_t, std::multimap<std::int64_t, const Input*>> by_pid;
   for (const Input* trace : of_one_owner) {
     std::int64_t step = 0;
     std::int64_t pid = 0;
-    if (of_one_owner.size() > 1 && find_in_file(trace->path, kStep, &step, &pid)) {
+    if (find_in_file(trace->path, kStep, &step, &pid)) {
       by_pid[pid].emplace(step, trace);
     } else {
       processes.push_back({*trace});
