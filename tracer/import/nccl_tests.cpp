@@ -21,6 +21,12 @@ std::vector<std::string_view> words_of(std::string_view text) {
   return words;
 }
 
+std::string_view without_words(std::string_view text, std::size_t count) {
+  if (count == 0) return text;
+  const std::vector<std::string_view> words = words_of(text);
+  return words.size() > count ? text.substr(static_cast<std::size_t>(words[count].data() - text.data())) : "";
+}
+
 bool names_the_columns(std::string_view line) {
   return contains(line, "algbw") && contains(line, "busbw") && contains(line, "#") &&
          (contains(line, " size ") || contains(line, " bytes "));
@@ -95,6 +101,7 @@ class Reader {
     } else if (names_the_columns(text)) {
       const auto words = words_of(text.substr(text.find('#') + 1));
       columns_.assign(words.begin(), words.end());
+      unknown_prefix_words_ = words_of(text.substr(0, text.find('#'))).size();
       test_.has_begun = true;
     } else if (find(text, kChecks, &test_.failed_checks)) {
       test_.has_ended = true;
@@ -132,7 +139,9 @@ class Reader {
   void take_part_of_row(std::string_view text, bool interrupted) {
     static const RE2 kRowStart(R"(^\s*\d+\s+\d+\s+[a-z])");
     if (columns_.empty() || words_of(text).empty()) return;
-    if (RE2::PartialMatch({text.data(), text.size()}, kRowStart)) {
+    if (!find(text, kRowStart) || find(without_words(text, unknown_prefix_words_), kRowStart))
+      text = without_words(text, unknown_prefix_words_);
+    if (find(text, kRowStart)) {
       drop_unfinished_row();
     } else if (unfinished_.empty()) {
       return;
@@ -193,6 +202,8 @@ class Reader {
   BenchmarkRun test_;
   std::map<int, int> group_sizes_;  ///< NCCL_TESTS_SPLIT divides the ranks into groups.
   std::vector<std::string> columns_;
+  /// A comment begins its line, so what stands before the columns' names is a prefix of every row.
+  std::size_t unknown_prefix_words_ = 0;
   std::string unfinished_;
 };
 

@@ -137,6 +137,7 @@ def test_the_way_a_file_is_saved_changes_nothing(save, content, way):
         "\x1b[36m(worker pid=12)\x1b[0m {}",
         "2024-05-01T10:00:00.123456789Z {}",
         "[pod/job-launcher-x1/main] {}",
+        "I0105 my own logger> {}",
     ],
 )
 @pytest.mark.parametrize("content", [LOG, nccl_tests()], ids=["log", "nccl-tests"])
