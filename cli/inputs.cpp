@@ -120,8 +120,9 @@ class Opener {
   /// A shell's `<(command)` is /dev/fd/63.
   static bool is_stream(const std::string& path) {
     std::error_code ignored;
-    return path == "-" || ((path == "/dev/stdin" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/")) &&
-                           !fs::is_regular_file(path, ignored) && fs::exists(path, ignored));
+    return path == "-" ||
+           ((path == "/dev/stdin" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/")) &&
+            !fs::is_regular_file(path, ignored) && fs::exists(path, ignored));
   }
 
   /// An input is read more than once, so a stream is saved first.
@@ -158,12 +159,14 @@ class Opener {
       return refuse(place, found.why_foreign);
     }
     if (found.formats.front()->open_input == open_nsys_report && export_is_given(place)) return;
-    if (const auto earlier = duplicates_.earlier(place, found.head_digest)) return count_once(place.name, *earlier);
+    if (const auto earlier = duplicates_.earlier(place, found.head_digest))
+      return count_once(place.name, *earlier);
     for (const Format* format : found.formats) open_as(*format, place);
   }
 
   void open_as(const Format& format, const Place& file) {
-    if (format.name != std::string_view("kineto")) return add(format.open_input(format.input(file.path, file.name)));
+    if (format.name != std::string_view("kineto"))
+      return add(format.open_input(format.input(file.path, file.name)));
     // Whether it is one of several cycles shows only when all are known.
     traces_.push_back(format.input(file.path, file.name));
     ++found_;
@@ -176,17 +179,19 @@ class Opener {
 
   void count_once(const std::string& name, const std::string& earlier) {
     ++found_;
-    notes_.push_back({"duplicate_inputs", 1,
-                      name == earlier
-                          ? fmt::format("inputs were met twice, such as {}, and count once", name)
-                          : fmt::format("inputs repeat another, and count once: {} is the same as {}", name, earlier)});
+    notes_.push_back(
+        {"duplicate_inputs", 1,
+         name == earlier
+             ? fmt::format("inputs were met twice, such as {}, and count once", name)
+             : fmt::format("inputs repeat another, and count once: {} is the same as {}", name, earlier)});
   }
 
   /// nsys leaves its export beside the report, and they are the same processes.
   bool export_is_given(const Place& report) const {
     const fs::path exported = fs::path(report.path).replace_extension(".sqlite");
     std::error_code ignored;
-    return exported != report.path && (report.depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
+    return exported != report.path &&
+           (report.depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
   }
 
   /// A folder may hold other things than traces.
@@ -206,7 +211,8 @@ class Opener {
     const std::string target = scratch_->reserve_for(file.name);
     const auto claim = [this](const std::string& path) { scratch_->remove_when_stopped(path); };
     if (!import::unpack(file.path, target, allowance_, claim))
-      notes_.push_back({"truncated_files", 1, "files end early, such as " + file.name + "; what comes before the cut is used"});
+      notes_.push_back({"truncated_files", 1,
+                        "files end early, such as " + file.name + "; what comes before the cut is used"});
     open({target, file.name, file.depth, file.archives + 1});
   }
 
@@ -214,7 +220,8 @@ class Opener {
     constexpr int kDeepest = 8;
     // An archive often has the whole path of what it holds, and unpack() has its own limit.
     if (folder.depth > kDeepest && folder.archives == 0)
-      throw InputError(folder.name, "is more than 8 folders below the input. Name the folder that holds the traces.");
+      throw InputError(folder.name,
+                       "is more than 8 folders below the input. Name the folder that holds the traces.");
     std::vector<std::string> entries;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder.path)) {
       if (const std::string name = entry.path().filename(); !name.starts_with('.')) entries.push_back(name);
@@ -254,7 +261,9 @@ bool is_input_file(const std::string& path) {
   }
 }
 
-std::vector<Source> open_inputs(const std::vector<std::string>& paths) { return Opener(paths).open_all(paths); }
+std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
+  return Opener(paths).open_all(paths);
+}
 
 std::vector<std::string> paths_of(const std::vector<Source>& sources) {
   std::vector<std::string> paths;

@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 
 class RenamingProcess : public ProcessSink {
  public:
-  RenamingProcess(std::unique_ptr<ProcessSink> next, const ScratchSpace& scratch, std::span<const QualityNote> notes)
+  RenamingProcess(std::unique_ptr<ProcessSink> next, const ScratchSpace& scratch,
+                  std::span<const QualityNote> notes)
       : next_(std::move(next)), scratch_(scratch), notes_(notes) {}
 
   void add(const Record& record) override {
@@ -84,7 +85,9 @@ std::string ScratchSpace::reserve_for(const std::string& true_name) {
   return reserve(std::to_string(true_names_.size() - 1) + ".input");
 }
 
-void ScratchSpace::remove_when_stopped(const std::string& path) { unfinished_.emplace_back("", std::vector{path}); }
+void ScratchSpace::remove_when_stopped(const std::string& path) {
+  unfinished_.emplace_back("", std::vector{path});
+}
 
 std::string ScratchSpace::with_true_names(std::string text) const {
   constexpr std::string_view kEnding = ".input";

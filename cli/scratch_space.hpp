@@ -11,8 +11,8 @@
 
 namespace ampscope::cli {
 
-/// A folder under TMPDIR, made when first needed. It is removed at the end, also if a signal ends the program.
-/// For the main thread, but for with_true_names().
+/// A folder under TMPDIR, made when first needed. It is removed at the end, also if a signal ends the
+/// program. For the main thread, but for with_true_names().
 class ScratchSpace {
  public:
   ScratchSpace() = default;
@@ -37,8 +37,8 @@ class ScratchSpace {
   std::deque<UnfinishedWork> unfinished_;
 };
 
-/// The sources keep the space alive, and nothing that they send or throw names a temporary file. The first also
-/// sends the notes, which are about the inputs as a whole.
+/// The sources keep the space alive, and nothing that they send or throw names a temporary file. The first
+/// also sends the notes, which are about the inputs as a whole.
 std::vector<Source> with_true_names(std::vector<Source> sources, const std::shared_ptr<ScratchSpace>& scratch,
                                     std::vector<QualityNote> notes);
 

@@ -24,17 +24,20 @@ void replace_closed_standard_streams() {
 }
 
 void save_stream(const std::string& path, const std::string& name, const std::string& saved) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(path == "-" ? nullptr : std::fopen(path.c_str(), "rbe"),
-                                                             &std::fclose);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(
+      path == "-" ? nullptr : std::fopen(path.c_str(), "rbe"), &std::fclose);
   std::FILE* const in = path == "-" ? stdin : pipe.get();
   if (in != nullptr && ::isatty(::fileno(in)) != 0)
     throw InputError(name, "is a terminal. Pipe a log or a trace into the command, or give its path.");
   std::ofstream out(saved, std::ios::binary);
   std::vector<char> block(std::size_t{1} << 18);
-  for (std::size_t count = 0; in != nullptr && out && (count = std::fread(block.data(), 1, block.size(), in)) > 0;)
+  for (std::size_t count = 0;
+       in != nullptr && out && (count = std::fread(block.data(), 1, block.size(), in)) > 0;)
     out.write(block.data(), static_cast<std::streamsize>(count));
-  if (in == nullptr || std::ferror(in) != 0) throw InputError(name, "cannot be read. Give a file's path instead.");
-  if (!out.flush()) throw InputError(name, "cannot be saved for reading. Set TMPDIR to a folder with room for it.");
+  if (in == nullptr || std::ferror(in) != 0)
+    throw InputError(name, "cannot be read. Give a file's path instead.");
+  if (!out.flush())
+    throw InputError(name, "cannot be saved for reading. Set TMPDIR to a folder with room for it.");
 }
 
 void say(std::string_view message) {

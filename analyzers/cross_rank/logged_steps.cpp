@@ -46,7 +46,8 @@ std::vector<LoggedSteps> timed_lines(const std::vector<const Log*>& logs, Qualit
     std::ranges::stable_sort(own, {}, &LoggedSteps::order);
     for (LoggedSteps line : own) {
       if (!is_step(line.step) || line.count < 1 || line.step_time <= 0 || line.step_time > kDay) continue;
-      for (; !lines.empty() && lines.back().step >= line.step; lines.pop_back()) notes.add("log_lines_superseded");
+      for (; !lines.empty() && lines.back().step >= line.step; lines.pop_back())
+        notes.add("log_lines_superseded");
       line.count = std::min(line.count, lines.empty() ? kFarthestStep : line.step - lines.back().step);
       lines.push_back(line);
     }
@@ -55,7 +56,9 @@ std::vector<LoggedSteps> timed_lines(const std::vector<const Log*>& logs, Qualit
 }
 
 Usage usage_of(const LoggedSteps& line, std::int64_t step) {
-  const auto possible = [](auto value, auto most) { return value >= 0 && value <= most ? value : std::nullopt; };
+  const auto possible = [](auto value, auto most) {
+    return value >= 0 && value <= most ? value : std::nullopt;
+  };
   return {.step = step,
           .samples = possible(line.samples, kFarthestStep),
           .tokens = possible(line.tokens, kFarthestStep),
@@ -148,14 +151,16 @@ std::vector<const Log*> successive_logs(std::span<const Rank> ranks, std::size_t
   std::vector<Coverage> all;
   for (const Rank& rank : ranks) {
     for (const Log& log : rank.logs) {
-      if (const Coverage coverage = coverage_of(log); coverage.first <= coverage.last) all.push_back(coverage);
+      if (const Coverage coverage = coverage_of(log); coverage.first <= coverage.last)
+        all.push_back(coverage);
     }
   }
   std::ranges::stable_sort(all, {}, &Coverage::first);
   std::vector<Coverage> kept;
   for (const Coverage& each : all) {
     // Logs of one start may begin a little apart, as they are printed at different intervals.
-    const bool is_later = kept.empty() || each.first > kept.back().first + (kept.back().last - kept.back().first) / 4;
+    const bool is_later =
+        kept.empty() || each.first > kept.back().first + (kept.back().last - kept.back().first) / 4;
     if (is_later && (kept.empty() || each.last > kept.back().last)) kept.push_back(each);
     if (!is_later && weight(*each.log) > weight(*kept.back().log)) kept.back() = each;
   }
@@ -175,7 +180,9 @@ std::vector<Rank> with_logged_steps(std::vector<Rank> ranks, QualityNotes& notes
     maker.add_outcomes(log->updates);
   maker.give_to(ranks.front());
 
-  const auto is_like_first = [&lines](const LoggedSteps& line) { return line.samples == lines.front().samples; };
+  const auto is_like_first = [&lines](const LoggedSteps& line) {
+    return line.samples == lines.front().samples;
+  };
   if (!lines.empty() && lines.front().samples && std::ranges::all_of(lines, is_like_first))
     ranks.front().config.try_emplace("samples_per_step", std::to_string(*lines.front().samples));
   return ranks;

@@ -23,7 +23,8 @@ std::vector<const Log*> logs_of(const Run& run) {
 }
 
 std::optional<std::int64_t> last_step_in(const std::vector<Update>& updates) {
-  const auto last = std::find_if(updates.rbegin(), updates.rend(), [](const Update& each) { return each.step; });
+  const auto last =
+      std::find_if(updates.rbegin(), updates.rend(), [](const Update& each) { return each.step; });
   return last != updates.rend() ? last->step : std::nullopt;
 }
 
@@ -35,16 +36,17 @@ std::optional<Judgement> judge_aborts(const Run& run, const std::vector<Update>&
     for (const Log& log : rank.logs) {
       for (const LoggedFailure& failure : log.failures) {
         if (failure.kind > FailureKind::lowest_scale) continue;
-        const bool went_on = std::ranges::any_of(log.updates, [&](const Update& each) {
-                               return each.step && each.order > failure.order;
-                             }) ||
-                             (failure.step && last_step_in(history) > failure.step) ||
-                             (std::ranges::count(logs, &log) > 0 && logs.back() != &log);
+        const bool went_on =
+            std::ranges::any_of(
+                log.updates, [&](const Update& each) { return each.step && each.order > failure.order; }) ||
+            (failure.step && last_step_in(history) > failure.step) ||
+            (std::ranges::count(logs, &log) > 0 && logs.back() != &log);
         Judgement judgement{went_on ? AmpVerdict::unstable : AmpVerdict::collapsed,
                             {.kind = failure.kind == FailureKind::not_finite ? died_of_nan : scaler_gave_up,
                              .step = failure.step}};
         if (failure.rank) judgement.reason.rank = RankNumber{*failure.rank};
-        if (!worst || judgement.verdict > worst->verdict || (judgement.verdict == worst->verdict && !worst->reason.rank))
+        if (!worst || judgement.verdict > worst->verdict ||
+            (judgement.verdict == worst->verdict && !worst->reason.rank))
           worst = judgement;
       }
     }
@@ -73,13 +75,15 @@ std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
 std::optional<Judgement> judge_sampled_skips(const std::vector<Update>& history) {
   constexpr double kLongerThanASearch = 30;
   AmpReason reason{.kind = logged_steps_all_skipped};
-  for (auto update = history.rbegin(); update != history.rend() && update->outcome != Outcome::applied; ++update) {
+  for (auto update = history.rbegin(); update != history.rend() && update->outcome != Outcome::applied;
+       ++update) {
     if (!update->step || !update->gradient_norm || std::isfinite(*update->gradient_norm)) continue;
     ++reason.count;
     reason.step = update->step;
   }
-  const bool lasts = reason.count >= kLasting &&
-                     static_cast<double>(*last_step_in(history)) - static_cast<double>(*reason.step) >= kLongerThanASearch;
+  const bool lasts =
+      reason.count >= kLasting &&
+      static_cast<double>(*last_step_in(history)) - static_cast<double>(*reason.step) >= kLongerThanASearch;
   return lasts ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
 }
 
@@ -89,7 +93,8 @@ std::optional<Judgement> judge_evidence(const AmpResult& amp, const std::vector<
   for (const Update& update : history) {
     if (update.loss) losses.push_back(*update.loss);
   }
-  const bool has_norms = std::ranges::any_of(history, [](const Update& each) { return each.gradient_norm.has_value(); });
+  const bool has_norms =
+      std::ranges::any_of(history, [](const Update& each) { return each.gradient_norm.has_value(); });
   const bool are_finite = std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); });
   if (amp.verdict == AmpVerdict::healthy && losses.empty() && !has_norms && !(amp.final_scale > 1))
     return Judgement{AmpVerdict::unknown, {.kind = only_counters}};
@@ -127,8 +132,10 @@ AmpResult with_what_logs_say(AmpResult amp, const Run& run) {
   if (const auto lasting = zero_loss ? zero_loss : judge_sampled_skips(history))
     return with_judgement(std::move(amp), *lasting);
 
-  const bool has_own_updates = std::ranges::any_of(run.ranks, [](const Rank& rank) { return !rank.updates.empty(); });
-  const auto evidence = has_own_updates || !amp.overflows.empty() ? std::nullopt : judge_evidence(amp, history);
+  const bool has_own_updates =
+      std::ranges::any_of(run.ranks, [](const Rank& rank) { return !rank.updates.empty(); });
+  const auto evidence =
+      has_own_updates || !amp.overflows.empty() ? std::nullopt : judge_evidence(amp, history);
   return evidence ? with_judgement(std::move(amp), *evidence) : amp;
 }
 

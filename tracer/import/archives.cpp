@@ -60,7 +60,8 @@ class ArchiveReader {
   bool finish() {
     if (error_) std::rethrow_exception(error_);
     // The checksum comes after tar's end.
-    while (stream_.is_compressed() && status_ == ARCHIVE_EOF && stream_.append_to(block_, kBlockBytes)) block_.clear();
+    while (stream_.is_compressed() && status_ == ARCHIVE_EOF && stream_.append_to(block_, kBlockBytes))
+      block_.clear();
     if (status_ == ARCHIVE_EOF || stream_.was_cut_off()) return !stream_.was_cut_off();
     const char* const said = archive_error_string(archive_.get());
     const std::string cause = lower_case(said != nullptr ? said : "no cause is given");
@@ -96,13 +97,15 @@ class ArchiveReader {
 
 class Unpacker {
  public:
-  Unpacker(const std::string& path, Allowance& allowance, const std::function<void(const std::string&)>& announce)
+  Unpacker(const std::string& path, Allowance& allowance,
+           const std::function<void(const std::string&)>& announce)
       : path_(path), allowance_(allowance), announce_(announce), reader_(path) {}
 
   bool unpack_to(const fs::path& target) {
     while (archive_entry* const entry = reader_.next()) {
       if (--allowance_.entries < 0)
-        throw InputError(path_, "holds over 100,000 files. Unpack it, and name the folder that holds the traces.");
+        throw InputError(path_,
+                         "holds over 100,000 files. Unpack it, and name the folder that holds the traces.");
       if (archive_entry_size(entry) > 0) check_room(static_cast<std::uint64_t>(archive_entry_size(entry)));
       if (reader_.is_one_file()) {
         write(target);
@@ -161,9 +164,10 @@ class Unpacker {
   }
 
   [[noreturn]] void fail_to_write(const fs::path& file) const {
-    throw InputError(path_, fmt::format("cannot be unpacked, as {} cannot be written. Set TMPDIR to a folder with "
-                                        "room for it, or unpack it yourself.",
-                                        file.filename().string()));
+    throw InputError(path_,
+                     fmt::format("cannot be unpacked, as {} cannot be written. Set TMPDIR to a folder with "
+                                 "room for it, or unpack it yourself.",
+                                 file.filename().string()));
   }
 
   const std::string& path_;
@@ -182,7 +186,8 @@ bool is_packed(const std::string& path) {
 
 Allowance allowance_for(const std::string& path) {
   constexpr std::uint64_t kGib = std::uint64_t{1} << 30;
-  return {.bytes = std::clamp<std::uint64_t>(1000 * fs::file_size(path), kGib, 256 * kGib), .entries = 100'000};
+  return {.bytes = std::clamp<std::uint64_t>(1000 * fs::file_size(path), kGib, 256 * kGib),
+          .entries = 100'000};
 }
 
 bool unpack(const std::string& path, const std::string& target, Allowance& allowance,

@@ -14,7 +14,8 @@ namespace {
 bool stops_early(const BenchmarkRun& run) {
   if (run.has_ended || run.samples.empty() || run.largest_size == 0) return false;
   const auto last = static_cast<double>(run.samples.back().bytes);
-  const double next = std::max(last * static_cast<double>(run.size_factor), last + static_cast<double>(run.size_step));
+  const double next =
+      std::max(last * static_cast<double>(run.size_factor), last + static_cast<double>(run.size_step));
   return next > last && next <= static_cast<double>(run.largest_size);
 }
 
@@ -45,7 +46,8 @@ void BenchmarkWriter::add_result(const BenchmarkResult& result, BenchmarkRun& ru
 /// Older releases do not name their operation.
 CollectiveOp BenchmarkWriter::infer_op(const BenchmarkRun& run) {
   using enum CollectiveOp;
-  const CollectiveOp named = collective_op_in(std::filesystem::path(writer_.process().source).filename().string());
+  const CollectiveOp named =
+      collective_op_in(std::filesystem::path(writer_.process().source).filename().string());
   const double share = run.ranks ? (*run.ranks - 1.0) / *run.ranks : 0;
   const auto near = [&run](double factor) {
     return std::abs(run.bus_factor - factor) < 0.01 + 0.01 / run.largest_algbw;
@@ -53,7 +55,8 @@ CollectiveOp BenchmarkWriter::infer_op(const BenchmarkRun& run) {
   std::vector<CollectiveOp> possible;
   if (run.reduces && near(2 * share)) possible.push_back(allreduce);
   if (near(1)) possible.insert(possible.end(), {run.reduces ? reduce : broadcast, sendrecv});
-  if (near(share)) possible.insert(possible.end(), {run.reduces ? reducescatter : allgather, alltoall, gather, scatter});
+  if (near(share))
+    possible.insert(possible.end(), {run.reduces ? reducescatter : allgather, alltoall, gather, scatter});
   if (possible.empty() || std::ranges::count(possible, named) > 0) {
     writer_.note("operation_from_file_name",
                  "nccl-tests runs do not name their operation, so it is taken from the file name");
@@ -66,9 +69,14 @@ CollectiveOp BenchmarkWriter::infer_op(const BenchmarkRun& run) {
 }
 
 void BenchmarkWriter::write_failures(const BenchmarkRun& run) {
-  const auto add = [&](FailureKind kind, std::int64_t count, std::optional<std::int64_t> bytes, std::string text = {}) {
-    writer_.add(LoggedFailure{
-        .order = ++records_, .kind = kind, .op = run.op, .count = count, .bytes = bytes, .text = std::move(text)});
+  const auto add = [&](FailureKind kind, std::int64_t count, std::optional<std::int64_t> bytes,
+                       std::string text = {}) {
+    writer_.add(LoggedFailure{.order = ++records_,
+                              .kind = kind,
+                              .op = run.op,
+                              .count = count,
+                              .bytes = bytes,
+                              .text = std::move(text)});
   };
   if (!run.wrong_sizes.empty()) {
     add(FailureKind::wrong_values, std::ssize(run.wrong_sizes), *run.wrong_sizes.begin());
@@ -88,7 +96,8 @@ void BenchmarkWriter::write_failures(const BenchmarkRun& run) {
 
 void BenchmarkWriter::write(BenchmarkRun run) {
   if (run.op == CollectiveOp::unknown && !run.samples.empty()) run.op = infer_op(run);
-  writer_.note("ranks_unknown", "nccl-tests runs do not list their devices, so their bus bandwidth is unknown",
+  writer_.note("ranks_unknown",
+               "nccl-tests runs do not list their devices, so their bus bandwidth is unknown",
                run.ranks || run.samples.empty() ? 0 : 1);
   for (BandwidthSample& sample : run.samples) {
     sample.op = run.op;
@@ -101,8 +110,9 @@ void BenchmarkWriter::write(BenchmarkRun run) {
 
 void BenchmarkWriter::finish(const ByteStream& stream) {
   if (records_ == 0) {
-    throw InputError(stream.path(),
-                     "is nccl-tests output with no whole result row. Let the test finish, and save all of its output.");
+    throw InputError(
+        stream.path(),
+        "is nccl-tests output with no whole result row. Let the test finish, and save all of its output.");
   }
   note_if_cut_off(stream, writer_);
   writer_.finish();

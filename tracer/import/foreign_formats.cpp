@@ -17,27 +17,34 @@ struct ForeignFormat {
 
 constexpr const char* kHorovod =
     "is a Horovod timeline, which ampscope does not read. Record the job with nsys or torch.profiler.";
-constexpr const char* kXla = "is a trace from JAX or TensorFlow, which ampscope does not read. Record the job with nsys.";
-constexpr const char* kCheckpoint = "is a PyTorch checkpoint, and no record of a run. Give the job's log or its traces.";
+constexpr const char* kXla =
+    "is a trace from JAX or TensorFlow, which ampscope does not read. Record the job with nsys.";
+constexpr const char* kCheckpoint =
+    "is a PyTorch checkpoint, and no record of a run. Give the job's log or its traces.";
 
 constexpr ForeignFormat kForeign[] = {
-    {"{", "\"ampscopeExport\"", 128, "is a timeline that `ampscope export` wrote. Give the files that it was made from."},
+    {"{", "\"ampscopeExport\"", 128,
+     "is a timeline that `ampscope export` wrote. Give the files that it was made from."},
     {"[", "\"start_time_since_epoch_in_micros\"", 4096, kHorovod},
     {"[", "\"NEGOTIATE_", 65536, kHorovod},
     {"{", "\"/host:CPU", 8192, kXla},
     {"{", "\"/device:GPU:", 8192, kXla},
     {"{", "\"/device:TPU:", 8192, kXla},
     {"{", "-chakra.", 128,
-     "is a PyTorch execution trace (Chakra), which has no times. Give the trace that export_chrome_trace wrote."},
+     "is a PyTorch execution trace (Chakra), which has no times. Give the trace that export_chrome_trace "
+     "wrote."},
     {"{", "\"rocprofiler-sdk-tool\"", 64,
      "is rocprofv3's JSON, which ampscope does not read. Record the job with torch.profiler."},
     {"{", "\"coll_perf\"", 1024,
      "is the output of NCCL Inspector, which ampscope does not read. Run the job under `ampscope record`."},
     {"{", "speedscope.app/file-format", 256,
-     "is a speedscope profile, such as py-spy's, which has no GPU work. Run the job under `ampscope record`."},
+     "is a speedscope profile, such as py-spy's, which has no GPU work. Run the job under `ampscope "
+     "record`."},
     {"", "brain.Event:", 48,
-     "is a TensorBoard event file, which ampscope does not read. Give the job's log or its .pt.trace.json files."},
-    {":W&B", "", 0, "is a Weights & Biases run, which ampscope does not read. Give the output.log in its files."},
+     "is a TensorBoard event file, which ampscope does not read. Give the job's log or its .pt.trace.json "
+     "files."},
+    {":W&B", "", 0,
+     "is a Weights & Biases run, which ampscope does not read. Give the output.log in its files."},
     {"NVR\0"sv, "", 0, "is an Nsight Compute report, which is of single kernels. Record the job with nsys."},
     // It is a zip archive, and may be of many gigabytes. This is its first entry's name.
     {"PK\x03\x04", "/data.pkl", 128, kCheckpoint},
@@ -51,7 +58,8 @@ constexpr ForeignFormat kForeign[] = {
 const char* why_known_and_unread(std::string_view head) {
   const std::string_view text = head.substr(skip_space(head, 0));
   for (const ForeignFormat& format : kForeign) {
-    if (text.starts_with(format.start) && contains(head.substr(0, format.within), format.sign)) return format.why;
+    if (text.starts_with(format.start) && contains(head.substr(0, format.within), format.sign))
+      return format.why;
   }
   return nullptr;
 }

@@ -123,10 +123,12 @@ const char* why_no_line_is_claimed(std::string_view head) {
            "export_chrome_trace wrote.";
   }
   if (contains(head, " NCCL INFO ")) {
-    return "is an NCCL_DEBUG log with no line of training or of nccl-tests, and NCCL's own lines are not read. "
+    return "is an NCCL_DEBUG log with no line of training or of nccl-tests, and NCCL's own lines are not "
+           "read. "
            "Run the job under `ampscope record`.";
   }
-  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq, the Hugging Face Trainer, torchtitan, "
+  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq, the Hugging Face Trainer, "
+         "torchtitan, "
          "NeMo, Lightning or nccl-tests. PyTorch's own GradScaler logs nothing, so a quiet log does not show "
          "that no step was skipped: run the job under `ampscope record`.";
 }
@@ -139,7 +141,8 @@ Recognition recognise_text(const Probe& file, std::span<const Format> formats) {
     // A claim searches the line, so its prefix need not be taken off.
     const LogLine line{.text = text, .whole = text};
     for (const Format& each : formats) {
-      if (each.claims_line != nullptr && std::ranges::count(found.formats, &each) == 0 && each.claims_line(line))
+      if (each.claims_line != nullptr && std::ranges::count(found.formats, &each) == 0 &&
+          each.claims_line(line))
         found.formats.push_back(&each);
     }
     return true;
@@ -159,7 +162,8 @@ Recognition recognise_head(const Probe& file, const ByteStream& stream, std::spa
   if (is_packed(file.path)) return {.is_packed = true};
   Recognition text = recognise_text(file, formats);
   if (text.formats.empty() && file.head.starts_with(std::string(512, '\0')))
-    text.why_foreign = "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";
+    text.why_foreign =
+        "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";
   return text;
 }
 
@@ -181,7 +185,8 @@ Recognition recognise(const std::string& path, std::span<const Format> formats) 
   stream.append_to(file.head, std::size_t{1} << 16);
   Recognition found = recognise_head(file, stream, formats);
   // A byte-order mark makes the head a little shorter.
-  found.head_digest = std::hash<std::string_view>()(std::string_view(file.head).substr(0, std::size_t{1} << 14));
+  found.head_digest =
+      std::hash<std::string_view>()(std::string_view(file.head).substr(0, std::size_t{1} << 14));
   return found;
 }
 

@@ -20,14 +20,17 @@ std::size_t value_start(std::string_view text, std::string_view key) {
 
 }  // namespace
 
-bool begins_with(std::string_view text, char first) { return text.substr(skip_space(text, 0)).starts_with(first); }
+bool begins_with(std::string_view text, char first) {
+  return text.substr(skip_space(text, 0)).starts_with(first);
+}
 
 std::string read_document(ByteStream& stream) {
   constexpr std::size_t kLargest = std::size_t{256} << 20;
   std::string text;
   while (stream.append_to(text, std::size_t{1} << 18)) {
     if (text.size() > kLargest)
-      throw InputError(stream.path(), "has over 256 MiB, far more than such a file should. Give the job's log.");
+      throw InputError(stream.path(),
+                       "has over 256 MiB, far more than such a file should. Give the job's log.");
   }
   return text;
 }

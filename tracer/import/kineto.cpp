@@ -95,7 +95,9 @@ struct Shift {
   Nanoseconds time = 0;
   CorrelationId correlation = 0;
 
-  Nanoseconds of(Nanoseconds own) const { return saturating_add(own, own < kEpochTimes ? base + time : time); }
+  Nanoseconds of(Nanoseconds own) const {
+    return saturating_add(own, own < kEpochTimes ? base + time : time);
+  }
 };
 
 /// Of one file.
@@ -215,7 +217,8 @@ class RecordMaker {
                                ? RangeKind::operation
                                : RangeKind::annotation;
     if (kind == RangeKind::operation) pids_.insert(event.pid);
-    if (constexpr std::string_view kStep = "ProfilerStep#"; kind == RangeKind::annotation && event.name.starts_with(kStep))
+    if (constexpr std::string_view kStep = "ProfilerStep#";
+        kind == RangeKind::annotation && event.name.starts_with(kStep))
       steps_.insert(parse_number<std::int64_t>(event.name.substr(kStep.size())).value_or(0));
     writer_.add(Range{.start = event.start,
                       .end = end,
@@ -342,7 +345,8 @@ class Pipeline {
   std::exception_ptr error_;
 };
 
-Shift shift_of(const Input& cycle, ProcessWriter& writer, Nanoseconds previous_end, CorrelationId last_correlation) {
+Shift shift_of(const Input& cycle, ProcessWriter& writer, Nanoseconds previous_end,
+               CorrelationId last_correlation) {
   Shift shift{.correlation = last_correlation};
   if (const Nanoseconds base = writer.process().clock_offset; base > 0 && base < 4 * kEpochTimes)
     shift.base = base_time_of(cycle.path).value_or(base) - base;
@@ -350,8 +354,9 @@ Shift shift_of(const Input& cycle, ProcessWriter& writer, Nanoseconds previous_e
   if (start >= previous_end || start < 0 || previous_end > 4 * kEpochTimes) return shift;
   // Whole hours come out the same on every rank, which keeps their clocks aligned.
   shift.time = ((previous_end - start) / kHour + 2) * kHour;
-  writer.note("profiler_cycles_moved",
-              "later cycles of a profiler have the times of an earlier one, and are placed some hours after it");
+  writer.note(
+      "profiler_cycles_moved",
+      "later cycles of a profiler have the times of an earlier one, and are placed some hours after it");
   return shift;
 }
 
@@ -378,7 +383,8 @@ void read_kineto(std::span<const Input> cycles, const ReadContext& context) {
 
     if (!maker.steps().empty() && last_step >= *maker.steps().begin()) {
       throw InputError(cycle.process.source,
-                       fmt::format("has some of the same steps as {}, of the same rank and process id, so they are of two runs. Give one run's files, or use `ampscope compare`.",
+                       fmt::format("has some of the same steps as {}, of the same rank and process id, so "
+                                   "they are of two runs. Give one run's files, or use `ampscope compare`.",
                                    std::prev(&cycle)->process.source));
     }
     if (!maker.steps().empty()) last_step = *maker.steps().rbegin();

@@ -103,7 +103,8 @@ const std::vector<LogFormat>& log_formats() {
                   {&P::samples, "bsz"}}},
       // The Hugging Face Trainer's ProgressCallback and PrinterCallback, and an entry of trainer_state.json
       {.printer = Printer::transformers,
-       .line = R"(\{.*(?:['"]loss['"]:.*['"](?:epoch|learning_rate|step)['"]:|['"]epoch['"]:.*['"]loss['"]:).*\})",
+       .line =
+           R"(\{.*(?:['"]loss['"]:.*['"](?:epoch|learning_rate|step)['"]:|['"]epoch['"]:.*['"]loss['"]:).*\})",
        .step = R"(step['"]|global_step/max_steps['"])",
        .fields = {{&P::loss, R"(loss['"])"},
                   {&P::gradient_norm, R"(grad_norm['"])"},
@@ -130,7 +131,8 @@ const std::vector<LogFormat>& log_formats() {
                   {&P::step_seconds, "train_step_timing in s"},
                   {&P::samples, "global_batch_size"},
                   {&P::tflops, "(?i:tflops)_per_(?:sec_per_gpu|GPU)"}}},
-      // Lightning's TQDMProgressBar, which NeMo 1 uses too. It is drawn before the step's values are set, and after.
+      // Lightning's TQDMProgressBar, which NeMo 1 uses too. It is drawn before the step's values are set, and
+      // after.
       {.printer = Printer::lightning,
        .line = R"(Epoch \d+:.*\| *\d+/\d+ \[.*loss\w*=.*\])",
        .clock = Clock::bar,
@@ -181,9 +183,11 @@ class Matcher {
   std::vector<Field<Number>> steps_;
 };
 
-/// A collector's time says when a buffer was flushed, so only the one that stands where the logger puts it counts.
+/// A collector's time says when a buffer was flushed, so only the one that stands where the logger puts it
+/// counts.
 std::optional<double> logger_time_in(std::string_view whole) {
-  static const RE2 kTime(R"((\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d),(\d{3})(?:\] \[INFO\]| - \S+ - INFO))");
+  static const RE2 kTime(
+      R"((\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d),(\d{3})(?:\] \[INFO\]| - \S+ - INFO))");
   int year = 0;
   unsigned month = 0;
   unsigned day = 0;
@@ -191,17 +195,19 @@ std::optional<double> logger_time_in(std::string_view whole) {
   int minutes = 0;
   int seconds = 0;
   int milliseconds = 0;
-  if (!find(whole, kTime, &year, &month, &day, &hours, &minutes, &seconds, &milliseconds)) return std::nullopt;
-  const std::chrono::sys_days date = std::chrono::year(year) / std::chrono::month(month) / std::chrono::day(day);
-  return static_cast<double>(date.time_since_epoch().count()) * 86400 + hours * 3600 + minutes * 60 + seconds +
-         milliseconds / 1e3;
+  if (!find(whole, kTime, &year, &month, &day, &hours, &minutes, &seconds, &milliseconds))
+    return std::nullopt;
+  const std::chrono::sys_days date =
+      std::chrono::year(year) / std::chrono::month(month) / std::chrono::day(day);
+  return static_cast<double>(date.time_since_epoch().count()) * 86400 + hours * 3600 + minutes * 60 +
+         seconds + milliseconds / 1e3;
 }
 
 }  // namespace
 
 void Progress::fill_from(const Progress& other) {
-  for (const auto member : {&P::loss, &P::gradient_norm, &P::scale, &P::samples, &P::tokens, &P::samples_per_second,
-                            &P::tflops, &P::memory_gib}) {
+  for (const auto member : {&P::loss, &P::gradient_norm, &P::scale, &P::samples, &P::tokens,
+                            &P::samples_per_second, &P::tflops, &P::memory_gib}) {
     if (!(this->*member)) this->*member = other.*member;
   }
 }
@@ -219,14 +225,16 @@ std::optional<ProgressLine> progress_in(const LogLine& line) {
   if (format.clock == Clock::bar) {
     const std::optional<Bar> bar = bar_in(line.text);
     if (!bar || bar->done == 0) return std::nullopt;
-    row.step = as_step(row.epoch.value_or(0) * static_cast<double>(bar->total) + static_cast<double>(bar->done));
+    row.step =
+        as_step(row.epoch.value_or(0) * static_cast<double>(bar->total) + static_cast<double>(bar->done));
     take_times(*bar, row);
   } else {
     row.step = kMatcher.step_in(line.text, *index);
   }
   if (format.clock == Clock::logger) row.clock = logger_time_in(line.whole);
   // The Trainer prints four digits.
-  if (format.clock != Clock::bar && row.clock) row.clock_tick = format.clock == Clock::logger ? 1e-3 : *row.clock / 1e3;
+  if (format.clock != Clock::bar && row.clock)
+    row.clock_tick = format.clock == Clock::logger ? 1e-3 : *row.clock / 1e3;
   if (!row.step && format.printer != Printer::transformers) return std::nullopt;
   if (format.habits.has_dummy_loss && row.loss < 0) row.loss.reset();
   if (int exponent = 0; format.habits.averages_scale && row.scale && std::frexp(*row.scale, &exponent) != 0.5)
@@ -238,8 +246,7 @@ void JobFacts::take(std::string_view text) {
   static const RE2 kAny(R"(world.size|[nl]_batch_size |batch size[^:]|seq_length|train_steps_per_second)");
   static const std::vector<Field<JobFacts>> kFacts{
       {&JobFacts::world_size, R"(using world size|world_size \.+)"},
-      {&JobFacts::batch_size,
-       R"(train_batch_size \.+|global batch size|Total train batch size \([^)]*\))"},
+      {&JobFacts::batch_size, R"(train_batch_size \.+|global batch size|Total train batch size \([^)]*\))"},
       {&JobFacts::sequence_length, R"(seq_length \.+|sequence length)"},
       {&JobFacts::train_steps_per_second, R"(train_steps_per_second['"])"}};
   static const std::vector<Field<JobFacts>> kSummary{{&JobFacts::train_seconds, R"(train_runtime['"])"},

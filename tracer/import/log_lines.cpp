@@ -27,33 +27,37 @@ struct Prefix {
 
 /// The first that fits is taken.
 std::span<const Prefix> prefixes() {
-static const std::string kClock = R"(\d\d:\d\d:\d\d(?:[.,]\d+)?)";
-static const std::string kIsoTime = R"(\d{4}[-/]\d\d[-/]\d\d[T _])" + kClock + R"((?:Z| ?[-+]\d\d:?\d\d| UTC)?)";
-static const std::string kSyslogTime = R"((?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d\d? )" + kClock + R"((?: [A-Z]{3,4} \d{4})?)";
-static const Prefix kPrefixes[] = {
-    // syslog and journalctl: "Jan  5 10:00:01 node1 python[4021]: "
-    {Tells::place, "(?:" + kIsoTime + "|" + kSyslogTime + R"() ((?:[a-z][\w.-]*|[A-Z][\w.-]*\d) [a-z][\w./@-]*(?:\[\d+\])?):(?: |$))"},
-    // ctime's form, as from mpirun --timestamp-output
-    {Tells::nothing, R"([A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? )" + kClock + R"( \d{4}(?:<std\w+>)?:?)"},
-    // kubectl and docker with --timestamps, containerd's files, ts, CI systems
-    {Tells::nothing, "(?:" + kIsoTime + "|" + kSyslogTime + "|" + kClock + R"(|1\d{9}\.\d+):?(?: std(?:out|err) [FP]\b)?(?: \| )?)"},
-    // PyTorch's "[rank3]:", torchrun's "[default3]:", MPICH's "[3]" and Open MPI's "[1,3]<stdout>:"
-    {Tells::rank, R"(\[(?:rank|default|[\w.@-]*\d,)? ?(\d{1,6})\](?:<\w+>)?:?)"},
-    // srun --label
-    {Tells::rank, R"((\d{1,6}):(?: |$))"},
-    // kubectl's "[pod/worker-3/main]", or a numbered name
-    {Tells::place, R"(\[(pod/[^\]]+|[a-zA-Z][\w.-]*\d)\]:?)"},
-    // Ray
-    {Tells::place, R"(\(([^()]*pid=\d+[^()]*)\))"},
-    {Tells::end, R"(\[[^\]]*Rank \d|(?:steps?|iter|iteration|epoch|loss):)"},
-    // Times, levels and source lines.
-    {Tells::nothing, R"(\[[^\]]*\](?:<\w+>)?:?)"},
-    // pdsh, which DeepSpeed's launcher uses, and PALS's "node1 3: "
-    {Tells::place, R"(([a-z0-9][\w.-]*|[A-Z][\w.-]*\d|[a-z][\w.-]*\d[\w.-]* \d{1,6}):(?: |$))"},
-    // docker compose
-    {Tells::place, R"(([a-z][\w.-]*[-_]\d+) +\|(?: |$))"},
-};
-return kPrefixes;
+  static const std::string kClock = R"(\d\d:\d\d:\d\d(?:[.,]\d+)?)";
+  static const std::string kIsoTime =
+      R"(\d{4}[-/]\d\d[-/]\d\d[T _])" + kClock + R"((?:Z| ?[-+]\d\d:?\d\d| UTC)?)";
+  static const std::string kSyslogTime =
+      R"((?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d\d? )" + kClock + R"((?: [A-Z]{3,4} \d{4})?)";
+  static const Prefix kPrefixes[] = {
+      // syslog and journalctl: "Jan  5 10:00:01 node1 python[4021]: "
+      {Tells::place, "(?:" + kIsoTime + "|" + kSyslogTime +
+                         R"() ((?:[a-z][\w.-]*|[A-Z][\w.-]*\d) [a-z][\w./@-]*(?:\[\d+\])?):(?: |$))"},
+      // ctime's form, as from mpirun --timestamp-output
+      {Tells::nothing, R"([A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? )" + kClock + R"( \d{4}(?:<std\w+>)?:?)"},
+      // kubectl and docker with --timestamps, containerd's files, ts, CI systems
+      {Tells::nothing, "(?:" + kIsoTime + "|" + kSyslogTime + "|" + kClock +
+                           R"(|1\d{9}\.\d+):?(?: std(?:out|err) [FP]\b)?(?: \| )?)"},
+      // PyTorch's "[rank3]:", torchrun's "[default3]:", MPICH's "[3]" and Open MPI's "[1,3]<stdout>:"
+      {Tells::rank, R"(\[(?:rank|default|[\w.@-]*\d,)? ?(\d{1,6})\](?:<\w+>)?:?)"},
+      // srun --label
+      {Tells::rank, R"((\d{1,6}):(?: |$))"},
+      // kubectl's "[pod/worker-3/main]", or a numbered name
+      {Tells::place, R"(\[(pod/[^\]]+|[a-zA-Z][\w.-]*\d)\]:?)"},
+      // Ray
+      {Tells::place, R"(\(([^()]*pid=\d+[^()]*)\))"},
+      {Tells::end, R"(\[[^\]]*Rank \d|(?:steps?|iter|iteration|epoch|loss):)"},
+      // Times, levels and source lines.
+      {Tells::nothing, R"(\[[^\]]*\](?:<\w+>)?:?)"},
+      // pdsh, which DeepSpeed's launcher uses, and PALS's "node1 3: "
+      {Tells::place, R"(([a-z0-9][\w.-]*|[A-Z][\w.-]*\d|[a-z][\w.-]*\d[\w.-]* \d{1,6}):(?: |$))"},
+      // docker compose
+      {Tells::place, R"(([a-z][\w.-]*[-_]\d+) +\|(?: |$))"},
+  };
+  return kPrefixes;
 }
 
 /// Returns whether one was taken off.

@@ -84,7 +84,8 @@ bool OverflowReader::take(const LogLine& line) {
 
 bool OverflowReader::take_apex(const LogLine& line) {
   static const RE2 kOverflow(
-      R"(Gradient overflow\.\s+Skipping step,\s+(?:loss scaler (\d{1,6})\s+)?reducing loss scale to\s+)" + kScale);
+      R"(Gradient overflow\.\s+Skipping step,\s+(?:loss scaler (\d{1,6})\s+)?reducing loss scale to\s+)" +
+      kScale);
   static const RE2 kSetting(R"(loss_scale\s+: dynamic)");
   bool found = find(line.text, kSetting);
   // Ranks that share an output run their lines together.
@@ -100,7 +101,8 @@ bool OverflowReader::take_apex(const LogLine& line) {
 bool OverflowReader::take_deepspeed(const LogLine& line) {
   static const RE2 kSkip(R"((?:\[Rank (\d{1,6})\] )?(?:OVERFLOW!|overflow!|Overflow detected\.) )"
                          R"((?:Rank (\d{1,6}) )?Skipping step)");
-  static const RE2 kScales("Attempted loss scale: " + kScale + "(?:, reducing to " + kScale + "|(, but hysteresis))?");
+  static const RE2 kScales("Attempted loss scale: " + kScale + "(?:, reducing to " + kScale +
+                           "|(, but hysteresis))?");
   static const RE2 kAnnounced(R"(Grad overflow on iteration:? (\d{1,15}))");
   static const RE2 kReduced("Reducing dynamic loss scale from " + kScale + " to " + kScale);
   std::string first;

@@ -54,7 +54,7 @@ class UpdateMaker {
         std::int64_t counted = as_count(row.skipped).value_or(0);
         if (account_.habits.skips == Skips::in_total)
           counted -= index > 0 ? as_count(start[index - 1].skipped).value_or(0) : origin > 0 ? counted : 0;
-        const Fate fate = index + 1 < sound_until    ? Fate::survives
+        const Fate fate = index + 1 < sound_until                            ? Fate::survives
                           : index + 1 == start.size() && has_sound_loss(row) ? Fate::unknown
                                                                              : Fate::lost;
         add(row, *row.step - (index > 0 ? *start[index - 1].step : origin), counted, fate);
@@ -88,7 +88,8 @@ class UpdateMaker {
     const bool takes_skips = skips != Skips::not_counted && account_.has_true_steps;
     const std::int64_t rest = std::max<std::int64_t>(0, steps - (takes_skips ? skipped : 0));
     const auto update = [&row](Outcome outcome, std::int64_t count) {
-      return Update{.order = row.line, .step = row.step, .outcome = outcome, .count = count, .next_scale = row.scale};
+      return Update{
+          .order = row.line, .step = row.step, .outcome = outcome, .count = count, .next_scale = row.scale};
     };
 
     Update of_skips = update(Outcome::skipped, skipped - shown);
@@ -118,7 +119,8 @@ class UpdateMaker {
 
     // Where only the logged step's own values tell its outcome, they say nothing of the steps before it.
     if (rest > 1 && (!shows_skips || last.outcome != Outcome::applied)) {
-      Update& before = updates_.emplace_back(update(shows_skips ? Outcome::applied : Outcome::unknown, rest - 1));
+      Update& before =
+          updates_.emplace_back(update(shows_skips ? Outcome::applied : Outcome::unknown, rest - 1));
       before.step = *row.step - 1;
       last.count = 1;
     }
@@ -181,7 +183,8 @@ LoggedSteps work_of(const Progress& row, const Progress* previous, double second
   if (!samples && row.samples_per_second) samples = *row.samples_per_second * seconds;
   std::optional<double> tokens = row.tokens;
   if (!tokens && previous != nullptr && row.tokens_so_far && previous->tokens_so_far)
-    tokens = (*row.tokens_so_far - *previous->tokens_so_far) / static_cast<double>(*row.step - *previous->step);
+    tokens =
+        (*row.tokens_so_far - *previous->tokens_so_far) / static_cast<double>(*row.step - *previous->step);
   if (!tokens && samples && facts.sequence_length) tokens = *samples * *facts.sequence_length;
   LoggedSteps steps{.order = row.line,
                     .step = *row.step,
@@ -223,8 +226,9 @@ void settle_rows(ProgressAccount& account) {
     }
   }
   // Megatron-DeepSpeed prints a norm of 0 when it has none.
-  const bool has_dummy_norm = std::ranges::any_of(kept, has_sound_loss) &&
-                              std::ranges::all_of(kept, [](auto& row) { return row.gradient_norm.value_or(0) == 0; });
+  const bool has_dummy_norm =
+      std::ranges::any_of(kept, has_sound_loss) &&
+      std::ranges::all_of(kept, [](auto& row) { return row.gradient_norm.value_or(0) == 0; });
   for (Progress& row : kept) {
     if (has_dummy_norm) row.gradient_norm.reset();
     if (is_bad(row.scale)) row.scale.reset();

@@ -34,7 +34,8 @@ bool names_the_columns(std::string_view line) {
 
 /// What a line with which a test gives up says of the cause. It may be empty.
 std::optional<std::string> error_in(std::string_view line) {
-  static const RE2 kError(R"(Test (?:\w+ )?(?:failure|(timeout) \(\d+s\)) \S+:\d+(?: '([^']*?)(?: \(run with| / |'|$))?)");
+  static const RE2 kError(
+      R"(Test (?:\w+ )?(?:failure|(timeout) \(\d+s\)) \S+:\d+(?: '([^']*?)(?: \(run with| / |'|$))?)");
   std::string timeout;
   std::string cause;
   return contains(line, "Test ") && find(line, kError, &timeout, &cause) ? std::optional(timeout + cause)
@@ -43,7 +44,8 @@ std::optional<std::string> error_in(std::string_view line) {
 
 /// What a launcher or a shell says of a process that did not end by itself.
 std::optional<std::string> signal_in(std::string_view line) {
-  static const RE2 kSignal(R"(exited on signal \d+ \(([^)]+)\)|(Segmentation fault|Bus error|DUE TO TIME LIMIT))");
+  static const RE2 kSignal(
+      R"(exited on signal \d+ \(([^)]+)\)|(Segmentation fault|Bus error|DUE TO TIME LIMIT))");
   std::string named;
   std::string other;
   return find(line, kSignal, &named, &other) ? std::optional(lower_case(named + other)) : std::nullopt;
@@ -127,7 +129,8 @@ class Reader {
       ++test_.copies;
     }
     ++group_sizes_[group];
-    test_.ranks = group_sizes_.size() > 1 ? group_sizes_.begin()->second : std::max(test_.ranks.value_or(0), rank + 1);
+    test_.ranks =
+        group_sizes_.size() > 1 ? group_sizes_.begin()->second : std::max(test_.ranks.value_or(0), rank + 1);
   }
 
   void drop_unfinished_row() {
@@ -155,8 +158,7 @@ class Reader {
   /// size count type [redop] [root], and then time, algbw, busbw and errors, out of place and in place.
   bool take_row(const std::vector<std::string_view>& words) {
     const auto first_time = static_cast<std::size_t>(
-        std::ranges::find_if(columns_, [](auto& name) { return name.ends_with("time"); }) -
-        columns_.begin());
+        std::ranges::find_if(columns_, [](auto& name) { return name.ends_with("time"); }) - columns_.begin());
     // Old releases leave the redop and root columns blank where they do not apply.
     constexpr std::size_t kLeading = 3;
     if (first_time < kLeading || first_time >= columns_.size()) return false;
@@ -224,7 +226,8 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
       if (printing == nullptr) printing = &own;
       return printing->die_of(*error);
     }
-    if (const auto signal = printing != nullptr && printing->is_running() ? signal_in(line.text) : std::nullopt)
+    if (const auto signal =
+            printing != nullptr && printing->is_running() ? signal_in(line.text) : std::nullopt)
       return printing->die_of(*signal);
     own.take(line.text);
     if (own.is_running()) printing = &own;

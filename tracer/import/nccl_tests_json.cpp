@@ -1,5 +1,5 @@
-// nccl-tests writes one object, piece by piece (src/util.cu). rccl-tests' Reporter writes a flat object for each
-// result: in an array, or in older releases one a line.
+// nccl-tests writes one object, piece by piece (src/util.cu). rccl-tests' Reporter writes a flat object for
+// each result: in an array, or in older releases one a line.
 #include <simdjson.h>
 
 #include <map>
@@ -74,8 +74,9 @@ class JsonReader {
     const bool is_whole = for_each_element(text, {}, [&](std::string_view entry) {
       const Json row = parse(entry);
       // With MPI, "ranks" counts processes.
-      const auto ranks = as_ranks(number_of(row["gpus"]).value_or(number_of(row["ranks"]).value_or(0) *
-                                                                  number_of(row["gpusPerRank"]).value_or(1)));
+      const auto ranks = as_ranks(
+          number_of(row["gpus"])
+              .value_or(number_of(row["ranks"]).value_or(0) * number_of(row["gpusPerRank"]).value_or(1)));
       BenchmarkRun& run = runs[{std::string(text_of(row["name"])), ranks}];
       run.op = collective_op_in(text_of(row["name"]));
       run.ranks = ranks;
@@ -101,8 +102,10 @@ class JsonReader {
     if (config["devices"].get(devices) != simdjson::SUCCESS) return;
     const std::int64_t first_group = count_of(devices.at(0)["group"]);
     double processes = 0;
-    for (const simdjson::dom::element device : devices) processes += count_of(device["group"]) == first_group ? 1 : 0;
-    run.ranks = as_ranks(processes * number_of(config["nthreads"]).value_or(1) * number_of(config["ngpus"]).value_or(1));
+    for (const simdjson::dom::element device : devices)
+      processes += count_of(device["group"]) == first_group ? 1 : 0;
+    run.ranks = as_ranks(processes * number_of(config["nthreads"]).value_or(1) *
+                         number_of(config["ngpus"]).value_or(1));
   }
 
   void add(const Json& row, const Json& time, BenchmarkResult result, BenchmarkRun& run) {

@@ -38,7 +38,8 @@ Owner owner_of(const Input& trace) {
   ByteStream(trace.path).append_to(head, kHeaderBytes);
   Owner owner;
   auto& [rank, host, worker] = owner;
-  const std::string_view job = std::string_view(head).substr(std::min(head.find("\"distributedInfo\""), head.size()));
+  const std::string_view job =
+      std::string_view(head).substr(std::min(head.find("\"distributedInfo\""), head.size()));
   rank = parse_number<int>(scalar_of(job, "rank"));
   host = scalar_of(head, "host_name");
   if (rank) return owner;
@@ -49,9 +50,10 @@ Owner owner_of(const Input& trace) {
   return owner;
 }
 
-/// Adds each process's traces in the order of their steps. Those that repeat a step are of several runs, or of
-/// several containers with one process id, and stay apart.
-void add_processes(const std::vector<const Input*>& of_one_owner, std::vector<std::vector<Input>>& processes) {
+/// Adds each process's traces in the order of their steps. Those that repeat a step are of several runs, or
+/// of several containers with one process id, and stay apart.
+void add_processes(const std::vector<const Input*>& of_one_owner,
+                   std::vector<std::vector<Input>>& processes) {
   if (of_one_owner.size() == 1) return processes.push_back({*of_one_owner.front()});
   static const RE2 kStep(R"re("ProfilerStep#(\d{1,15})"[^{}]{0,400}?"pid"\s*:\s*"?(\d{1,15})\D)re");
   std::map<std::int64_t, std::multimap<std::int64_t, const Input*>> by_pid;

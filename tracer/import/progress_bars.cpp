@@ -52,9 +52,9 @@ bool number_by_epochs(std::vector<Progress>& rows, double steps, const JobFacts&
   const auto step_of = [&](const Progress& row) { return *row.epoch / *facts.last_epoch * steps; };
   // Epochs are rounded, so they only give the interval. With logging_first_step, the first row is apart.
   const std::size_t first = rows.size() > 2 ? 1 : 0;
-  const double gap = std::round(
-      rows.size() > 1 ? (step_of(rows.back()) - step_of(rows[first])) / static_cast<double>(rows.size() - 1 - first)
-                      : step_of(rows.back()));
+  const double gap = std::round(rows.size() > 1 ? (step_of(rows.back()) - step_of(rows[first])) /
+                                                      static_cast<double>(rows.size() - 1 - first)
+                                                : step_of(rows.back()));
   if (!(gap >= 1 && gap <= steps && step_of(rows.back()) <= 2 * steps)) return false;
   const double last = std::min(std::round(step_of(rows.back()) / gap), std::ceil(steps / gap));
   if (!(last + 1 >= static_cast<double>(rows.size()))) return false;
@@ -88,11 +88,13 @@ std::optional<Bar> bar_in(std::string_view text) {
   int seconds = 0;
   std::string rate;
   std::string unit;
-  if (!contains(text, "%|") || !find(text, kBar, &bar.done, &bar.total, &hours, &minutes, &seconds, &rate, &unit))
+  if (!contains(text, "%|") ||
+      !find(text, kBar, &bar.done, &bar.total, &hours, &minutes, &seconds, &rate, &unit))
     return std::nullopt;
   bar.has_title = find(text, kTitle);
   bar.seconds = number_in(hours).value_or(0) * 3600 + minutes * 60 + seconds;
-  if (const auto number = number_in(rate); number > 0) bar.steps_per_second = unit == "it/s" ? *number : 1 / *number;
+  if (const auto number = number_in(rate); number > 0)
+    bar.steps_per_second = unit == "it/s" ? *number : 1 / *number;
   return bar;
 }
 
@@ -106,9 +108,9 @@ void take_times(const Bar& bar, Progress& row) {
 bool number_rows(std::vector<Progress>& rows, const std::vector<Bar>& all_bars, const JobFacts& facts) {
   if (std::ranges::all_of(rows, [](const Progress& row) { return row.step.has_value(); })) return true;
   const std::vector<Bar> bars = training_bars(all_bars);
-  const double steps = !bars.empty()
-                           ? static_cast<double>(bars.front().total)
-                           : std::round(facts.train_seconds.value_or(0) * facts.train_steps_per_second.value_or(0));
+  const double steps =
+      !bars.empty() ? static_cast<double>(bars.front().total)
+                    : std::round(facts.train_seconds.value_or(0) * facts.train_steps_per_second.value_or(0));
   if ((!bars.empty() && number_by_bars(rows, bars)) || number_by_epochs(rows, steps, facts)) {
     take_times_of_bars(rows, bars);
     return true;

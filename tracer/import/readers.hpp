@@ -33,7 +33,8 @@ void read_nccl_tests(const Input& input, const ReadContext& context);
 bool is_nccl_tests_json(const Probe& file);
 void read_nccl_tests_json(const Input& input, const ReadContext& context);
 
-/// Takes the rank that rank_in_path() finds. Give it the source's name, since the path may be a temporary one.
+/// Takes the rank that rank_in_path() finds. Give it the source's name, since the path may be a temporary
+/// one.
 void take_rank_from_path(const std::string& path, ProcessWriter& writer);
 
 /// Notes that a file stopped early.

@@ -17,14 +17,16 @@ namespace {
 std::int64_t overflows_in(const std::vector<Update>& updates) {
   std::int64_t count = 0;
   for (const Update& each : updates) {
-    if (each.outcome == Outcome::skipped || each.outcome == Outcome::replayed) count = saturating_add(count, each.count);
+    if (each.outcome == Outcome::skipped || each.outcome == Outcome::replayed)
+      count = saturating_add(count, each.count);
   }
   return count;
 }
 
 /// Rank 0's Megatron prints no losses, and DeepSpeed's counter under it no values at all.
 auto fullness(const ProgressAccount& account, const std::vector<Update>& updates) {
-  const auto losses = std::ranges::count_if(account.rows, [](const Progress& row) { return row.loss.has_value(); });
+  const auto losses =
+      std::ranges::count_if(account.rows, [](const Progress& row) { return row.loss.has_value(); });
   return std::tuple(overflows_in(updates), losses, account.habits.skips != Skips::not_shown, updates.size());
 }
 
@@ -74,9 +76,11 @@ class LogReader {
                   return each.outcome == Outcome::skipped || each.outcome == Outcome::replayed;
                 }));
     writer.note("damaged_log_lines",
-                "overflow lines are cut off or garbled, and are left out in whole or in part", overflows_.damaged());
+                "overflow lines are cut off or garbled, and are left out in whole or in part",
+                overflows_.damaged());
     if (updates.empty() && aborts_.empty())
-      writer.note("quiet_log", "logs show no overflow and no step. That does not prove that none was skipped");
+      writer.note("quiet_log",
+                  "logs show no overflow and no step. That does not prove that none was skipped");
   }
 
  private:
@@ -157,21 +161,23 @@ class LogReader {
     }
     if (!best) return *most;
     if (!best->has_true_steps) {
-      writer.note("log_steps_unnumbered",
-                  "lines of the Hugging Face Trainer do not say their step, so each counts as one, from 1. Give "
-                  "trainer_state.json, or keep the progress bar in the log",
-                  std::ssize(best->rows));
+      writer.note(
+          "log_steps_unnumbered",
+          "lines of the Hugging Face Trainer do not say their step, so each counts as one, from 1. Give "
+          "trainer_state.json, or keep the progress bar in the log",
+          std::ssize(best->rows));
     }
     return updates_of(filled(std::move(*best)), *its_overflows);
   }
 
-  /// A time that the framework measured is better than one from the clock, then more lines are, and then the earlier format.
+  /// A time that the framework measured is better than one from the clock, then more lines are, and then the
+  /// earlier format.
   void send_times(ProcessWriter& writer) const {
     const ProgressAccount* best = nullptr;
     std::tuple<bool, std::size_t, int> best_fullness{false, 0, 0};
     for (const auto& [key, account] : accounts_) {
       const std::tuple its_fullness(account.rows.back().step_seconds.has_value(),
-                                   timed_steps_of(account, facts_).size(), -key.second);
+                                    timed_steps_of(account, facts_).size(), -key.second);
       if (its_fullness <= best_fullness) continue;
       best = &account;
       best_fullness = its_fullness;
