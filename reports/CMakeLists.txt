@@ -37,6 +37,7 @@ ampscope_module(ampscope_reports
     sections/throughput.cpp
     sections/topic.cpp
     sections/unfinished.cpp
+    wording/benchmarks.cpp
     wording/comparisons.cpp
     wording/compute.cpp
     wording/failures.cpp

@@ -115,7 +115,7 @@ Check<Report> parse_report_check(const std::string& text) {
     return [severity](const Report& report) {
       return first_finding(
           report, [&](const Finding& each) { return each.severity >= severity; },
-          report.shows(Needs::steps) || report.shows(Needs::outcomes));
+          report.shows(Needs::steps) || report.shows(Needs::benchmark) || report.shows(Needs::outcomes));
     };
   }
   if (const auto id = from_name<FindingId>(text)) {

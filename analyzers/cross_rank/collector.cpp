@@ -5,6 +5,7 @@
 #include "analyzers/cross_rank/attempts.hpp"
 #include "analyzers/cross_rank/clocks.hpp"
 #include "analyzers/cross_rank/groups.hpp"
+#include "analyzers/cross_rank/logged_steps.hpp"
 #include "analyzers/cross_rank/match_facts.hpp"
 #include "analyzers/cross_rank/matching.hpp"
 #include "analyzers/cross_rank/messages.hpp"
@@ -25,7 +26,8 @@ void check_limit(std::int64_t count, std::int64_t limit, std::string_view what) 
 /// The first rank that has a setting gives it.
 JobSettings settings_of(const std::vector<Rank>& ranks) {
   SettingTexts config;
-  bool on_gpu = false;
+  // A log does not say, and these frameworks are for GPUs.
+  bool on_gpu = !ranks.empty() && ranks.front().step_source == StepSource::log;
   for (const Rank& rank : ranks) {
     config.insert(rank.config.begin(), rank.config.end());
     on_gpu = on_gpu || rank.process().device || (!rank.lanes.empty() && rank.lanes.front().device);
@@ -95,7 +97,8 @@ Run Collector::take_run() {
   run.earlier_attempts = std::move(attempts.earlier);
   std::vector<ReducedProcess> processes = number_ranks(std::move(attempts.last), run.notes);
   run.groups = find_groups(processes, *run.strings);
-  run.ranks = with_unnamed_messages(with_steady_steps(join_sources(std::move(processes))));
+  run.ranks = with_unnamed_messages(
+      with_steady_steps(with_logged_steps(join_sources(std::move(processes)), run.notes)));
   run.world_size = world_size_of(run.ranks, run.notes);
   run.job = settings_of(run.ranks);
 

@@ -37,6 +37,7 @@ enum class Needs {
   losses,      ///< Enough values of the loss for one to stand out.
   weights,     ///< Samples of what updates did to the weights.
   endings,     ///< A recording, which shows how its processes ended.
+  benchmark,   ///< The output of nccl-tests.
 };
 
 /// In the order of kFindingCatalogue.
@@ -77,6 +78,7 @@ enum class FindingId {
   stalled,
   rank_failed,
   restart,
+  benchmark_failed,
 };
 
 struct FindingEntry {
@@ -125,6 +127,7 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::stalled, "stalled", Severity::warning, Needs::endings, "A live job stands still, for too short a time to call it a hang"},
     {FindingId::rank_failed, "rank_failed", Severity::critical, Needs::endings, "A rank raised, crashed or was killed"},
     {FindingId::restart, "restart", Severity::warning, Needs::endings, "The job failed and was started again"},
+    {FindingId::benchmark_failed, "benchmark_failed", Severity::critical, Needs::benchmark, "nccl-tests gave wrong data, died, or measured no link"},
 };
 // clang-format on
 

@@ -41,6 +41,10 @@ Findings find_update_trouble(const Figures& figures);
 /// Spikes of the loss, and updates that round away.
 Findings find_learning_trouble(const Figures& figures);
 
+/// Runs of nccl-tests that gave wrong data, died or ran alone.
+std::vector<FailedBenchmark> failed_benchmarks(const Run& run);
+Findings find_failed_benchmarks(const Figures& figures);
+
 /// Silence must be earned: the large losses that these findings leave open.
 std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings& findings);
 

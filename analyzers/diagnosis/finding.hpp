@@ -7,6 +7,7 @@
 
 #include "analyzers/diagnosis/catalogue.hpp"
 #include "analyzers/diagnosis/details/across_ranks.hpp"
+#include "analyzers/diagnosis/details/benchmarks.hpp"
 #include "analyzers/diagnosis/details/numerics.hpp"
 #include "analyzers/diagnosis/details/over_run.hpp"
 #include "analyzers/diagnosis/details/stopped.hpp"
@@ -23,7 +24,7 @@ using FindingDetails =
                  OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
-                 GpusNeverFinished, RanksStandStill, RankFailure, Restarts>;
+                 GpusNeverFinished, RanksStandStill, RankFailure, Restarts, FailedBenchmark>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {

@@ -68,10 +68,11 @@ Findings find_no_communication(const Figures& figures) {
 
 Findings diagnose(const Figures& figures) {
   Findings findings;
-  for (const auto find : {find_no_communication, find_failures, find_hang, find_size_mismatch,
-                          find_stragglers, find_pipeline_losses, find_poor_overlap, find_idle_devices,
-                          find_stalls, find_slowdowns, find_slow_compute, find_memory_growth,
-                          find_learning_trouble, find_overflow_trouble, find_update_trouble})
+  for (const auto find :
+       {find_no_communication, find_failures, find_hang, find_size_mismatch, find_stragglers,
+        find_pipeline_losses, find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns,
+        find_slow_compute, find_memory_growth, find_learning_trouble, find_overflow_trouble,
+        find_update_trouble, find_failed_benchmarks})
     std::ranges::move(find(figures), std::back_inserter(findings));
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
@@ -157,6 +158,10 @@ bool Report::shows(Needs needs) const {
         for (std::size_t step = 0; step < rank.usage.size(); ++step)
           readings += rank.steps[step].steady && rank.usage[step].held_memory ? 1 : 0;
         return readings >= kFewestMemoryReadings;
+      });
+    case Needs::benchmark:
+      return std::ranges::any_of(run.ranks, [](const Rank& rank) {
+        return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.samples.empty(); });
       });
     case Needs::precision:
       return summary.split && hotspots.reduced_precision_share;

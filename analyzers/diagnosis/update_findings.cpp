@@ -192,7 +192,10 @@ Findings find_update_trouble(const Figures& figures) {
   const AmpResult& amp = figures.amp;
   Findings findings;
   find_disagreement(run, findings);
-  for (const ScalerResult& scaler : amp.scalers) find_period(amp, scaler.scaler, findings);
+  for (const ScalerResult& scaler : amp.scalers) {
+    // A log that shows only every tenth step shows only skips with that period.
+    if (scaler.unknown == 0 || !run.traced_ranks().empty()) find_period(amp, scaler.scaler, findings);
+  }
   find_scheduler_on_skips(run, findings);
   find_never_updated(run, amp, findings);
   find_divergence(run, findings);

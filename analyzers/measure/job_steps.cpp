@@ -68,7 +68,7 @@ JobSteps find_job_steps(const Run& run) {
   const Rank& first = *std::ranges::find_if(run.ranks, [](const Rank& rank) { return !rank.steps.empty(); });
   std::vector<std::optional<Interval>> latest(job.steps.size());
   std::optional<Interval> whole;
-  for (const Rank& rank : run.traced_ranks()) {
+  for (const Rank& rank : run.ranks) {
     if (rank.steps.empty()) continue;
     const CommonClock clock(rank, first);
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {

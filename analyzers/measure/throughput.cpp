@@ -113,9 +113,11 @@ Throughput measure_throughput(const Run& run, const StepSummary& summary, const 
 
   const auto ranks =
       static_cast<double>(run.world_size.value_or(static_cast<int>(run.traced_ranks().size())));
-  // The ranks of a tensor group, and the stages of a pipeline, work on the same samples.
-  const double batches = std::max(1.0, ranks / layout.size_of(GroupRole::tensor).value_or(1) /
-                                           layout.size_of(GroupRole::pipeline).value_or(1));
+  // The ranks of a tensor group, and the stages of a pipeline, work on the same samples. A log counts all.
+  const double batches = run.traced_ranks().empty()
+                             ? 1
+                             : std::max(1.0, ranks / layout.size_of(GroupRole::tensor).value_or(1) /
+                                                 layout.size_of(GroupRole::pipeline).value_or(1));
   const auto of_job = [&](std::optional<std::int64_t> Usage::* count) {
     const auto own = mean_rank(run, [count](const Rank& rank) { return mean_step(rank, count); });
     return own ? std::optional(*own * batches) : std::nullopt;
@@ -130,7 +132,7 @@ Throughput measure_throughput(const Run& run, const StepSummary& summary, const 
 
   result.flops_per_rank = mean_rank(run, flops_of);
   if (!result.flops_per_rank) return result;
-  result.flops_per_step = *result.flops_per_rank * ranks;
+  if (ranks > 0) result.flops_per_step = *result.flops_per_rank * ranks;
   result.achieved_tflops = share(*result.flops_per_rank, time_of_mean_work(run, summary, run_time)) / 1e3;
   if (!peak_tflops) find_peak(run, hotspots, result);
   if (result.peak_tflops) result.mfu = *result.achieved_tflops / *result.peak_tflops;

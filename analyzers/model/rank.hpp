@@ -120,10 +120,18 @@ struct Segment {
   std::string name;
 };
 
-enum class StepSource { none, annotations, profiler_steps, step_range, scaler_updates, optimizer_ranges };
+enum class StepSource {
+  none,
+  annotations,
+  profiler_steps,
+  step_range,
+  scaler_updates,
+  optimizer_ranges,
+  log
+};
 template <>
 inline constexpr auto kNames<StepSource> =
-    names("none", "annotations", "profiler_steps", "step_range", "scaler_updates", "optimizer_ranges");
+    names("none", "annotations", "profiler_steps", "step_range", "scaler_updates", "optimizer_ranges", "log");
 
 /// A parameter's gradient became ready, on a sampled step.
 struct GradientMark {
@@ -199,11 +207,14 @@ struct Log {
   std::vector<Update> updates;  ///< In order.
   std::vector<BandwidthSample> samples;
   StopRecords stop;
+  std::vector<LoggedSteps> timed_steps;
+  std::vector<LoggedFailure> failures;
 };
 
 struct Rank {
   RankNumber number;
   /// Its source with times, which all below comes from. Nothing if the rank has only logs.
+  /// In a run of logs alone, the first rank has the `steps` and the `usage` of the whole job.
   std::optional<Process> traced;
   std::vector<Log> logs;
   SettingTexts config;

@@ -20,6 +20,8 @@ struct Gathered {
   std::deque<Usage> usage;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
   std::vector<BandwidthSample> samples;
+  std::vector<LoggedSteps> timed_steps;
+  std::vector<LoggedFailure> failures;
   std::vector<Group> groups;
   SettingTexts config;
   SettingTexts environment;
@@ -79,6 +81,8 @@ class Gatherer {
   void take(const SchedulerTick& tick) { gathered_.numerics.scheduler_ticks.push_back(tick); }
   void take(const Checksum& checksum) { gathered_.numerics.checksums.push_back(checksum); }
   void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
+  void take(const LoggedSteps& steps) { gathered_.timed_steps.push_back(steps); }
+  void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }
   void take(const Usage& usage) { gathered_.usage.push_back(usage); }
   void take(const Group& group) { gathered_.groups.push_back(group); }
   void take(const Device& device) { gathered_.trace.device_names[device.device] = device.name; }

@@ -109,6 +109,8 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   measure_between_steps(kPossibleTimes.end);
   if (!extent) return {};
   lane.total.idle = extent->length() - lane.total.compute - lane.total.exposed_comm;
+  // Between a profiler's cycles, nothing was recorded.
+  if (tiling.source == StepSource::profiler_steps) lane.total.idle -= trace.uncaptured.length_within(*extent);
   result.lanes.push_back(std::move(lane));
   return result;
 }

@@ -100,6 +100,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
     for (BandwidthSample& sample : gathered.samples) rename(sample.dtype);
     rank.logs.push_back(
         {std::move(process), std::move(updates), std::move(gathered.samples), std::move(gathered.stop)});
+    rank.logs.back().timed_steps = std::move(gathered.timed_steps);
+    rank.logs.back().failures = std::move(gathered.failures);
     return result;
   }
 

@@ -124,6 +124,10 @@ class ProcessFilter : public ProcessSink {
     return cut_.updates_by_time ? cut_.times.holds(update.order)
                                 : update.step && cut_.steps.holds(*update.step);
   }
+  bool keeps(const LoggedFailure& failure) const {
+    return failure.kind > FailureKind::lowest_scale || cut_.steps.until == kHighest ||
+           (failure.step && cut_.steps.holds(*failure.step));
+  }
   /// That of an earlier cut gives way to this one's.
   bool keeps(const Excerpt& /*unused*/) const { return !cut_.excerpt; }
   template <typename Other>

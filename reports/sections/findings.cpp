@@ -67,6 +67,8 @@ const char* why_there_are_none(const Report& report) {
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())
     return "none, but speed was not judged: no step has a split of its time";
+  if (report.run.traced_ranks().empty() && !report.shows(Needs::benchmark) && !report.shows(Needs::outcomes))
+    return "none, but the log shows too little to tell that training is well";
   return report.unexplained.empty() ? "nothing stands out" : "none";
 }
 

@@ -104,6 +104,7 @@ struct StepRow : MergedStep {
   RankNumber rank;
   Usage usage;
   std::optional<double> gradient_norm;
+  bool is_timed = true;
 };
 
 DataTable steps_data(const Report& report) {
@@ -111,7 +112,8 @@ DataTable steps_data(const Report& report) {
       "steps",
       {{"rank", &StepRow::rank},
        {"step", &StepRow::step},
-       {"duration_ns", [](const StepRow& step) { return step.end - step.start; }},
+       {"duration_ns",
+        [](const StepRow& step) { return step.is_timed ? Value(step.end - step.start) : Value(); }},
        {"outcome", &StepRow::outcome},
        {"replays", &StepRow::replays},
        {"loss_scale", &StepRow::loss_scale},
@@ -130,7 +132,8 @@ DataTable steps_data(const Report& report) {
     for (const Rank& rank : report.run.ranks) {
       for (std::size_t step = 0; step < rank.steps.size(); ++step)
         take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step),
-              report.learning.norm_of(rank.number, rank.steps[step].number)});
+              report.learning.norm_of(rank.number, rank.steps[step].number),
+              rank.traced || !rank.steps[step].cut_short});
     }
   });
 }

@@ -41,6 +41,23 @@ std::string scalers_reason(const AmpReason& reason) {
     case values_not_seen:
       return "there is no loss scaler to check the gradients, and the input shows neither loss nor gradient "
              "norm";
+    case died_of_nan:
+      return fmt::format("the job died of a NaN or an Inf{}{}",
+                         reason.step ? fmt::format(" at step {}", *reason.step) : "",
+                         reason.rank ? fmt::format(" on rank {}", reason.rank->value) : "");
+    case scaler_gave_up:
+      return "the gradients overflowed even at the lowest loss scale, and the scaler gave up";
+    case loss_is_zero:
+      return fmt::format("the loss has been exactly 0{}", since);
+    case logged_steps_all_skipped:
+      return fmt::format("the gradient norm has not been finite in any logged step{}", since);
+    case loss_falls:
+      return fmt::format("the loss is finite in {} and has fallen; the log does not show skipped steps",
+                         counted(reason.count, "logged step"));
+    case only_losses:
+      return "the logged loss has not fallen, and the log does not show whether steps were applied";
+    case only_counters:
+      return "the log counts no skipped step, but shows no loss, gradient norm or loss scale";
     case scale_below_one:
       return fmt::format("the loss scale fell to {}, and below 1 it shrinks gradients",
                          scale_text(*reason.scale));

@@ -143,6 +143,8 @@ Wording word_details(const SlowerPace& slower, const Subject& subject) {
   } else if (growth.side == Cause::device) {
     wording.advice +=
         "Otherwise check the GPU's clocks, temperature and power, and whether another process uses it.";
+  } else if (slowdown.ranks.empty()) {
+    wording.advice += "This input does not show where the time goes. `ampscope record` does.";
   } else {
     wording.advice += kCheckTheHost;
   }

@@ -59,6 +59,9 @@ Wording word_details(const MemoryGrowth& growth, const Subject& subject);
 Wording word_details(const ScaleTrouble& trouble, const Subject& subject);
 Wording word_details(const IncurableOverflows& faults, const Subject& subject);
 
+// benchmarks.cpp
+Wording word_details(const FailedBenchmark& failed, const Subject& subject);
+
 // updates.cpp
 Wording word_details(const SkipDisagreement& disagreement, const Subject& subject);
 Wording word_details(const PeriodicSkips& skips, const Subject& subject);

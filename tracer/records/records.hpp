@@ -30,7 +30,7 @@ struct Capabilities {
 
 struct Process {
   std::string source;  ///< The file or spool that it came from.
-  std::string format;  ///< "recording", "kineto", "nsys", "nvprof", "log" or "nccl-tests".
+  std::string format;  ///< "recording", or a name from tracer/import/formats.cpp.
   Capabilities shows;
   std::string host;  ///< Empty when unknown.
   std::optional<std::int64_t> pid;
@@ -412,6 +412,33 @@ struct GroupProgress {
   std::optional<std::int64_t> completed;
 };
 
+/// The means that a log's line gives of `count` steps, up to and including `step`.
+struct LoggedSteps {
+  std::int64_t order = 0;  ///< The line's number.
+  std::int64_t step = 0;
+  std::int64_t count = 1;
+  Nanoseconds step_time = 0;
+  std::optional<std::int64_t> samples;  ///< These two are of the whole job.
+  std::optional<std::int64_t> tokens;
+  std::optional<double> flops;  ///< These two are of one device.
+  std::optional<std::int64_t> peak_memory;
+};
+
+/// The first two end a training job. The rest are a benchmark's.
+enum class FailureKind { not_finite, lowest_scale, wrong_values, died, unfinished, ran_alone };
+
+/// A log says that its job, or one run of its benchmark, failed.
+struct LoggedFailure {
+  std::int64_t order = 0;
+  FailureKind kind = FailureKind::not_finite;
+  std::optional<std::int64_t> step;
+  std::optional<int> rank;  ///< Where the value arose.
+  CollectiveOp op = CollectiveOp::unknown;
+  std::int64_t count = 1;             ///< Of sizes with wrong values, or of processes that ran alone.
+  std::optional<std::int64_t> bytes;  ///< The first size that was wrong, or the last that was measured.
+  std::string text;                   ///< The error, in the program's words.
+};
+
 /// A loss, repair or guess. Those with one id are added up, and the first message stands for them.
 struct QualityNote {
   std::string id;
@@ -423,7 +450,7 @@ using Record =
     std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient, Checksum,
                  BandwidthSample, Setting, Device, ThreadName, QualityNote, SchedulerTick, Origin, Magnitude,
                  LayerSample, Group, Excerpt, Usage, ExponentCounts, WeightSample, SavedBatch, Ending, Stack,
-                 PendingCollective, GroupProgress>;
+                 PendingCollective, GroupProgress, LoggedSteps, LoggedFailure>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -457,6 +484,9 @@ inline constexpr auto kNames<NonFinite> = names("inf", "nan");
 template <>
 inline constexpr auto kNames<StackCause> =
     names("standstill", "gil_held", "exception", "signal", "collective");
+template <>
+inline constexpr auto kNames<FailureKind> =
+    names("not_finite", "lowest_scale", "wrong_values", "died", "unfinished", "ran_alone");
 template <>
 inline constexpr auto kNames<SettingScope> = names("config", "environment");
 

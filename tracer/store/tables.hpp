@@ -111,6 +111,11 @@ AMPSCOPE_TABLE(Device, "device_records", C("device", device), C("name", name), C
 AMPSCOPE_TABLE(ThreadName, "thread_records", C("thread", thread), C("name", name));
 AMPSCOPE_TABLE(Excerpt, "excerpt_records", C("first_step", first_step), C("host_start_ns", host_start),
     C("gpu_start_ns", gpu_start));
+AMPSCOPE_TABLE(LoggedSteps, "logged_step_records", C("position", order), C("step", step), C("count", count),
+    C("step_ns", step_time), C("samples", samples), C("tokens", tokens), C("flops", flops),
+    C("peak_memory_bytes", peak_memory));
+AMPSCOPE_TABLE(LoggedFailure, "logged_failure_records", C("position", order), C("kind", kind), C("step", step),
+    C("failed_rank", rank), C("op", op), C("count", count), C("bytes", bytes), C("text", text));
 AMPSCOPE_TABLE(QualityNote, "quality_records", C("note", id), C("count", count), C("message", message));
 
 AMPSCOPE_TABLE(MergedStep, "merged_steps", C("step", step), C("start_ns", start), C("end_ns", end),
