@@ -16,7 +16,10 @@ std::optional<Nanoseconds> lost_per_step(const Run& run, const AmpResult& amp) {
 Finding scale_trouble(const Run& run, const AmpResult& amp) {
   ScaleTrouble trouble{amp.reason, *std::ranges::max_element(amp.scalers, {}, &ScalerResult::verdict)};
   const ScalerResult& worst = trouble.scaler;
-  const std::optional<std::int64_t> step = worst.poisoned_step ? worst.poisoned_step : worst.last_streak_step;
+  const std::optional<std::int64_t> step =
+      worst.poisoned_step                                                  ? worst.poisoned_step
+      : amp.reason.kind >= AmpReason::Kind::died_of_nan && amp.reason.step ? amp.reason.step
+                                                                           : worst.last_streak_step;
   const auto first = std::ranges::find_if(amp.overflows, [&](const OverflowEvent& event) {
     return event.scaler == worst.scaler && step && event.step >= step;
   });
@@ -24,7 +27,7 @@ Finding scale_trouble(const Run& run, const AmpResult& amp) {
   const auto bad_loss = std::ranges::find(amp.overflows, false, &OverflowEvent::loss_finite);
   if (bad_loss != amp.overflows.end() && bad_loss->step) trouble.first_bad_loss = *bad_loss;
   return {.id = amp.verdict == AmpVerdict::collapsed ? FindingId::scale_collapse : FindingId::scale_unstable,
-          .rank = trouble.event.origin ? trouble.event.rank : std::nullopt,
+          .rank = trouble.event.origin ? trouble.event.rank : amp.reason.rank,
           .cost = lost_per_step(run, amp),
           .step = step,
           .module = trouble.event.origin ? trouble.event.origin->module : "",

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "analyzers/numerics/log_verdict.hpp"
 #include "analyzers/numerics/origins.hpp"
 
 #include "analyzers/base/statistics.hpp"
@@ -61,6 +62,7 @@ std::map<int, std::vector<Update>> merge_ranks(const Run& run) {
   for (const Rank& rank : run.ranks) {
     for (const Log& log : rank.logs) add_as_log(log.updates);
   }
+  add_as_log(logged_history(run));
   std::map<int, std::vector<Update>> histories;
   for (const auto& [attempt, update] : by_attempt) histories[update.scaler].push_back(update);
   for (auto& [scaler, updates] : fullest_log) {
@@ -98,6 +100,7 @@ class ScalerWalk {
       take_applied(update);
     } else {
       result_.unknown += update.count;
+      if (result_.unknown >= kSearchSteps && applied_ > 0) searching_ = false;
       if (is_flagged(update)) add_event(update, OverflowKind::other);
     }
     for (const auto& scale : {update.scale, update.next_scale}) {
@@ -343,7 +346,7 @@ AmpResult analyze_amp(const Run& run) {
   amp.overflows = with_origins(std::move(amp.overflows), run, histories);
 
   add_costs(run, amp);
-  return amp;
+  return with_what_logs_say(std::move(amp), run);
 }
 
 }  // namespace ampscope

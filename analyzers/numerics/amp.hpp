@@ -34,6 +34,14 @@ struct AmpReason {
     values_not_seen,     ///< With no scaler, `steps` were applied whatever they held.
     too_few_steps,       ///< `count` of `steps` were skipped, and the scale is unknown.
     routine_overflows,   ///< `count` of them.
+    // Only from logs:
+    died_of_nan,  ///< At `step` on `rank`, where the log says so.
+    scaler_gave_up,
+    loss_is_zero,              ///< Since `step`.
+    logged_steps_all_skipped,  ///< Since `step`.
+    loss_falls,                ///< Over `count` lines that do not show their outcome.
+    only_losses,
+    only_counters,
   };
   Kind kind = Kind::nothing_shown;
   std::int64_t count = 0;
@@ -43,6 +51,7 @@ struct AmpReason {
   std::int64_t in_search = 0;  ///< Of the routine ones.
   std::int64_t from_probing = 0;
   std::optional<int> scaler;  ///< Set in a run's reason, if it has several.
+  std::optional<RankNumber> rank;
 };
 
 enum class OverflowKind {

@@ -77,6 +77,29 @@ std::string advice_for(const JobSettings& job, const OverflowEvent& event) {
   return advice;
 }
 
+/// Nothing for a reason that an overflow's own advice fits.
+std::optional<std::string> advice_for_log(const AmpReason& reason) {
+  const char* const locate =
+      "run it again from the last good checkpoint under `ampscope record --locate-overflow`";
+  switch (reason.kind) {
+    case AmpReason::Kind::died_of_nan:
+      return fmt::format(
+          "To find the layer, {}. If it always fails on one machine, suspect that GPU; if at one step, "
+          "that batch.",
+          locate);
+    case AmpReason::Kind::scaler_gave_up:
+      return fmt::format(
+          "A lower minimum would not help: the values themselves are not finite. Use bf16, or {}.", locate);
+    case AmpReason::Kind::loss_is_zero:
+      return fmt::format(
+          "The Hugging Face Trainer prints 0 for a loss that is NaN, unless logging_nan_inf_filter=False. "
+          "Check that not every label is masked, and {}.",
+          locate);
+    default:
+      return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Wording word_details(const ScaleTrouble& trouble, const Subject& subject) {
@@ -89,6 +112,7 @@ Wording word_details(const ScaleTrouble& trouble, const Subject& subject) {
           trouble.scaler.initial_scale || !subject.job.has_wide_range() ? "Mixed precision" : "Training",
           collapsed ? "has collapsed" : "is unstable", reason_text(trouble.reason)),
       advice_for(subject.job, blames_the_loss ? *trouble.first_bad_loss : trouble.event)};
+  wording.advice = advice_for_log(trouble.reason).value_or(wording.advice);
   if (const ScalerResult& scaler = trouble.scaler; scaler.initial_scale) {
     wording.evidence.push_back(fmt::format("The scale began at {}, was lowest at {} and ended at {}.",
                                            scale_text(*scaler.initial_scale), scale_text(*scaler.min_scale),
