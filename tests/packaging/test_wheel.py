@@ -60,7 +60,15 @@ def test_it_brings_every_library_but_the_c_and_cxx_runtimes_with_its_notice(venv
     listing = run("ldd", venv / "bin/ampscope", *venv.glob("lib/libampscope_*.so")).stdout
     libraries = dict(re.findall(r"(\S+)\.so\S* => (.+) \(0x", listing))
     bundled = {name for name, path in libraries.items() if Path(path).is_relative_to(venv)}
-    assert bundled >= {"libarchive", "libfmt", "libsimdjson", "libisal", "libre2", "libsqlite3", "libutf8proc"}
+    assert bundled >= {
+        "libarchive",
+        "libfmt",
+        "libsimdjson",
+        "libisal",
+        "libre2",
+        "libsqlite3",
+        "libutf8proc",
+    }
     assert set(libraries) - bundled <= {
         "libc",
         "libm",

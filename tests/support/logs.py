@@ -42,7 +42,8 @@ def logger_time(seconds):
 
 def bar(done, total, seconds, postfix=""):
     elapsed = f"{int(seconds) // 60:02}:{int(seconds) % 60:02}"
-    return f"{100 * done // total:3}%|██▏  | {done}/{total} [{elapsed}<10:00,  {seconds / done:.2f}s/it{postfix}]"
+    rate = f"{seconds / done:.2f}s/it"
+    return f"{100 * done // total:3}%|██▏  | {done}/{total} [{elapsed}<10:00,  {rate}{postfix}]"
 
 
 def megatron(run):
@@ -96,14 +97,14 @@ def trainer_state(run):
 
 def torchtitan(run):
     lines = [
-        f"[titan] {logger_time(0)} - root - INFO - Trainer is initialized with local batch size 8, global batch"
-        f" size {BATCH}, gradient accumulation steps 1, sequence length {LENGTH}, total steps 1000 (warmup 2)"
+        f"[titan] {logger_time(0)} - root - INFO - Trainer is initialized with local batch size 8,"
+        f" global batch size {BATCH}, gradient accumulation steps 1, sequence length {LENGTH}, total steps 99"
     ]
     for row, clock in with_clock(run):
         lines.append(
             f"[titan] {logger_time(clock)} - root - INFO - step: {row.step:2}  loss: {row.loss:7.4f}"
-            f"  grad_norm: {row.norm:7.4f}  memory: 40.00GiB(50.00%)  tps: {round(8 * LENGTH / row.seconds):,}"
-            f"  tflops: {2400 / row.seconds:,.2f}  mfu: 40.00%"
+            f"  grad_norm: {row.norm:7.4f}  memory: 40.00GiB(50.00%)"
+            f"  tps: {round(8 * LENGTH / row.seconds):,}  tflops: {2400 / row.seconds:,.2f}  mfu: 40.00%"
         )
     return lines
 
@@ -111,7 +112,8 @@ def torchtitan(run):
 def nemo(run):
     return [
         f"Training epoch 0, iteration {row.step}/999 | lr: 2.699e-06 | global_batch_size: {BATCH} |"
-        f" global_step: {row.step} | reduced_train_loss: {row.loss:.4} | train_step_timing in s: {row.seconds:.4}"
+        f" global_step: {row.step} | reduced_train_loss: {row.loss:.4} |"
+        f" train_step_timing in s: {row.seconds:.4}"
         for row in run
     ]
 

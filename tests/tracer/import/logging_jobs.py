@@ -1,4 +1,7 @@
-"""Usage: logging_jobs.py JOB FOLDER. A tiny job that prints its framework's own log. FOLDER/own.json gets its losses."""
+"""Usage: logging_jobs.py JOB FOLDER.
+
+A tiny job that prints its framework's own log. FOLDER/own.json gets its losses.
+"""
 
 import json
 import logging
@@ -61,7 +64,9 @@ def deepspeed(folder):
         [torch.nn.Linear(8, 1)], num_stages=1, loss_fn=lambda output, _: noted(output.square().mean())
     )
     config = {"train_batch_size": BATCH, "steps_per_print": 1}
-    engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.SGD(model.parameters(), 0.05), config=config)
+    engine, *_ = deepspeed.initialize(
+        model=model, optimizer=torch.optim.SGD(model.parameters(), 0.05), config=config
+    )
     batches = iter([(rows, torch.zeros(BATCH)) for rows in torch.randn(STEPS, BATCH, 8)])
     for _ in range(STEPS):
         engine.train_batch(batches)

@@ -48,7 +48,8 @@ NOISE = ["loss 1.0"] * 12
 
 
 def zero(scale):
-    return f"[INFO] [deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: {2 * scale}, reducing to {scale}"
+    scales = f"Attempted loss scale: {2 * scale}, reducing to {scale}"
+    return f"[INFO] [deepspeed] OVERFLOW! Rank 0 Skipping step. {scales}"
 
 
 def deepspeed():
@@ -100,7 +101,9 @@ def as_brought(lines, by_all, chance):
     prefix = chance.choice(COLLECTORS) + chance.choice(["{}", "\x1b[36m{}\x1b[0m"]).format(launcher)
     colour = chance.choice(["{}", "\x1b[1;32m{}\x1b[0m", "\x1b[2K{}"])
     end = chance.choice(["\n", "\r\n", "\r\r\n", "\r"])
-    text = "".join(prefix.format(r=rank, s=at % 60) + colour.format(line) + end for at, (rank, line) in enumerate(said))
+    text = "".join(
+        prefix.format(r=rank, s=at % 60) + colour.format(line) + end for at, (rank, line) in enumerate(said)
+    )
     content = text.encode(chance.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"]))
     packing = chance.choice([None, None, *COMPRESSORS, *ARCHIVERS])
     if packing in ARCHIVERS:

@@ -15,7 +15,9 @@ SIZES = "minBytes 8 maxBytes {} step: 4(factor)"
 
 
 def failures(result):
-    return [(each["severity"], each["message"]) for each in result["findings"] if each["id"] == "benchmark_failed"]
+    return [
+        (each["severity"], each["message"]) for each in result["findings"] if each["id"] == "benchmark_failed"
+    ]
 
 
 def bandwidth(result):
@@ -102,7 +104,9 @@ def test_json_of_a_test_that_died(save):
     assert bandwidth(result) == EXPECTED[:1] and "died" in failures(result)[0][1]
 
 
-@pytest.mark.parametrize("ranks", [{"gpus": 4}, {"nodes": 2, "ranks": 2, "ranksPerNode": 1, "gpusPerRank": 2}])
+@pytest.mark.parametrize(
+    "ranks", [{"gpus": 4}, {"nodes": 2, "ranks": 2, "ranksPerNode": 1, "gpusPerRank": 2}]
+)
 def test_rccl_tests_json(save, ranks):
     def results(wrong):
         row = {"numCycle": 0, "name": "AllReduce", **ranks, "type": "float", "redop": "sum", "wrong": wrong}

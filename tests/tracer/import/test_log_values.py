@@ -71,7 +71,9 @@ def test_a_spike(read, write):
 
 def test_logs_can_be_compared(save):
     def log(seconds):
-        return save(text_of(logs.megatron(rows(seconds=lambda step: seconds + step % 3 / 100))), f"{seconds}.log")
+        return save(
+            text_of(logs.megatron(rows(seconds=lambda step: seconds + step % 3 / 100))), f"{seconds}.log"
+        )
 
     runs = json.loads(ampscope("compare", "--format", "json", log(2), log(3)).stdout)["runs"]
     assert runs[1]["ratio"] == pytest.approx(1.5, rel=0.01)
@@ -80,7 +82,9 @@ def test_logs_can_be_compared(save):
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_loss_that_stays_nan(read, write):
     result = read(write(changed(rows(), 25, loss=NAN)))
-    assert [(each["step"], each["severity"]) for each in findings(result, "scale_collapse")] == [(25, "critical")]
+    assert [(each["step"], each["severity"]) for each in findings(result, "scale_collapse")] == [
+        (25, "critical")
+    ]
 
 
 @pytest.mark.parametrize("write", WITH_NORMS)
@@ -111,9 +115,9 @@ def test_a_loss_that_is_rightly_zero(read):
 
 
 ABORTS = [
-    "[rank5]: RuntimeError: Rank 5, node a, device 5, iteration 41: Unexpected result nan (message='found NaN')",
+    "[rank5]: RuntimeError: Rank 5, node a, device 5, iteration 41: Unexpected result nan (message='NaN')",
     "AssertionError: Rank 5: found NaN in local forward loss calculation. Device: 5, node: a",
-    "RuntimeError: The total norm of order 2.0 for gradients from `parameters` is non-finite, so it cannot be",
+    "RuntimeError: The total norm of order 2.0 for gradients from `parameters` is non-finite",
     "RuntimeError: Function 'MulBackward0' returned nan values in its 0th output.",
     "FloatingPointError: gradients are Nan/Inf",
     "FloatingPointError: Minimum loss scale reached (0.0001). Your loss is probably exploding.",

@@ -1,4 +1,4 @@
-"""Archives, compression, standard input, files that come twice, profiler cycles and formats that are not read."""
+"""Archives, compression, standard input, duplicates, profiler cycles and formats that are not read."""
 
 import gzip
 import io
@@ -10,7 +10,15 @@ import zipfile
 
 import pytest
 from support import AMPSCOPE, ROOT, ampscope, quality, report, run
-from support.foreign import apex, kineto, lane_figures, nsys_tables, training, training_figures, write_database
+from support.foreign import (
+    apex,
+    kineto,
+    lane_figures,
+    nsys_tables,
+    training,
+    training_figures,
+    write_database,
+)
 from support.logs import ARCHIVERS, COMPRESSORS, tar, zipped
 
 LOG = "".join(apex(2**power) for power in (15, 14, 13)).encode()
@@ -117,7 +125,11 @@ def test_an_archive_is_not_written_over(save):
 
 def test_a_file_that_is_met_twice_counts_once(save, tmp_path):
     trace = kineto(training())
-    paths = [save(trace, "a.json"), save(gzip.compress(trace), "a.json.gz"), save(tar({"a.json": trace}), "a.tar")]
+    paths = [
+        save(trace, "a.json"),
+        save(gzip.compress(trace), "a.json.gz"),
+        save(tar({"a.json": trace}), "a.tar"),
+    ]
     for inputs, count in [(paths, 2), ([paths[0], paths[0]], 1), ([tmp_path, paths[0]], 3)]:
         result = report(*inputs)
         assert (lane_figures(result), quality(result)["duplicate_inputs"]) == ([training_figures()], count)

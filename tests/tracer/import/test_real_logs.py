@@ -62,7 +62,11 @@ def test_logs_of_runs_that_collapsed(case, step, rank, words):
 @needs_cases
 def test_overflows_that_land_on_one_scale():
     result = report(CASES / "fairseq-averaged-scale")
-    assert (result["amp"]["skipped"], result["amp"]["verdict"], result["step_ns"]) == (10, "healthy", 400_000_000)
+    assert (result["amp"]["skipped"], result["amp"]["verdict"], result["step_ns"]) == (
+        10,
+        "healthy",
+        400_000_000,
+    )
     assert "repeated_log_lines" not in quality(result)
 
 
@@ -81,7 +85,9 @@ def test_a_log_with_only_a_counter_is_not_called_healthy():
 )
 def test_benchmarks_that_failed(case, severity, words):
     [finding] = report(CASES / case)["findings"]
-    assert (finding["id"], finding["severity"]) == ("benchmark_failed", severity) and words in finding["message"]
+    assert (finding["id"], finding["severity"]) == ("benchmark_failed", severity) and words in finding[
+        "message"
+    ]
 
 
 @needs_cases

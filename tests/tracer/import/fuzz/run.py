@@ -39,7 +39,8 @@ ENDINGS = [
     "{'train_runtime': 80, 'train_steps_per_second': 0.5, 'epoch': 0.04}",
     "Jan  5 10:00:01 node python[7]: [pod/worker-3/main] using world size: 8",
 ]
-FAILED = "# nThread 1 maxBytes 99 step: 2(factor)\n1: b: Test NCCL failure a.cu:3 'x / '\n# Out of bounds values : 2\n"
+FAILED = "# nThread 1 maxBytes 99 step: 2(factor)\n1: b: Test NCCL failure a.cu:3 'x / '\n"
+FAILED += "# Out of bounds values : 2\n"
 RESULT = {"time": 9.0, "alg_bw": 7.0, "bus_bw": 7.0, "nwrong": 1}
 NCCL_JSON = {
     "start_time": "",
