@@ -32,7 +32,7 @@ def test_the_notes_that_are_made_are_those_of_the_catalogue():
     """The compiler checks the analyzers' ids. Capture and the readers give theirs as text."""
     made = re.findall(r'note(?:_and_warn)?\(\s*"(\w+)"', source_text("tracer", "instrumented_trainer"))
     assert len(made) > 40 and not set(made) - NOTES.keys()
-    product = source_text("tracer", "instrumented_trainer", "analyzers")
+    product = source_text("tracer", "instrumented_trainer", "analyzers", "cli")
     assert not [name for name in NOTES if f'"{name}"' not in product]
 
 
