@@ -55,6 +55,9 @@ class DumpSearch {
       queues_[rank.number] = queues;
       for (const GroupProgress& each : queues->progress) users_[each.group].push_back(rank.number);
     }
+    Ranks unheard = all_ranks();
+    std::erase_if(unheard, [this](RankNumber rank) { return queues_.contains(rank); });
+    unheard_ = shared(std::move(unheard));
     for (const auto& [name, group] : run.groups) {
       if (!group.members_listed) continue;
       Ranks& members = members_[run.text(name)];
@@ -88,6 +91,7 @@ class DumpSearch {
   /// Sends and receives have no number that both ends share. The peer is excused if it waits itself.
   Attendance other_end_of(const PendingCollective& pending) const {
     Attendance attendance{nobody_, nobody_, nobody_};
+    if (!is_point_to_point(pending.op)) attendance.silent = unheard_;
     const auto members = members_.find(pending.group);
     if (members == members_.end() || !(pending.peer >= 0 && pending.peer < std::ssize(members->second)))
       return attendance;
@@ -104,8 +108,9 @@ class DumpSearch {
     Ranks absent;
     Ranks finished;
     Ranks silent;
-    for (const RankNumber member :
-         listed != members_.end() ? listed->second : unlisted_members(pending.group)) {
+    for (const RankNumber member : listed != members_.end() ? listed->second
+                                   : pending.group == "0"   ? all_ranks()
+                                                            : users_[pending.group]) {
       const auto queues = queues_.find(member);
       if (queues == queues_.end()) {
         silent.push_back(member);
@@ -127,15 +132,16 @@ class DumpSearch {
     }
     attendance.absent = shared(std::move(absent));
     attendance.finished = shared(std::move(finished));
-    attendance.silent = shared(std::move(silent));
+    // Of any other group, only those that name it are known to be members, and any rank may be one.
+    attendance.silent =
+        listed != members_.end() || pending.group == "0" ? shared(std::move(silent)) : unheard_;
+    if (pending.group == "0") attendance.size = run_.world_size;
     if (listed != members_.end()) attendance.size = static_cast<int>(listed->second.size());
     return attendance;
   }
 
-  /// The default group holds every rank up to the highest that is known. Of another, only those that name it
-  /// are known to be members.
-  Ranks unlisted_members(const std::string& group) {
-    if (group != "0") return users_[group];
+  /// Up to the highest that is known. They are the members of the default group.
+  Ranks all_ranks() const {
     constexpr int kRanksOfAMachine = 8;
     // One machine's log has the lines of its own ranks alone.
     const int lowest = queues_.begin()->first.value;
@@ -152,6 +158,7 @@ class DumpSearch {
   std::map<std::string, Ranks> members_;
   std::map<std::string, Ranks> users_;
   std::map<std::pair<std::string, std::int64_t>, Attendance> known_;
+  SharedRanks unheard_;
   SharedRanks nobody_ = shared({});
 };
 

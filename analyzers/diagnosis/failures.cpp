@@ -82,7 +82,13 @@ std::optional<RankFailure> first_failure(const Run& run, Ranks ranks, Nanosecond
   for (const Rank& rank : ranks) {
     if (has_failed(rank)) failed.push_back(&rank);
   }
-  if (failed.empty()) return std::nullopt;
+  // A process may also leave by _exit() or exec() when all its work is done.
+  const auto may_be_done = [](const Rank* rank) {
+    const Ending& ending = rank->stop.ending;
+    return ending.exception.empty() && !ending.signal && !ending.exit_code && rank->open_ranges.empty();
+  };
+  if (std::ranges::all_of(failed, may_be_done) && (failed.empty() || failed.size() == ranks.size()))
+    return std::nullopt;
   const auto only_followed = [limit](const Rank& rank) {
     return has_lost_contact(rank) || was_aborted_while_waiting(rank, limit);
   };

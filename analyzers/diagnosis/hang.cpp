@@ -41,6 +41,12 @@ std::vector<RanksInCollective> by_collective(const std::vector<Wait>& waits) {
   return sides;
 }
 
+bool differ_at_one_place(const std::vector<RanksInCollective>& sides) {
+  const CollectiveName& one = sides.front().collective;
+  const CollectiveName& other = sides.back().collective;
+  return sides.size() > 1 && one.sequence && one.group == other.group && one.sequence == other.sequence;
+}
+
 /// A rank that is missing because it waits elsewhere is not the cause.
 RankSet missing_without_excuse(const std::vector<Wait>& waits, SharedRanks Wait::* missing) {
   std::set<const std::vector<RankNumber>*> lists;
@@ -129,11 +135,9 @@ class HangSearch {
     if (const RankSet absent = missing_without_excuse(waits_, &Wait::absent); !absent.empty())
       return ranks_never_came(absent, &Wait::absent);
     const std::vector<RanksInCollective> sides = by_collective(waits_);
-    const bool calls_differ = sides.size() > 1 &&
-                              sides.front().collective.group == sides.back().collective.group &&
-                              sides.front().collective.sequence == sides.back().collective.sequence;
+
     if (const RankSet silent = missing_without_excuse(waits_, &Wait::silent);
-        !silent.empty() && !calls_differ)
+        !silent.empty() && !differ_at_one_place(sides))
       return ranks_never_came(silent, &Wait::silent);
     return nobody_is_absent(sides);
   }
@@ -197,6 +201,13 @@ class HangSearch {
               .cause = all_arrived == true ? Cause::network : Cause::unknown,
               .details = CollectiveNeverEnds{side, all_arrived, scene({})}};
     }
+
+    // Without the groups' members, waits in different groups may all follow from one that is not seen.
+    if (is_from_dumps_ && !differ_at_one_place(sides) &&
+        std::ranges::none_of(waits_, [](const Wait& each) { return each.group_size.has_value(); }))
+      return {.id = FindingId::hang,
+              .cause = Cause::unknown,
+              .details = CollectiveNeverEnds{sides.back(), std::nullopt, scene({})}};
     RankSet odd;
     if (sides[0].ranks.size() < sides[1].ranks.size())
       odd.insert(sides[0].ranks.begin(), sides[0].ranks.end());

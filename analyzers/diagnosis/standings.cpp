@@ -64,8 +64,10 @@ CollectiveName name_of(const PendingCollective& pending) {
 
 bool is_same_call(const CollectiveName& left, const CollectiveName& right) {
   using enum CollectiveOp;
-  if (std::tie(left.group, left.op, left.sequence) != std::tie(right.group, right.op, right.sequence))
-    return false;
+  if (left.group != right.group || left.sequence != right.sequence) return false;
+  // Some of a watchdog's lines give only the number.
+  if (left.op == unknown || right.op == unknown) return true;
+  if (left.op != right.op) return false;
   const auto agree = [](const auto& one, const auto& other) { return !one || !other || one == other; };
   const bool sizes_may_differ = left.op == alltoall || left.op == gather || left.op == scatter;
   return sizes_may_differ || (agree(left.bytes, right.bytes) && agree(left.elements, right.elements) &&

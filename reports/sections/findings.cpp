@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "analyzers/diagnosis/standings.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
 #include "reports/wording/units.hpp"
@@ -64,6 +65,9 @@ const char* why_there_are_none(const Report& report) {
   if (report.run.ranks.empty())
     return "none, because nothing was recorded: the job ended before its first step";
   if (report.run.notes.has_damage()) return "none in what could be read, but the input is damaged";
+  if (report.run.traced_ranks().empty() && std::ranges::any_of(report.run.ranks, has_dump))
+    return "none: no rank here waits in a collective. If the job hung, add the other ranks' dumps, or record "
+           "it";
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())
     return "none, but speed was not judged: no step has a split of its time";

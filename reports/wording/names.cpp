@@ -116,7 +116,7 @@ std::string ranks_text(const std::vector<RankNumber>& ranks) {
 }
 
 std::string collective_text(const CollectiveName& collective) {
-  std::string text(name_of(collective.op));
+  std::string text(collective.op == CollectiveOp::unknown ? "a collective" : name_of(collective.op));
   if (collective.sequence) text += fmt::format(" #{}", *collective.sequence);
   if (const auto bytes = collective.bytes)
     text += fmt::format(" of {}", *bytes < 1 << 20 ? fmt::format("{} B", *bytes) : bytes_text(*bytes));

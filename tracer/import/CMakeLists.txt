@@ -3,6 +3,7 @@ ampscope_module(ampscope_import
     archives.cpp
     benchmark_runs.cpp
     byte_stream.cpp
+    flight_recorder.cpp
     foreign_formats.cpp
     formats.cpp
     framework_marks.cpp
@@ -21,12 +22,14 @@ ampscope_module(ampscope_import
     nsys_rows.cpp
     nvprof.cpp
     operator_flops.cpp
+    pickle_data.cpp
     profiler_collectives.cpp
     profiler_cycles.cpp
     profiler_groups.cpp
     progress_bars.cpp
     readers.cpp
     training_log.cpp
+    watchdog_lines.cpp
   USES ampscope_records
   PRIVATE ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2
     PkgConfig::archive Threads::Threads)

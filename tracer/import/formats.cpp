@@ -50,6 +50,7 @@ std::vector<Source> as_one_source(const Input& input) {
 
 constexpr Capabilities kTrace{.times = true, .outcomes = true, .liveness = false};
 constexpr Capabilities kBenchmark{.times = false, .outcomes = false, .liveness = false};
+constexpr Capabilities kQueues{.times = false, .outcomes = false, .liveness = false};
 constexpr Capabilities kLog{.times = false, .outcomes = true, .liveness = false};
 
 constexpr Format kFormats[] = {
@@ -62,6 +63,10 @@ constexpr Format kFormats[] = {
      .matches_file = is_nvprof_database,
      .open_input = as_one_source<read_nvprof>},
     {.name = "nsys", .shows = kTrace, .matches_file = is_nsys_database, .open_input = open_nsys},
+    {.name = "flight-recorder",
+     .shows = kQueues,
+     .matches_file = is_flight_recorder_dump,
+     .open_input = as_one_source<read_flight_recorder_dump>},
     {.name = "nccl-tests-json",
      .shows = kBenchmark,
      .matches_file = is_nccl_tests_json,
@@ -78,6 +83,10 @@ constexpr Format kFormats[] = {
      .shows = kLog,
      .claims_line = is_training_log_line,
      .open_input = as_one_source<read_training_log>},
+    {.name = "watchdog",
+     .shows = kQueues,
+     .claims_line = is_watchdog_line,
+     .open_input = as_one_source<read_watchdog_lines>},
 };
 
 // Each of these gives the cause and the way out, or null if it sees no obstacle.

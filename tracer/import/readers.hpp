@@ -19,6 +19,13 @@ std::vector<Source> open_nsys(const Input& input);
 
 void read_nvprof(const Input& input, const ReadContext& context);
 
+bool is_flight_recorder_dump(const Probe& file);
+void read_flight_recorder_dump(const Input& input, const ReadContext& context);
+
+/// One process for each rank that has such a line.
+bool is_watchdog_line(const LogLine& line);
+void read_watchdog_lines(const Input& input, const ReadContext& context);
+
 bool is_training_log_line(const LogLine& line);
 void read_training_log(const Input& input, const ReadContext& context);
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support import ROOT, ampscope, foreign, logs
+from support import ROOT, ampscope, dumps, foreign, logs
 
 FUZZ = ROOT / "build-fuzz"
 SPOOL = ROOT / "tests/tracer/capture/version-1.spool"
@@ -58,6 +58,8 @@ SEEDS = {
     "trainer-state": [logs.trainer_state(RUN).encode()],
     "nccl-tests": [(foreign.nccl_tests() + FAILED).encode(), foreign.nccl_tests(program="").encode()],
     "nccl-tests-json": [json.dumps(each).encode() for each in (NCCL_JSON, RCCL_JSON)],
+    "flight-recorder": [write(dumps.dump(rank=1, last=7, done=5)) for write in dumps.WRITERS.values()],
+    "watchdog": [dumps.watchdog_log([0, 1, 3], form).encode() for form in dumps.FORMS],
     "cycles": [b"\f".join(CYCLES)],
     "archive": [lzma.compress(b"log"), *(pack({"a/../b": b"log"}) for pack in logs.ARCHIVERS.values())],
     "spool": [path.read_bytes() for path in SPOOL.parent.glob("version-*.spool/*.events")],

@@ -1,0 +1,143 @@
+// What PyTorch prints when a collective times out: NCCL's watchdog, in its old and new forms, and Gloo.
+#include <algorithm>
+#include <map>
+
+#include "tracer/import/log_lines.hpp"
+#include "tracer/import/readers.hpp"
+#include "tracer/records/text.hpp"
+#include "tracer/records/vocabulary.hpp"
+
+namespace ampscope::import {
+namespace {
+
+constexpr Nanoseconds kMillisecond = 1'000'000;
+
+struct RankLines {
+  std::vector<PendingCollective> pending;
+  std::map<std::string, GroupProgress> progress;
+  bool is_in_a_subgroup = false;  ///< Its rank within a group that timed out is not its own.
+};
+
+class WatchdogLines {
+ public:
+  void take(const LogLine& line) {
+    static const RE2 kGlobalRank(R"(\[rank(\d{1,6})\])");
+    static const RE2 kSize(R"((?: nranks |[wW]orld[_ ]size[=: ]+)(\d{1,6}))");
+    static const RE2 kFailedRank(R"(rank\s+: (\d{1,6}) \(local_rank)");
+    std::optional<int> rank;
+    if (int number = 0; find(line.whole, kGlobalRank, &number) || find(line.whole, kFailedRank, &number))
+      rank = number;
+    highest_rank_ = std::max(highest_rank_, rank);
+    if (int size = 0; find(line.whole, kSize, &size))
+      world_size_ = std::max(world_size_, std::optional(size));
+    if (!is_watchdog_line(line)) return;
+    take_timeout(line, rank);
+    take_status(line, rank);
+    take_gloo(line, rank ? rank : line.speaker.rank);
+  }
+
+  void send(const Input& input, const ReadContext& context) {
+    // A timeout's own line names no group. If every rank there has its own number, it is the default one.
+    const bool has_subgroups =
+        std::ranges::any_of(ranks_, [](const auto& each) { return each.second.is_in_a_subgroup; });
+    if (highest_rank_) ranks_[*highest_rank_];
+    for (auto& [rank, lines] : ranks_) {
+      ProcessWriter writer(context.sink, input.process);
+      writer.set_rank(rank, RankSource::metadata);
+      writer.process().state = ProcessState::abandoned;
+      if (world_size_ > ranks_.rbegin()->first) writer.process().world_size = world_size_;
+      for (PendingCollective& each : lines.pending) {
+        if (each.group.empty() && !has_subgroups && each.sequence) each.group = "0";
+        if (each.group.empty()) each.sequence.reset();
+        if (each.sequence)
+          lines.progress.try_emplace(each.group,
+                                     GroupProgress{each.group, {}, each.sequence, *each.sequence - 1});
+        writer.add(each);
+      }
+      for (const auto& [group, progress] : lines.progress) writer.add(progress);
+      writer.finish();
+    }
+  }
+
+ private:
+  /// Only a rank's first timeout counts: later ones queued behind it, or are the same one in an exception.
+  PendingCollective* first_timeout(int rank, std::optional<std::int64_t> sequence) {
+    std::vector<PendingCollective>& pending = ranks_[rank].pending;
+    if (pending.empty()) pending.push_back({.sequence = sequence});
+    return pending.front().sequence == sequence ? &pending.front() : nullptr;
+  }
+
+  void take_timeout(const LogLine& line, std::optional<int> rank) {
+    static const RE2 kTimeout(
+        R"(\[Rank (\d{1,6})\] Watchdog caught collective operation timeout: WorkNCCL\()"
+        R"((?:SeqNum=(\d{1,15}), )?OpType=(\w+)(?:, NumelIn=(\d{1,15}))?.*?(?:ran for (\d{1,12}) milli|$))");
+    std::string sequence;
+    std::string op;
+    std::string elements;
+    std::string waited;
+    // Ranks that share an output run their lines together.
+    re2::StringPiece rest(line.whole.data(), line.whole.size());
+    for (int local = 0; RE2::FindAndConsume(&rest, kTimeout, &local, &sequence, &op, &elements, &waited);
+         rank.reset()) {
+      ranks_[rank.value_or(local)].is_in_a_subgroup |= rank && rank != local;
+      PendingCollective* pending = first_timeout(rank.value_or(local), parse_number<std::int64_t>(sequence));
+      if (pending == nullptr) continue;
+      pending->op = collective_op_in(op);
+      pending->elements = parse_number<std::int64_t>(elements);
+      if (const auto time = parse_number<std::int64_t>(waited)) pending->waited = *time * kMillisecond;
+    }
+  }
+
+  void take_status(const LogLine& line, std::optional<int> rank) {
+    static const RE2 kOwner(R"(\[PG (?:ID \d+ PG GUID (\w+)|(\w+)) ?(?:\([^)]*\))? Rank (\d{1,6})\])");
+    static const RE2 kCounts(
+        R"([lL]ast enqueued (?:NCCL )?work: (-?\d{1,15}), last completed (?:NCCL )?work: (-?\d{1,15}))");
+    static const RE2 kFailed(R"((?:at work|at work sequence id|Timeout at NCCL work): (\d{1,15}))");
+    std::string group;
+    std::string own_number;
+    int local = 0;
+    std::int64_t called = 0;
+    std::int64_t completed = 0;
+    if (!find(line.whole, kOwner, &group, &own_number, &local) ||
+        !find(line.whole, kCounts, &called, &completed))
+      return;
+    const int global = rank.value_or(local);
+    // Older lines have only the process's own number for the group, which other groups have on other ranks.
+    if (group.empty())
+      group = global == local ? own_number : own_number + '+' + std::to_string(global - local);
+    ranks_[global].progress.try_emplace(group, GroupProgress{group, {}, called, completed});
+    std::int64_t failed = completed + 1;
+    const bool timed_out = find(line.whole, kFailed, &failed);
+    if (!timed_out && (called <= completed || !ranks_[global].pending.empty())) return;
+    if (PendingCollective* pending = first_timeout(global, failed)) pending->group = group;
+  }
+
+  void take_gloo(const LogLine& line, std::optional<int> rank) {
+    static const RE2 kTimeout(R"(Timed out waiting (\d{1,12})ms for (?:recv|send) operation)");
+    std::int64_t waited = 0;
+    if (!find(line.whole, kTimeout, &waited)) return;
+    if (PendingCollective* pending = first_timeout(rank.value_or(0), std::nullopt))
+      pending->waited = waited * kMillisecond;
+  }
+
+  std::map<int, RankLines> ranks_;
+  std::optional<int> highest_rank_;
+  std::optional<int> world_size_;
+};
+
+}  // namespace
+
+bool is_watchdog_line(const LogLine& line) {
+  static const RE2 kSigns(
+      R"(Watchdog caught collective operation timeout|last completed (?:NCCL )?work: |Timed out waiting \d+ms for )");
+  return find(line.whole, kSigns);
+}
+
+void read_watchdog_lines(const Input& input, const ReadContext& context) {
+  ByteStream stream(input.path, context.progress);
+  WatchdogLines lines;
+  for_each_log_line(stream, [&lines](const LogLine& line) { lines.take(line); });
+  lines.send(input, context);
+}
+
+}  // namespace ampscope::import
