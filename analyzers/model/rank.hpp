@@ -9,6 +9,7 @@
 
 #include "analyzers/model/collective.hpp"
 #include "analyzers/model/job_settings.hpp"
+#include "analyzers/model/step_work.hpp"
 
 namespace ampscope {
 
@@ -230,6 +231,7 @@ struct Rank {
   std::vector<OpenRange> open_ranges;
   StopRecords stop;
   std::vector<Segment> timeline;
+  WorkSample work;
   ClockFit clock;
 
   const Step& operator[](StepIndex step) const { return steps[step.get()]; }

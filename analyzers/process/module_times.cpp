@@ -53,6 +53,17 @@ class Tree {
 
   Node& operator[](std::size_t node) { return nodes_[node]; }
 
+  /// By node. The root's is empty.
+  std::vector<std::string> paths(std::string_view separator) const {
+    std::vector<std::string> all(nodes_.size());
+    for (std::size_t index = 1; index < nodes_.size(); ++index) {
+      const Node& node = nodes_[index];
+      if (node.parent != kRoot) all[index] = all[node.parent] + std::string(separator);
+      all[index] += node.name;
+    }
+    return all;
+  }
+
   std::vector<ModuleTime> times(std::string_view separator,
                                 const std::function<StringId(std::string_view)>& id_of) && {
     if (nodes_.size() == 1) return {};
@@ -63,7 +74,7 @@ class Tree {
       for (const Pass pass : {Pass::forward, Pass::backward}) parent.own[pass] += node.own[pass];
       std::ranges::transform(parent.steps, node.steps, parent.steps.begin(), std::plus());
     }
-    std::vector<std::string> paths(nodes_.size());
+    const std::vector<std::string> paths = this->paths(separator);
     std::vector<ModuleTime> result;
     const auto add_time = [&](const Node& node, std::string_view path) {
       const auto steps = std::ssize(node.steps);
@@ -72,9 +83,7 @@ class Tree {
                         *lower_median(node.steps), node.likeness});
     };
     for (std::size_t index = 1; index < nodes_.size(); ++index) {
-      const Node& node = nodes_[index];
-      if (node.parent != kRoot) paths[index] = paths[node.parent] + std::string(separator);
-      if (node.own.total() > 0) add_time(node, paths[index] += node.name);
+      if (nodes_[index].own.total() > 0) add_time(nodes_[index], paths[index]);
     }
     nodes_[kRoot].name = kNoModule;
     if (!result.empty() && nodes_[kRoot].own.total() > 0) add_time(nodes_[kRoot], kNoModule);
@@ -238,6 +247,22 @@ std::vector<std::vector<Turn>> turns_of(const ProcessTrace& trace, const std::ve
 }
 
 }  // namespace
+
+std::vector<std::vector<ModuleTurn>> find_module_turns(
+    const ProcessTrace& trace, const std::vector<Step>& steps,
+    const std::function<StringId(std::string_view)>& id_of) {
+  std::vector<std::vector<ModuleTurn>> result(steps.size());
+  if (trace.modules.source() == ModuleSource::none) return result;
+  Tree tree(0);
+  const std::vector<std::vector<Turn>> turns = turns_of(trace, steps, tree);
+  std::vector<StringId> ids;
+  for (const std::string& path : tree.paths(separator_of(trace.modules.source())))
+    ids.push_back(path.empty() ? kNoString : id_of(path));
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    for (const Turn& turn : turns[step]) result[step].push_back({turn.start, ids[turn.node], turn.backward});
+  }
+  return result;
+}
 
 std::vector<ModuleTime> measure_module_times(const ProcessTrace& trace, const std::vector<Step>& steps,
                                              const LaneMeasures& measures,

@@ -10,4 +10,16 @@ std::vector<ModuleTime> measure_module_times(const ProcessTrace& trace, const st
                                              const LaneMeasures& measures,
                                              const std::function<StringId(std::string_view)>& id_of);
 
+/// From this moment until the next, the host works for this module.
+struct ModuleTurn {
+  Nanoseconds start = 0;
+  StringId path = kNoString;
+  bool backward = false;
+};
+
+/// For each of the steps, in order.
+std::vector<std::vector<ModuleTurn>> find_module_turns(
+    const ProcessTrace& trace, const std::vector<Step>& steps,
+    const std::function<StringId(std::string_view)>& id_of);
+
 }  // namespace ampscope

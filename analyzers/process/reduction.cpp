@@ -10,6 +10,7 @@
 #include "analyzers/process/purposes.hpp"
 #include "analyzers/process/timeline.hpp"
 #include "analyzers/process/usage.hpp"
+#include "analyzers/process/work_sample.hpp"
 
 namespace ampscope {
 namespace {
@@ -130,6 +131,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
   rank.usage = std::move(usage);
   rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);
+  rank.work = sample_work(trace, tiling.steps, measures, collectives.size(), process.world_size.value_or(1),
+                          timeline.steps, shared_id);
   rank.module_source = trace.modules.source();
   rank.traced = std::move(process);
   rank.span = trace.span;

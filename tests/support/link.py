@@ -64,7 +64,7 @@ def _join(ends):
 
 
 @contextlib.contextmanager
-def limited_link(mbit=250, ranks=2):
+def limited_link(mbit=250, ranks=2, burst_kb=128):
     """Yields a Link of `mbit` Mbit/s each way. Skips the test where namespaces cannot be made."""
     if os.geteuid() != 0 or not (shutil.which("ip") and shutil.which("tc")):
         pytest.skip("a rate-limited link needs root, ip and tc")
@@ -82,7 +82,7 @@ def limited_link(mbit=250, ranks=2):
                 _run(f"ip -n {end.namespace} link set {end.interface} up")
                 _run(
                     f"tc -n {end.namespace} qdisc add dev {end.interface} root "
-                    f"tbf rate {mbit}mbit burst 128kb latency 50ms"
+                    f"tbf rate {mbit}mbit burst {burst_kb}kb latency 50ms"
                 )
         except subprocess.CalledProcessError as error:
             pytest.skip(f"cannot make a rate-limited link here: {error.stderr.strip()}")
