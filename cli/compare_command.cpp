@@ -36,11 +36,11 @@ Contender read_contender(const std::string& argument, const ComparisonOptions& o
 int run_compare(CompareOptions& options) {
   if (options.runs.size() < 2)
     throw InputError("compare needs two runs or more. For one, use `ampscope report`.");
-  options.shared.output.prepare();
+  options.shared.prepare();
   std::vector<Contender> contenders;
   contenders.reserve(options.runs.size());
   for (const std::string& run : options.runs) contenders.push_back(read_contender(run, options.shared));
-  return options.shared.present(compare_runs(contenders));
+  return options.shared.present(compare_runs(contenders, options.shared.judging()));
 }
 
 }  // namespace

@@ -8,25 +8,69 @@
 
 namespace ampscope::cli {
 
-struct ComparisonOptions {
+class ComparisonOptions {
+ public:
   TraceOptions trace;
   OutputOptions output;
-  Gate<Comparison> gate;
 
   void add_to(Parser& parser) {
     trace.add_to(parser);
-    gate.add_to(parser, comparison_check, "slower, different, 'slower>5%'");
+    parser
+        .add_option("--by", by_,
+                    "Judge by the time for each useful token, sample or step, or by the median step")
+        .one_of({"cost", "step"})
+        .show_default();
+    parser.add_option("--for", job_path_, "Weigh benchmarks by the messages of this run").value_name("RUN");
+    gate_.add_to(parser, comparison_check, "slower, different, 'slower>5%'");
+  }
+
+  /// Refuses what is wrong with the options. Call before the work.
+  void prepare() {
+    output.prepare();
+    trace.collect_options();
+    trace.window();
+    if (!job_path_.empty()) job_ = read(job_path_);
   }
 
   RunProfile profile(const std::string& input) const {
-    return profile_of(analyze(read_run(trace.open({input}), trace.collect_options())));
+    RunProfile profile = profile_of(read(input));
+    if (job_ && profile.benchmark.empty()) {
+      throw InputError(input,
+                       "is no benchmark, which is what --for weighs. Compare the output of nccl-tests, or "
+                       "recordings of the trainer's allreduce sweep.");
+    }
+    return profile;
+  }
+
+  Judging judging(bool sequential = false) const {
+    return {*from_name<Basis>(by_), sequential, job_ ? &*job_ : nullptr};
   }
 
   /// Returns the exit code.
   int present(const Comparison& comparison) const {
-    output.write(reports::document_of(comparison));
-    return gate.exit_code(comparison);
+    if (job_ && !comparison.for_job) {
+      throw InputError(
+          job_path_,
+          "has no collective with a size, of an operation that all the benchmarks measured. See its "
+          "collectives with `ampscope report --full`, and benchmark those.");
+    }
+    reports::Document document = reports::document_of(comparison);
+    // Scripts count on CSV being the one table `runs`, unless they ask for another.
+    if (output.table.empty())
+      document.tables = [all = document.tables] { return std::vector{all().front()}; };
+    output.write(document);
+    return gate_.exit_code(comparison);
   }
+
+ private:
+  Report read(const std::string& input) const {
+    return analyze(read_run(trace.open({input}), trace.collect_options()));
+  }
+
+  std::string by_ = "cost";
+  std::string job_path_;
+  std::optional<Report> job_;
+  Gate<Comparison> gate_;
 };
 
 }  // namespace ampscope::cli

@@ -19,6 +19,7 @@ struct PredictOptions {
   std::string baseline;
   std::optional<std::string> bucket_size;
   std::optional<std::string> link;
+  std::vector<std::string> speed_ups;
   Change change;
   TraceOptions trace;
   OutputOptions output;
@@ -60,30 +61,57 @@ double read_link_rate(const std::string& text) {
   return rate;
 }
 
+struct AskedSpeedUp {
+  std::string pattern;
+  double factor = 1;
+};
+
+/// The pattern may hold a `=` of its own, and the factor none.
+AskedSpeedUp read_speed_up(const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  std::string_view number = equals != std::string::npos ? std::string_view(text).substr(equals + 1) : "";
+  if (number.ends_with('x')) number.remove_suffix(1);
+  const auto factor = parse_number<double>(number);
+  if (equals == 0 || !(factor >= 0.001)) {
+    throw InputError(
+        "--speed-up " + text,
+        "is not REGEX=FACTOR with a factor of 0.001 or more. Write 'attention=2' for twice as fast.");
+  }
+  return {text.substr(0, equals), *factor};
+}
+
+SpeedUp find_speed_up(const Run& run, const std::string& name, const AskedSpeedUp& asked) {
+  if (auto found = speed_up_matching(run, asked.pattern, asked.factor)) return std::move(*found);
+  throw InputError(name,
+                   fmt::format("has no module, compute kernel or phase that matches --speed-up {}. `ampscope "
+                               "report --full` lists them. For collectives, use --link.",
+                               asked.pattern));
+}
+
 int run_predict(PredictOptions& options) {
   options.output.prepare();
   Change& change = options.change;
   if (options.bucket_size) change.bucket_size = read_bucket_size(*options.bucket_size);
   if (options.link) change.link_rate = read_link_rate(*options.link);
+  std::vector<AskedSpeedUp> speed_ups(options.speed_ups.size());
+  std::ranges::transform(options.speed_ups, speed_ups.begin(), read_speed_up);
   std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
   const Run run = read_run(options.trace.open(options.inputs), options.trace.collect_options());
 
   warn_of_damage(run);
   const std::string& name = options.inputs.front();
-  const auto measured = summarize_steps(run).step_time();
-  if (!(measured > 0)) {
+  QualityNotes unused;
+  const Layout layout = find_layout(run);
+  auto workload =
+      extract_workload(run, layout, analyze_exposure(run, unused), analyze_pipeline(run, layout, unused));
+  if (!workload) {
     throw InputError(name,
                      "has no timed step to predict from. Record the job with `ampscope record`, or name its "
                      "steps with --step-range REGEX.");
   }
-  QualityNotes unused;
-  auto workload = extract_workload(run, analyze_exposure(run, unused));
-  if (!workload) {
-    throw InputError(name,
-                     "has no steady step that reduces gradients by allreduce, which is what predict models. "
-                     "Measure other kinds of parallelism with `ampscope sweep`.");
-  }
-  Predictor predictor(std::move(*workload), *measured, std::move(baseline));
+  for (const AskedSpeedUp& each : speed_ups) change.speed_ups.push_back(find_speed_up(run, name, each));
+  const Nanoseconds measured = summarize_steps(run).step_time().value_or(workload->usual_step().measured);
+  Predictor predictor(std::move(*workload), measured, std::move(baseline));
   if (const auto gap = predictor.gap_for(change))
     throw InputError(name, fmt::format("cannot answer {}. {}", reports::option_of(gap->question),
                                        reports::reason_text(gap->reason)));
@@ -118,6 +146,15 @@ std::function<int()> define_predict(Parser& parser) {
   parser.add_option("--accumulate", change.accumulate, "Micro-batches a step, each of the recorded size")
       .between(1, kMost);
   parser.add_flag("--no-straggler", change.without_straggler, "As if no rank were late");
+  parser.add_flag("--no-reshard", change.without_resharding,
+                  "Sharded weights stay gathered from forward to backward");
+  parser.add_option("--chunks", change.chunks, "A pipeline splits the same batch into this many chunks")
+      .between(1, 4096);
+  parser
+      .add_option("--speed-up", options->speed_ups,
+                  "The modules or kernels that match run this many times as fast; may be repeated")
+      .value_name("REGEX=FACTOR")
+      .repeated();
   parser
       .add_option("--baseline", options->baseline,
                   "Take the link from this nccl-tests output or recorded allreduce sweep")

@@ -8,8 +8,10 @@
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <span>
 #include <sstream>
 
+#include "analyzers/compare/rounds.hpp"
 #include "cli/child_process.hpp"
 #include "cli/commands.hpp"
 #include "cli/comparison_options.hpp"
@@ -25,11 +27,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kUsualMaxRepeats = 30;
+
 struct SweepOptions {
   std::string folder;
   std::vector<std::string> lists;
   std::vector<std::string> command;
   int repeats = 3;
+  bool until_decided = false;
+  std::optional<int> max_repeats;
   double timeout = 0;
   ComparisonOptions shared;
 };
@@ -78,21 +84,6 @@ struct Job {
   std::string log() const { return stem + ".log"; }
 };
 
-/// Each round runs every configuration, starting one later than the round before, so that a machine
-/// that warms up or slows down favours none.
-std::vector<Job> interleaved(const SweepOptions& options, const std::vector<Configuration>& configurations) {
-  std::vector<Job> jobs;
-  for (int repeat = 1; repeat <= options.repeats; ++repeat) {
-    for (std::size_t turn = 0; turn < configurations.size(); ++turn) {
-      const std::size_t index = (turn + static_cast<std::size_t>(repeat) - 1) % configurations.size();
-      jobs.push_back(
-          {index, repeat,
-           fs::path(options.folder) / fmt::format("{}.{}", configurations[index].file_stem, repeat)});
-    }
-  }
-  return jobs;
-}
-
 ChildResult run_job(const Job& job, const Configuration& configuration, double timeout) {
   // Only a job that succeeds gets the name that a later sweep takes as done.
   const std::string unfinished = job.stem + ".unfinished.db";
@@ -114,62 +105,160 @@ ChildResult run_job(const Job& job, const Configuration& configuration, double t
   return result;
 }
 
-int run_sweep(SweepOptions& options) {
-  options.command = command_as_typed(options.command);
-  options.shared.output.prepare();
-  options.shared.trace.collect_options();
-  options.shared.trace.window();
-  const std::vector<Configuration> configurations = plan_sweep(options.lists, options.command);
-  const SweepFolder folder(options.folder, options.command);
-  const std::vector<Job> jobs = interleaved(options, configurations);
-  auto remaining = std::ranges::count_if(jobs, [](const Job& job) { return !fs::exists(job.database()); });
-  if (remaining < std::ssize(jobs))
-    fmt::print(stderr, "resuming: {} of {} are done\n", std::ssize(jobs) - remaining,
-               counted(std::ssize(jobs), "job"));
+std::string result_text(const RunProfile& profile) {
+  if (profile.estimate) return duration_text(std::llround(std::exp(profile.estimate->log_time))) + " a step";
+  return profile.benchmark.empty() ? "no steps" : counted(std::ssize(profile.benchmark), "size");
+}
 
-  std::vector<Contender> contenders(configurations.size());
-  std::vector<FailedJob> failed;
-  std::vector<Nanoseconds> durations;
-  for (const Job& job : jobs) {
-    const Configuration& configuration = configurations[job.configuration];
-    Contender& contender = contenders[job.configuration];
-    contender.name = configuration.name;
-    if (fs::exists(job.database())) {
-      contender.runs.push_back(options.shared.profile(job.database()));
-      continue;
-    }
-    fmt::print(stderr, "[{}/{}] {}, repeat {}: ", &job - jobs.data() + 1, jobs.size(),
-               reports::terminal_text(configuration.name), job.repeat);
-    const auto began = std::chrono::steady_clock::now();
-    const ChildResult result = run_job(job, configuration, options.timeout);
-    durations.push_back(std::chrono::nanoseconds(std::chrono::steady_clock::now() - began).count());
-    --remaining;
-    if (result.interrupted) {
-      fmt::print(stderr, "stopped. Run the same command again to resume.\n");
-      constexpr int kInterrupted = 130;
-      return kInterrupted;
-    }
-    if (result.exit_code != 0) {
-      failed.push_back({configuration.name, job.repeat, result.exit_code, job.log()});
-      fmt::print(stderr, "failed with exit code {}; see {}\n", result.exit_code,
-                 reports::terminal_text(job.log()));
-      continue;
-    }
-    const auto& estimate = contender.runs.emplace_back(options.shared.profile(job.database())).estimate;
-    fmt::print(
-        stderr, "{}{}\n",
-        estimate ? duration_text(std::llround(std::exp(estimate->log_time))) + " a step" : "no steps",
-        remaining > 0 ? fmt::format(" (about {} left)", duration_text(*median(durations) * remaining)) : "");
+class Sweep {
+ public:
+  Sweep(const SweepOptions& options, std::vector<Configuration> configurations)
+      : options_(options),
+        configurations_(std::move(configurations)),
+        most_rounds_(options.until_decided
+                         ? options.max_repeats.value_or(std::max(kUsualMaxRepeats, options.repeats))
+                         : options.repeats),
+        fewest_rounds_(std::min(options.repeats, most_rounds_)),
+        standings_(configurations_.size(), Standing::open) {
+    for (const Configuration& each : configurations_) contenders_.push_back({each.name});
   }
 
-  std::erase_if(contenders, [](const Contender& each) { return each.runs.empty(); });
-  if (contenders.empty())
-    throw InputError(
-        failed.front().log,
-        "every job failed, and this is the first one's output. Mend the command, and run the sweep again.");
-  Comparison comparison = compare_runs(contenders);
-  comparison.failed = std::move(failed);
-  return options.shared.present(comparison);
+  /// False if it was interrupted.
+  bool run() {
+    for (int round = 1; round <= fewest_rounds_; ++round) plan(round);
+    const auto done = std::ranges::count_if(jobs_, [](const Job& job) { return fs::exists(job.database()); });
+    if (done > 0)
+      fmt::print(stderr, "resuming: {} of {} are done\n", done, counted(std::ssize(jobs_), "job"));
+    std::size_t next = 0;
+    for (int round = fewest_rounds_; next < jobs_.size(); ++round) {
+      while (next < jobs_.size()) {
+        if (!take(next++)) return false;
+      }
+      if (round < most_rounds_ && goes_on_after(round)) plan(round + 1);
+    }
+    return true;
+  }
+
+  Comparison comparison() const {
+    const std::vector<Contender> entered = with_runs();
+    if (entered.empty()) {
+      throw InputError(
+          failed_.front().log,
+          "every job failed, and this is the first one's output. Mend the command, and run the sweep again.");
+    }
+    Comparison comparison = compare_runs(entered, options_.shared.judging(options_.until_decided));
+    comparison.failed = failed_;
+    auto run = comparison.runs.begin();
+    for (std::size_t index = 0; index < contenders_.size(); ++index) {
+      if (!contenders_[index].runs.empty()) run++->dropped = standings_[index] == Standing::dropped;
+    }
+    return comparison;
+  }
+
+ private:
+  bool is_running(std::size_t index) const { return standings_[index] <= Standing::decided; }
+
+  std::vector<Contender> with_runs() const {
+    std::vector<Contender> entered = contenders_;
+    std::erase_if(entered, [](const Contender& each) { return each.runs.empty(); });
+    return entered;
+  }
+
+  /// Each round starts one configuration later than the round before, so that a machine that warms up or
+  /// slows down favours none.
+  void plan(int round) {
+    std::vector<std::size_t> running;
+    for (std::size_t index = 0; index < configurations_.size(); ++index) {
+      if (is_running(index)) running.push_back(index);
+    }
+    for (std::size_t turn = 0; turn < running.size(); ++turn) {
+      const std::size_t index = running[(turn + static_cast<std::size_t>(round) - 1) % running.size()];
+      jobs_.push_back(
+          {index, round,
+           fs::path(options_.folder) / fmt::format("{}.{}", configurations_[index].file_stem, round)});
+    }
+  }
+
+  /// It depends on the runs alone, so a sweep that resumes comes to the same decisions.
+  bool goes_on_after(int round) {
+    const std::vector<Contender> entered = with_runs();
+    if (entered.size() < 2) return false;
+    const std::vector<Standing> now = standings_of(entered, options_.shared.judging(true));
+    std::vector<Standing> next = standings_;
+    auto standing = now.begin();
+    for (std::size_t index = 0; index < contenders_.size(); ++index) {
+      const Standing own = contenders_[index].runs.empty() ? Standing::unjudged : *standing++;
+      if (is_running(index)) next[index] = own;
+    }
+    const auto open = std::ranges::count(next, Standing::open);
+    if (open == 0) return false;
+    for (std::size_t index = 0; index < next.size(); ++index) {
+      if (is_running(index) && next[index] == Standing::dropped)
+        fmt::print(stderr, "dropping {}: it is clearly worse\n",
+                   reports::terminal_text(contenders_[index].name));
+    }
+    fmt::print(stderr, "{} without a verdict after {} of at most {}\n", counted(open, "configuration"),
+               counted(round, "round"), most_rounds_);
+    standings_ = std::move(next);
+    return true;
+  }
+
+  /// Runs the job unless that is done. False if it was interrupted.
+  bool take(std::size_t place) {
+    const Job& job = jobs_[place];
+    const Configuration& configuration = configurations_[job.configuration];
+    if (fs::exists(job.database())) {
+      read(job);
+      return true;
+    }
+    fmt::print(stderr, "[{}/{}] {}, repeat {}: ", place + 1, jobs_.size(),
+               reports::terminal_text(configuration.name), job.repeat);
+    const auto began = std::chrono::steady_clock::now();
+    const ChildResult result = run_job(job, configuration, options_.timeout);
+    durations_.push_back(std::chrono::nanoseconds(std::chrono::steady_clock::now() - began).count());
+    if (result.interrupted) return false;
+    if (result.exit_code != 0) {
+      failed_.push_back({configuration.name, job.repeat, result.exit_code, job.log()});
+      fmt::print(stderr, "failed with exit code {}; see {}\n", result.exit_code,
+                 reports::terminal_text(job.log()));
+      return true;
+    }
+    const auto remaining = std::ranges::count_if(
+        std::span(jobs_).subspan(place + 1), [](const Job& each) { return !fs::exists(each.database()); });
+    fmt::print(stderr, "{}{}\n", result_text(read(job)),
+               remaining > 0 ? fmt::format(" ({} {} left)", options_.until_decided ? "at least" : "about",
+                                           duration_text(*median(durations_) * remaining))
+                             : "");
+    return true;
+  }
+
+  const RunProfile& read(const Job& job) {
+    RunProfile& profile =
+        contenders_[job.configuration].runs.emplace_back(options_.shared.profile(job.database()));
+    profile.round = job.repeat;
+    return profile;
+  }
+
+  const SweepOptions& options_;
+  std::vector<Configuration> configurations_;
+  int most_rounds_;
+  int fewest_rounds_;
+  std::vector<Standing> standings_;  ///< These two lie beside the configurations.
+  std::vector<Contender> contenders_;
+  std::vector<Job> jobs_;
+  std::vector<FailedJob> failed_;
+  std::vector<Nanoseconds> durations_;
+};
+
+int run_sweep(SweepOptions& options) {
+  options.command = command_as_typed(options.command);
+  options.shared.prepare();
+  Sweep sweep(options, plan_sweep(options.lists, options.command));
+  const SweepFolder folder(options.folder, options.command);
+  if (sweep.run()) return options.shared.present(sweep.comparison());
+  fmt::print(stderr, "stopped. Run the same command again to resume.\n");
+  constexpr int kInterrupted = 130;
+  return kInterrupted;
 }
 
 }  // namespace
@@ -188,9 +277,20 @@ std::function<int()> define_sweep(Parser& parser) {
       .required()
       .value_name("NAME=A,B,...")
       .repeated();
-  parser.add_option("--repeats", options->repeats, "Runs of each configuration")
+  parser
+      .add_option("--repeats", options->repeats,
+                  "Runs of each configuration; with --until-decided, the fewest")
       .between(1, 1000)
       .show_default();
+  const Option until_decided = parser.add_flag(
+      "--until-decided", options->until_decided,
+      "Add rounds until each configuration has a verdict, and drop those that are clearly worse");
+  parser
+      .add_option("--max-repeats", options->max_repeats,
+                  fmt::format("The most rounds of --until-decided (default {})", kUsualMaxRepeats))
+      .between(1, 1000)
+      .value_name("N")
+      .needs(until_decided);
   parser.add_option("--timeout", options->timeout, "End a job after this long, and count it as failed")
       .positive()
       .value_name("SECONDS");

@@ -4,11 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "analyzers/measure/bursts.hpp"
-
-#include "tracer/records/environment.hpp"
-#include "tracer/records/vocabulary.hpp"
-
 namespace ampscope {
 namespace {
 
@@ -23,26 +18,6 @@ constexpr std::optional<double> RunFigures::* kFigures[] = {&RunFigures::compute
                                                             &RunFigures::kernels_per_step,
                                                             &RunFigures::gradient_elements};
 
-std::optional<double> overall_busbw(const Run& run) {
-  double bytes = 0;
-  Nanoseconds time = 0;
-  for_each_burst(run, run.ranks.front(), [&](const Burst& burst) {
-    if (burst.bus_bytes == 0) return;
-    bytes += burst.bus_bytes;
-    time += burst.time.length();
-  });
-  return time > 0 ? std::optional(bytes * 1e9 / static_cast<double>(time)) : std::nullopt;
-}
-
-/// These name a launch, and say nothing about how it is configured.
-bool names_the_launch(std::string_view key) {
-  constexpr auto kKeys = names("SLURM_JOB_ID", "LOCAL_RANK", "GROUP_RANK", "SLURM_LOCALID",
-                               "OMPI_COMM_WORLD_LOCAL_RANK", "TORCHELASTIC_RESTART_COUNT", "NCCL_DEBUG_FILE");
-  return std::ranges::count(kKeys, key) > 0 || std::ranges::any_of(kLaunchers, [key](const auto& each) {
-           return key == each.rank || key == each.world_size;
-         });
-}
-
 RunFigures mean_figures(const std::vector<RunProfile>& runs) {
   RunFigures figures;
   for (const auto figure : kFigures) {
@@ -55,12 +30,8 @@ RunFigures mean_figures(const std::vector<RunProfile>& runs) {
   return figures;
 }
 
-std::optional<Estimate> estimate_of(const Contender& contender) {
-  std::vector<Estimate> estimates;
-  for (const RunProfile& run : contender.runs) {
-    if (run.estimate) estimates.push_back(*run.estimate);
-  }
-  return estimates.empty() ? std::nullopt : std::optional(combine_runs(estimates));
+std::optional<Estimate> median_step(const Contender& contender) {
+  return Scale::of_median_step().estimate_of(contender);
 }
 
 std::vector<SettingDifference> differences_of(const std::vector<Contender>& contenders) {
@@ -97,14 +68,14 @@ void warn_of_different_work(Comparison& comparison) {
 }
 
 void add_warnings(const std::vector<Contender>& contenders, Comparison& comparison) {
-  warn_of_different_work(comparison);
+  if (comparison.cost_unit != CostUnit::message) warn_of_different_work(comparison);
   for (std::size_t index = 0; index < contenders.size(); ++index) {
     const ComparedRun& run = comparison.runs[index];
-    if (!run.step_time) {
+    if (run.applies_nothing) comparison.warnings.push_back({index, NothingApplied{}});
+    if (comparison.cost_unit != CostUnit::message && !run.step_time)
       comparison.warnings.push_back({index, NoSteps{}});
-    } else if (!estimate_of(contenders[index])->variance) {
+    if (run.step_time && !median_step(contenders[index])->variance)
       comparison.warnings.push_back({index, TooFewSteps{}});
-    }
     std::set<FindingId> told;
     for (const RunProfile& profile : contenders[index].runs) {
       if (!profile.damage.empty()) comparison.warnings.push_back({index, Damaged{profile.damage}});
@@ -113,7 +84,7 @@ void add_warnings(const std::vector<Contender>& contenders, Comparison& comparis
       }
     }
   }
-  if (contenders.size() > 1 &&
+  if (contenders.size() > 1 && comparison.runs.front().cost &&
       std::ranges::any_of(contenders, [](const Contender& each) { return each.runs.size() == 1; })) {
     comparison.warnings.push_back({0, SingleRun{}});
   }
@@ -129,81 +100,107 @@ void assign_places(std::vector<ComparedRun>& runs, std::optional<int> ComparedRu
   }
 }
 
+Breakdown breakdown_of(const Contender& contender, Breakdown RunProfile::* which) {
+  std::vector<const Breakdown*> repeats;
+  repeats.reserve(contender.runs.size());
+  for (const RunProfile& run : contender.runs) repeats.push_back(&(run.*which));
+  return mean_breakdown(repeats);
+}
+
+void add_changes(const Contender& contender, const Contender& baseline, ComparedRun& run) {
+  run.changes_of_whole_trace = !median_step(contender) || !median_step(baseline);
+  const auto which = run.changes_of_whole_trace ? &RunProfile::in_whole_trace : &RunProfile::in_a_step;
+  run.changes = changes_between(breakdown_of(baseline, which), breakdown_of(contender, which));
+}
+
+/// The one whose settings the job has, among those in which the benchmarks differ. Failing that, the first.
+std::size_t run_with_settings_of(const Run& job, const Comparison& comparison) {
+  const SettingTexts own = settings_of(job);
+  std::vector<int> agreements(comparison.runs.size());
+  for (const auto& [key, values] : comparison.differences) {
+    const auto value = own.find(key);
+    for (std::size_t run = 0; run < values.size() && value != own.end(); ++run)
+      agreements[run] += values[run] == value->second ? 1 : 0;
+  }
+  return static_cast<std::size_t>(std::ranges::max_element(agreements) - agreements.begin());
+}
+
+JobChoice choose_for(const Figures& job, const JobMessages& messages,
+                     const std::vector<Benchmark>& benchmarks, const Comparison& comparison) {
+  JobChoice choice{.has_steps = job.summary.steps > 0,
+                   .step = job.summary.step_time(),
+                   .present = run_with_settings_of(job.run, comparison),
+                   .covered_share = messages.covered_share(),
+                   .extrapolated_share = messages.extrapolated_share(),
+                   .sizes = messages.sizes()};
+  for (const Benchmark& each : benchmarks) {
+    choice.transfers.push_back(std::llround(std::exp(messages.time_on(each).log_time)));
+    choice.step_gains.push_back(messages.step_gain(benchmarks[choice.present], each));
+  }
+  choice.best =
+      static_cast<std::size_t>(std::ranges::min_element(choice.transfers) - choice.transfers.begin());
+  if (share(choice.transfers[choice.best], choice.transfers[choice.present]) > 1 - kSameMargin)
+    choice.best = choice.present;
+  return choice;
+}
+
+ComparedRun compared(const Contender& contender, const Contender& baseline, const Scale& cost,
+                     const Judging& judging, std::size_t rivals) {
+  ComparedRun run{.name = contender.name,
+                  .repeats = std::ssize(contender.runs),
+                  .applies_nothing = applies_nothing(contender),
+                  .figures = mean_figures(contender.runs)};
+  for (const RunProfile& profile : contender.runs) run.steps += profile.steps;
+  if (const auto step = median_step(contender)) run.step_time = std::llround(std::exp(step->log_time));
+  if (const auto own = cost.estimate_of(contender)) run.cost = std::exp(own->log_time);
+  if (&contender == &baseline) {
+    const Ratio one{1, std::pair(1.0, 1.0), RatioVerdict::baseline};
+    if (run.step_time) run.ratio = one;
+    if (run.cost) run.cost_ratio = one;
+    run.verdict = RatioVerdict::baseline;
+    return run;
+  }
+  run.ratio = Scale::of_median_step().ratio(contender, baseline, judging, rivals);
+  run.cost_ratio = cost.ratio(contender, baseline, judging, rivals);
+  add_changes(contender, baseline, run);
+  return run;
+}
+
 }  // namespace
 
 bool differ(std::optional<double> left, std::optional<double> right, double tolerance) {
   return left && right && std::abs(*left - *right) > tolerance * std::max(*left, *right);
 }
 
-RunProfile profile_of(const Report& report) {
-  RunProfile profile;
-  const Run& run = report.run;
-  if (run.ranks.empty()) return profile;
-  std::vector<Nanoseconds> steps;
-  for (const auto& [number, duration] : slowest_durations(run.ranks, true)) steps.push_back(duration);
-  profile.steps = std::ssize(steps);
-  if (!steps.empty()) profile.estimate = estimate_run(steps);
-
-  RunFigures& figures = profile.figures;
-  if (const auto& split = report.summary.split) {
-    figures = {split->compute.mean, split->exposed_comm.mean, split->exposed_copy.mean, split->idle.mean};
-  }
-  figures.busbw = overall_busbw(run);
-  figures.useful_samples_per_second = report.summary.useful_samples_per_second;
-  if (const AmpResult& amp = report.amp; amp.applied) {
-    figures.skipped_share = share(*amp.skipped, *amp.applied + *amp.skipped);
-    figures.replays_per_step = share(*amp.replays, *amp.applied + *amp.skipped);
-  }
-  const Lane* lane = run.ranks.front().main_lane();
-  if (lane != nullptr && lane->device) {
-    // Steps outside a capture window have no kernels to count.
-    const auto captured =
-        std::ranges::count_if(lane->steps, [](const auto& split) { return split.has_value(); });
-    if (captured > 0)
-      figures.kernels_per_step = share(lane->kernels, std::min<std::int64_t>(captured, report.summary.steps));
-  }
-  if (const auto& exposure = report.exposure; exposure && exposure->gradient_bytes) {
-    if (const auto dtype = canonical_dtype(exposure->gradient_dtype))
-      figures.gradient_elements = share(*exposure->gradient_bytes, dtype->bytes * exposure->rounds);
-  }
-
-  profile.job = run.job;
-  if (const QualityNote* damage = run.notes.damage_to_records()) profile.damage = damage->message;
-  profile.settings = run.ranks.front().config;
-  for (const auto& [name, value] : run.ranks.front().environment) {
-    if (!names_the_launch(name)) profile.settings[name] = value;
-  }
-  profile.settings["ranks"] = std::to_string(run.world_size.value_or(static_cast<int>(run.ranks.size())));
-  if (lane != nullptr) profile.settings["device_name"] = lane->device ? lane->device_name : "CPU";
-  for (const Finding& finding : report.findings) {
-    if (finding.severity == Severity::critical) profile.alarms.push_back(finding);
-  }
-  return profile;
-}
-
-Comparison compare_runs(const std::vector<Contender>& contenders) {
-  Comparison comparison{.differences = differences_of(contenders)};
-  const std::optional<Estimate> baseline = estimate_of(contenders.front());
+Comparison compare_runs(const std::vector<Contender>& contenders, const Judging& judging) {
+  const Scale cost = Scale::of_cost(contenders, judging.job);
+  Comparison comparison{.by = cost.unit() == CostUnit::message ? Basis::cost : judging.by,
+                        .cost_unit = cost.unit(),
+                        .sequential = judging.sequential,
+                        .differences = differences_of(contenders)};
+  const Contender& baseline = contenders.front();
   for (const Contender& contender : contenders) {
-    ComparedRun run{.name = contender.name,
-                    .repeats = std::ssize(contender.runs),
-                    .figures = mean_figures(contender.runs)};
-    for (const RunProfile& profile : contender.runs) run.steps += profile.steps;
-    const std::optional<Estimate> estimate = estimate_of(contender);
-    if (estimate) run.step_time = std::llround(std::exp(estimate->log_time));
-    if (comparison.runs.empty()) {
-      run.verdict = RatioVerdict::baseline;
-      if (estimate) run.ratio = {1, std::pair(1.0, 1.0), run.verdict};
-    } else if (estimate && baseline) {
-      run.verdict = run.ratio.emplace(ratio_of(*estimate, *baseline)).verdict;
-    }
+    ComparedRun run = compared(contender, baseline, cost, judging, contenders.size() - 1);
+    if (const std::optional<Ratio>& judged = run.judged(comparison.by)) run.verdict = judged->verdict;
+    if (comparison.by == Basis::cost && run.applies_nothing && cost.estimate_of(baseline))
+      run.verdict = RatioVerdict::slower;
     comparison.runs.push_back(std::move(run));
   }
-  assign_places(comparison.runs, &ComparedRun::place, [](const ComparedRun& run) { return run.step_time; });
+  assign_places(comparison.runs, &ComparedRun::place, [&comparison](const ComparedRun& run) {
+    return comparison.by == Basis::cost ? run.cost : std::optional<double>(run.step_time);
+  });
   assign_places(comparison.runs, &ComparedRun::place_by_samples, [](const ComparedRun& run) {
     const auto& rate = run.figures.useful_samples_per_second;
     return rate ? std::optional(-*rate) : std::nullopt;
   });
+  if (cost.unit() == CostUnit::message) {
+    const std::vector<Benchmark> benchmarks = benchmarks_of(contenders);
+    comparison.by_size = compare_by_size(benchmarks);
+    comparison.crossovers = crossovers_in(comparison.by_size);
+    if (const JobMessages* messages = cost.messages(); messages != nullptr && !messages->empty())
+      comparison.for_job = choose_for(*judging.job, *messages, benchmarks, comparison);
+    if (!comparison.runs.front().cost) comparison.warnings.push_back({0, NoCommonSizes{}});
+  }
   add_warnings(contenders, comparison);
   return comparison;
 }

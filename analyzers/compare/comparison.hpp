@@ -6,54 +6,42 @@
 #include <string>
 #include <vector>
 
-#include "analyzers/compare/ratio.hpp"
-#include "analyzers/diagnosis/report.hpp"
+#include "analyzers/compare/scale.hpp"
 
 namespace ampscope {
-
-/// Means over steady steps and ranks, and then over repeats.
-struct RunFigures {
-  std::optional<double> compute;
-  std::optional<double> exposed_comm;
-  std::optional<double> exposed_copy;
-  std::optional<double> idle;
-  std::optional<double> busbw;  ///< Of all collectives, over the time that the link was busy.
-  std::optional<double> skipped_share;
-  std::optional<double> replays_per_step;
-  std::optional<double> useful_samples_per_second;
-  std::optional<double> kernels_per_step;
-  std::optional<double> gradient_elements;
-};
-
-/// What is kept of one run, so that only one is in memory at a time.
-struct RunProfile {
-  std::optional<Estimate> estimate;  ///< Nothing without steps.
-  std::int64_t steps = 0;
-  RunFigures figures;
-  std::map<std::string, std::string> settings;
-  JobSettings job;
-  Findings alarms;
-  std::string damage;  ///< Empty if its records are whole.
-};
-
-RunProfile profile_of(const Report& report);
-
-/// A configuration, and its repeats.
-struct Contender {
-  std::string name;
-  std::vector<RunProfile> runs;
-};
 
 struct ComparedRun {
   std::string name;
   std::int64_t repeats = 0;
   std::int64_t steps = 0;
   std::optional<Nanoseconds> step_time;
-  std::optional<Ratio> ratio;
+  std::optional<Ratio> ratio;  ///< Of the median step.
+  std::optional<double> cost;  ///< In nanoseconds for each of the comparison's unit.
+  std::optional<Ratio> cost_ratio;
+  bool applies_nothing = false;
   RatioVerdict verdict = RatioVerdict::inconclusive;
-  std::optional<int> place;  ///< 1 is the shortest step.
+  std::optional<int> place;  ///< 1 is the best.
   std::optional<int> place_by_samples;
+  bool dropped = false;  ///< By a sweep, before its last round.
   RunFigures figures;
+  /// Against the baseline: in the mean step, or in the whole trace if either has no steps.
+  std::vector<PartChange> changes;
+  bool changes_of_whole_trace = false;
+
+  const std::optional<Ratio>& judged(Basis by) const { return by == Basis::cost ? cost_ratio : ratio; }
+};
+
+/// Which of several benchmarks' settings suits a job. Indices and lists follow Comparison::runs.
+struct JobChoice {
+  bool has_steps = true;  ///< If not, the times are of its whole trace.
+  std::optional<Nanoseconds> step;
+  std::size_t present = 0;  ///< The one that the job is taken to have run with.
+  std::size_t best = 0;     ///< The present one, unless another is better by more than the margin.
+  double covered_share = 0;
+  double extrapolated_share = 0;
+  Interval sizes;
+  std::vector<Nanoseconds> transfers;
+  std::vector<std::optional<Nanoseconds>> step_gains;
 };
 
 /// Whether both are known, and differ by more than this share of the larger.
@@ -72,6 +60,8 @@ struct DifferentWork {
 };
 struct NoSteps {};
 struct TooFewSteps {};
+struct NothingApplied {};
+struct NoCommonSizes {};
 /// A critical finding of the run.
 struct Alarm {
   Finding finding;
@@ -85,7 +75,8 @@ struct SingleRun {};
 
 struct ComparisonWarning {
   std::size_t run = 0;  ///< An index into Comparison::runs.
-  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun> cause;
+  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun, NothingApplied, NoCommonSizes>
+      cause;
 };
 
 struct FailedJob {
@@ -96,12 +87,20 @@ struct FailedJob {
 };
 
 struct Comparison {
+  Basis by = Basis::cost;
+  CostUnit cost_unit = CostUnit::step;
+  bool sequential = false;
   std::vector<ComparedRun> runs;  ///< In the order given; the first is the baseline.
   std::vector<SettingDifference> differences;
   std::vector<ComparisonWarning> warnings;
   std::vector<FailedJob> failed;
+
+  /// These are of benchmarks.
+  std::vector<SizeResult> by_size;
+  std::vector<Crossover> crossovers;
+  std::optional<JobChoice> for_job;
 };
 
-Comparison compare_runs(const std::vector<Contender>& contenders);
+Comparison compare_runs(const std::vector<Contender>& contenders, const Judging& judging = {});
 
 }  // namespace ampscope

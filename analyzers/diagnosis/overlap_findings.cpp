@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/gains.hpp"
 
 namespace ampscope {
 namespace {

@@ -27,7 +27,6 @@ Findings find_pipeline_losses(const Figures& figures) {
                         .rank = slowest.ranks.front(),
                         .ranks = slowest.ranks,
                         .cost = excess,
-                        .gain = PredictedGain{.time = queueing, .worth_it = true},
                         .details = UnbalancedStages{slowest.work, work, bubble}});
   }
 

@@ -196,9 +196,6 @@ class LateRankSearch {
       each.ranks.push_back(*each.rank);
       std::ranges::reverse(each.ranks);
     }
-    // The simulation takes all late ranks out at once, and their work with them.
-    if (found_.size() == 1 && found_[0].cause != Cause::uneven_batches)
-      found_[0].gain = predicted_gain(figures_, {.without_straggler = true});
     return std::move(found_);
   }
 

@@ -27,13 +27,43 @@ std::vector<Prediction> sweep_bucket_size(const Predictor& predictor, Change cha
 std::vector<Prediction> sweep_ranks(const Predictor& predictor, Change change) {
   const int wanted = change.ranks.value_or(predictor.workload().ranks);
   std::set<int> counts{wanted, predictor.workload().ranks};
-  for (int ranks = 1; ranks <= std::max(64, std::min(wanted, 1 << 16) * 8); ranks *= 2) counts.insert(ranks);
+  const int replica = predictor.workload().ranks / predictor.workload().data_ranks.value_or(1);
+  for (std::int64_t ranks = replica; ranks <= std::max(64, std::min(wanted, 1 << 16) * 8); ranks *= 2)
+    counts.insert(static_cast<int>(ranks));
   std::vector<Prediction> predictions;
   for (const int ranks : counts) {
     change.ranks = ranks;
     if (!predictor.gap_for(change)) predictions.push_back(predictor.predict(change));
   }
   return predictions;
+}
+
+std::vector<Prediction> sweep_chunks(const Predictor& predictor, Change change) {
+  const std::optional<int> recorded = predictor.workload().chunks;
+  if (!recorded) return {};
+  std::set<int> counts{*recorded, change.chunks.value_or(*recorded)};
+  for (int chunks = std::max(1, *recorded / 2); chunks / 8 <= *recorded && chunks <= 1024; chunks *= 2)
+    counts.insert(chunks);
+  std::vector<Prediction> predictions;
+  for (const int chunks : counts) {
+    change.chunks = chunks;
+    if (!predictor.gap_for(change)) predictions.push_back(predictor.predict(change));
+  }
+  return predictions;
+}
+
+std::vector<Prediction> alternatives_to(const Predictor& predictor, const Prediction& unchanged) {
+  const int twice_the_chunks = 2 * std::min(predictor.workload().chunks.value_or(1), 1 << 29);
+  std::vector<Prediction> worthwhile;
+  for (const Change& change :
+       {Change{.without_straggler = true}, {.without_resharding = true}, {.chunks = twice_the_chunks}}) {
+    if (predictor.gap_for(change)) continue;
+    Prediction prediction = predictor.predict(change);
+    if (is_worth_telling(unchanged.step - prediction.step, unchanged.step))
+      worthwhile.push_back(std::move(prediction));
+  }
+  std::ranges::stable_sort(worthwhile, {}, &Prediction::step);
+  return worthwhile;
 }
 
 /// The largest size that is as good as any: each further bucket has costs that the model knows only roughly.
@@ -48,6 +78,7 @@ void search(Forecast& forecast) {
   const Predictor& predictor = forecast.predictor;
   const Workload& workload = predictor.workload();
   const Prediction unchanged = forecast.answer;
+  forecast.alternatives = alternatives_to(predictor, unchanged);
   Nanoseconds to_beat = unchanged.step;
   const auto consider = [&](const Prediction* candidate) {
     if (candidate == nullptr || !is_worth_telling(to_beat - candidate->step, unchanged.step)) return;
@@ -60,7 +91,7 @@ void search(Forecast& forecast) {
 
   // bf16 has the range of fp32. In fp16, one large gradient would overflow.
   const Change narrow{.comm_dtype = "bf16"};
-  if (workload.comm_dtype != "fp32" || predictor.gap_for(narrow)) return;
+  if (workload.buckets.empty() || workload.comm_dtype != "fp32" || predictor.gap_for(narrow)) return;
   forecast.by_bucket_size_in_16_bits = sweep_bucket_size(predictor, narrow);
   const Prediction cast_alone = predictor.predict(narrow);
   const Prediction* both = pick(forecast.by_bucket_size_in_16_bits);
@@ -70,8 +101,11 @@ void search(Forecast& forecast) {
 }  // namespace
 
 std::optional<Nanoseconds> Forecast::gain_of(const Change& change) const {
-  if (!predictor.can_advise() || predictor.gap_for(change)) return std::nullopt;
-  return predictor.predict({}).step - predictor.predict(change).step;
+  const bool of_work_alone = change == Change{.speed_ups = change.speed_ups};
+  if (!predictor.replays_well() || !(of_work_alone || predictor.knows_the_link()) ||
+      predictor.gap_for(change))
+    return std::nullopt;
+  return predictor.gain_of(change);
 }
 
 Forecast make_forecast(Predictor predictor, const Change& asked) {
@@ -79,6 +113,7 @@ Forecast make_forecast(Predictor predictor, const Change& asked) {
   forecast.answer = forecast.predictor.predict(asked);
   forecast.by_bucket_size = sweep_bucket_size(forecast.predictor, asked);
   forecast.by_ranks = sweep_ranks(forecast.predictor, asked);
+  forecast.by_chunks = sweep_chunks(forecast.predictor, asked);
   if (forecast.searched && forecast.predictor.can_advise()) search(forecast);
 
   return forecast;

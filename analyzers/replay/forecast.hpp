@@ -31,6 +31,9 @@ struct Forecast {
   std::vector<Prediction> by_bucket_size;
   std::vector<Prediction> by_bucket_size_in_16_bits;
   std::vector<Prediction> by_ranks;
+  std::vector<Prediction> by_chunks;
+  /// After a search: the changes of other kinds than buckets that would save enough to be believed.
+  std::vector<Prediction> alternatives;
 
   /// What this change alone would save a step. Nothing if it cannot be answered, or not be trusted.
   std::optional<Nanoseconds> gain_of(const Change& change) const;

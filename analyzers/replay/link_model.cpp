@@ -61,12 +61,53 @@ std::optional<double> latency_of_small_collectives(const Run& run) {
   return times.count() < kFewest ? std::nullopt : times.at(0.25);
 }
 
-std::optional<Collective> steady_reduction_in(const Burst& burst, const Rank& rank) {
+/// The bursts whose largest collective has one purpose.
+struct Bursts {
+  std::map<std::pair<std::size_t, double>, Quantiles> times;  ///< By count and bus bytes.
+  std::optional<Interval> sizes;
+  std::int64_t transfers = 0;
+  int ranks = 0;
+};
+
+void add_burst(const Run& run, const Rank& rank, const Burst& burst, std::map<Purpose, Bursts>& all) {
+  if (burst.bus_bytes <= 0 || burst.time.length() <= 0) return;
+  double bus_bytes = 0;
+  std::optional<Collective> largest;
   for (const std::uint32_t index : burst.collectives) {
     const Collective each = rank.collectives[index];
-    if (each.reduces_gradients() && each.step && rank[*each.step].steady) return each;
+    const Match match = *run.match_of(each);
+    bus_bytes += wire_bytes(each.op, match.ranks, static_cast<double>(*match.bytes), each.device.has_value());
+    if (!largest || each.bytes > largest->bytes) largest = each;
   }
-  return std::nullopt;
+  if (!rank.steps.empty() && !(largest->step && rank[*largest->step].steady)) return;
+  Bursts& bursts = all[largest->purpose];
+  bursts.times[{burst.collectives.size(), bus_bytes}].add(static_cast<double>(burst.time.length()));
+  bursts.ranks =
+      std::max(bursts.ranks, is_point_to_point(largest->op) ? 2 : run.match_of(*largest)->ranks.value_or(0));
+  bursts.transfers += std::ssize(burst.collectives);
+  const std::int64_t size = std::llround(share(bus_bytes, burst.collectives.size()));
+  bursts.sizes = spanning(bursts.sizes, {size, size});
+}
+
+LinkFit fit_of(const Bursts& bursts, std::optional<double> small_collectives, bool on_gpu) {
+  std::vector<BurstKind> kinds;
+  BurstKind total;
+  for (const auto& [key, lengths] : bursts.times) {
+    const BurstKind& kind = kinds.emplace_back(BurstKind{static_cast<double>(key.first), key.second,
+                                                         static_cast<double>(*lengths.whole_at(0.5)),
+                                                         static_cast<double>(lengths.count())});
+    total.count += kind.seen * kind.count;
+    total.bus_bytes += kind.seen * kind.bus_bytes;
+    total.time += kind.seen * kind.time;
+  }
+  auto measured = latency_by_regression(kinds);
+  if (!measured) measured = small_collectives;
+  // The rate takes up whatever time the latency leaves, so that the recorded traffic adds up.
+  const double latency =
+      std::min(measured.value_or(usual_latency(on_gpu)), (measured ? 0.95 : 0.5) * total.time / total.count);
+  const double rate = total.bus_bytes * kSecond / (total.time - total.count * latency);
+  return {LinkModel::straight(latency, rate, bursts.ranks), measured.has_value(), bursts.transfers,
+          *bursts.sizes};
 }
 
 }  // namespace
@@ -121,45 +162,25 @@ LinkModel LinkModel::with_ranks(int ranks, Topology topology) const {
   return result;
 }
 
-std::optional<LinkFit> fit_link(const Run& run, bool on_gpu) {
-  constexpr std::size_t kMostRanks = 4;  // The others have the same bursts.
-  std::map<std::pair<std::size_t, double>, Quantiles> times;
-  std::optional<Interval> sizes;
-  std::int64_t transfers = 0;
-  int ranks = 0;
-  const std::size_t witnesses = std::min(run.ranks.size(), kMostRanks);
-  for (std::size_t index = 0; index < witnesses; ++index) {
-    const Rank& rank = run.ranks[index];
-    for_each_burst(run, rank, [&](const Burst& burst) {
-      const std::optional<Collective> reduction = steady_reduction_in(burst, rank);
-      if (burst.bus_bytes <= 0 || burst.time.length() <= 0 || !reduction) return;
-      times[{burst.collectives.size(), burst.bus_bytes}].add(static_cast<double>(burst.time.length()));
-      ranks = std::max(ranks, run.match_of(*reduction)->ranks.value_or(0));
-      transfers += std::ssize(burst.collectives);
-      const std::int64_t size = std::llround(share(burst.bus_bytes, burst.collectives.size()));
-      sizes = spanning(sizes, {size, size});
-    });
-  }
-  if (!sizes) return std::nullopt;
+double wire_bytes(CollectiveOp op, std::optional<int> ranks, double bytes, bool on_gpu) {
+  const bool as_allreduce = op == CollectiveOp::reducescatter && !on_gpu;
+  return bytes * bus_factor(as_allreduce ? CollectiveOp::allreduce : op, ranks).value_or(1);
+}
 
-  std::vector<BurstKind> kinds;
-  BurstKind total;
-  for (const auto& [key, lengths] : times) {
-    const BurstKind& kind = kinds.emplace_back(BurstKind{static_cast<double>(key.first), key.second,
-                                                         static_cast<double>(*lengths.whole_at(0.5)),
-                                                         static_cast<double>(lengths.count())});
-    total.count += kind.seen * kind.count;
-    total.bus_bytes += kind.seen * kind.bus_bytes;
-    total.time += kind.seen * kind.time;
+std::map<Purpose, LinkFit> fit_links(const Run& run, bool on_gpu) {
+  constexpr std::size_t kMostRanks = 4;  // The others have the same bursts.
+  const std::size_t witnesses = std::min(run.ranks.size(), kMostRanks);
+  std::map<Purpose, Bursts> all;
+  for (const Rank& rank : std::span(run.ranks).first(witnesses))
+    for_each_burst(run, rank, [&](const Burst& burst) { add_burst(run, rank, burst, all); });
+  const std::optional<double> small_collectives =
+      all.empty() ? std::nullopt : latency_of_small_collectives(run);
+  std::map<Purpose, LinkFit> fits;
+  for (auto& [purpose, bursts] : all) {
+    bursts.transfers /= static_cast<std::int64_t>(witnesses);
+    fits.emplace(purpose, fit_of(bursts, small_collectives, on_gpu));
   }
-  auto measured = latency_by_regression(kinds);
-  if (!measured) measured = latency_of_small_collectives(run);
-  // The rate takes up whatever time the latency leaves, so that the recorded traffic adds up.
-  const double latency =
-      std::min(measured.value_or(usual_latency(on_gpu)), (measured ? 0.95 : 0.5) * total.time / total.count);
-  const double rate = total.bus_bytes * kSecond / (total.time - total.count * latency);
-  return LinkFit{LinkModel::straight(latency, rate, ranks), measured.has_value(),
-                 transfers / static_cast<std::int64_t>(witnesses), *sizes};
+  return fits;
 }
 
 std::optional<LinkModel> link_of_baseline(const std::vector<BandwidthRow>& rows, int ranks, CollectiveOp op) {

@@ -1,6 +1,7 @@
 // How long a collective takes, by its size and its number of ranks.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -43,7 +44,7 @@ class LinkModel {
   int ranks_;
 };
 
-/// What a run's own allreduces say of its link.
+/// What a run's own collectives say of its link.
 struct LinkFit {
   LinkModel link;
   bool latency_measured = false;  ///< If not, the messages were too alike to tell it from the rate.
@@ -54,8 +55,11 @@ struct LinkFit {
 /// What is taken where nothing was measured: NCCL's floor between H100s, and Gloo's over TCP.
 inline constexpr double usual_latency(bool on_gpu) { return on_gpu ? 20'000 : 200'000; }
 
-/// From the steady steps' reductions of gradients. Nothing if none has a size and a time.
-std::optional<LinkFit> fit_link(const Run& run, bool on_gpu);
+/// What a collective puts on each rank's link. Gloo has no reduce-scatter, and runs an allreduce for it.
+double wire_bytes(CollectiveOp op, std::optional<int> ranks, double bytes, bool on_gpu);
+
+/// From the steady steps' collectives that have a size and a time. Each purpose may have a link of its own.
+std::map<Purpose, LinkFit> fit_links(const Run& run, bool on_gpu);
 
 /// From the rows of `op` whose number of ranks is the nearest to `ranks`. Nothing if there is none.
 std::optional<LinkModel> link_of_baseline(const std::vector<BandwidthRow>& rows, int ranks,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/replay/edits.hpp"
 #include "tracer/records/vocabulary.hpp"
 
 namespace ampscope {
@@ -22,61 +23,46 @@ double noise_of(const std::vector<SimulatedStep>& steps) {
   return std::max(0.02, share(1.58 * spread / std::sqrt(steps.size()), typical(steps).time));
 }
 
-double time_on(const std::optional<LinkModel>& link, CollectiveOp op, double bytes) {
-  return link ? link->time(bytes * bus_factor(op, link->ranks()).value_or(1)) : 0;
+std::vector<SimulatedStep> simulate_all(const std::vector<StepGraph>& graphs, double slowdown) {
+  std::vector<SimulatedStep> steps;
+  steps.reserve(graphs.size());
+  for (const StepGraph& graph : graphs) steps.push_back(simulate(graph, slowdown));
+  std::ranges::sort(steps, {}, &SimulatedStep::time);
+  return steps;
 }
+
+/// A GPU's host launches collectives while the device computes. A CPU does that with the cores that compute.
+double host_work_of_a_launch(const Workload& workload) { return workload.on_gpu ? 0 : 600'000; }
 
 }  // namespace
 
 Predictor::Predictor(Workload workload, Nanoseconds measured, std::vector<BandwidthRow> baseline)
     : workload_(std::move(workload)), measured_(measured), baseline_(std::move(baseline)) {
-  const auto steps = simulate(workload_, setup_for({}, recorded_link()));
+  const auto steps = simulate_all(workload_.steps, workload_.slowdown(workload_.recorded_link()));
   replay_ = typical(steps);
   noise_ = noise_of(steps);
+  rebuilt_ = rebuild();
 }
 
 double Predictor::replay_error() const { return share(replay_.time, measured_) - 1; }
 
-std::optional<LinkModel> Predictor::recorded_link() const {
-  return workload_.fit ? std::optional(workload_.fit->link) : std::nullopt;
-}
-
-std::optional<LinkModel> Predictor::link_for(const Change& change) const {
-  return link_for(change, Outlook::likely);
-}
-
-std::optional<LinkModel> Predictor::link_for(const Change& change, Outlook outlook) const {
-  const int ranks = change.ranks.value_or(workload_.ranks);
-  if (ranks == 1) return std::nullopt;
-  const auto by_outlook = [outlook](double best, double likely, double worst) {
-    return outlook == Outlook::best ? best : outlook == Outlook::likely ? likely : worst;
-  };
-
-  std::optional<LinkModel> link = link_of_baseline(baseline_, ranks);
-  const bool guessed_latency = !link && !(workload_.fit && workload_.fit->latency_measured);
-  if (!link) link = recorded_link();
-  if (!link) link = LinkModel::straight(usual_latency(workload_.on_gpu), change.link_rate.value_or(1), 2);
-  if (change.link_rate) {
-    link =
-        link->with_rate(*change.link_rate * change.link_efficiency.value_or(by_outlook(
-                                                kMostLinkEfficiency, kLinkEfficiency, kLeastLinkEfficiency)));
+std::optional<SimulatedStep> Predictor::rebuild() const {
+  const bool has_chunks = workload_.chunks && has_plain_pipeline(workload_.usual_step(), *workload_.chunks);
+  if (!has_chunks && !workload_.rule) return std::nullopt;
+  const Change nothing;
+  const std::vector<BandwidthRow> no_baseline;
+  const std::optional<LinkModel> link = workload_.recorded_link();
+  std::vector<StepGraph> graphs = workload_.steps;
+  for (StepGraph& graph : graphs) {
+    if (has_chunks) {
+      if (has_plain_pipeline(graph, *workload_.chunks)) set_chunks(graph, workload_, *workload_.chunks, 0);
+      continue;
+    }
+    replace_buckets(graph, workload_.rounds, workload_.rule->cap > 0 ? buckets_for({}) : workload_.buckets,
+                    workload_.waits_for_each_bucket);
+    Network(workload_, no_baseline, nothing).retime(graph);
   }
-  // A link fills better with some message sizes than with others, which one run does not show.
-  const bool other_messages = (change.bucket_size || !change.comm_dtype.empty()) && baseline_.empty();
-  const double latency = other_messages && guessed_latency ? by_outlook(0.5, 1, 3) : 1;
-  double time = other_messages ? by_outlook(0.95, 1, 1.05) : 1;
-  // Each doubling beyond the data may cost bandwidth, in switches and in waiting for the slowest rank.
-  time *= 1 + by_outlook(0, 0, 0.15) * std::max(0.0, std::log2(share(ranks, ranks_covered(change))));
-  // NCCL turns to trees as ranks grow. Gloo keeps its ring.
-  const bool ring =
-      !workload_.on_gpu || (outlook == (ranks > link->ranks() ? Outlook::worst : Outlook::best));
-  if (latency != 1 || time != 1) link = link->scaled(latency, time);
-  return link->with_ranks(ranks, ring ? Topology::ring : Topology::tree);
-}
-
-int Predictor::ranks_covered(const Change& change) const {
-  const auto measured = link_of_baseline(baseline_, change.ranks.value_or(workload_.ranks));
-  return measured ? measured->ranks() : workload_.ranks;
+  return typical(simulate_all(graphs, workload_.slowdown(link)));
 }
 
 std::vector<Payload> Predictor::buckets_for(const Change& change) const {
@@ -95,16 +81,13 @@ std::vector<Payload> Predictor::buckets_for(const Change& change) const {
   return buckets;
 }
 
-/// A GPU's host launches buckets while the device computes, and its casts run at memory speed. A CPU does
-/// both with the cores that compute.
-double Predictor::more_host_work(const Change& change, std::size_t buckets) const {
+/// A GPU's casts run at memory speed.
+double Predictor::more_host_work(const Change& change) const {
   if (workload_.on_gpu) return 0;
-  constexpr double kForEachBucket = 600'000;
   constexpr double kForEachCastElement = 3;
-
   const auto type = canonical_dtype(change.comm_dtype);
-  double more =
-      kForEachBucket * (static_cast<double>(buckets) - static_cast<double>(workload_.buckets.size()));
+  double more = host_work_of_a_launch(workload_) *
+                static_cast<double>(std::ssize(buckets_for(change)) - std::ssize(workload_.buckets));
   for (const Payload& gradient : workload_.gradients) {
     const bool was_cast = gradient.bytes != gradient.own_bytes;
     const bool is_cast = type ? gradient.elements * type->bytes != gradient.own_bytes : was_cast;
@@ -113,56 +96,104 @@ double Predictor::more_host_work(const Change& change, std::size_t buckets) cons
   return more;
 }
 
-Setup Predictor::setup_for(const Change& change, const std::optional<LinkModel>& link) const {
-  Setup setup{.slowdown = workload_.slowdown(link),
-              .rounds = change.accumulate && !workload_.has_closure ? 1 : workload_.rounds,
-              .more_micro_batches = change.accumulate ? *change.accumulate - *workload_.micro_batches : 0,
-              .without_stragglers = change.without_straggler};
-  for (const Payload& bucket : buckets_for(change))
-    setup.transfers.push_back({bucket.ready, time_on(link, CollectiveOp::allreduce, bucket.bytes)});
-
-  setup.more_work = more_host_work(change, setup.transfers.size());
-
-  double before = 0;
-  double after = 0;
-  for (const OtherCollective& other : workload_.others) {
-    before += time_on(recorded_link(), other.op, other.bytes);
-    after += time_on(link, other.op, other.bytes);
+std::vector<StepGraph> Predictor::edited(std::vector<StepGraph> graphs, const Change& change) const {
+  for (StepGraph& graph : graphs) {
+    for (const SpeedUp& each : change.speed_ups) speed_up(graph, each);
   }
-  setup.other_exposed = before > 0 && workload_.sizes_known ? workload_.other_exposed * after / before
-                        : workload_.fit                     ? workload_.other_exposed
-                                                            : after;
-  return setup;
+  if (change.without_straggler) remove_stragglers(graphs, change.only_stragglers);
+  const int rounds = change.accumulate && !workload_.has_closure ? 1 : workload_.rounds;
+  const std::vector<Payload> buckets = buckets_for(change);
+  const double more_work = more_host_work(change);
+  for (StepGraph& graph : graphs) {
+    if (change.without_resharding) remove_second_gathers(graph, host_work_of_a_launch(workload_));
+    if (change.accumulate) set_micro_batches(graph, workload_, *change.accumulate);
+    if (change.ranks && change.ranks != workload_.ranks && workload_.shards_with_data_ranks)
+      scale_optimizer(graph, share(workload_.ranks, *change.ranks));
+    add_work_to_rounds(graph, rounds, more_work);
+    // DDP, in the place of another strategy, waits for no bucket.
+    if (change.bucket_size)
+      replace_buckets(graph, rounds, buckets, workload_.waits_for_each_bucket && workload_.rule->cap > 0);
+  }
+  return graphs;
+}
+
+std::vector<SimulatedStep> Predictor::play(const std::vector<StepGraph>& graphs, const Change& change,
+                                           Outlook outlook) const {
+  const Network network(workload_, baseline_, change, outlook);
+  const std::optional<LinkModel> link = network.main_link();
+  std::vector<StepGraph> timed = graphs;
+  for (StepGraph& graph : timed) {
+    network.retime(graph);
+    if (change.chunks && has_plain_pipeline(graph, *workload_.chunks)) {
+      const auto fit = workload_.fits.find(Purpose::pipeline);
+      set_chunks(graph, workload_, *change.chunks,
+                 fit != workload_.fits.end() ? fit->second.link.latency() : usual_latency(workload_.on_gpu));
+    }
+  }
+  return simulate_all(timed, workload_.slowdown(link));
+}
+
+double Predictor::gain_in_steps_with_modules(const Change& change) const {
+  Change without = change;
+  without.speed_ups.clear();
+  std::vector<double> gains;
+  const std::vector<StepGraph> before = edited(workload_.steps_with_modules, without);
+  const std::vector<StepGraph> after = edited(workload_.steps_with_modules, change);
+  gains.reserve(before.size());
+  for (std::size_t index = 0; index < before.size(); ++index)
+    gains.push_back(play({before[index]}, change, Outlook::likely)[0].time -
+                    play({after[index]}, change, Outlook::likely)[0].time);
+  return *median(gains);
 }
 
 /// What the simulation leaves out, or knows only roughly, in nanoseconds either way.
-double Predictor::doubt_in(const Change& change, const SimulatedStep& step,
-                           const std::optional<LinkModel>& link) const {
+double Predictor::doubt_in(const Change& change, const SimulatedStep& step) const {
   const auto lost = [](double overlapped, double slowdown) { return overlapped * (1 - 1 / slowdown); };
-  const double slowdown = std::abs(lost(step.overlapped, workload_.slowdown(link)) -
-                                   lost(replay_.overlapped, workload_.slowdown(recorded_link())));
+  const double slowdown = std::abs(lost(step.overlapped, workload_.slowdown(link_for(change))) -
+                                   lost(replay_.overlapped, workload_.slowdown(workload_.recorded_link())));
   const double overlap = workload_.measured_slowdown ? 0 : std::abs(step.overlapped - replay_.overlapped);
   const double compute = std::abs((step.time - step.exposed) - (replay_.time - replay_.exposed));
   const double more_buckets =
       std::abs(static_cast<double>(std::ssize(buckets_for(change)) - std::ssize(workload_.buckets)));
+  // Each halving of a chunk may leave a device a little emptier.
+  const double smaller_chunks =
+      change.chunks ? 0.03 * step.time * std::abs(std::log2(share(*change.chunks, *workload_.chunks))) : 0;
   // The cost of a launch is uncertain by about the link's least latency, on a GPU and on a CPU.
-  return 0.5 * slowdown + 0.05 * (overlap + compute) + more_buckets * usual_latency(workload_.on_gpu);
+  return 0.5 * slowdown + 0.05 * (overlap + compute) + more_buckets * usual_latency(workload_.on_gpu) +
+         smaller_chunks;
 }
 
-Prediction Predictor::predict(const Change& change) const {
-  const auto link = link_for(change);
-  const SimulatedStep likely = typical(simulate(workload_, setup_for(change, link)));
-  const auto time_with = [&](Outlook outlook) {
-    return typical(simulate(workload_, setup_for(change, link_for(change, outlook)))).time;
+Prediction Predictor::predict(const Change& change) const { return predict(change, true); }
+
+Prediction Predictor::predict(const Change& change, bool with_range) const {
+  const bool needs_marks =
+      !workload_.steps_with_modules.empty() &&
+      std::ranges::any_of(change.speed_ups, [](const SpeedUp& each) { return !each.modules.empty(); });
+  Change of_steady_steps = change;
+  if (needs_marks) of_steady_steps.speed_ups.clear();
+  const std::vector<StepGraph> graphs = edited(workload_.steps, of_steady_steps);
+  const double gain = needs_marks ? gain_in_steps_with_modules(change) : 0;
+  const auto step_with = [&](Outlook outlook) {
+    SimulatedStep step = typical(play(graphs, change, outlook));
+    step.time = std::max(step.time - gain, 0.0);
+    step.exposed = std::min(step.exposed, step.time);
+    return step;
   };
-  const auto [low, high] = std::minmax({time_with(Outlook::best), likely.time, time_with(Outlook::worst),
-                                        knows_the_link() ? likely.time : replay_.time});
-  const double doubt = doubt_in(change, likely, link) + likely.time * (noise_ + std::abs(replay_error()));
+  const SimulatedStep likely = step_with(Outlook::likely);
+  const bool has_outlooks = with_range && Network(workload_, baseline_, change).differs();
+  const auto [low, high] =
+      std::minmax({has_outlooks ? step_with(Outlook::best).time : likely.time, likely.time,
+                   has_outlooks ? step_with(Outlook::worst).time : likely.time,
+                   knows_the_link() ? likely.time : replay_.time});
+
   // A small error of the replay is taken out, so that a change of nothing gives the measured step.
-  const double correction = replays_well() ? 1 / (1 + replay_error()) : 1;
+  const double reference = (change.bucket_size || change.chunks) && rebuilt_ ? rebuilt_->time : replay_.time;
+  const double error = share(reference, measured_) - 1;
+  const double correction = std::abs(error) <= kPoorReplay ? 1 / (1 + error) : 1;
+  const double doubt = doubt_in(change, likely) + likely.time * (noise_ + std::abs(error));
   // That error says nothing of the time that another link adds.
   const bool other_link = change.link_rate || has_baseline();
-  const double most_corrected = std::max(replay_.time, likely.time - likely.exposed);
+  const double most_corrected = std::max(reference, likely.time - likely.exposed);
   const auto corrected = [&](double time) {
     const double part = other_link ? std::min(time, most_corrected) : time;
     constexpr double kLongest = 1e18;
@@ -173,12 +204,31 @@ Prediction Predictor::predict(const Change& change) const {
                         .step = corrected(likely.time),
                         .range = {corrected(low - doubt), corrected(high + doubt)},
                         .exposed_comm = corrected(likely.exposed),
-                        .extrapolation = extrapolation_of(change)};
+                        .extrapolation = extrapolation_of(change),
+                        .memory = memory_change_of(workload_, change)};
   for (const Payload& bucket : buckets_for(change)) {
     ++prediction.buckets;
     if (workload_.sizes_known) prediction.bucket_bytes.push_back(std::llround(bucket.bytes));
   }
   return prediction;
+}
+
+Nanoseconds Predictor::gain_of(const Change& change) const {
+  return (replays_well() && !has_baseline() ? measured_ : predict({}, false).step) -
+         predict(change, false).step;
+}
+
+Nanoseconds Predictor::gain_if(const std::function<double(const Operation&)>& factor_of) const {
+  std::vector<StepGraph> graphs = workload_.steps;
+  for (StepGraph& graph : graphs) {
+    for (Operation& each : graph.operations) each.set_transfer(each.transfer * factor_of(each));
+  }
+  const double time = typical(simulate_all(graphs, workload_.slowdown(workload_.recorded_link()))).time;
+  return scaled_by(measured_, 1 - share(time, replay_.time));
+}
+
+Nanoseconds Predictor::gain_without_slowdown() const {
+  return scaled_by(measured_, 1 - share(typical(simulate_all(workload_.steps, 1)).time, replay_.time));
 }
 
 }  // namespace ampscope

@@ -6,14 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "analyzers/replay/network.hpp"
 #include "analyzers/replay/simulation.hpp"
 
 namespace ampscope {
-
-/// The share of its nominal rate that a link is taken to give, and the least and most that is usual.
-inline constexpr double kLinkEfficiency = 0.94;
-inline constexpr double kLeastLinkEfficiency = 0.8;
-inline constexpr double kMostLinkEfficiency = 0.98;
 
 /// Past this error in the replay, the model does not describe the run.
 inline constexpr double kPoorReplay = 0.1;
@@ -21,18 +17,21 @@ inline constexpr double kPoorReplay = 0.1;
 /// Fewer steady steps do not show how much steps vary.
 inline constexpr std::size_t kFewestStepsForAdvice = 3;
 
-/// What is left empty stays as it was recorded.
-struct Change {
-  std::optional<std::int64_t> bucket_size;
-  std::string comm_dtype;
-  std::optional<double> link_rate;  ///< Nominal, in bytes a second.
-  std::optional<double> link_efficiency;
-  std::optional<int> ranks;
-  std::optional<int> accumulate;
-  bool without_straggler = false;
+/// How many bytes more a rank needs, or fewer if negative. Each is there if the change has it, and it is
+/// known.
+struct MemoryChange {
+  std::optional<std::int64_t> gathered_weights;
+  std::optional<std::int64_t> shards;  ///< Of the weights and gradients. The optimizer's state is not known.
+  std::optional<std::int64_t> whole_gradients;
+  std::optional<double> activations_factor;  ///< On a pipeline's first stage.
 
-  bool operator==(const Change&) const = default;
+  std::optional<std::int64_t> bytes() const {
+    if (!gathered_weights && !shards && !whole_gradients) return std::nullopt;
+    return gathered_weights.value_or(0) + shards.value_or(0) + whole_gradients.value_or(0);
+  }
 };
+
+MemoryChange memory_change_of(const Workload& workload, const Change& change);
 
 /// The ways in which a prediction goes beyond the data.
 struct Extrapolation {
@@ -57,10 +56,21 @@ struct Prediction {
   std::vector<std::int64_t> bucket_bytes;  ///< Empty if sizes are unknown.
   std::size_t buckets = 0;
   Extrapolation extrapolation;
+  MemoryChange memory;
 };
 
 /// What `predict` can be asked.
-enum class Question { bucket_size, comm_dtype, link, ranks, baseline, accumulate, no_straggler };
+enum class Question {
+  bucket_size,
+  comm_dtype,
+  link,
+  ranks,
+  baseline,
+  accumulate,
+  no_straggler,
+  no_reshard,
+  chunks
+};
 
 /// A question that a run cannot answer.
 struct Gap {
@@ -74,6 +84,15 @@ struct Gap {
     one_rank_traced,
     baseline_lacks_allreduce,
     shows_no_link,
+    no_buckets,
+    no_gradients,
+    no_collectives,
+    uneven_replicas,
+    is_pipeline,
+    no_second_gathers,
+    no_pipeline,
+    unusual_schedule,
+    too_many_chunks,
   };
   Question question = Question::bucket_size;
   Reason reason = Reason::no_sizes;
@@ -95,9 +114,10 @@ class Predictor {
 
   /// One rank alone cannot tell a slow link from waiting for the others, which no setting shortens.
   bool knows_the_link() const { return workload_.ranks_traced > 1 || workload_.ranks == 1; }
-  bool has_enough_steps() const { return workload_.steps.size() >= kFewestStepsForAdvice; }
+  bool has_enough_steps() const { return workload_.steady_steps >= kFewestStepsForAdvice; }
   bool can_advise() const { return replays_well() && knows_the_link() && has_enough_steps(); }
 
+  /// Those that a job of its kind might be asked.
   std::vector<Gap> gaps() const;
   /// The first of them that this change falls into.
   std::optional<Gap> gap_for(const Change& change) const;
@@ -105,27 +125,40 @@ class Predictor {
   /// These take a change that falls into no gap.
   Prediction predict(const Change& change) const;
 
+  /// What the change would save a step.
+  Nanoseconds gain_of(const Change& change) const;
+  /// The same if each collective's transfer took the share of its time that `factor_of` gives.
+  Nanoseconds gain_if(const std::function<double(const Operation&)>& factor_of) const;
+  /// The same if a busy link slowed no compute.
+  Nanoseconds gain_without_slowdown() const;
+
   /// Nothing on one rank.
-  std::optional<LinkModel> link_for(const Change& change) const;
+  std::optional<LinkModel> link_for(const Change& change) const {
+    return Network(workload_, baseline_, change).main_link();
+  }
 
  private:
-  /// Which end of a range a simulation is for.
-  enum class Outlook { best, likely, worst };
+  /// The graphs with the change made to their work and their operations, which are not yet timed.
+  std::vector<StepGraph> edited(std::vector<StepGraph> graphs, const Change& change) const;
+  /// From the shortest to the longest.
+  std::vector<SimulatedStep> play(const std::vector<StepGraph>& graphs, const Change& change,
+                                  Outlook outlook) const;
+  std::optional<SimulatedStep> rebuild() const;
+  double gain_in_steps_with_modules(const Change& change) const;
+  Prediction predict(const Change& change, bool with_range) const;
 
-  std::optional<LinkModel> recorded_link() const;
-  std::optional<LinkModel> link_for(const Change& change, Outlook outlook) const;
+  std::vector<Gap> all_gaps() const;
   std::vector<Payload> buckets_for(const Change& change) const;
-  double more_host_work(const Change& change, std::size_t buckets) const;
-  Setup setup_for(const Change& change, const std::optional<LinkModel>& link) const;
-  double doubt_in(const Change& change, const SimulatedStep& step,
-                  const std::optional<LinkModel>& link) const;
-  int ranks_covered(const Change& change) const;
+  double more_host_work(const Change& change) const;
+  double doubt_in(const Change& change, const SimulatedStep& step) const;
   Extrapolation extrapolation_of(const Change& change) const;
 
   Workload workload_;
   Nanoseconds measured_;
   std::vector<BandwidthRow> baseline_;
   SimulatedStep replay_;
+  /// The recorded job with its buckets or its chunks laid out as a change lays them out.
+  std::optional<SimulatedStep> rebuilt_;
   double noise_ = 0;  ///< Of the measured step, as a share of it.
 };
 

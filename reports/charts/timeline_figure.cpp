@@ -11,7 +11,7 @@ namespace ampscope::reports {
 namespace {
 
 /// As figures.js numbers them.
-enum class Kind { phase, compute, copy, transfer, wait };
+enum class Kind { phase, compute, copy, transfer, wait, critical };
 
 constexpr std::size_t kMostRanks = 256;
 constexpr std::size_t kMostNames = 3000;
@@ -51,6 +51,9 @@ class TimelineWriter {
     json_.fields({{"name", fmt::format("{} step ({})",
                                        number == report_.summary.typical_step ? "typical" : "worst", number)},
                   {"length", std::max<Nanoseconds>(1000, whole.value_or(Interval{}).length())}});
+    path_.clear();
+    if (report_.forecast)
+      path_ = critical_stretches(report_.run, report_.layout, report_.forecast->predictor.workload(), number);
     json_.array("ranks", [&] {
       for (const Rank* rank : ranks_) {
         json_.object({}, [&] {
@@ -87,20 +90,38 @@ class TimelineWriter {
       segment(rank, Kind::wait, {each.time.start, arrival}, name);
       segment(rank, Kind::transfer, {arrival, each.time.end}, name);
     }
+    write_path(rank);
+  }
+
+  /// Stretches that follow each other on one rank make one mark.
+  void write_path(const Rank& rank) {
+    std::vector<Interval> own;
+    for (const PathStretch& each : path_) {
+      if (each.rank == rank.number && each.time.length() > 0) own.push_back(each.time);
+    }
+    std::vector<Interval> marks = IntervalSet(std::move(own)).parts();
+    std::ranges::stable_sort(marks, std::greater(), &Interval::length);
+    marks.resize(std::min(marks.size(), timeline_segments(ranks_.size())));
+    for (const Interval mark : marks) aligned_segment(Kind::critical, mark, "The step waits for this");
   }
 
   void segment(const Rank& rank, Kind kind, Interval time, std::string_view name) {
+    const Nanoseconds start = rank.clock.aligned(time.start);
+    aligned_segment(kind, {start, start + time.length()}, name);
+  }
+
+  void aligned_segment(Kind kind, Interval time, std::string_view name) {
     if (time.length() <= 0) return;
     const StringId id = names_.size() < kMostNames ? names_.intern(name) : kNoString;
-    json_.values({},
-                 std::array<std::int64_t, 4>{static_cast<int>(kind), rank.clock.aligned(time.start) - origin_,
-                                             time.length(), id});
+    json_.values(
+        {}, std::array<std::int64_t, 4>{static_cast<int>(kind), time.start - origin_, time.length(), id});
   }
 
   JsonWriter& json_;
   const Report& report_;
   std::vector<const Rank*> ranks_;
   StringPool names_;
+  std::vector<PathStretch> path_;  ///< Of the step that is being written.
   Nanoseconds origin_ = 0;
 };
 

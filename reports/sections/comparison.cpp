@@ -1,5 +1,3 @@
-
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,19 +6,37 @@
 #include "reports/documents.hpp"
 #include "reports/formats/json_writer.hpp"
 #include "reports/formats/table.hpp"
+#include "reports/sections/benchmarks.hpp"
 #include "reports/wording/comparisons.hpp"
+#include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
 namespace {
 
-std::optional<std::pair<double, double>> interval_of(const ComparedRun& run) {
-  return run.ratio ? run.ratio->interval : std::nullopt;
+using RatioOf = std::optional<Ratio> ComparedRun::*;
+
+std::optional<std::pair<double, double>> interval_of(const std::optional<Ratio>& ratio) {
+  return ratio ? ratio->interval : std::nullopt;
 }
 
-std::string interval_text(const ComparedRun& run) {
-  const auto ends = run.verdict == RatioVerdict::baseline ? std::nullopt : interval_of(run);
-  return ends ? fmt::format("{:.3f} to {:.3f}", ends->first, ends->second) : "-";
+/// A person sees the whole interval in the column of its low end.
+std::array<Column<ComparedRun>, 3> ratio_columns(RatioOf which, std::array<std::string_view, 3> keys) {
+  using R = const ComparedRun&;
+  const auto interval_text = [which](R run) -> std::string {
+    const auto ends = run.verdict == RatioVerdict::baseline ? std::nullopt : interval_of(run.*which);
+    return ends ? fmt::format("{:.3f} to {:.3f}", ends->first, ends->second) : "-";
+  };
+  return {
+      {{keys[0], [which](R run) { return run.*which ? Value((run.*which)->value) : Value(); }, "ratio",
+        Unit::factor,
+        [which](R run) { return run.*which ? fmt::format("{:.3f}", (run.*which)->value) : "-"; }},
+       {keys[1],
+        [which](R run) { return interval_of(run.*which) ? Value(interval_of(run.*which)->first) : Value(); },
+        "95% interval", Unit::factor, interval_text},
+       {keys[2], [which](R run) {
+          return interval_of(run.*which) ? Value(interval_of(run.*which)->second) : Value();
+        }}}};
 }
 
 std::string samples_text(const ComparedRun& run) {
@@ -28,10 +44,10 @@ std::string samples_text(const ComparedRun& run) {
   return rate ? fmt::format("{:.1f} (#{})", *rate, *run.place_by_samples) : "-";
 }
 
-void write_interval(JsonWriter& json, const ComparedRun& run) {
-  const auto ends = interval_of(run);
-  ends ? json.values("ratio_interval", std::array{ends->first, ends->second})
-       : json.value("ratio_interval", {});
+void write_intervals(JsonWriter& json, const ComparedRun& run) {
+  for (const auto& [key, ends] : {std::pair("ratio_interval", interval_of(run.ratio)),
+                                  {"cost_ratio_interval", interval_of(run.cost_ratio)}})
+    ends ? json.values(key, std::array{ends->first, ends->second}) : json.value(key, {});
 }
 
 /// It refers to the comparison.
@@ -44,14 +60,15 @@ Table<ComparedRun> runs_table(const Comparison& comparison) {
       return run.figures.*member ? Value(std::llround(*(run.figures.*member))) : Value();
     };
   };
+  const auto step = ratio_columns(&ComparedRun::ratio, {"ratio", "ratio_low", "ratio_high"});
+  const auto cost =
+      ratio_columns(&ComparedRun::cost_ratio, {"cost_ratio", "cost_ratio_low", "cost_ratio_high"});
   return {"runs",
           {{"name", &ComparedRun::name, "run", Unit::text},
            {"step_ns", &ComparedRun::step_time, "step", Unit::time},
-           {"ratio", [](R run) { return run.ratio ? Value(run.ratio->value) : Value(); }, "ratio",
-            Unit::factor, [](R run) { return run.ratio ? fmt::format("{:.3f}", run.ratio->value) : "-"; }},
-           {"ratio_low", [](R run) { return interval_of(run) ? Value(interval_of(run)->first) : Value(); },
-            "95% interval", Unit::factor, interval_text},
-           {"ratio_high", [](R run) { return interval_of(run) ? Value(interval_of(run)->second) : Value(); }},
+           step[0],
+           step[1],
+           step[2],
            {"verdict", &ComparedRun::verdict, "verdict", Unit::text},
            {"place", &ComparedRun::place, "#"},
            {"repeats", &ComparedRun::repeats},
@@ -66,34 +83,83 @@ Table<ComparedRun> runs_table(const Comparison& comparison) {
            {"busbw_bytes_per_s", figure(&RunFigures::busbw)},
            {"skipped_share", figure(&RunFigures::skipped_share)},
            {"replays_per_step", figure(&RunFigures::replays_per_step)},
-           {"explanation", [&comparison](R run) { return explanation_of(run, comparison); }}},
-          write_interval};
+           {"explanation", [&comparison](R run) { return explanation_of(run, comparison); }},
+           {"cost_ns", &ComparedRun::cost, "cost", Unit::time,
+            [](R run) { return run.cost ? duration_text(std::llround(*run.cost)) : "-"; }},
+           cost[0],
+           cost[1],
+           cost[2],
+           {"dropped", &ComparedRun::dropped}},
+          write_intervals};
 }
 
-std::string headline(const Comparison& comparison, const ComparedRun& fastest) {
-  if (comparison.runs.size() < 2 || !fastest.step_time) return "nothing to rank";
-  const auto all = [&](RatioVerdict verdict) {
-    return std::ranges::count(comparison.runs, verdict, &ComparedRun::verdict) + 1 ==
-           std::ssize(comparison.runs);
+struct RunChange : PartChange {
+  std::string_view run;
+  bool of_whole_trace = false;
+};
+
+Table<RunChange> changes_table() {
+  using R = const RunChange&;
+  const auto count = [](Amount PartChange::* side) {
+    return [side](R each) {
+      return each.aspect == Aspect::kernel || each.aspect == Aspect::purpose ? Value((each.*side).count)
+                                                                             : Value();
+    };
   };
-  if (fastest.verdict == RatioVerdict::faster) {
-    return fmt::format("{} has the shortest step, {} below the baseline's", fastest.name,
-                       percent_text(1 - fastest.ratio->value));
-  }
-  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest", fastest.name);
-  return all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline";
+  return {"changes",
+          {{"run", &RunChange::run},
+           {"by", &PartChange::aspect, "by", Unit::text},
+           {"name", &PartChange::name, "name", Unit::text,
+            [](R each) { return each.aspect == Aspect::kernel ? short_kernel_name(each.name) : each.name; }},
+           {"status", &PartChange::status, "", Unit::text,
+            [](R each) {
+              return std::string(each.status == PartChange::Status::changed ? "" : name_of(each.status));
+            }},
+           {"baseline_ns", [](R each) { return std::llround(each.before.time); }, "baseline", Unit::time},
+           {"ns", [](R each) { return std::llround(each.after.time); }, "this run", Unit::time},
+           {"change_ns", [](R each) { return std::llround(each.change()); }, "change", Unit::time,
+            [](R each) { return signed_duration(each.change()); }},
+           {"baseline_count", count(&PartChange::before)},
+           {"count", count(&PartChange::after)},
+           {"over", [](R each) { return each.of_whole_trace ? "trace" : "step"; }}}};
 }
 
-Figure ratio_figure(const std::vector<const ComparedRun*>& runs) {
-  return {"Step time as a ratio of the baseline's, with 95% intervals. The band is 2% either way.",
-          [runs](JsonWriter& json) {
+/// It refers to the comparison.
+DataTable all_changes(const Comparison& comparison) {
+  return changes_table().data([&comparison](const auto& take) {
+    for (const ComparedRun& run : comparison.runs) {
+      for (const PartChange& each : run.changes) take({each, run.name, run.changes_of_whole_trace});
+    }
+  });
+}
+
+/// The largest of each aspect that the sentence above it does not give.
+std::optional<TextTable> largest_changes(const ComparedRun& run, bool full) {
+  double largest = 0;
+  for (const PartChange& each : run.changes) largest = std::max(largest, std::abs(each.change()));
+  std::vector<RunChange> rows;
+  std::map<Aspect, int> shown;
+  for (const PartChange& each : run.changes) {
+    const int most = full ? 20 : each.aspect == Aspect::kernel ? 6 : 3;
+    if (each.aspect > Aspect::activity && std::abs(each.change()) >= largest / (full ? 200 : 20) &&
+        ++shown[each.aspect] <= most)
+      rows.push_back({each});
+  }
+  if (rows.empty()) return std::nullopt;
+  return changes_table().text(all_of(rows), {"by", "name", "baseline_ns", "ns", "change_ns", "status"});
+}
+
+Figure ratio_figure(const std::vector<const ComparedRun*>& runs, const Comparison& comparison) {
+  return {fmt::format("Time {}, as a ratio of the baseline's, with 95% intervals. The band is 2% either way.",
+                      basis_text(comparison)),
+          [runs, by = comparison.by](JsonWriter& json) {
             json.fields({{"type", "intervals"}, {"margin", kSameMargin}});
             json.array("rows", [&] {
               for (const ComparedRun* run : runs) {
-                const auto interval = interval_of(*run);
-                if (!run->ratio) continue;
+                if (!run->judged(by)) continue;
+                const auto interval = run->judged(by)->interval;
                 json.row({}, {{"name", run->name},
-                              {"ratio", run->ratio->value},
+                              {"ratio", run->judged(by)->value},
                               {"verdict", run->verdict},
                               {"low", interval ? Value(interval->first) : Value()},
                               {"high", interval ? Value(interval->second) : Value()}});
@@ -118,24 +184,62 @@ Section ranking(const Comparison& comparison) {
   std::ranges::stable_sort(runs, {},
                            [](const ComparedRun* run) { return std::pair(!run->place, run->place); });
   const Table<ComparedRun> table = runs_table(comparison);
-  std::vector<std::string_view> keys{"place", "name", "step_ns", "ratio", "ratio_low", "verdict"};
-  if (table.has_any(runs, "useful_samples_per_s")) keys.emplace_back("useful_samples_per_s");
-  Section section{"Step time", headline(comparison, *runs.front()), {table.text(runs, keys)}};
-  if (comparison.runs.front().ratio) add_figure(section, ratio_figure(runs));
+  const bool by_cost = comparison.by == Basis::cost;
+  std::vector<std::string_view> keys{"place", "name"};
+  if (table.has_any(runs, "step_ns")) keys.emplace_back("step_ns");
+  if (by_cost) keys.emplace_back("cost_ns");
+  keys.insert(keys.end(),
+              {by_cost ? "cost_ratio" : "ratio", by_cost ? "cost_ratio_low" : "ratio_low", "verdict"});
+  if (comparison.sequential) keys.emplace_back("repeats");
+  if (!by_cost && table.has_any(runs, "useful_samples_per_s")) keys.emplace_back("useful_samples_per_s");
+  Section section{by_cost ? "Cost" : "Step time", headline_of(comparison)};
+  if (!runs.front()->place) return section;
+  section.blocks.emplace_back(table.text(runs, keys));
+  if (by_cost) {
+    section.blocks.emplace_back(Paragraph{
+        comparison.cost_unit != CostUnit::message
+            ? fmt::format("The cost is the time after warm-up, pauses included, {}.", basis_text(comparison))
+        : comparison.for_job
+            ? "The cost is the transfer time of the job's messages."
+            : "The cost is the geometric mean of the transfer times. --for RUN weighs them by a job."});
+  }
+  if (comparison.sequential &&
+      std::ranges::count(comparison.runs, RatioVerdict::inconclusive, &ComparedRun::verdict) > 0) {
+    section.blocks.emplace_back(
+        Paragraph{"Not all have a verdict. To go on, run the sweep again with a higher --max-repeats."});
+  }
+  if (comparison.runs.front().judged(comparison.by)) add_figure(section, ratio_figure(runs, comparison));
   return section;
 }
 
-Page comparison_page(const Comparison& comparison) {
-  Page page{fmt::format("ampscope comparison: {}", counted(std::ssize(comparison.runs), "configuration")),
-            {ranking(comparison)}};
-
-  Section causes{"Where the difference went", "means a step, against " + comparison.runs.front().name};
+Section causes_of(const Comparison& comparison, bool full) {
+  constexpr std::size_t kMostTables = 4;
+  const bool whole = std::ranges::any_of(comparison.runs, &ComparedRun::changes_of_whole_trace);
+  Section causes{"Where the difference went",
+                 fmt::format("means a rank {}, against {}", whole ? "over the whole trace" : "and step",
+                             comparison.runs.front().name)};
+  if (comparison.cost_unit == CostUnit::message) return causes;
   for (const ComparedRun& run : comparison.runs) {
     const std::string explanation = explanation_of(run, comparison);
-    if (!explanation.empty() && run.verdict != RatioVerdict::same)
-      causes.blocks.emplace_back(Bullet{run.name + ": " + explanation});
+    if (run.verdict == RatioVerdict::same && !full) continue;
+    if (!explanation.empty()) {
+      causes.blocks.emplace_back(Bullet{fmt::format(
+          "{}{}: {}", run.name, whole && !run.changes_of_whole_trace ? ", a step" : "", explanation)});
+    }
+    auto table = full || comparison.runs.size() <= kMostTables ? largest_changes(run, full) : std::nullopt;
+    if (!table) continue;
+    if (explanation.empty()) causes.blocks.emplace_back(Bullet{run.name + ": under 1% in all"});
+    causes.blocks.emplace_back(std::move(*table));
   }
   if (!causes.blocks.empty()) add_figure(causes, split_figure(comparison));
+  return causes;
+}
+
+Page comparison_page(const Comparison& comparison, bool full) {
+  Page page{fmt::format("ampscope comparison: {}", counted(std::ssize(comparison.runs), "configuration")),
+            {ranking(comparison)}};
+  add_benchmark_sections(page, comparison);
+  Section causes = causes_of(comparison, full);
   Section settings{"Settings that differ"};
   for (const auto& [key, values] : comparison.differences) {
     std::vector<std::string> each = values;
@@ -172,14 +276,21 @@ void write_members(JsonWriter& json, const Comparison& comparison) {
                                  {"exit_code", &FailedJob::exit_code},
                                  {"log", &FailedJob::log}}};
   json.table(failed.data(comparison.failed));
+  json.fields(
+      {{"by", comparison.by}, {"cost_unit", comparison.cost_unit}, {"paired", comparison.sequential}});
+  json.table(all_changes(comparison));
+  write_benchmarks(json, comparison);
 }
 
 }  // namespace
 
 Document document_of(const Comparison& comparison) {
-  return {[&comparison](bool /*full*/) { return comparison_page(comparison); },
+  return {[&comparison](bool full) { return comparison_page(comparison, full); },
           [&comparison](JsonWriter& json) { write_members(json, comparison); },
-          [&comparison] { return std::vector{runs_table(comparison).data(comparison.runs)}; }};
+          [&comparison] {
+            return std::vector{runs_table(comparison).data(comparison.runs), all_changes(comparison),
+                               size_table(comparison)};
+          }};
 }
 
 }  // namespace ampscope::reports

@@ -1,5 +1,3 @@
-
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -47,7 +45,7 @@ Bullet replay_bullet(const Predictor& predictor) {
   if (predictor.replays_well()) return {replay};
   return {"The replay is poor, so no figure here can be trusted, and there is no advice.",
           {replay,
-           "The model is of data-parallel steps whose allreduces run beside backward. Measure this job with "
+           "Its steps may vary too much, or its collectives be matched wrongly. Measure this job with "
            "`ampscope sweep`."},
           Severity::warning};
 }
@@ -94,9 +92,22 @@ void add_advice(const Forecast& forecast, Section& section) {
                                                    counted(std::ssize(workload.steps), "steady step"))});
     return;
   }
+  for (const Prediction& each : forecast.alternatives) {
+    Bullet bullet{fmt::format("With {}: {} a step ({}), which saves {}.", change_text(each.change),
+                              duration_text(each.step), range_text(each),
+                              duration_text(forecast.predictor.measured() - each.step))};
+    const Code code = each.change.without_resharding ? keep_gathered_code(workload.job)
+                      : each.change.chunks           ? more_chunks_code(workload.job, *each.change.chunks)
+                                                     : std::nullopt;
+    if (code) bullet.details.push_back(*code);
+    if (std::string memory = memory_text(each.memory); !memory.empty())
+      bullet.details.push_back(std::move(memory));
+    section.blocks.emplace_back(std::move(bullet));
+  }
   if (!forecast.best) {
+    if (!forecast.alternatives.empty()) return;
     section.blocks.emplace_back(Bullet{forecast.by_bucket_size.empty()
-                                           ? "Nothing that this input can answer saves 3% of a step."
+                                           ? "No setting that was tried saves 3% of a step."
                                            : "Keep it: no bucket size or dtype saves 3% of a step."});
     return;
   }
@@ -108,6 +119,8 @@ void add_advice(const Forecast& forecast, Section& section) {
 
 double bucket_size_of(const Prediction& each) { return static_cast<double>(*each.change.bucket_size); }
 double ranks_of(const Prediction& each) { return *each.change.ranks; }
+
+double chunks_of(const Prediction& each) { return *each.change.chunks; }
 
 using Position = double (*)(const Prediction&);
 
@@ -155,6 +168,13 @@ void add_plots(const Forecast& forecast, Section& section) {
     add_figure(section, plot("Predicted step time against bucket size.", {"Bucket size", "bytes", true}, step,
                              std::move(series)));
   }
+  if (forecast.by_chunks.size() > 1) {
+    std::vector series{line_of("Predicted", "compute", forecast.by_chunks, chunks_of),
+                       measured_at(*workload.chunks)};
+    add_range(series, forecast.by_chunks, chunks_of);
+    add_figure(section, plot("Predicted step time against the number of chunks of the same batch.",
+                             {"Chunks", "count", true}, step, std::move(series)));
+  }
   if (forecast.by_ranks.size() > 1) {
     std::vector<Prediction> covered = forecast.by_ranks;
     std::erase_if(covered, [](const Prediction& each) { return each.extrapolation.any(); });
@@ -188,7 +208,26 @@ std::vector<Column<Prediction>> prediction_columns() {
            [](R each) { return each.extrapolation.any() ? "extrapolated" : ""; }}};
 }
 
-Table<Prediction> predictions_table(std::string_view name = {}) { return {name, prediction_columns()}; }
+std::vector<Column<Prediction>> with_later_columns(std::vector<Column<Prediction>> columns) {
+  using R = const Prediction&;
+  const auto speed_ups = [](R each) {
+    std::vector<std::string> all;
+    all.reserve(each.change.speed_ups.size());
+    for (const SpeedUp& one : each.change.speed_ups)
+      all.push_back(fmt::format("{}={:g}", one.pattern, one.factor));
+    return fmt::to_string(fmt::join(all, " "));
+  };
+  columns.insert(columns.end(), {{"no_reshard", [](R each) { return each.change.without_resharding; }},
+                                 {"chunks", [](R each) { return each.change.chunks; }},
+                                 {"speed_up", speed_ups},
+                                 {"memory_change_bytes", [](R each) { return each.memory.bytes(); }},
+                                 {"memory", [](R each) { return memory_text(each.memory); }}});
+  return columns;
+}
+
+Table<Prediction> predictions_table(std::string_view name = {}) {
+  return {name, with_later_columns(prediction_columns())};
+}
 
 /// The prediction that was asked for, with what the predictor says of itself. It refers to the predictor.
 Table<Prediction> answer_table(const Predictor& predictor) {
@@ -200,14 +239,17 @@ Table<Prediction> answer_table(const Predictor& predictor) {
                   {"replayed_step_ns", [&predictor](R) { return predictor.replayed(); }},
                   {"replay_error", [&predictor](R) { return predictor.replay_error(); }},
                   {"reliable", [&predictor](R) { return predictor.replays_well(); }}});
+  columns = with_later_columns(std::move(columns));
+  columns.push_back({"gain_ns", [&predictor](R each) { return predictor.measured() - each.step; }});
   return {"prediction", std::move(columns)};
 }
 
 void add_table(Section& section, std::string caption, const std::vector<Prediction>& predictions) {
   if (predictions.size() < 2) return;
-  TextTable table = predictions_table().text(
-      all_of(predictions),
-      {"bucket_size", "buckets", "predicted_step_ns", "exposed_comm_ns", "low_ns", "extrapolated"});
+  std::vector<std::string_view> keys{"bucket_size",     "buckets", "predicted_step_ns",
+                                     "exposed_comm_ns", "low_ns",  "extrapolated"};
+  if (predictions.front().buckets == 0) std::erase(keys, "buckets");
+  TextTable table = predictions_table().text(all_of(predictions), keys);
   table.caption = std::move(caption);
   section.blocks.emplace_back(std::move(table));
 }
@@ -244,8 +286,15 @@ std::vector<DataTable> curves(const Forecast& forecast) {
           predictions_table("by_ranks").data(forecast.by_ranks)};
 }
 
+std::vector<DataTable> later_curves(const Forecast& forecast) {
+  return {predictions_table("by_chunks").data(forecast.by_chunks),
+          predictions_table("alternatives").data(forecast.alternatives)};
+}
+
 Section prediction_section(const Forecast& forecast) {
   Section section{"Prediction", headline(forecast)};
+  if (std::string memory = memory_text(forecast.answer.memory); !memory.empty())
+    section.blocks.emplace_back(Bullet{std::move(memory)});
   add_advice(forecast, section);
   section.blocks.emplace_back(replay_bullet(forecast.predictor));
   if (forecast.predictor.replays_well()) add_plots(forecast, section);
@@ -255,8 +304,10 @@ Section prediction_section(const Forecast& forecast) {
 Page prediction_page(const Forecast& forecast, bool full) {
   Page page{"ampscope prediction", {prediction_section(forecast)}};
   Section& first = page.sections.front();
-  if (full || (forecast.searched && forecast.predictor.replays_well()))
+  if (full || (forecast.searched && forecast.predictor.replays_well())) {
     add_table(first, "By bucket size", forecast.by_bucket_size);
+    add_table(first, "By chunks", forecast.by_chunks);
+  }
   if (full) {
     add_table(first, "By bucket size, in 16 bits", forecast.by_bucket_size_in_16_bits);
     add_table(first, "By ranks", forecast.by_ranks);
@@ -293,12 +344,14 @@ void write_members(JsonWriter& json, const Forecast& forecast) {
                                {"reason", [](const Gap& gap) { return reason_text(gap.reason); }}}};
   json.table(gaps_table.data(gaps));
   for (const DataTable& table : curves(forecast)) json.table(table);
+  for (const DataTable& table : later_curves(forecast)) json.table(table);
 }
 
 /// A report gives its forecast only if that can be trusted.
 const Forecast* forecast_in(const Report& report) {
   const auto& forecast = report.forecast;
-  return forecast && forecast->predictor.can_advise() && !forecast->by_ranks.empty() ? &*forecast : nullptr;
+  return forecast && forecast->predictor.can_advise() && forecast->predictor.workload().ranks > 1 ? &*forecast
+                                                                                                  : nullptr;
 }
 
 std::vector<DataTable> report_tables(const Report& report) {
@@ -324,7 +377,11 @@ const Topic kPrediction{report_tables, write_in_report, add_to_report};
 Document document_of(const Forecast& forecast) {
   return {[&forecast](bool full) { return prediction_page(forecast, full); },
           [&forecast](JsonWriter& json) { write_members(json, forecast); },
-          [&forecast] { return prediction_tables(forecast); }};
+          [&forecast] {
+            std::vector<DataTable> tables = prediction_tables(forecast);
+            std::ranges::move(later_curves(forecast), std::back_inserter(tables));
+            return tables;
+          }};
 }
 
 }  // namespace ampscope::reports

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "reports/wording/findings.hpp"
 #include "reports/wording/units.hpp"
@@ -14,6 +15,7 @@ namespace {
 struct WarningWriter {
   const ComparedRun& run;
   const ComparedRun& baseline;
+  const Comparison& comparison;
 
   std::string operator()(const DifferentWork& work) const {
     std::vector<std::string> causes;
@@ -28,14 +30,25 @@ struct WarningWriter {
       causes.push_back(fmt::format("{:.0f} kernels a step against {:.0f}", *run.figures.kernels_per_step,
                                    *baseline.figures.kernels_per_step));
     }
-    return fmt::format("{} did different work from {} ({}), so step time alone does not rank them.", run.name,
-                       baseline.name, fmt::join(causes, "; "));
+    const bool counts_work = comparison.by == Basis::cost && comparison.cost_unit != CostUnit::step;
+    return fmt::format("{} did different work from {} ({}), {}.", run.name, baseline.name,
+                       fmt::join(causes, "; "),
+                       counts_work ? fmt::format("and the ranking takes a {} to be worth the same in both",
+                                                 name_of(comparison.cost_unit))
+                                   : "so step time alone does not rank them");
   }
   std::string operator()(NoSteps /*unused*/) const {
     return run.name + " has no timed steps. For a trace, name them with --step-range.";
   }
   std::string operator()(TooFewSteps /*unused*/) const {
     return fmt::format("{} has {} after warm-up; an interval needs 5.", run.name, counted(run.steps, "step"));
+  }
+  std::string operator()(NothingApplied /*unused*/) const {
+    return run.name + " skipped every step after warm-up, so it has no cost. `ampscope report` says why.";
+  }
+  std::string operator()(NoCommonSizes /*unused*/) const {
+    return "The benchmarks share no operation, size and number of ranks. Run them with the same -b, -e and "
+           "-f.";
   }
   std::string operator()(const Alarm& alarm) const {
     return run.name + ": " + word(alarm.finding, alarm.job).message;
@@ -54,31 +67,163 @@ struct WarningId {
   std::string_view operator()(const DifferentWork& /*unused*/) const { return "different_work"; }
   std::string_view operator()(NoSteps /*unused*/) const { return "no_steps"; }
   std::string_view operator()(TooFewSteps /*unused*/) const { return "too_few_steps"; }
+  std::string_view operator()(NothingApplied /*unused*/) const { return "nothing_applied"; }
+  std::string_view operator()(NoCommonSizes /*unused*/) const { return "no_common_sizes"; }
   std::string_view operator()(const Alarm& alarm) const { return name_of(alarm.finding.id); }
   std::string_view operator()(const Damaged& /*unused*/) const { return "damaged"; }
   std::string_view operator()(SingleRun /*unused*/) const { return "single_run"; }
 };
 
+double total_of(const ComparedRun& run, Amount PartChange::* side) {
+  double total = 0;
+  for (const PartChange& each : run.changes) total += each.aspect == Aspect::activity ? (each.*side).time : 0;
+  return total;
+}
+
+std::string headline_of_traces(const Comparison& comparison) {
+  const ComparedRun& last = comparison.runs.back();
+  const double before = total_of(last, &PartChange::before);
+  if (comparison.runs.size() != 2 || before <= 0) return "nothing to rank";
+  return fmt::format("no steps to rank by; the whole trace of {} differs by {}", last.name,
+                     signed_duration(total_of(last, &PartChange::after) - before));
+}
+
+/// "NCCL_ALGO=Tree": what the run has, where the other has something else.
+std::string settings_against(const Comparison& comparison, std::size_t run, std::size_t other) {
+  std::vector<std::string> settings;
+  for (const auto& [key, values] : comparison.differences) {
+    if (values[run] != values[other])
+      settings.push_back(values[run].empty() ? key + " unset" : fmt::format("{}={}", key, values[run]));
+  }
+  return settings.empty() ? "" : fmt::format(" ({})", fmt::join(settings, ", "));
+}
+
+std::string winners_in(std::span<const SizeResult> sizes, const Comparison& comparison) {
+  const MessageKind& series = sizes.front().kind;
+  std::string text;
+  for (const Crossover& each : comparison.crossovers) {
+    if (each.last_won.op != series.op || each.last_won.ranks != series.ranks) continue;
+    text += text.empty() ? fmt::format("{} is fastest up to", comparison.runs[each.from].name) : " to";
+    text += fmt::format(" {}, and {} from {}", bytes_text(each.last_won.bytes), comparison.runs[each.to].name,
+                        bytes_text(each.first_lost));
+  }
+  if (!text.empty()) return text;
+  const SizeResult& clearest = *std::ranges::max_element(sizes, {}, &SizeResult::lead);
+  if (!clearest.best) return "only one run has it";
+  if (*clearest.lead <= kSameMargin) return "the fastest two are within 2% at every size";
+  const bool always =
+      std::ranges::all_of(sizes, [&](const SizeResult& each) { return each.best == clearest.best; });
+  return fmt::format("{} is fastest{} at every size, by up to {}", comparison.runs[*clearest.best].name,
+                     always ? "" : " or within 2% of it", percent_text(*clearest.lead));
+}
+
 }  // namespace
+
+std::string basis_text(const Comparison& comparison) {
+  if (comparison.by == Basis::step) return "in the median step";
+  switch (comparison.cost_unit) {
+    case CostUnit::token:
+    case CostUnit::sample:
+      return fmt::format("for each useful {}", name_of(comparison.cost_unit));
+    case CostUnit::message:
+      return comparison.for_job ? "for the job's messages" : "over all sizes";
+    case CostUnit::step:
+      break;
+  }
+  return "for each applied step";
+}
+
+std::string headline_of(const Comparison& comparison) {
+  const ComparedRun& best = *std::ranges::min_element(
+      comparison.runs, {}, [](const ComparedRun& run) { return std::pair(!run.place, run.place); });
+  const std::optional<Ratio>& ratio = best.judged(comparison.by);
+  if (comparison.runs.size() < 2 || !best.place || !ratio) return headline_of_traces(comparison);
+  const auto all = [&](RatioVerdict verdict) {
+    return std::ranges::count(comparison.runs, verdict, &ComparedRun::verdict) + 1 ==
+           std::ssize(comparison.runs);
+  };
+  const std::string by_size =
+      comparison.crossovers.empty() || comparison.for_job ? "" : ", but the winner depends on the size";
+  if (best.verdict == RatioVerdict::faster) {
+    return fmt::format("{} is the fastest, with {} less time than the baseline {}{}", best.name,
+                       percent_text(1 - ratio->value), basis_text(comparison), by_size);
+  }
+  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest{}", best.name, by_size);
+  return (all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline") +
+         by_size;
+}
+
+std::string signed_duration(double time) { return (time > 0 ? "+" : "") + duration_text(std::llround(time)); }
+
+std::string series_text(const MessageKind& kind) {
+  return fmt::format("{}{}", name_of(kind.op), kind.ranks ? " on " + counted(*kind.ranks, "rank") : "");
+}
+
+std::vector<std::string> winners_by_size(const Comparison& comparison) {
+  std::vector<std::string> lines;
+  for (auto first = comparison.by_size.begin(); first != comparison.by_size.end();) {
+    const auto end = std::find_if(first, comparison.by_size.end(), [first](const SizeResult& each) {
+      return each.kind.op != first->kind.op || each.kind.ranks != first->kind.ranks;
+    });
+    lines.push_back(fmt::format("{}: {}.", series_text(first->kind), winners_in({first, end}, comparison)));
+    first = end;
+  }
+  return lines;
+}
+
+std::vector<std::string> choice_text(const Comparison& comparison) {
+  const JobChoice& choice = *comparison.for_job;
+  const std::string& present = comparison.runs[choice.present].name;
+  std::vector<std::string> lines;
+  if (choice.best == choice.present) {
+    lines.push_back(fmt::format("Keep {}: no other moves the job's messages 2% faster.", present));
+  } else {
+    const std::optional<Nanoseconds> gain = choice.step_gains[choice.best];
+    lines.push_back(fmt::format(
+        "Use {}{}. It moves the job's messages in {} {}, against {}. {}", comparison.runs[choice.best].name,
+        settings_against(comparison, choice.best, choice.present),
+        duration_text(choice.transfers[choice.best]), choice.has_steps ? "a step" : "over the trace",
+        duration_text(choice.transfers[choice.present]),
+        gain && choice.step
+            ? fmt::format("Replayed, that saves {} of a step of {}.",
+                          duration_text(std::max<Nanoseconds>(0, *gain)), duration_text(*choice.step))
+            : "The job saves only the part that compute does not hide."));
+    lines.push_back(fmt::format("The job is taken to have run with the settings of {}.", present));
+  }
+  if (choice.extrapolated_share >= 0.1) {
+    lines.push_back(
+        fmt::format("This is an extrapolation: {} of that traffic has a size or a number of ranks that was "
+                    "not measured, where "
+                    "another may win. Benchmark from {} to {}, on the job's ranks.",
+                    percent_text(choice.extrapolated_share), bytes_text(choice.sizes.start),
+                    bytes_text(choice.sizes.end)));
+  }
+  if (choice.covered_share < 0.95) {
+    lines.push_back(
+        fmt::format("{} of the job's transfer time has no size, or is in operations that were not measured. "
+                    "It is left as it is.",
+                    percent_text(1 - choice.covered_share)));
+  }
+  return lines;
+}
 
 std::string explanation_of(const ComparedRun& run, const Comparison& comparison) {
   if (run.verdict == RatioVerdict::baseline) return {};
   const ComparedRun& baseline = comparison.runs.front();
-  std::vector<std::pair<double, std::string>> parts;
-  for (const auto& [name, figure] : {std::pair("compute", &RunFigures::compute),
-                                     {"exposed comm", &RunFigures::exposed_comm},
-                                     {"exposed copies", &RunFigures::exposed_copy},
-                                     {"idle", &RunFigures::idle}}) {
-    if (!(run.figures.*figure) || !(baseline.figures.*figure) || !baseline.step_time) continue;
-    const double change = *(run.figures.*figure) - *(baseline.figures.*figure);
-    if (std::abs(change) < 0.01 * static_cast<double>(*baseline.step_time)) continue;
-    parts.emplace_back(-std::abs(change), fmt::format("{} {}{}", name, change > 0 ? "+" : "",
-                                                      duration_text(std::llround(change))));
-  }
-  std::ranges::sort(parts);
+  const double whole = run.changes_of_whole_trace ? total_of(run, &PartChange::before)
+                                                  : static_cast<double>(baseline.step_time.value_or(0));
   std::vector<std::string> words;
-  words.reserve(parts.size());
-  for (auto& [size, text] : parts) words.push_back(std::move(text));
+  std::vector<std::string> losses;
+  for (const PartChange& each : run.changes) {
+    if (each.aspect > Aspect::activity || std::abs(each.change()) < 0.01 * whole) continue;
+    std::string name = each.name;
+    std::ranges::replace(name, '_', ' ');
+    (each.aspect == Aspect::loss ? losses : words).push_back(name + " " + signed_duration(each.change()));
+  }
+  // A pause also shows as idle time or as waiting, so the two lists do not add up.
+  if (!losses.empty() && !words.empty())
+    words.back() += fmt::format(" (as losses: {})", fmt::join(losses, ", "));
+  if (words.empty()) words = std::move(losses);
   if (differ(run.figures.busbw, baseline.figures.busbw, 0.1)) {
     words.push_back(fmt::format("busbw {} against {}", rate_text(*run.figures.busbw),
                                 rate_text(*baseline.figures.busbw)));
@@ -99,7 +244,8 @@ std::string explanation_of(const ComparedRun& run, const Comparison& comparison)
 std::string_view id_of(const ComparisonWarning& warning) { return std::visit(WarningId{}, warning.cause); }
 
 std::string message_of(const ComparisonWarning& warning, const Comparison& comparison) {
-  return std::visit(WarningWriter{comparison.runs[warning.run], comparison.runs.front()}, warning.cause);
+  return std::visit(WarningWriter{comparison.runs[warning.run], comparison.runs.front(), comparison},
+                    warning.cause);
 }
 
 }  // namespace ampscope::reports

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/replay/edits.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -45,6 +48,11 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
                     "grows as in a {}.",
                     workload.on_gpu ? "tree, or at worst a ring" : "ring"));
   }
+  if (change.ranks && change.ranks != workload.ranks && workload.data_ranks != workload.ranks)
+    notes.push_back(fmt::format("A replica keeps its {} ranks.", workload.ranks / *workload.data_ranks));
+  if (change.ranks && change.ranks != workload.ranks && workload.shards_with_data_ranks)
+    notes.emplace_back(
+        "The model is sharded over all the data ranks, and the optimizer's work goes with the shard.");
   if (change.accumulate) {
     notes.push_back(fmt::format(
         "Each micro-batch keeps its size, and only the last one{} reduces. The recorded step had {}.",
@@ -53,6 +61,30 @@ void add_for_change(const Workload& workload, const Change& change, std::vector<
   }
   if (change.without_straggler)
     notes.emplace_back("No rank is late by habit, or stalls. Chance differences between ranks stay.");
+  if (change.without_resharding) {
+    notes.push_back(
+        fmt::format("The backward pass needs no gather. The recorded step had {}.",
+                    std::ranges::count(workload.usual_step().operations, true, &Operation::gathers_again)));
+  }
+  if (change.chunks) {
+    notes.push_back(
+        fmt::format("The same batch goes through {}, in place of {}. Its passes take as long in all, which "
+                    "holds only while a "
+                    "chunk fills a device, and the batch must divide by {}.",
+                    alternates_passes(workload) ? "1F1B's schedule" : "GPipe's schedule",
+                    counted(*workload.chunks, "chunk"), *change.chunks));
+  }
+  for (const SpeedUp& each : change.speed_ups) {
+    std::vector<std::string> parts;
+    if (!each.modules.empty()) parts.push_back(counted(std::ssize(each.modules), "module"));
+    if (!each.kernels.empty()) parts.push_back(counted(std::ssize(each.kernels), "kernel"));
+    if (!each.phases.empty()) parts.push_back(counted(std::ssize(each.phases), "phase"));
+    notes.push_back(fmt::format("{} matches {}, on every rank. Collectives take as long as they did.",
+                                each.pattern, fmt::join(parts, " and ")));
+  }
+  if (!change.speed_ups.empty() && std::ranges::any_of(workload.usual_step().ranks, &RankGraph::host_bound))
+    notes.emplace_back(
+        "The GPU often waits for its host, and a kernel before such a wait saves nothing by ending sooner.");
 }
 
 }  // namespace
@@ -69,6 +101,10 @@ std::string change_text(const Change& change) {
   if (change.ranks) parts.push_back(counted(*change.ranks, "rank"));
   if (change.accumulate) parts.push_back(fmt::format("accumulation over {}", *change.accumulate));
   if (change.without_straggler) parts.emplace_back("no straggler");
+  if (change.without_resharding) parts.emplace_back("no resharding after forward");
+  if (change.chunks) parts.push_back(counted(*change.chunks, "chunk"));
+  for (const SpeedUp& each : change.speed_ups)
+    parts.push_back(fmt::format("{} {:g} times as fast", each.pattern, each.factor));
   return parts.empty() ? "the recorded configuration" : fmt::format("{}", fmt::join(parts, ", "));
 }
 
@@ -86,6 +122,28 @@ std::string extrapolation_text(const Extrapolation& extrapolation) {
   return fmt::to_string(fmt::join(ways, "; "));
 }
 
+std::string memory_text(const MemoryChange& memory) {
+  std::vector<std::string> parts;
+  if (memory.gathered_weights)
+    parts.push_back(
+        fmt::format("{} more for the weights that stay gathered", bytes_text(*memory.gathered_weights)));
+  if (memory.shards) {
+    parts.push_back(fmt::format(
+        "{} {} for its shards of the weights and gradients, and the optimizer's state in proportion",
+        bytes_text(std::abs(*memory.shards)), *memory.shards > 0 ? "more" : "less"));
+  }
+  if (memory.whole_gradients)
+    parts.push_back(fmt::format("{} more for gradients that stay whole between micro-batches",
+                                bytes_text(*memory.whole_gradients)));
+  if (memory.activations_factor) {
+    parts.push_back(*memory.activations_factor == 1
+                        ? "as much for activations"
+                        : fmt::format("{:.2g} times as much for activations, on the first stage",
+                                      *memory.activations_factor));
+  }
+  return parts.empty() ? "" : fmt::format("A rank needs {}.", fmt::join(parts, "; "));
+}
+
 std::vector<std::string> assumptions_of(const Predictor& predictor, const Prediction& prediction) {
   const Workload& workload = predictor.workload();
   const Change& change = prediction.change;
@@ -96,16 +154,19 @@ std::vector<std::string> assumptions_of(const Predictor& predictor, const Predic
         "network between machines; a --baseline from there would.",
         ways));
   }
-  notes.push_back(fmt::format("Each rank's own work stays as it was in {}.",
-                              counted(std::ssize(workload.steps), "steady step")));
+  notes.push_back(
+      workload.has_steps()
+          ? fmt::format("Each rank's own work stays as it was in {}.",
+                        counted(std::ssize(workload.steps), "steady step"))
+          : "The trace has no steps, so all of it counts as one. Name its steps with --step-range REGEX.");
 
   const auto link = predictor.link_for(change);
   const auto measured = link ? link_of_baseline(predictor.baseline(), link->ranks()) : std::nullopt;
   if (!workload.sizes_known) {
-    notes.emplace_back("Each allreduce takes as long as it did.");
+    notes.emplace_back("Each collective takes as long as it did.");
   } else if (measured) {
     notes.push_back(fmt::format(
-        "Each allreduce takes what the baseline on {} ranks took for its size: {}.{}", measured->ranks(),
+        "Each collective takes what the baseline on {} ranks took for its size: {}.{}", measured->ranks(),
         link_text(*measured),
         workload.fit ? fmt::format(" The run's own had {}.", link_text(workload.fit->link)) : ""));
   } else if (link && workload.fit) {
@@ -132,10 +193,13 @@ std::vector<std::string> assumptions_of(const Predictor& predictor, const Predic
         fmt::format("The input has {} of {} ranks, so waiting for the others counts as the link's time.",
                     workload.ranks_traced, workload.ranks));
   }
-  if (workload.sizes_known && workload.other_exposed > 0.02 * static_cast<double>(predictor.measured())) {
-    notes.push_back(
-        fmt::format("Other collectives, exposed for {} a step, change in proportion with the link.",
-                    duration_text(std::llround(workload.other_exposed))));
+  if (change.link_rate || predictor.has_baseline()) {
+    if (workload.has_two_links) {
+      notes.emplace_back("The new link is the one between machines. Groups within a machine keep theirs.");
+    } else if (workload.data_ranks && workload.data_ranks != workload.ranks) {
+      notes.emplace_back(
+          "Every group gets the new link, since the input does not show which of them span machines.");
+    }
   }
   add_for_change(workload, change, notes);
   return notes;
@@ -143,7 +207,7 @@ std::vector<std::string> assumptions_of(const Predictor& predictor, const Predic
 
 std::string_view option_of(Question question) {
   constexpr auto kOptions = names("--bucket-size", "--comm-dtype", "--link", "--ranks", "--baseline",
-                                  "--accumulate", "--no-straggler");
+                                  "--accumulate", "--no-straggler", "--no-reshard", "--chunks");
   return kOptions[static_cast<std::size_t>(question)];
 }
 
@@ -172,6 +236,27 @@ std::string_view reason_text(Gap::Reason reason) {
       return "It has the steps of one rank only. Give the traces of all ranks.";
     case baseline_lacks_allreduce:
       return "The baseline has no allreduce between ranks. Give the output of all_reduce_perf.";
+    case no_buckets:
+      return "It has no buckets of whole gradients that all ranks share, as DDP has. Measure a sharded job's "
+             "or a "
+             "pipeline's with `ampscope sweep`.";
+    case no_gradients:
+      return "It reduces no gradients, so it has no data-parallel group to change.";
+    case no_collectives:
+      return "Its steps have no collectives. If it has several ranks, name its kernels with --comm-kernel.";
+    case uneven_replicas:
+      return "Its model spans several ranks. Give a multiple of their number.";
+    case is_pipeline:
+      return "A pipeline's micro-batches are its chunks. Use --chunks.";
+    case no_second_gathers:
+      return "Its backward pass gathers no parameters, so it has no resharding to leave out.";
+    case no_pipeline:
+      return "It is no pipeline. For more micro-batches, use --accumulate.";
+    case unusual_schedule:
+      return "It needs every stage's trace, and one stage on each rank, as in GPipe and 1F1B. Measure other "
+             "schedules with `ampscope sweep`.";
+    case too_many_chunks:
+      return "That makes over 4 million messages in the replayed steps. Read fewer with --last N.";
     case shows_no_link:
       break;
   }

@@ -13,6 +13,8 @@ std::string change_text(const Change& change);
 
 /// "1024 ranks from 2". Empty if there is none.
 std::string extrapolation_text(const Extrapolation& extrapolation);
+/// What the change costs in memory. Empty if it is not known to cost any.
+std::string memory_text(const MemoryChange& memory);
 std::vector<std::string> assumptions_of(const Predictor& predictor, const Prediction& prediction);
 
 /// The option of `predict` that asks it.

@@ -187,12 +187,6 @@ TEST(Prediction, OnlyMicroBatchesCanLeaveOutTheirReductions) {
   expect_predicted(two_models, {.comm_dtype = "fp16"}, {.element_bytes = 2, .accumulate = 2}, 0.02);
 }
 
-TEST(Prediction, EveryRoundPaysForMoreBuckets) {
-  Workload workload;
-  workload.steps = {{{.total = 100}}};
-  EXPECT_EQ(simulate(workload, {.rounds = 3, .more_work = 5})[0].time, 115);
-}
-
 TEST(Prediction, TheErrorOfTheReplayDoesNotScaleAnotherLink) {
   const Report report = Job{}.run();
   const Predictor& exact = report.forecast.value().predictor;
@@ -249,28 +243,24 @@ TEST(Prediction, TwoStepsGiveNoAdvice) {
   EXPECT_FALSE(Job{.steps = 3}.run().forecast.value().best);
 }
 
-TEST(Prediction, AStragglerIsRemovedEvenWhenNoiseIsAsLargeAsItsDelay) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-  std::uniform_real_distribution<double> work(100, 160);
-  Workload healthy;
-  Workload late;
-  for (int step = 0; step < 1001; ++step) {
-    healthy.steps.push_back({{.rank = {0}, .total = work(random)}, {.rank = {1}, .total = work(random)}});
-    late.steps.emplace_back(healthy.steps.back())[1].total += 40;
-  }
-  EXPECT_NEAR(simulate(late, {.without_stragglers = true})[500].time, simulate(healthy, {})[500].time, 3);
-}
-
 TEST(Prediction, AGoodConfigurationIsLeftAlone) {
   EXPECT_FALSE((Job{.bucket_size = 2 * kMiB, .bytes_per_second = 100e9}.run().forecast.value().best));
 }
 
 TEST(Prediction, APoorReplayGivesNoAdvice) {
-  const Report report = Job{.waits_for_each_bucket = true}.run();
-  const Forecast& forecast = report.forecast.value();
+  const Report report = Job{.bucket_size = 100 * kMiB}.run();
+  const Predictor& exact = report.forecast.value().predictor;
+  const Forecast forecast = make_forecast(Predictor(exact.workload(), exact.measured() * 5 / 4));
   EXPECT_FALSE(forecast.predictor.replays_well());
   EXPECT_FALSE(forecast.best);
-  for (const Finding& each : report.findings) EXPECT_FALSE(each.gain) << name_of(each.id);
+  EXPECT_FALSE(forecast.gain_of({.comm_dtype = "bf16"}));
+}
+
+TEST(Prediction, AJobThatWaitsForEachBucketGoesOnDoingSo) {
+  const Job job{.waits_for_each_bucket = true};
+  expect_predicted(job, {.bucket_size = 2 * kMiB}, {.bucket_size = 2 * kMiB, .waits_for_each_bucket = true});
+  expect_predicted(job, {.comm_dtype = "fp16"}, {.element_bytes = 2, .waits_for_each_bucket = true});
+  EXPECT_FALSE(job.run().forecast.value().best_bucket_size);
 }
 
 TEST(Prediction, WithoutGradientsOnlyBucketSizeIsUnanswered) {

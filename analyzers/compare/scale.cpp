@@ -1,0 +1,121 @@
+#include "analyzers/compare/scale.hpp"
+
+#include <algorithm>
+
+namespace ampscope {
+namespace {
+
+bool holds_for_all_runs(const std::vector<Contender>& contenders, auto condition) {
+  return std::ranges::all_of(
+      contenders, [&condition](const Contender& each) { return std::ranges::all_of(each.runs, condition); });
+}
+
+std::vector<MessageKind> common_kinds(const std::vector<Contender>& contenders) {
+  std::vector<MessageKind> kinds;
+  for (const auto& entry : contenders.front().runs.front().benchmark) {
+    const MessageKind& kind = entry.first;
+    if (holds_for_all_runs(contenders,
+                           [&kind](const RunProfile& run) { return run.benchmark.contains(kind); }))
+      kinds.push_back(kind);
+  }
+  return kinds;
+}
+
+/// A run with no cost at all has no say in it.
+CostUnit common_unit(const std::vector<Contender>& contenders) {
+  const auto counts = [](CostUnit unit) {
+    return [unit](const RunProfile& run) { return run.costs.by_unit.contains(unit); };
+  };
+  for (const CostUnit unit : {CostUnit::token, CostUnit::sample}) {
+    const auto agrees = [&](const RunProfile& run) { return run.costs.by_unit.empty() || counts(unit)(run); };
+    if (holds_for_all_runs(contenders, agrees) && !holds_for_all_runs(contenders, std::not_fn(counts(unit))))
+      return unit;
+  }
+  return CostUnit::step;
+}
+
+}  // namespace
+
+bool applies_nothing(const Contender& contender) {
+  return std::ranges::any_of(contender.runs, [](const RunProfile& run) { return run.costs.applies_nothing; });
+}
+
+std::vector<Benchmark> benchmarks_of(const std::vector<Contender>& contenders) {
+  if (!holds_for_all_runs(contenders, [](const RunProfile& run) { return !run.benchmark.empty(); }))
+    return {};
+  std::vector<Benchmark> benchmarks;
+  for (const Contender& contender : contenders) {
+    std::vector<const Benchmark*> repeats;
+    repeats.reserve(contender.runs.size());
+    for (const RunProfile& run : contender.runs) repeats.push_back(&run.benchmark);
+    benchmarks.push_back(mean_benchmark(repeats));
+  }
+  return benchmarks;
+}
+
+Scale Scale::of_median_step() {
+  Scale scale;
+  scale.weigh_ = [](const RunProfile& run) { return run.estimate; };
+  return scale;
+}
+
+Scale Scale::of_cost(const std::vector<Contender>& contenders, const Figures* job) {
+  Scale scale;
+  if (benchmarks_of(contenders).empty()) {
+    scale.unit_ = common_unit(contenders);
+    scale.weigh_ = [unit = scale.unit_](const RunProfile& run) {
+      const auto found = run.costs.by_unit.find(unit);
+      return found != run.costs.by_unit.end() ? std::optional(found->second) : std::nullopt;
+    };
+    return scale;
+  }
+  scale.unit_ = CostUnit::message;
+  if (job == nullptr) {
+    scale.weigh_ = [kinds = common_kinds(contenders)](const RunProfile& run) {
+      return kinds.empty() ? std::nullopt : std::optional(mean_message(run.benchmark, kinds));
+    };
+    return scale;
+  }
+  std::vector<Benchmark> every_run;
+  for (const Contender& contender : contenders) {
+    for (const RunProfile& run : contender.runs) every_run.push_back(run.benchmark);
+  }
+  scale.messages_ = std::make_shared<JobMessages>(*job, every_run);
+  scale.weigh_ = [messages = scale.messages_](const RunProfile& run) {
+    return messages->empty() ? std::nullopt : std::optional(messages->time_on(run.benchmark));
+  };
+  return scale;
+}
+
+std::optional<Estimate> Scale::estimate_of(const Contender& contender) const {
+  std::vector<Estimate> estimates;
+  for (const RunProfile& run : contender.runs) {
+    const std::optional<Estimate> own = weigh_(run);
+    if (own) estimates.push_back(*own);
+    // Leaving out a repeat that trained nothing would flatter the others.
+    if (!own && run.costs.applies_nothing) return std::nullopt;
+  }
+  return estimates.empty() ? std::nullopt : std::optional(combine_runs(estimates));
+}
+
+std::optional<Ratio> Scale::ratio(const Contender& contender, const Contender& baseline,
+                                  const Judging& judging, std::size_t rivals) const {
+  const std::optional<Estimate> own = estimate_of(contender);
+  const std::optional<Estimate> theirs = estimate_of(baseline);
+  if (!own || !theirs) return std::nullopt;
+  if (!judging.sequential) return ratio_of(*own, *theirs);
+
+  // What the machine's speed does from round to round, it does to both runs of a pair.
+  std::vector<double> log_ratios;
+  for (const RunProfile& run : contender.runs) {
+    const auto partner = std::ranges::find(baseline.runs, run.round, &RunProfile::round);
+    const std::optional<Estimate> one = weigh_(run);
+    const std::optional<Estimate> other = partner != baseline.runs.end() ? weigh_(*partner) : std::nullopt;
+    if (one && other) log_ratios.push_back(one->log_time - other->log_time);
+  }
+  if (log_ratios.empty()) return Ratio{ratio_of(*own, *theirs).value};
+  constexpr double kRisk = 0.05;
+  return sequential_ratio(log_ratios, kRisk / static_cast<double>(rivals));
+}
+
+}  // namespace ampscope

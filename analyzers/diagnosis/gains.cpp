@@ -1,0 +1,154 @@
+#include "analyzers/diagnosis/gains.hpp"
+
+#include <algorithm>
+
+namespace ampscope {
+namespace {
+
+using Gain = std::optional<PredictedGain>;
+using enum PredictedGain::Supposes;
+
+constexpr double kAtOnce = 1e9;
+
+Gain supposing(PredictedGain::Supposes supposes, Gain gain) {
+  if (gain) gain->supposes = supposes;
+  return gain;
+}
+
+class GainFinder {
+ public:
+  explicit GainFinder(const Figures& figures) : figures_(figures), predictor_(figures.forecast->predictor) {}
+
+  Gain of(const Finding& finding, const Findings& all) const {
+    switch (finding.id) {
+      case FindingId::straggler:
+        return of_straggler(finding, std::ranges::count(all, FindingId::straggler, &Finding::id) > 1);
+      case FindingId::uneven_experts:
+        return predicted_gain(figures_, {.without_straggler = true});
+      case FindingId::unbalanced_stages:
+        return of_balanced_stages();
+      case FindingId::pipeline_bubble:
+        return supposing(
+            twice_the_chunks,
+            predicted_gain(figures_, {.chunks = 2 * std::min(*figures_.pipeline->chunks, 1 << 29)}));
+      case FindingId::exposed_comm:
+        return of_exposed_comm(std::get<ExposedComm>(finding.details).reason);
+      case FindingId::slow_network:
+        return of_transfers([reached = std::get<SlowNetwork>(finding.details).share_of_baseline](
+                                const Operation&) { return reached; });
+      case FindingId::slow_input:
+        return of_work({.factor = kAtOnce,
+                        .phases = {Phase::data},
+                        .kinds = {WorkKind::host, WorkKind::synchronisation}});
+      case FindingId::launch_bound:
+        return of_waiting_for_host(WorkKind::host);
+      case FindingId::synchronisation:
+        return of_waiting_for_host(WorkKind::synchronisation);
+      case FindingId::overlap_slowdown:
+        return supposing(none_of_it, of_time(predictor_.gain_without_slowdown()));
+      case FindingId::slow_module:
+        return of_module(std::get<SlowModule>(finding.details));
+      case FindingId::fp32_matmul:
+        return of_faster_products();
+      default:
+        return std::nullopt;
+    }
+  }
+
+ private:
+  Gain of_time(Nanoseconds time) const {
+    return PredictedGain{std::max<Nanoseconds>(0, time), is_worth_telling(time, predictor_.measured())};
+  }
+  Gain of_work(SpeedUp speed_up) const {
+    return predicted_gain(figures_, {.speed_ups = {std::move(speed_up)}});
+  }
+  Gain of_transfers(const std::function<double(const Operation&)>& factor_of) const {
+    return predictor_.knows_the_link() ? of_time(predictor_.gain_if(factor_of)) : std::nullopt;
+  }
+
+  Gain of_straggler(const Finding& finding, bool has_company) const {
+    // Evening out batches moves work to the other ranks, and the replay would drop it.
+    if (finding.cause == Cause::uneven_batches) return std::nullopt;
+    const Gain all = predicted_gain(figures_, {.without_straggler = true});
+    if (!all || !has_company) return all;
+    Gain own = predicted_gain(figures_, {.without_straggler = true, .only_stragglers = finding.ranks});
+    own->with_the_others = all->time;
+    return own;
+  }
+
+  Gain of_balanced_stages() const {
+    const PipelineResult& pipeline = *figures_.pipeline;
+    Change change;
+    for (const StageWork& stage : pipeline.work_by_stage) {
+      const TimeBy<Phase>& phases = figures_.run.find_traced(stage.ranks.front())->steps.back().phases;
+      if (stage.work <= 0) continue;
+      SpeedUp& own = change.speed_ups.emplace_back(
+          SpeedUp{.factor = share(stage.work, pipeline.mean_work), .ranks = stage.ranks});
+      if (phases[Phase::forward] > 0 && phases[Phase::backward] > 0) {
+        own.phases = {Phase::forward, Phase::backward};
+      } else {
+        own.kinds = {WorkKind::compute};
+      }
+    }
+    return predicted_gain(figures_, change);
+  }
+
+  Gain of_exposed_comm(ExposedComm::Reason reason) const {
+    using enum ExposedComm::Reason;
+    if (reason == shards_too_slow || (reason == shards_not_overlapped && !figures_.run.job.on_gpu)) {
+      if (const Gain gain = predicted_gain(figures_, {.without_resharding = true}))
+        return supposing(no_resharding, gain);
+    }
+    return supposing(free_transfers, of_transfers([](const Operation&) { return 0; }));
+  }
+
+  Gain of_waiting_for_host(WorkKind kind) const {
+    return supposing(none_of_it,
+                     of_work({.factor = kAtOnce,
+                              .phases = {Phase::forward, Phase::backward, Phase::optimizer, Phase::outside},
+                              .kinds = {kind}}));
+  }
+
+  Gain of_module(const SlowModule& module) const {
+    SpeedUp speed_up = speed_up_of_module(figures_.run, module.path,
+                                          share(module.time, std::max<Nanoseconds>(1, module.usual)));
+    return speed_up.modules.empty() ? std::nullopt : of_work(std::move(speed_up));
+  }
+
+  Gain of_faster_products() const {
+    SpeedUp speed_up{.factor = PredictedGain::kFasterProducts};
+    for (StringId id = 1; id < figures_.run.strings->size(); ++id) {
+      const std::string name = figures_.run.text(id);
+      if (figures_.run.totals.kernels.contains(name) && matrix_precision(name) == Precision::full)
+        speed_up.kernels.push_back(id);
+    }
+    return speed_up.kernels.empty() ? std::nullopt : supposing(faster_products, of_work(std::move(speed_up)));
+  }
+
+  const Figures& figures_;
+  const Predictor& predictor_;
+};
+
+}  // namespace
+
+std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change) {
+  const auto gain = figures.forecast ? figures.forecast->gain_of(change) : std::nullopt;
+  if (!gain) return std::nullopt;
+  return PredictedGain{std::max<Nanoseconds>(0, *gain),
+                       is_worth_telling(*gain, figures.forecast->predictor.measured())};
+}
+
+Findings with_gains(Findings findings, const Figures& figures) {
+  const bool can_replay = figures.forecast && figures.forecast->predictor.replays_well();
+  for (Finding& each : findings) {
+    if (!each.cost || each.gain) continue;
+    // These lie outside the usual step, and their cost is already the time for which they held the job up.
+    const bool is_held_up = each.id == FindingId::stalls || each.id == FindingId::slowdown;
+    if (is_held_up && each.cause != Cause::uneven_batches)
+      each.gain = PredictedGain{.time = *each.cost, .worth_it = true, .supposes = as_measured};
+    if (!is_held_up && can_replay) each.gain = GainFinder(figures).of(each, findings);
+  }
+  return findings;
+}
+
+}  // namespace ampscope
