@@ -18,9 +18,11 @@ ampscope_module(ampscope_reports
     live/status.cpp
     sections/attempts.cpp
     sections/bandwidth.cpp
+    sections/benchmarks.cpp
     sections/buckets.cpp
     sections/communication.cpp
     sections/comparison.cpp
+    sections/critical_path.cpp
     sections/findings.cpp
     sections/hotspots.cpp
     sections/learning.cpp
@@ -41,6 +43,7 @@ ampscope_module(ampscope_reports
     wording/compute.cpp
     wording/failures.cpp
     wording/findings.cpp
+    wording/gains.cpp
     wording/hangs.cpp
     wording/idleness.cpp
     wording/kernel_names.cpp

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "reports/wording/comparisons.hpp"
 #include "reports/wording/findings.hpp"
 #include "reports/wording/names.hpp"
 #include "tracer/records/sink.hpp"
@@ -174,13 +175,16 @@ Check<Comparison> comparison_check(const std::string& text) {
     if (comparison.runs.size() < 2) return "there is only one configuration";
     for (const ComparedRun& run : comparison.runs) {
       if (run.verdict == RatioVerdict::baseline) continue;
-      if (!run.ratio || !run.ratio->interval)
-        return fmt::format("{} cannot be judged: it or the baseline has too few steps", run.name);
-      const auto [low, high] = *run.ratio->interval;
+      if (comparison.by == Basis::cost && run.applies_nothing) return run.name + " applied no step";
+      const std::optional<Ratio>& ratio = run.judged(comparison.by);
+      if (!ratio || !ratio->interval)
+        return fmt::format("{} cannot be judged: it or the baseline has too few steps or repeats", run.name);
+      const auto [low, high] = *ratio->interval;
       if (high <= 1 + margin && (!both_ways || low >= 1 - margin)) continue;
       const bool sure = low > 1 + margin || (both_ways && high < 1 - margin);
-      return fmt::format("{} {} {:.3f} times as long as the baseline (from {:.3f} to {:.3f}){}", run.name,
-                         sure ? "takes" : "cannot be judged: it takes", run.ratio->value, low, high,
+      return fmt::format("{} {} {:.3f} times as long as the baseline {} (from {:.3f} to {:.3f}){}", run.name,
+                         sure ? "takes" : "cannot be judged: it takes", ratio->value,
+                         reports::basis_text(comparison), low, high,
                          sure ? "" : ". Record more steps or repeats");
     }
     return std::nullopt;

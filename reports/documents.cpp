@@ -7,13 +7,13 @@ namespace {
 
 /// Scripts may count on the order of CSV's tables, so new ones come last.
 constexpr const Topic* kInDataOrder[] = {
-    &kSummary,  &kFindings,   &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,   &kBuckets,
-    &kPipeline, &kRanks,      &kUnfinished, &kQuality,   &kCommunication, &kPrediction, &kRunTime,
-    &kModules,  &kThroughput, &kLearning,   &kRanges,    &kAttempts};
+    &kSummary,  &kFindings,   &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,    &kBuckets,
+    &kPipeline, &kRanks,      &kUnfinished, &kQuality,   &kCommunication, &kPrediction,  &kRunTime,
+    &kModules,  &kThroughput, &kLearning,   &kRanges,    &kAttempts,      &kCriticalPath};
 constexpr const Topic* kInPageOrder[] = {
-    &kFindings,      &kUnfinished, &kAttempts,  &kRunTime,  &kSteps,     &kThroughput, &kModules,
-    &kCommunication, &kPipeline,   &kTimelines, &kLearning, &kOverflows, &kRanges,     &kBandwidth,
-    &kBuckets,       &kPrediction, &kHotspots,  &kRanks,    &kQuality};
+    &kFindings,      &kUnfinished, &kAttempts,     &kRunTime,   &kSteps,    &kThroughput, &kModules,
+    &kCommunication, &kPipeline,   &kCriticalPath, &kTimelines, &kLearning, &kOverflows,  &kRanges,
+    &kBandwidth,     &kBuckets,    &kPrediction,   &kHotspots,  &kRanks,    &kQuality};
 
 Page page_of(const Report& report, Length length) {
   Page page{"ampscope report: " + subject_of(report)};

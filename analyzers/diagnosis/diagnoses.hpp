@@ -44,7 +44,4 @@ Findings find_learning_trouble(const Figures& figures);
 /// Silence must be earned: the large losses that these findings leave open.
 std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings& findings);
 
-/// Nothing unless the run can be simulated with this change.
-std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change);
-
 }  // namespace ampscope

@@ -14,6 +14,7 @@
 #include "analyzers/numerics/ranges.hpp"
 #include "analyzers/numerics/rounding.hpp"
 #include "analyzers/numerics/spikes.hpp"
+#include "analyzers/replay/critical_path.hpp"
 #include "analyzers/replay/forecast.hpp"
 
 namespace ampscope {
@@ -36,7 +37,8 @@ struct Figures {
   std::vector<BandwidthRow> baseline;
   std::optional<Exposure> exposure;
   std::optional<PipelineResult> pipeline;
-  std::optional<Forecast> forecast;  ///< Of a data-parallel run on several ranks.
+  std::optional<Forecast> forecast;  ///< Nothing without steady steps that show their work.
+  CriticalPath critical_path;
   Hotspots hotspots;
   std::optional<RunTime> run_time;
   Modules modules;

@@ -27,12 +27,27 @@ using FindingDetails =
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
+  /// Where advice has no size of its own, the change that was replayed. `as_measured` needs no replay.
+  enum class Supposes {
+    the_advice,
+    twice_the_chunks,
+    no_resharding,
+    free_transfers,
+    none_of_it,
+    faster_products,
+    as_measured
+  };
+  /// What tensor cores are taken to give over fp32. Their peak is 8 to 16 times as high.
+  static constexpr double kFasterProducts = 4;
+
   Nanoseconds time = 0;  ///< A step.
   bool worth_it = false;
   /// The best bucket size, which takes the place of the finding's own rule of thumb.
   std::optional<Change> buckets;
   BucketOrder bucket_order = BucketOrder::arrival;
   Nanoseconds run_time = 0;  ///< Over the steps after warm-up.
+  Supposes supposes = Supposes::the_advice;
+  std::optional<Nanoseconds> with_the_others;  ///< A step, if the other late ranks were on time too.
 };
 
 struct Finding {

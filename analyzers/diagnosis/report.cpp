@@ -5,6 +5,7 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/failures.hpp"
+#include "analyzers/diagnosis/gains.hpp"
 #include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/measure/pace_changes.hpp"
 
@@ -13,11 +14,9 @@ namespace {
 
 std::optional<Forecast> forecast_of(const Figures& figures) {
   const auto step = figures.summary.step_time();
-  auto workload = step > 0 && figures.exposure && figures.run.world_size != 1 && figures.has_buckets() &&
-                          !figures.layout.size_of(GroupRole::pipeline)
-                      ? extract_workload(figures.run, figures.exposure)
-                      : std::nullopt;
-  if (!workload || workload->ranks < 2) return std::nullopt;
+  auto workload = step > 0 ? extract_workload(figures.run, figures.layout, figures.exposure, figures.pipeline)
+                           : std::nullopt;
+  if (!workload) return std::nullopt;
   return make_forecast(Predictor(std::move(*workload), *step));
 }
 
@@ -52,6 +51,9 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline, std::op
   figures.exposure = analyze_exposure(run, notes);
   figures.pipeline = analyze_pipeline(run, figures.layout, notes);
   figures.forecast = forecast_of(figures);
+  if (figures.forecast)
+    figures.critical_path =
+        critical_path(run, figures.forecast->predictor.workload(), *figures.summary.step_time());
   figures.run_time = account_for_run(run, figures.summary);
   figures.modules = measure_modules(run);
   if (figures.run_time)
@@ -73,6 +75,7 @@ Findings diagnose(const Figures& figures) {
                           find_stalls, find_slowdowns, find_slow_compute, find_memory_growth,
                           find_learning_trouble, find_overflow_trouble, find_update_trouble})
     std::ranges::move(find(figures), std::back_inserter(findings));
+  findings = with_gains(std::move(findings), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
     if (each.step && (needs == Needs::losses || needs == Needs::outcomes))
@@ -101,13 +104,6 @@ Findings diagnose(const Figures& figures) {
 }
 
 }  // namespace
-
-std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change) {
-  const auto gain = figures.forecast ? figures.forecast->gain_of(change) : std::nullopt;
-  if (!gain) return std::nullopt;
-  return PredictedGain{std::max<Nanoseconds>(0, *gain),
-                       is_worth_telling(*gain, figures.forecast->predictor.measured())};
-}
 
 bool Report::shows(Needs needs) const {
   const auto any_rank = [this](auto holds) { return std::ranges::any_of(run.traced_ranks(), holds); };

@@ -1,8 +1,10 @@
 #include "analyzers/process/work_sample.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "analyzers/process/module_times.hpp"
 
@@ -126,10 +128,10 @@ class PieceFinder {
     if (trace_.gpu.launches.empty() || gap.clipped_to(steps_[step].time).length() <= 0) return;
     const Interval around{gap.start - kLaunchLatency, gap.end};
     const bool waited = trace_.synchronising.touches(around) || !trace_.blocked.within(around).empty();
-    WorkPiece piece = launched_at(step, next.launch);
+    WorkPiece piece = launched_at(step, std::midpoint(std::max(gap.start, steps_[step].time.start), gap.end));
     piece.kind = waited ? WorkKind::synchronisation : WorkKind::host;
-    piece.module = kNoString;
     const IntervalSet loading = trace_.phase(Phase::data).within(gap);
+    if (!loading.empty()) piece = {gap, piece.kind, Phase::outside};
     for (const Interval part : loading.parts()) {
       piece.time = {std::exchange(gap.start, part.end), part.start};
       add(step, piece);

@@ -2,6 +2,7 @@
 
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
+#include "reports/wording/gains.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::reports {
@@ -31,7 +32,8 @@ std::vector<DataTable> tables(const Report& report) {
        {"run_cost_ns", &Finding::run_cost},
        {"predicted_run_gain_ns",
         [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }},
-       {"saved_batch", &Finding::saved_batch}},
+       {"saved_batch", &Finding::saved_batch},
+       {"gain_note", gain_note}},
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);

@@ -50,6 +50,7 @@ extern const Topic kRanks;
 extern const Topic kUnfinished;
 extern const Topic kQuality;
 extern const Topic kPrediction;
+extern const Topic kCriticalPath;
 extern const Topic kCommunication;
 extern const Topic kRunTime;
 extern const Topic kModules;

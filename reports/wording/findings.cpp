@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "reports/wording/gains.hpp"
 #include "reports/wording/predictions.hpp"
 #include "reports/wording/remedies.hpp"
 #include "reports/wording/topics.hpp"
@@ -12,18 +13,19 @@ namespace {
 
 std::string with_gain(const std::string& advice, const Finding& finding, const JobSettings& job) {
   const PredictedGain& gain = *finding.gain;
-  const std::string saved = fmt::format("Predicted gain: {} a step, {} over the run.",
-                                        duration_text(gain.time), duration_text(gain.run_time));
+  if (gain.supposes == PredictedGain::Supposes::as_measured) return advice;
+  const std::string note = gain_note(finding);
+  const std::string saved = gain_text(finding) + (note.empty() ? "" : " ") + note;
   if (gain.buckets) {
     return fmt::format("{} {}",
                        with_code("Use " + change_text(*gain.buckets),
                                  bucket_size_code(job, *gain.buckets->bucket_size, gain.bucket_order)),
                        saved);
   }
-  if (gain.worth_it) return fmt::format("{} {}", advice, saved);
+  if (gain.worth_it || gain.with_the_others) return fmt::format("{} {}", advice, saved);
   if (finding.id == FindingId::single_bucket || finding.id == FindingId::small_buckets)
     return "No bucket size is predicted to save 3% of a step. `ampscope predict` tries other changes.";
-  return advice + " That alone is predicted to save under 3% of the run.";
+  return advice + " That alone is predicted to save under 3% of the run." + (note.empty() ? "" : " ") + note;
 }
 
 }  // namespace

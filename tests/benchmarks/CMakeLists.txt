@@ -3,3 +3,7 @@ target_link_libraries(long_job PRIVATE ampscope_annotations)
 
 add_executable(simulated_run simulated_run.cpp)
 target_link_libraries(simulated_run PRIVATE ampscope_store)
+
+add_executable(simulated_sweeps simulated_sweeps.cpp)
+target_include_directories(simulated_sweeps PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(simulated_sweeps PRIVATE ampscope_analyzers fmt::fmt)

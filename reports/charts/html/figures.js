@@ -115,11 +115,11 @@ function heat(figure, controls, { rows, columns, layers }) {
 
 /** A row for each rank. A segment is [kind, start, duration, name], in nanoseconds. */
 function timeline(figure, controls, { steps, names }) {
-  const kinds = [["phase", "phase"], ["compute", "compute"], ["copy", "copy"], ["transfer", "comm"], ["wait", "wait"]];
+  const kinds = [["phase", "phase"], ["compute", "compute"], ["copy", "copy"], ["transfer", "comm"], ["wait", "wait"], ["critical path", "ink"]];
   const count = extent(steps.map((each) => each.ranks.length))[1];
   const pitch = count <= 8 ? 54 : count <= 32 ? 18 : 8;
   // The top and the height of each kind within a row.
-  const bands = pitch === 54 ? [[0, 14], [15, 16], [15, 16], [32, 16], [32, 16]] : [null, ...[0, 0, 1, 1].map((half) => [(half * (pitch - 2)) / 2, (pitch - 2) / 2])];
+  const bands = pitch === 54 ? [[0, 14], [15, 16], [15, 16], [32, 16], [32, 16], [49, 3]] : [null, ...[0, 0, 1, 1].map((half) => [(half * (pitch - 2)) / 2, (pitch - 2) / 2]), [pitch - 2, 2]];
   let step, view, left, right;
   const show = (chosen) => {
     step = chosen;
