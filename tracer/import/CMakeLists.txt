@@ -7,7 +7,7 @@ ampscope_module(ampscope_import
     json_scanning.cpp
     kineto.cpp
     kineto_events.cpp
-    nccl_tests.cpp
+    nccl_settings.cpp nccl_tests.cpp
     nsys.cpp
     nsys_rows.cpp
     nvprof.cpp

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 
+#include "tracer/import/nccl_settings.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
@@ -42,6 +43,7 @@ class Reader {
     // What launchers and log collectors put before a line: "[1,0]<stdout>:", "3: ", "node1: ", a time.
     static const RE2 kPrefix(
         R"(\s*(?:\[[^\]]*\](?:<\w+>)?:?|\([^)]* pid=[^)]*\)|[\w.-]+:\s|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\S+))");
+    settings_.take(raw);
     re2::StringPiece line(raw.data(), raw.size());
     re2::StringPiece found;
     while (RE2::Consume(&line, kPrefix)) {
@@ -69,6 +71,7 @@ class Reader {
           stream.path(),
           "is nccl-tests output with no whole result row. Let the test finish, and save all of its output.");
     note_if_cut_off(stream, writer_);
+    settings_.write(writer_);
     writer_.finish();
   }
 
@@ -209,6 +212,7 @@ class Reader {
   }
 
   ProcessWriter writer_;
+  NcclSettings settings_;
   Test test_;
   std::string unfinished_;
   std::int64_t rows_ = 0;
