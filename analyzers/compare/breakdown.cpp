@@ -102,7 +102,8 @@ Breakdown whole_trace_breakdown(const Figures& figures) {
   std::map<Purpose, Amount> purposes;
   for (const Rank& rank : run.ranks) {
     for (const Collective& each : rank.collectives) {
-      if (each.measured()) add(purposes[each.purpose], {real(each.time.length() - each.hidden), 1}, weight);
+      if (each.measured())
+        add(purposes[each.purpose], {share(each.time.length() - each.hidden, each.sharing), 1}, weight);
     }
   }
   result[Aspect::purpose];

@@ -6,9 +6,12 @@ namespace ampscope {
 
 void Operation::set_transfer(double time) {
   for (Member& member : members) {
-    // A member that ends late does so by its own overhead. One that ends early has handed over a share.
-    const bool in_proportion = transfer > 0 && (time < transfer || member.time < transfer);
-    member.time = in_proportion ? member.time * time / transfer : member.time + time - transfer;
+    // A member that ends early has handed over a share of the data. One that ends late waits for a last piece
+    // and for its own overhead, so its lag grows more slowly than the transfer.
+    const double ratio = transfer > 0 ? time / transfer : 1;
+    const double growth = member.time < transfer || ratio < 1 ? ratio : std::sqrt(std::min(ratio, 16.0));
+    member.time = member.waits_for_others ? time + (member.time - transfer) * growth
+                                          : member.time * std::min(1.0, ratio);
   }
   transfer = time;
 }

@@ -77,6 +77,7 @@ struct Side {
   const StepWork* work = nullptr;
   Interval time;
   std::vector<WorkPiece> pieces;
+  IntervalSet compute;
   IntervalSet waits;
   /// Its part in each operation, as the operation's index and its own among the members.
   std::vector<std::pair<std::uint32_t, std::uint32_t>> parts;
@@ -97,6 +98,18 @@ bool waits_for_host(const Side& side, Nanoseconds moment) {
                                               [](const WorkPiece& each) { return each.time.start; });
   if (after == side.pieces.begin()) return false;
   return std::prev(after)->kind == WorkKind::host && std::prev(after)->time.end > moment + kMuchLater;
+}
+
+/// A collective's last stretch with no compute beside it. Its end may be recorded a moment after compute has
+/// gone on, by rounding or by a callback, and the stretch then gives the true end.
+Interval wait_in(Interval time, const IntervalSet& compute, bool on_gpu) {
+  const Nanoseconds moment = std::min<Nanoseconds>(on_gpu ? kRounding : 500'000, time.length() / 10);
+  const IntervalSet idle = IntervalSet({time}).without(compute.within(time));
+  Interval longest{time.end, time.end};
+  for (const Interval part : idle.parts()) {
+    if (part.end + moment >= time.end && part.length() > longest.length()) longest = part;
+  }
+  return longest;
 }
 
 class Builder {
@@ -134,6 +147,7 @@ class Builder {
       for (std::size_t piece = work->first_piece; piece < work->end_piece; ++piece) {
         WorkPiece& added = side.pieces.emplace_back(rank.work.pieces[piece]);
         added.time = aligned(added.time);
+        if (added.kind == WorkKind::compute) side.compute.append(added.time);
       }
       graph_.ranks.push_back(
           {.number = rank.number, .peers = peers[index], .host_bound = is_host_bound(rank, *work)});
@@ -156,11 +170,12 @@ class Builder {
         const std::size_t place =
             each.match ? matched.try_emplace(*each.match, recorded_.size()).first->second : recorded_.size();
         if (place == recorded_.size()) recorded_.emplace_back();
+        const Interval wait = wait_in(time, sides_[index].compute, each.device.has_value());
         recorded_[place].members.push_back({index,
                                             each,
-                                            time,
+                                            {time.start, wait.end},
                                             std::min(rank.clock.aligned(each.ready), time.start),
-                                            {time.end - each.awaited, time.end}});
+                                            wait});
       }
     }
     std::ranges::for_each(recorded_, settle_end);
@@ -277,26 +292,30 @@ class Builder {
     Nanoseconds queue_free = std::numeric_limits<Nanoseconds>::min();
     for (const std::uint32_t before : operation.after)
       queue_free = std::max(queue_free, recorded_[before].end);
-    recorded.start = queue_free;
+    Nanoseconds last_arrival = std::numeric_limits<Nanoseconds>::min();
     for (const Seen& seen : recorded.members)
-      recorded.start = std::max({recorded.start, seen.time.start, sides_[seen.rank].time.start});
+      last_arrival = std::max({last_arrival, seen.time.start, sides_[seen.rank].time.start});
+    recorded.start = std::max(last_arrival, queue_free);
     operation.transfer = real(std::max<Nanoseconds>(0, recorded.end - recorded.start));
 
     for (const Seen& seen : recorded.members) {
       const Side& side = sides_[seen.rank];
       // A sender may be done once its data is in a buffer, and a broadcast's root likewise.
-      const bool waits = synchronises_ranks(operation.op) || seen.time.end >= recorded.start;
+      const bool waits = synchronises_ranks(operation.op) || seen.time.end >= last_arrival;
       const Nanoseconds launched = std::max(side.time.start, wait_around(side, seen.ready).start);
       operation.members.push_back(
           {.rank = seen.rank,
            .delay = real(std::max<Nanoseconds>(
                0, seen.time.start - (waits ? std::max(launched, queue_free) : launched))),
-           .time =
-               real(waits ? std::max<Nanoseconds>(0, seen.time.end - recorded.start) : seen.time.length()),
+           .time = real(waits ? seen.time.end - recorded.start : seen.time.length()),
            .waits_for_others = waits,
            .was_awaited = seen.wait.length() > 0,
            .receives = seen.collective.op == CollectiveOp::recv});
     }
+    // Only a sender may be done while its message is still in the queue. For others that is the clocks'
+    // error.
+    for (Member& member : operation.members)
+      member.time = recorded.is_message() ? member.time : std::max(0.0, member.time);
     graph_.operations.push_back(std::move(operation));
   }
 

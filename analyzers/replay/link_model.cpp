@@ -163,6 +163,9 @@ LinkModel LinkModel::with_ranks(int ranks, Topology topology) const {
 }
 
 double wire_bytes(CollectiveOp op, std::optional<int> ranks, double bytes, bool on_gpu) {
+  // Measured over TCP: Gloo's handshakes for an allgather's halves queue behind the other direction's data.
+  constexpr double kGlooAllgather = 1.35;
+  if (!on_gpu && op == CollectiveOp::allgather) bytes *= kGlooAllgather;
   const bool as_allreduce = op == CollectiveOp::reducescatter && !on_gpu;
   return bytes * bus_factor(as_allreduce ? CollectiveOp::allreduce : op, ranks).value_or(1);
 }
@@ -181,6 +184,19 @@ std::map<Purpose, LinkFit> fit_links(const Run& run, bool on_gpu) {
     fits.emplace(purpose, fit_of(bursts, small_collectives, on_gpu));
   }
   return fits;
+}
+
+std::optional<LinkFit> fit_messages(std::span<const StepGraph> graphs, bool on_gpu) {
+  Bursts messages{.ranks = 2};
+  for (const StepGraph& graph : graphs) {
+    for (const Operation& each : graph.operations) {
+      if (each.purpose != Purpose::pipeline || each.bytes <= 0 || each.transfer < 1) continue;
+      messages.times[{1, each.bytes}].add(each.transfer);
+      messages.sizes = spanning(messages.sizes, {std::llround(each.bytes), std::llround(each.bytes)});
+      ++messages.transfers;
+    }
+  }
+  return messages.sizes ? std::optional(fit_of(messages, std::nullopt, on_gpu)) : std::nullopt;
 }
 
 std::optional<LinkModel> link_of_baseline(const std::vector<BandwidthRow>& rows, int ranks, CollectiveOp op) {

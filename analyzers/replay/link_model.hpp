@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analyzers/measure/bandwidth.hpp"
+#include "analyzers/replay/graph.hpp"
 
 namespace ampscope {
 
@@ -55,11 +56,16 @@ struct LinkFit {
 /// What is taken where nothing was measured: NCCL's floor between H100s, and Gloo's over TCP.
 inline constexpr double usual_latency(bool on_gpu) { return on_gpu ? 20'000 : 200'000; }
 
-/// What a collective puts on each rank's link. Gloo has no reduce-scatter, and runs an allreduce for it.
+/// How many bytes' time a collective takes on each rank's link. Gloo has no reduce-scatter, and runs an
+/// allreduce for it.
 double wire_bytes(CollectiveOp op, std::optional<int> ranks, double bytes, bool on_gpu);
 
 /// From the steady steps' collectives that have a size and a time. Each purpose may have a link of its own.
 std::map<Purpose, LinkFit> fit_links(const Run& run, bool on_gpu);
+
+/// A pipeline's, from its messages up to their receivers' ends. A match ends with the sender, whose data may
+/// only have reached a buffer.
+std::optional<LinkFit> fit_messages(std::span<const StepGraph> graphs, bool on_gpu);
 
 /// From the rows of `op` whose number of ranks is the nearest to `ranks`. Nothing if there is none.
 std::optional<LinkModel> link_of_baseline(const std::vector<BandwidthRow>& rows, int ranks,

@@ -104,47 +104,47 @@ void scale_traffic_of_passes(StepGraph& graph, const std::vector<double>& stretc
   }
 }
 
+/// Without marks, backward's gathers are the later half, if they repeat forward's sizes in reverse. The root,
+/// which is gathered first and stays so, may shift them by one.
+bool mirrors_an_earlier(const StepGraph& graph, const Indices& series, std::size_t position) {
+  for (const std::size_t mirror : {series.size() - 1 - position, series.size() - position}) {
+    if (mirror < position &&
+        graph.operations[series[mirror]].bytes == graph.operations[series[position]].bytes)
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void mark_second_gathers(StepGraph& graph) {
-  const auto gathers = [](const Operation& each) {
-    return each.purpose == Purpose::parameters && each.op == CollectiveOp::allgather;
-  };
-  for (const Indices& series : series_of(graph, gathers)) {
-    const std::uint32_t rank = graph.operations[series.front()].members.front().rank;
-    const std::vector<PhaseSpan> spans = graph.ranks[rank].phases();
-    const bool has_backward = std::ranges::count(spans, Phase::backward, &PhaseSpan::phase) > 0;
-    // The gathers that follow the last reduction are of the updated weights, as in ZeRO 1 and 2.
-    double last_reduction = 0;
-    for (const Operation& each : graph.operations) {
-      const auto member =
-          reduces_gradients(each) ? std::ranges::find(each.members, rank, &Member::rank) : each.members.end();
-      if (member != each.members.end()) last_reduction = std::max(last_reduction, member->launch);
+  std::vector<double> last_reductions(graph.ranks.size());
+  for (const Operation& each : graph.operations) {
+    for (const Member& member : each.members) {
+      if (reduces_gradients(each))
+        last_reductions[member.rank] = std::max(last_reductions[member.rank], member.launch);
     }
-    double last_forward = -1;
-    for (const PhaseSpan& span : spans) last_forward = span.phase == Phase::forward ? span.end : last_forward;
-    Indices before_the_update = series;
-    std::erase_if(before_the_update, [&](std::uint32_t index) {
-      return graph.operations[index].members.front().launch >= last_reduction;
-    });
-    for (std::size_t position = 0; position < before_the_update.size(); ++position) {
-      Operation& gather = graph.operations[before_the_update[position]];
-      // A prefetched gather belongs to the pass that needs it, whose first piece may start at that very
-      // place.
-      const double needed =
-          gather.members.front().was_awaited ? gather.members.front().needed : gather.members.front().launch;
-      auto span = std::ranges::upper_bound(spans, needed, {}, &PhaseSpan::end);
-      while (span != spans.end() && span->phase == Phase::outside && last_forward >= 0) ++span;
-      // Without marks, backward's gathers are the later half, if they repeat forward's sizes in reverse.
-      const std::size_t mirror = before_the_update.size() - 1 - position;
-      gather.gathers_again =
-          has_backward
-              ? span != spans.end() && span->phase == Phase::backward
-              : mirror < position &&
-                    std::ranges::any_of(
-                        std::span(before_the_update)
-                            .subspan(mirror, std::min<std::size_t>(2, position - mirror)),
-                        [&](std::uint32_t index) { return graph.operations[index].bytes == gather.bytes; });
+  }
+  // The gathers that follow the last reduction are of the updated weights, as in ZeRO 1 and 2.
+  const auto is_before_the_update = [&last_reductions](const Operation& each) {
+    return each.purpose == Purpose::parameters && each.op == CollectiveOp::allgather &&
+           each.members.front().launch < last_reductions[each.members.front().rank];
+  };
+  for (const Indices& series : series_of(graph, is_before_the_update)) {
+    std::vector<Piece> compute = *graph.ranks[graph.operations[series.front()].members.front().rank].pieces;
+    std::erase_if(compute, [](const Piece& each) { return each.kind != WorkKind::compute; });
+    const bool has_backward = std::ranges::count(compute, Phase::backward, &Piece::phase) > 0;
+    for (std::size_t position = 0; position < series.size(); ++position) {
+      Operation& gather = graph.operations[series[position]];
+      if (!has_backward) {
+        gather.gathers_again = mirrors_an_earlier(graph, series, position);
+        continue;
+      }
+      // It belongs to the pass that computes next.
+      const Member& member = gather.members.front();
+      const auto next = std::ranges::lower_bound(compute, member.was_awaited ? member.needed : member.launch,
+                                                 {}, &Piece::start);
+      gather.gathers_again = next != compute.end() && next->phase == Phase::backward;
     }
   }
 }

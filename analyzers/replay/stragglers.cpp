@@ -54,9 +54,12 @@ void even_out_stages(std::vector<StepGraph>& steps, std::span<const RankNumber> 
     for (const StepGraph& graph : steps) {
       for (const RankGraph& rank : graph.ranks) {
         double& time = times[rank.number].emplace_back();
-        for (const PhaseSpan& span : rank.phases()) time += span.phase == phase ? span.end - span.start : 0;
-        // Without marks of the passes, all of a stage's work is outside them.
-        if (phase == Phase::outside && time > rank.work / 2) return;
+        const std::vector<PhaseSpan> spans = rank.phases();
+        for (const PhaseSpan& span : spans) time += span.phase == phase ? span.end - span.start : 0;
+        // A pass that is not marked lies outside the phases too.
+        for (const Phase pass : {Phase::forward, Phase::backward}) {
+          if (phase == Phase::outside && std::ranges::count(spans, pass, &PhaseSpan::phase) == 0) return;
+        }
         works.push_back(rank.work);
       }
     }

@@ -58,8 +58,15 @@ void read_settings(const Run& run, Workload& workload) {
     if (lane != nullptr && lane->overlap_slowdown) slowdowns.push_back(*lane->overlap_slowdown);
   }
   if (!slowdowns.empty()) workload.measured_slowdown = std::max(1.0, *median(slowdowns));
+}
 
+void fit_all_links(const Run& run, const Layout& layout, const StepNumbers& steps, Workload& workload) {
   workload.fits = fit_links(run, workload.on_gpu);
+  if (workload.fits.contains(Purpose::pipeline)) {
+    std::vector<StepGraph> graphs;
+    for (const auto& number : steps) graphs.push_back(build_graph(run, layout, number, 1));
+    if (const auto fit = fit_messages(graphs, workload.on_gpu)) workload.fits.at(Purpose::pipeline) = *fit;
+  }
   const auto weight = [](const auto& each) {
     return std::pair(each.first == Purpose::gradients,
                      each.second.transfers * static_cast<double>(each.second.sizes.end));
@@ -122,6 +129,7 @@ std::optional<Workload> extract_workload(const Run& run, const Layout& layout,
       &workload.steady_steps);
   if (steady.empty()) return std::nullopt;
   read_settings(run, workload);
+  fit_all_links(run, layout, steady, workload);
   const auto graphs_of = [&](const StepNumbers& numbers) {
     std::vector<StepGraph> graphs;
     for (const auto& number : numbers) {

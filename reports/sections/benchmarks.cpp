@@ -19,7 +19,8 @@ std::vector<Column<Row>> size_columns(const Comparison& comparison) {
           {"ranks", [](R size) { return size.kind.ranks; }},
           {"best",
            [&comparison](R size) { return size.best ? Value(comparison.runs[*size.best].name) : Value(); },
-           "best", Unit::text},
+           "best", Unit::text,
+           [&comparison](R size) { return size.best ? short_name(comparison, *size.best) : "-"; }},
           {"best_index", &SizeResult::best},
           {"lead", &SizeResult::lead, "lead", Unit::share}};
 }
@@ -27,11 +28,12 @@ std::vector<Column<Row>> size_columns(const Comparison& comparison) {
 TextTable times_by_size(const Comparison& comparison) {
   std::vector<Column<SizeResult>> columns = size_columns<SizeResult>(comparison);
   std::vector<std::string> keys(comparison.runs.size());
+  std::vector<std::string> names(keys.size());
   std::vector<std::string_view> shown{"op", "ranks", "bytes"};
   for (std::size_t run = 0; run < keys.size(); ++run) {
     shown.emplace_back(keys[run] = std::to_string(run));
     columns.push_back({keys[run], [run](const SizeResult& size) { return size.transfers[run]; },
-                       comparison.runs[run].name, Unit::time});
+                       names[run] = short_name(comparison, run), Unit::time});
   }
   shown.insert(shown.end(), {"best", "lead"});
   return Table<SizeResult>({}, std::move(columns)).text(all_of(comparison.by_size), shown);
@@ -44,7 +46,7 @@ void add_charts(Section& section, const Comparison& comparison) {
     std::vector<Series>& lines = charts[series_text(size.kind)];
     const auto bytes = static_cast<double>(size.kind.bytes);
     for (std::size_t run = 0; run < size.transfers.size(); ++run) {
-      if (lines.size() == run) lines.push_back({comparison.runs[run].name, kTones[run % kTones.size()]});
+      if (lines.size() == run) lines.push_back({short_name(comparison, run), kTones[run % kTones.size()]});
       if (const auto time = size.transfers[run]) {
         lines[run].points.push_back(
             {bytes, share(1e9 * bytes * bus_factor(size.kind.op, size.kind.ranks).value_or(1), *time),

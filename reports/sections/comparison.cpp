@@ -64,7 +64,10 @@ Table<ComparedRun> runs_table(const Comparison& comparison) {
   const auto cost =
       ratio_columns(&ComparedRun::cost_ratio, {"cost_ratio", "cost_ratio_low", "cost_ratio_high"});
   return {"runs",
-          {{"name", &ComparedRun::name, "run", Unit::text},
+          {{"name", &ComparedRun::name, "run", Unit::text,
+            [&comparison](R run) {
+              return short_name(comparison, static_cast<std::size_t>(&run - comparison.runs.data()));
+            }},
            {"step_ns", &ComparedRun::step_time, "step", Unit::time},
            step[0],
            step[1],

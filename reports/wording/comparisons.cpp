@@ -84,7 +84,7 @@ std::string headline_of_traces(const Comparison& comparison) {
   const ComparedRun& last = comparison.runs.back();
   const double before = total_of(last, &PartChange::before);
   if (comparison.runs.size() != 2 || before <= 0) return "nothing to rank";
-  return fmt::format("no steps to rank by; the whole trace of {} differs by {}", last.name,
+  return fmt::format("no steps to rank by; the whole trace of {} differs by {}", short_name(comparison, 1),
                      signed_duration(total_of(last, &PartChange::after) - before));
 }
 
@@ -103,9 +103,9 @@ std::string winners_in(std::span<const SizeResult> sizes, const Comparison& comp
   std::string text;
   for (const Crossover& each : comparison.crossovers) {
     if (each.last_won.op != series.op || each.last_won.ranks != series.ranks) continue;
-    text += text.empty() ? fmt::format("{} is fastest up to", comparison.runs[each.from].name) : " to";
-    text += fmt::format(" {}, and {} from {}", bytes_text(each.last_won.bytes), comparison.runs[each.to].name,
-                        bytes_text(each.first_lost));
+    text += text.empty() ? fmt::format("{} is fastest up to", short_name(comparison, each.from)) : " to";
+    text += fmt::format(" {}, and {} from {}", bytes_text(each.last_won.bytes),
+                        short_name(comparison, each.to), bytes_text(each.first_lost));
   }
   if (!text.empty()) return text;
   const SizeResult& clearest = *std::ranges::max_element(sizes, {}, &SizeResult::lead);
@@ -113,11 +113,24 @@ std::string winners_in(std::span<const SizeResult> sizes, const Comparison& comp
   if (*clearest.lead <= kSameMargin) return "the fastest two are within 2% at every size";
   const bool always =
       std::ranges::all_of(sizes, [&](const SizeResult& each) { return each.best == clearest.best; });
-  return fmt::format("{} is fastest{} at every size, by up to {}", comparison.runs[*clearest.best].name,
+  return fmt::format("{} is fastest{} at every size, by up to {}", short_name(comparison, *clearest.best),
                      always ? "" : " or within 2% of it", percent_text(*clearest.lead));
 }
 
 }  // namespace
+
+std::string short_name(const Comparison& comparison, std::size_t run) {
+  const std::string& first = comparison.runs.front().name;
+  std::size_t shared = first.size();
+  for (const ComparedRun& each : comparison.runs) {
+    const auto common = static_cast<std::size_t>(std::ranges::mismatch(first, each.name).in1 - first.begin());
+    shared = std::min({shared, common, std::max<std::size_t>(1, each.name.size()) - 1});
+  }
+  const std::size_t slash = first.substr(0, shared).rfind('/');
+  // A sweep's names hold values, which may look like paths.
+  const bool is_path = slash != std::string::npos && first.find('=') > slash;
+  return comparison.runs[run].name.substr(is_path ? slash + 1 : 0);
+}
 
 std::string basis_text(const Comparison& comparison) {
   if (comparison.by == Basis::step) return "in the median step";
@@ -142,13 +155,14 @@ std::string headline_of(const Comparison& comparison) {
     return std::ranges::count(comparison.runs, verdict, &ComparedRun::verdict) + 1 ==
            std::ssize(comparison.runs);
   };
+  const std::string name = short_name(comparison, static_cast<std::size_t>(&best - comparison.runs.data()));
   const std::string by_size =
       comparison.crossovers.empty() || comparison.for_job ? "" : ", but the winner depends on the size";
   if (best.verdict == RatioVerdict::faster) {
-    return fmt::format("{} is the fastest, with {} less time than the baseline {}{}", best.name,
+    return fmt::format("{} is the fastest, with {} less time than the baseline {}{}", name,
                        percent_text(1 - ratio->value), basis_text(comparison), by_size);
   }
-  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest{}", best.name, by_size);
+  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest{}", name, by_size);
   return (all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline") +
          by_size;
 }
@@ -173,14 +187,14 @@ std::vector<std::string> winners_by_size(const Comparison& comparison) {
 
 std::vector<std::string> choice_text(const Comparison& comparison) {
   const JobChoice& choice = *comparison.for_job;
-  const std::string& present = comparison.runs[choice.present].name;
+  const std::string present = short_name(comparison, choice.present);
   std::vector<std::string> lines;
   if (choice.best == choice.present) {
     lines.push_back(fmt::format("Keep {}: no other moves the job's messages 2% faster.", present));
   } else {
     const std::optional<Nanoseconds> gain = choice.step_gains[choice.best];
     lines.push_back(fmt::format(
-        "Use {}{}. It moves the job's messages in {} {}, against {}. {}", comparison.runs[choice.best].name,
+        "Use {}{}. It moves the job's messages in {} {}, against {}. {}", short_name(comparison, choice.best),
         settings_against(comparison, choice.best, choice.present),
         duration_text(choice.transfers[choice.best]), choice.has_steps ? "a step" : "over the trace",
         duration_text(choice.transfers[choice.present]),
@@ -188,6 +202,8 @@ std::vector<std::string> choice_text(const Comparison& comparison) {
             ? fmt::format("Replayed, that saves {} of a step of {}.",
                           duration_text(std::max<Nanoseconds>(0, *gain)), duration_text(*choice.step))
             : "The job saves only the part that compute does not hide."));
+    if (choice.present == 0 && comparison.runs[choice.best].verdict != RatioVerdict::faster)
+      lines.emplace_back("That lead is within the benchmarks' noise. Repeat them to be sure.");
     lines.push_back(fmt::format("The job is taken to have run with the settings of {}.", present));
   }
   if (choice.extrapolated_share >= 0.1) {

@@ -8,6 +8,8 @@
 
 namespace ampscope::reports {
 
+/// Without the folder that all the runs share.
+std::string short_name(const Comparison& comparison, std::size_t run);
 /// "for each useful token"
 std::string basis_text(const Comparison& comparison);
 /// The result in a line.

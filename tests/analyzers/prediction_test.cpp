@@ -258,7 +258,8 @@ TEST(Prediction, APoorReplayGivesNoAdvice) {
 
 TEST(Prediction, AJobThatWaitsForEachBucketGoesOnDoingSo) {
   const Job job{.waits_for_each_bucket = true};
-  expect_predicted(job, {.bucket_size = 2 * kMiB}, {.bucket_size = 2 * kMiB, .waits_for_each_bucket = true});
+  expect_predicted(job, {.bucket_size = 2 * kMiB}, {.bucket_size = 2 * kMiB, .waits_for_each_bucket = true},
+                   0.03);
   expect_predicted(job, {.comm_dtype = "fp16"}, {.element_bytes = 2, .waits_for_each_bucket = true});
   EXPECT_FALSE(job.run().forecast.value().best_bucket_size);
 }

@@ -97,8 +97,9 @@ struct Sharded {
         gpus.wait_for(gathered);
         gpus.compute("copy_out", kMs / 100);
         if (gathers && unit + 1 < kUnits) gathered = send("allgather", "parameters", 2);
-        gpus.compute("attention", std::llround((backward ? 8 : 4) * kMs / attention_speed));
-        gpus.compute("mlp", (backward ? 4 : 2) * kMs);
+        gpus.compute(backward ? "attention_backward" : "attention",
+                     std::llround((backward ? 8 : 4) * kMs / attention_speed));
+        gpus.compute(backward ? "mlp_backward" : "mlp", (backward ? 4 : 2) * kMs);
         if (unit == 2 && !backward) gpus.compute(1, "late", lateness);
         if (backward) reduced = send("reducescatter", "gradients", gradient_bytes);
       }

@@ -25,7 +25,9 @@ def record_paced(folder, jobs):
             if mbit and key not in links:
                 # A link lets a burst through at once, which a real one does not.
                 links[key] = stack.enter_context(limited_link(mbit, ranks, burst_kb=8))
-            ends = [(end.namespace, end.interface) for end in links[key].ends] if mbit else [("", "lo")] * ranks
+            ends = (
+                [(end.namespace, end.interface) for end in links[key].ends] if mbit else [("", "lo")] * ranks
+            )
             described.append({**fields, "ends": ends})
         (folder / "jobs.json").write_text(json.dumps(described))
         command = ["record", "-o", folder / "all.db", "--", TORCH_PYTHON, SCRIPT, folder / "jobs.json"]

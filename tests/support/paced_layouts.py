@@ -40,8 +40,8 @@ class Job:
     hidden: int = 512
     batch: int = 24
     block_ms: float = 15  # Of a whole batch's forward pass. Backward takes twice as long.
-    slow_block: int = -1
-    slow_ms: float = 0
+    first_rank_ms: float = 0  # These two are modules of their own, in the first block's forward pass.
+    last_rank_ms: float = 0
     late_ms: float = 0  # Of the last rank, in its first block's forward pass.
     bucket_kib: int = 25 << 10
     comm_dtype: str = "fp32"
@@ -77,15 +77,15 @@ class Pace(nn.Module):
 class Block(nn.Module):
     def __init__(self, job, index):
         super().__init__()
-        late = job.late_ms if index == 0 and dist.get_rank() == dist.get_world_size() - 1 else 0
-        slow = job.slow_ms if index == job.slow_block else 0
+        is_last = index == 0 and dist.get_rank() == dist.get_world_size() - 1
         self.up = nn.Linear(job.width, job.hidden, bias=False)
-        self.work = Pace(job, job.block_ms + late, 2 * job.block_ms)
-        self.extra = Pace(job, slow / 3, 2 * slow / 3)
+        self.work = Pace(job, job.block_ms + job.late_ms * is_last, 2 * job.block_ms)
+        self.first_rank = Pace(job, job.first_rank_ms * (index == 0 and dist.get_rank() == 0), 0)
+        self.last_rank = Pace(job, job.last_rank_ms * is_last, 0)
         self.down = nn.Linear(job.hidden, job.width, bias=False)
 
     def forward(self, x):
-        return x + self.down(self.extra(self.work(self.up(x).relu())))
+        return x + self.down(self.last_rank(self.first_rank(self.work(self.up(x).relu()))))
 
 
 class Network(nn.Module):
