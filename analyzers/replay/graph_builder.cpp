@@ -30,6 +30,8 @@ struct Recorded {
   Nanoseconds end = 0;
 
   const Collective& first() const { return members.front().collective; }
+  /// Tells sets of ranks apart, without a look at each of thousands.
+  auto ranks() const { return std::tuple(members.size(), members.front().rank, members.back().rank); }
   bool is_message() const { return is_point_to_point(first().op); }
   const Seen* receiver() const {
     const auto found =
@@ -224,8 +226,7 @@ class Builder {
     const Recorded& other = recorded_[earlier];
     const Collective& one = own.collective;
     if (operation.is_message() != other.is_message() || one.device != theirs.collective.device) return false;
-    const bool same_ranks =
-        std::ranges::equal(operation.members, other.members, {}, &Seen::rank, &Seen::rank);
+    const bool same_ranks = operation.ranks() == other.ranks();
     // A stream runs one at a time.
     if (one.device)
       return same_ranks && one.group == theirs.collective.group &&

@@ -17,7 +17,19 @@ STRATEGIES = "delay,flat,ddp --bucket-size 256KiB,apex --message-size 65536,horo
 def strategies(folder):
     model = ["--hidden", 128, "--layers", 4, "--context", 64, "--batch-size", 24, "--steps", 14]
     with limited_link(250) as link:
-        sweep = ["sweep", "-o", folder, "--vary", f"s={STRATEGIES}", "--", *link.all_ranks, *TRAIN, *model]
+        sweep = [
+            "sweep",
+            "-o",
+            folder,
+            "--by",
+            "step",
+            "--vary",
+            f"s={STRATEGIES}",
+            "--",
+            *link.all_ranks,
+            *TRAIN,
+            *model,
+        ]
         print(ampscope(*sweep, "--allreduce", "{s...}", timeout=1800).stdout)
 
 
@@ -30,7 +42,9 @@ def equal_runs(folder):
             ",".join(sorted(map(str, folder.glob(f"COPY={copy}-*.db")))[:repeats]) for copy in range(1, 7)
         ]
         verdicts = Counter(
-            json.loads(ampscope("compare", "--format", "json", *pair).stdout)["runs"][1]["verdict"]
+            json.loads(ampscope("compare", "--by", "step", "--format", "json", *pair).stdout)["runs"][1][
+                "verdict"
+            ]
             for pair in itertools.combinations(copies, 2)
         )
         different = verdicts["faster"] + verdicts["slower"]

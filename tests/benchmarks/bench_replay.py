@@ -1,7 +1,8 @@
 """Predicts from one recording of each job, and only then runs the changed jobs over rate-limited links.
 
-The jobs are real DDP, FSDP, tensor-parallel and pipeline jobs whose compute is sleep. The model's constants were
-chosen on other sizes, links and times than these. Each recorded job is run again at the end, which shows the noise.
+The jobs are real DDP, FSDP, tensor-parallel and pipeline jobs whose compute is sleep. The model's
+constants were chosen on other sizes, links and times than these. Each recorded job is run again at the end,
+which shows the noise.
 """
 
 import json
@@ -105,7 +106,7 @@ def main(folder):
     noise = list({str(job): abs(step_of(job) / step_of(job, recorded) - 1) for job in originals}.values())
     print(f"the range held the real time in {held} of {len(errors)} cases")
     print(
-        f"noise, as {len(noise)} jobs run twice: median {statistics.median(noise):.1%}, worst {max(noise):.1%}"
+        f"noise of {len(noise)} jobs run twice: median {statistics.median(noise):.1%}, worst {max(noise):.1%}"
     )
     passed = [
         check("median error", statistics.median(map(abs, errors)), 0.03),

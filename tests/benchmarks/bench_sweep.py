@@ -1,4 +1,4 @@
-"""How often `sweep --until-decided` is wrong, and how often it decides: on made-up machines, and on this one."""
+"""How often `sweep --until-decided` is wrong, and how often it decides, here and on made-up machines."""
 
 import json
 import statistics

@@ -1,8 +1,10 @@
 import json
 import random
+import re
 
 import pytest
-from support import ampscope
+from support import TRACES, ampscope
+from support.foreign import kernel, kineto
 from support.simulated import write_trace
 
 
@@ -59,3 +61,103 @@ def test_the_gate_fails_when_slower_and_when_it_cannot_judge(tmp_path):
     assert "cannot show" in ampscope("report", base, "--fail-on", "min_scale<128", expect=1).stderr
     ampscope("report", base, "--fail-on", "step>11ms,exposed_comm>20%")
     ampscope("compare", base, expect=2)
+
+
+def test_the_verdict_and_the_gate_follow_the_cost(tmp_path):
+    base = write_trace(tmp_path / "base", [10_000] * 61)
+    pausing = write_trace(tmp_path / "pausing", [54_000 if step % 10 == 5 else 10_000 for step in range(60)])
+    run = compare(base, pausing)["runs"][1]
+    assert (run["ratio"], run["verdict"]) == (pytest.approx(1), "slower")
+    assert run["cost_ratio"] == pytest.approx(1.44)
+    assert run["cost_ratio_interval"][0] > 1.4
+    assert "takes 1.44" in ampscope("compare", base, pausing, "--fail-on", "slower>15%", expect=1).stderr
+    ampscope("compare", base, pausing, "--fail-on", "slower>15%", "--by", "step")
+    assert ampscope("compare", base, pausing, "--format", "csv").stdout.startswith("name,step_ns,ratio,")
+
+
+def changes(result, by):
+    return {row["name"]: (row["status"], row["change_ns"]) for row in result["changes"] if row["by"] == by}
+
+
+def test_a_renamed_kernel_is_gone_and_new_with_two_steps_or_none(tmp_path):
+    old = write_trace(tmp_path / "old", [10_000] * 2)
+    new = write_trace(tmp_path / "new", [9000] * 2, kernel="fused_gemm", comm=2000)
+    result = compare(old, new)
+    assert result["runs"][1]["cost_ratio_interval"] is None
+    assert changes(result, "kernel") == {"gemm": ("gone", -9_000_000), "fused_gemm": ("new", 7_000_000)}
+    assert [change for _, change in changes(result, "purpose").values()] == [1_000_000]
+
+    (tmp_path / "old").write_bytes(kineto([kernel("a", 0, 500), kernel("b", 500, 300)]))
+    (tmp_path / "new").write_bytes(kineto([kernel("a", 0, 400), kernel("c", 400, 100)]))
+    assert changes(compare(old, new), "kernel") == {
+        "a": ("changed", -100_000),
+        "b": ("gone", -300_000),
+        "c": ("new", 100_000),
+    }
+    assert re.search(r"kernel +b .* gone", ampscope("compare", old, new).stdout)
+
+
+def benchmark(path, algorithm, latency_us, bytes_per_us, powers=range(10, 28)):
+    """The output of all_reduce_perf on two GPUs, whose time is a latency and a rate."""
+    lines = [
+        "# Collective test starting: all_reduce_perf",
+        *(f"#  Rank  {rank} Group  0 Pid 1 on host device  {rank} [0000:41:00] GPU" for rank in range(2)),
+        f"host:1:1 [0] NCCL INFO NCCL_ALGO set by environment to {algorithm}",
+        "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong",
+    ]
+    for size in (2**power for power in powers):
+        time = latency_us + size / bytes_per_us
+        measured = f"{time:.3f} {size / time / 1e3:.2f} {size / time / 1e3:.2f} 0"
+        lines.append(f"{size} {size // 4} float sum -1 {measured} {measured}")
+    path.write_text("\n".join([*lines, "# Out of bounds values : 0 OK", "# Avg bus bandwidth : 1", ""]))
+    return path
+
+
+@pytest.fixture
+def ring_and_tree(tmp_path):
+    """They take equally long at 1.6 MB."""
+    return benchmark(tmp_path / "ring.log", "Ring", 210, 8000), benchmark(
+        tmp_path / "tree.log", "Tree", 10, 4000
+    )
+
+
+def test_benchmarks_are_compared_size_by_size(ring_and_tree, tmp_path):
+    ring, tree = map(str, ring_and_tree)
+    result = compare(ring, tree)
+    assert [row["best"] for row in result["by_size"]] == [tree] * 11 + [ring] * 7
+    assert result["by_size"][0].items() >= {"op": "allreduce", "bytes": 1024, "ranks": 2}.items()
+    assert result["by_size"][0]["transfer_ns"] == [210_128, 10_256]
+    assert [(row["after_bytes"], row["bytes"], row["to"]) for row in result["crossovers"]] == [
+        (2**20, 2**21, ring)
+    ]
+    assert result["differences"] == {"NCCL_ALGO": ["Ring", "Tree"]}
+    assert "tree.log is fastest up to 1.00 MiB" in ampscope("compare", ring, tree).stdout
+    assert "Bus bandwidth against size" in ampscope("compare", ring, tree, "--format", "html").stdout
+    assert len(ampscope("compare", ring, tree, "--table", "by_size").stdout.splitlines()) == 1 + 2 * 18
+
+    elsewhere = benchmark(tmp_path / "large.log", "Ring", 10, 4000, range(28, 30))
+    assert [warning["id"] for warning in compare(ring, elsewhere)["warnings"]] == ["no_common_sizes"]
+    ampscope("compare", ring, elsewhere, "--fail-on", "slower", expect=1)
+
+
+def test_a_jobs_messages_choose_the_setting(ring_and_tree, tmp_path):
+    ring, tree = map(str, ring_and_tree)
+    large = write_trace(tmp_path / "large", [20_000] * 8, comm=6010, elements=6_000_000)
+    choice = compare(tree, ring, "--for", large)["for"]
+    assert (choice["best"], choice["transfer_ns"]) == (ring, [6_010_000, 3_210_000])
+    assert choice["gain_ns"] == pytest.approx(2_800_000, rel=0.001)
+    assert "NCCL_ALGO=Ring" in choice["advice"] and "extrapolation" not in choice["advice"]
+
+    small = write_trace(tmp_path / "small", [20_000] * 8, elements=1000)
+    assert compare(tree, ring, "--for", small)["for"]["advice"].startswith("Keep tree.log")
+    assert "is no benchmark" in ampscope("compare", large, small, "--for", small, expect=2).stderr
+    assert "no collective" in ampscope("compare", tree, ring, "--for", ring, expect=2).stderr
+
+
+@pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
+def test_ring_against_nvls_on_h100s():
+    logs = [TRACES / "nccl-tests" / "h100-ring-nvls" / f"g4_{name}.log" for name in ("Ring", "NVLS")]
+    result = compare(*logs)
+    assert [row["best_index"] for row in result["by_size"]] == [1] * 6
+    assert result["differences"]["algorithm"] == ["RING", "NVLS"]
+    assert result["runs"][1]["place"] == 1

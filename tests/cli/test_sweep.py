@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 from support import AMPSCOPE, TEST_PROGRAMS, ampscope
+from support.simulated import write_trace
 
 JOB = TEST_PROGRAMS / "paced_job"
 
@@ -72,3 +73,37 @@ def test_an_interrupted_job_does_not_count_as_done(tmp_path):
         running.send_signal(signal.SIGTERM)
         assert "resume" in running.stderr.read()
     assert all("unfinished" in path.name for path in tmp_path.glob("*.db"))
+
+
+def write_rounds(folder, times):
+    """Finished jobs with known step times, in the place of a first sweep's."""
+    arguments = ["--vary", f"ms={','.join(times)}", "--", JOB, "{ms}"]
+    sweep(folder, "--repeats", "1", *arguments)
+    for pace, rounds in times.items():
+        stem = str(next(folder.glob(f"ms={pace}-*.1.db"))).removesuffix(".1.db")
+        for number, time in enumerate(rounds, 1):
+            trace = write_trace(folder.parent / "trace.json", [round(time)] * 8)
+            ampscope("import", trace, "-f", "-o", f"{stem}.{number}.db")
+    return arguments
+
+
+def test_until_decided_pairs_rounds_drops_the_worst_and_stops(tmp_path):
+    drift = [10_000 * (1 + 0.1 * number) for number in range(12)]
+    noise = [1 + 0.006 * (-1) ** number for number in range(12)]
+    times = {"1": drift, "2": [1.05 * d * n for d, n in zip(drift, noise)], "3": [2 * d for d in drift]}
+    arguments = write_rounds(tmp_path / "sweep", times)
+
+    result, _ = sweep(tmp_path / "sweep", "--until-decided", "--max-repeats", "3", *arguments)
+    assert [run["verdict"] for run in result["runs"]] == ["baseline", "inconclusive", "slower"]
+    result, progress = sweep(tmp_path / "sweep", "--until-decided", "--max-repeats", "12", *arguments)
+    base, slightly, doubly = result["runs"]
+    assert (slightly["verdict"], doubly["repeats"], doubly["dropped"]) == ("slower", 3, True)
+    assert 3 < base["repeats"] == slightly["repeats"] < 12
+    assert "dropping ms=3" in progress
+    assert sweep(tmp_path / "sweep", "--repeats", "12", *arguments)[0]["runs"][1]["verdict"] == "inconclusive"
+
+
+def test_until_decided_gives_up_on_what_always_fails(tmp_path):
+    result, _ = sweep(tmp_path, "--until-decided", "--vary", "ms=1,bad", "--", JOB, "{ms}")
+    assert len(result["failed"]) == 3
+    assert "--until-decided" in sweep(tmp_path, "--max-repeats", "5", "--vary", "A=1", "--", JOB, expect=2)[1]

@@ -2,9 +2,8 @@
 
     paced_layouts.py JOBS.json
 
-The file lists jobs: each has `layout`, any of Job's other fields, and for each rank a network namespace and its
-interface. Importing torch takes seconds, so each rank of each job is a fork of this process. It prints
-the pids of each job.
+The file lists jobs, each with Job's fields. `ends` has a network namespace and an interface for each rank.
+Importing torch takes seconds, so each rank of each job is a fork of this process. It prints each job's pids.
 """
 
 import atexit

@@ -1,0 +1,87 @@
+"""The replay on real traces and recordings. Its accuracy in time is for tests/benchmarks/bench_replay.py."""
+
+import json
+import re
+
+import pytest
+from support import TRACES, ampscope, report
+from support.paced import record_paced
+from support.simulated import write_ranks
+
+needs_traces = pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
+WITH_STEPS = ["bert-fp16-ddp", "dlrm-8-ranks", "h100-8-ranks-sharded", "megatron-tp8"]
+WITH_STEPS += ["resnet50-ddp-unequal", "two-of-128-ranks"]
+
+
+def predict(*arguments):
+    return json.loads(ampscope("predict", "--format", "json", *arguments).stdout)
+
+
+def path_by(result, key):
+    times = {}
+    for entry in result["critical_path"]:
+        times[entry[key]] = times.get(entry[key], 0) + entry["ns"]
+    return times
+
+
+@needs_traces
+@pytest.mark.parametrize(
+    "trace", [*(f"kineto/{name}" for name in WITH_STEPS), "nsys/two-gpus-before", "nsys/two-gpus-after"]
+)
+def test_a_trace_of_several_ranks_replays(trace):
+    assert abs(predict(TRACES / trace)["replay_error"]) < 0.03
+
+
+@needs_traces
+@pytest.mark.parametrize(("trace", "late"), [("h100-8-ranks-sharded", {1}), ("megatron-tp8", {0, 6})])
+def test_the_critical_path_runs_through_the_late_ranks(trace, late):
+    result = report(TRACES / "kineto" / trace)
+    by_rank = path_by(result, "rank")
+    assert sum(by_rank.values()) == result["step_ns"]
+    assert set(sorted(by_rank, key=by_rank.get)[-len(late) :]) == late
+    assert all(finding["predicted_gain_ns"] is not None for finding in result["findings"])
+
+
+@needs_traces
+def test_the_replay_holds_no_recorded_wait():
+    """The ranks wait for 367 ms of 634 on average, and the 84 transfers take 50 ms."""
+    trace = TRACES / "kineto" / "megatron-tp8"
+    assert path_by(report(trace), "category")["comm"] == pytest.approx(50.1e6, rel=0.1)
+    assert predict(trace, "--no-straggler")["gain_ns"] > 300e6
+
+
+def test_the_timeline_marks_the_path(tmp_path):
+    write_ranks(tmp_path / "run", 2, [10_000] * 6)
+    page = ampscope("report", tmp_path / "run", "--format", "html").stdout
+    figure = json.loads(re.search(r'>(\{"type": ?"timeline".*?)</script>', page)[1])
+    marks = [each for rank in figure["steps"][0]["ranks"] for each in rank["segments"] if each[0] == 5]
+    assert sum(length for _, _, length, _ in marks) == 10_000_000
+
+
+def test_what_cannot_be_asked_is_refused_with_the_way_out(tmp_path):
+    run = tmp_path / "run"
+    write_ranks(run, 2, [10_000] * 6)
+    assert predict(run, "--speed-up", "^ge(m)+=3")["predicted_step_ns"] == pytest.approx(4e6, rel=0.001)
+    for option, cause in [
+        ("--speed-up gemm", "REGEX=FACTOR"),
+        ("--speed-up gemm=0", "REGEX=FACTOR"),
+        ("--speed-up gemm=nan", "REGEX=FACTOR"),
+        ("--speed-up (=2", "no regular expression"),
+        ("--speed-up attention=2", "has no module"),
+        ("--chunks 8", "no pipeline"),
+        ("--no-reshard", "gathers no parameters"),
+    ]:
+        assert cause in ampscope("predict", run, *option.split(), expect=2).stderr
+
+
+def test_real_sharded_and_pipeline_jobs_are_answered(tmp_path):
+    small = {"steps": 10, "block_ms": 2}
+    fsdp, pipeline = record_paced(tmp_path, [{"layout": layout, **small} for layout in ("fsdp", "1f1b")])
+    unit = 2 * 128 * 512 * 4
+    assert predict(fsdp, "--no-reshard")["memory_change_bytes"] == 3 * unit
+    assert predict(fsdp, "--ranks", 4)["memory_change_bytes"] == -2 * 4 * unit // 4
+    # Four reductions of a unit, and eight gathers of half of one, take 34 s at this rate.
+    assert 33e9 < predict(fsdp, "--link", "1Mbit", "--link-efficiency", 1)["predicted_step_ns"] < 42e9
+    assert "4 modules" in " ".join(predict(fsdp, "--speed-up", r"\.work$=2")["assumptions"])
+    assert "0.5 times as much for activations" in predict(pipeline, "--chunks", 8)["memory"]
+    assert set(path_by(report(pipeline), "rank")) == {0, 1}
