@@ -47,6 +47,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"forward_not_seen", NoteKind::loss, "processes ran a forward pass outside any module"},
     {"gradients_discarded", NoteKind::guess, "backward passes were thrown away by zero_grad, which ends a step as unknown unless every step does so"},
     {"graph_replays", NoteKind::loss, "processes replay CUDA graphs, inside which an update is not seen"},
+    {"batch_not_saved", NoteKind::loss, "bad batches could not be written to the folder of --save-bad-batch"},
     {"hook_failed", NoteKind::loss, "parts of the hook raised an error, which the message holds"},
     {"optimizer_never_ran", NoteKind::loss, "processes ran backward passes, and never their optimizer"},
     {"scaler_unknown", NoteKind::loss, "steps ran under a loss scaler that the hook does not know, so their outcome is unknown"},

@@ -16,6 +16,7 @@ ampscope_module(ampscope_import
     log_lines.cpp
     log_overflows.cpp
     log_progress.cpp
+    nccl_settings.cpp
     nccl_tests.cpp
     nccl_tests_json.cpp
     nsys.cpp

@@ -5,6 +5,7 @@
 
 #include "tracer/import/benchmark_runs.hpp"
 #include "tracer/import/log_lines.hpp"
+#include "tracer/import/nccl_settings.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
@@ -218,9 +219,11 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
   ProcessWriter writer(context.sink, input.process);
   BenchmarkWriter runs(writer);
   std::map<Speaker, Reader> readers;
+  NcclSettings settings;
   Reader* printing = nullptr;
   for_each_log_line(stream, [&](const LogLine& line) {
     Reader& own = readers.try_emplace(line.speaker, writer, runs).first->second;
+    settings.take(line.whole);
     // Any rank may be the one that fails, and it puts its host's name first.
     if (const auto error = error_in(line.text)) {
       if (printing == nullptr) printing = &own;
@@ -233,6 +236,7 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
     if (own.is_running()) printing = &own;
   });
   for (auto& [speaker, reader] : readers) reader.finish();
+  settings.write(writer);
   runs.finish(stream);
 }
 
