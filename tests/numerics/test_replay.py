@@ -51,3 +51,10 @@ def test_past_the_limit_the_step_is_skipped(jobs):
 def test_a_loss_that_is_not_finite_is_not_replayed(jobs):
     assert [len(each["attempts"]) for each in jobs.facts(NAN)] == [6, 6]
     assert jobs.report(NAN)["amp"]["skipped"] == 1
+
+
+def test_replays_and_saved_batches_work_on_the_null_device(tmp_path):
+    bad = "regression+fault=nan+steps=36:2"
+    jobs = Learners(tmp_path, [HIGH, bad], ["--save-bad-batch", tmp_path / "batches"], device="cuda")
+    assert jobs.report(HIGH)["amp"]["replays"] == 20 - jobs.facts(HIGH)[0]["power"] > 0
+    assert [(each["step"], each["rank"]) for each in jobs.report(bad)["saved_batches"]] == [(30, 1)]

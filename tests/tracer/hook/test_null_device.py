@@ -6,7 +6,13 @@ from support.hook import STEPS, Launch, alarms, check_steps_and_skips
 
 ORDINARY = ["plain:2", "accumulation:2", "comm_hook:2", "compiled", "fsdp:2", "flat_fsdp:2", "graphed"]
 FRAMEWORKS = ["with_accelerate:2", "with_lightning:2"]
-COUNTING = ["waits_of_ddp:2", "waits_of_bf16", "waits_of_a_plain_scaler", "lagging"]
+COUNTING = [
+    "waits_of_ddp:2",
+    "waits_of_bf16",
+    "waits_of_narrow_weights",
+    "waits_of_a_plain_scaler",
+    "lagging",
+]
 WORKERS = ["forked_workers", "spawned_workers", "forked_child"]
 COLLECTIVES = [
     f"{name}:2"
@@ -55,7 +61,10 @@ def recorded(tmp_path_factory):
 @pytest.fixture(scope="module")
 def located(tmp_path_factory):
     labels = [*OVERFLOWS, *COUNTING, "graphed"]
-    return Launch(tmp_path_factory.mktemp("gpu"), labels, ["--locate-overflow"], device="cuda")
+    folder = tmp_path_factory.mktemp("gpu")
+    return Launch(
+        folder, labels, ["--locate-overflow", "--save-bad-batch", folder / "batches"], device="cuda"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +92,12 @@ def test_steps_and_skips_are_those_that_the_loop_counted(loop, recorded):
         pytest.skip(f"{TORCH_PYTHON} lacks the packages of requirements-frameworks.txt")
     check_steps_and_skips(recorded, loop)
     assert all(step["compute_ns"] > 0 for step in recorded.report(loop)["steps"])
+
+
+def test_norms_lost_updates_and_ranges_come_back_from_the_device(located):
+    result = located.report("waits_of_narrow_weights")
+    assert all(step["gradient_norm"] > 0 for step in result["steps"])
+    assert "updates_lost" in alarms(result) and result["layer_ranges"]
 
 
 def test_a_forked_child_leaves_its_parents_cuda_objects_alone(recorded):

@@ -61,6 +61,21 @@ def waits_of_bf16():
     return counting_waits(lambda: unscaled(network()))
 
 
+def narrow_and_clipped():
+    model = network().bfloat16()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        model(torch.randn(8, 16, device="cuda", dtype=torch.bfloat16)).float().square().mean().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    return {"model": model, "skipped": []}
+
+
+def waits_of_narrow_weights():
+    return counting_waits(narrow_and_clipped)
+
+
 def waits_of_a_plain_scaler():
     return counting_waits(lambda: scaled(network()))
 

@@ -7,12 +7,16 @@ to nothing when no profiler is attached. docs/pytorch-jobs.md describes them.
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
-from typing import Any, Literal, SupportsFloat
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 from . import _patching, _steps
 
-__all__ = ["Step", "config", "install", "phase", "replay", "step"]
+if TYPE_CHECKING:
+    from ._report import Report
+
+__all__ = ["Step", "config", "install", "load", "phase", "replay", "step"]
 
 
 def install() -> None:
@@ -24,6 +28,17 @@ def install() -> None:
         _hook.install()
 
     _patching.when_imported("torch", hook)
+
+
+def load(*inputs: str | os.PathLike[str], **options: object) -> Report:
+    """The report on one run. Options are those of `ampscope report`, as in `last=100` or `steps="10:20"`.
+
+    Raises ValueError, with the program's message, for an input or an option that it refuses.
+    """
+    from ._report import Report
+
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    return Report([*flags, *(os.path.abspath(path) for path in inputs)])
 
 
 class Step:

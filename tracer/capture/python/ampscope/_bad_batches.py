@@ -212,7 +212,7 @@ class Keeper:
             # For its owner alone, since it holds the job's data.
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 # Not the watched torch.save(), for which this would be a checkpoint.
-                torch.save.__wrapped__(content, file)  # type: ignore[attr-defined]
+                torch.save.__wrapped__(content, file)
         except (OSError, RuntimeError) as error:
             _nvtx.note("batch_not_saved", f"bad batches could not be written, such as {path}: {error}")
             return
