@@ -114,6 +114,19 @@ Interval wait_in(Interval time, const IntervalSet& compute, bool on_gpu) {
   return longest;
 }
 
+/// What is prefetched is needed when the next of its kind is sent for. A pass's last has no next, and is
+/// taken to be needed as long after its launch as the one before it was.
+double need_of_prefetched(const Member& member, const std::vector<double>& launches,
+                          const std::vector<PhaseSpan>& spans, double last_place) {
+  const auto next = std::ranges::lower_bound(launches, member.needed);
+  const double at_next = next != launches.end() ? *next : last_place;
+  const auto own = std::ranges::lower_bound(launches, member.launch);
+  const auto pass = std::ranges::upper_bound(spans, member.launch, {}, &PhaseSpan::end);
+  if (own == launches.begin() || pass == spans.end() || at_next < pass->end) return at_next;
+  const double like_the_last = 2 * member.launch - *std::prev(own);
+  return like_the_last >= member.needed ? std::min(at_next, like_the_last) : at_next;
+}
+
 class Builder {
  public:
   Builder(const Run& run, double slowdown) : run_(run), slowdown_(slowdown) {}
@@ -299,8 +312,13 @@ class Builder {
     recorded.start = std::max(last_arrival, queue_free);
     operation.transfer = real(std::max<Nanoseconds>(0, recorded.end - recorded.start));
 
-    for (const Seen& seen : recorded.members) {
+    for (Seen& seen : recorded.members) {
       const Side& side = sides_[seen.rank];
+      // A kernel that was free to start, and let compute go first, depended on that compute.
+      const Nanoseconds free = std::max(seen.ready, queue_free);
+      if (seen.collective.device && seen.time.start > free + kRounding &&
+          side.compute.length_within(Interval{free, seen.time.start}) > (seen.time.start - free) / 2)
+        seen.ready = seen.time.start;
       // A sender may be done once its data is in a buffer, and a broadcast's root likewise.
       const bool waits = synchronises_ranks(operation.op) || seen.time.end >= last_arrival;
       const Nanoseconds launched = std::max(side.time.start, wait_around(side, seen.ready).start);
@@ -385,7 +403,8 @@ class Builder {
     for (auto& [purpose, places] : launches) std::ranges::sort(places);
     std::vector<double> next_uses;
     bool has_optimizer = false;
-    for (const PhaseSpan& span : rank.phases()) {
+    const std::vector<PhaseSpan> spans = rank.phases();
+    for (const PhaseSpan& span : spans) {
       if (span.phase == Phase::optimizer || span.phase == Phase::forward) next_uses.push_back(span.start);
       has_optimizer = has_optimizer || span.phase == Phase::optimizer;
     }
@@ -403,8 +422,7 @@ class Builder {
       } else if (own.op == CollectiveOp::send) {
         member.needed = rank.work;
       } else if (own.timed) {
-        // What is prefetched is needed when the next of its kind is sent for.
-        member.needed = next_of(launches[operation.purpose], member.needed);
+        member.needed = need_of_prefetched(member, launches[operation.purpose], spans, rank.work);
       }
     }
   }

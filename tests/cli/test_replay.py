@@ -44,16 +44,16 @@ def test_the_critical_path_runs_through_the_late_ranks(trace, late):
 
 @needs_traces
 def test_the_replay_holds_no_recorded_wait():
-    """The ranks wait for 367 ms of 634 on average, and the 84 transfers take 50 ms."""
+    """The ranks wait for 367 ms of 634, and the 84 transfers take 50 ms. A late host hides a few."""
     trace = TRACES / "kineto" / "megatron-tp8"
-    assert path_by(report(trace), "category")["comm"] == pytest.approx(50.1e6, rel=0.1)
+    assert 40e6 < path_by(report(trace), "category")["comm"] < 51e6
     assert predict(trace, "--no-straggler")["gain_ns"] > 300e6
 
 
 def test_the_timeline_marks_the_path(tmp_path):
     write_ranks(tmp_path / "run", 2, [10_000] * 6)
     page = ampscope("report", tmp_path / "run", "--format", "html").stdout
-    figure = json.loads(re.search(r'>(\{"type": ?"timeline".*?)</script>', page)[1])
+    figure = json.loads(re.search(r'>(\{"type": ?"timeline".*?)</script>', page, re.DOTALL)[1])
     marks = [each for rank in figure["steps"][0]["ranks"] for each in rank["segments"] if each[0] == 5]
     assert sum(length for _, _, length, _ in marks) == 10_000_000
 
