@@ -14,6 +14,7 @@
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/archives.hpp"
 #include "tracer/import/byte_stream.hpp"
+#include "tracer/import/flight_recorder.hpp"
 #include "tracer/import/formats.hpp"
 #include "tracer/import/profiler_cycles.hpp"
 #include "tracer/store/database_reader.hpp"
@@ -68,9 +69,9 @@ std::size_t digest_of(const std::string& path) {
 class Duplicates {
  public:
   /// The earlier one's name. Files whose names give different ranks are not the same, whatever they hold.
-  std::optional<std::string> earlier(const Place& file, std::size_t head_digest) {
+  std::optional<std::string> earlier(const Place& file, std::size_t head_digest, std::optional<int> rank) {
     // Only files that begin alike are read through.
-    auto [alike, is_new] = by_head_.try_emplace({head_digest, import::rank_in_path(file.name)}, Alike{file});
+    auto [alike, is_new] = by_head_.try_emplace({head_digest, rank}, Alike{file});
     if (is_new) return std::nullopt;
     auto& [first, names] = alike->second;
     if (names.empty()) names.emplace(digest_of(first.path), first.name);
@@ -159,7 +160,9 @@ class Opener {
       return refuse(place, found.why_foreign);
     }
     if (found.formats.front()->open_input == open_nsys_report && export_is_given(place)) return;
-    if (const auto earlier = duplicates_.earlier(place, found.head_digest))
+    const bool is_dump = found.formats.front()->matches_file == import::is_flight_recorder_dump;
+    const auto rank = is_dump ? import::rank_of_dump(place.name) : import::rank_in_path(place.name);
+    if (const auto earlier = duplicates_.earlier(place, found.head_digest, rank))
       return count_once(place.name, *earlier);
     for (const Format* format : found.formats) open_as(*format, place);
   }

@@ -1,4 +1,6 @@
 // The dumps of PyTorch's flight recorder, pickled or JSON: one rank's last collectives, and how far each got.
+#include "tracer/import/flight_recorder.hpp"
+
 #include <fmt/format.h>
 #include <re2/re2.h>
 #include <simdjson.h>
@@ -9,7 +11,6 @@
 
 #include "tracer/import/json_documents.hpp"
 #include "tracer/import/pickle_data.hpp"
-#include "tracer/import/readers.hpp"
 #include "tracer/records/rank_list.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
@@ -30,13 +31,13 @@ std::optional<std::int64_t> number_of(Json value) {
 void for_each_item(Json list, auto take) {
   if (!list.is_array()) return;
   const simdjson::dom::array items = list.get_array();
-  for (simdjson::dom::element item : items) take(Json(std::move(item)));
+  for (const simdjson::dom::element item : items) take(Json(simdjson::dom::element(item)));
 }
 
 void for_each_member(Json object, auto take) {
   if (!object.is_object()) return;
   const simdjson::dom::object members = object.get_object();
-  for (auto member : members) take(member.key, Json(std::move(member.value)));
+  for (const auto member : members) take(member.key, Json(simdjson::dom::element(member.value)));
 }
 
 std::optional<std::int64_t> elements_of(Json shapes) {
@@ -161,8 +162,9 @@ std::optional<int> add_groups(Json groups, ProcessWriter& writer) {
   return common && common->size() == 1 ? std::optional(common->front()) : std::nullopt;
 }
 
-/// PyTorch puts the rank at the end of a name that the user chooses.
-std::optional<int> rank_in_name(const std::string& source) {
+}  // namespace
+
+std::optional<int> rank_of_dump(const std::string& source) {
   static const RE2 kLastNumber(R"((?:^|\D)(\d{1,6})(?:\.[a-zA-Z]\w*)*$)");
   int rank = 0;
   if (const auto named = rank_in_path(source)) return named;
@@ -172,8 +174,6 @@ std::optional<int> rank_in_name(const std::string& source) {
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 bool is_flight_recorder_dump(const Probe& file) {
   const std::string_view head = file.head;
@@ -203,7 +203,7 @@ void read_flight_recorder_dump(const Input& input, const ReadContext& context) {
   if (!unfinished.empty() && !unfinished.front().frames.error()) writer.add(stack_of(unfinished.front()));
   add_progress(dump["pg_status"], entries, unfinished, writer);
   if (const auto rank = add_groups(dump["pg_config"], writer)) writer.set_rank(*rank, RankSource::metadata);
-  if (const auto rank = rank_in_name(source)) writer.set_rank(*rank, RankSource::file_name);
+  if (const auto rank = rank_of_dump(source)) writer.set_rank(*rank, RankSource::file_name);
   if (!writer.process().rank)
     writer.note("rank_from_order",
                 "dumps do not say which rank wrote them, so they are numbered in order. End each file's name "
