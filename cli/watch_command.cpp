@@ -9,6 +9,7 @@
 #include <sstream>
 #include <thread>
 
+#include "analyzers/diagnosis/failures.hpp"
 #include "cli/commands.hpp"
 #include "cli/duration_option.hpp"
 #include "cli/gate.hpp"
@@ -110,10 +111,14 @@ class Watcher {
  private:
   Report refresh() {
     Collector collector;
+    std::optional<Nanoseconds> longest;
     for (auto& [path, follower] : followers_) {
       for (const Source& source : follower.refresh()) source.read({collector});
+      longest = std::max(longest, follower.longest_step());
     }
-    return analyze(collector.take_run(), {}, {}, hang_after_ ? hang_after_ : status_.hang_after());
+    // As `report` would, which sees every step.
+    const auto usual = longest ? std::optional(default_hang_after(*longest)) : std::nullopt;
+    return analyze(collector.take_run(), {}, {}, hang_after_ ? hang_after_ : usual);
   }
 
   void show(const std::vector<reports::LiveChange>& changes, bool is_last) {

@@ -130,6 +130,13 @@ class DumpSearch {
                    !is_same_call(name_of(other), name_of(pending));
           });
     }
+    // Where most ranks wait in one group, those that wait nowhere are the rest of it.
+    if (listed == members_.end() && pending.group != "0" &&
+        2 * users_[pending.group].size() > queues_.size()) {
+      for (const auto& [rank, queues] : queues_) {
+        if (queues->pending.empty() && std::ranges::count(absent, rank) == 0) absent.push_back(rank);
+      }
+    }
     attendance.absent = shared(std::move(absent));
     attendance.finished = shared(std::move(finished));
     // Of any other group, only those that name it are known to be members, and any rank may be one.
@@ -142,13 +149,12 @@ class DumpSearch {
 
   /// Up to the highest that is known. They are the members of the default group.
   Ranks all_ranks() const {
-    constexpr int kRanksOfAMachine = 8;
-    // One machine's log has the lines of its own ranks alone.
+    // One machine's log has the lines of its own ranks alone, and the first of those is a multiple of 4.
     const int lowest = queues_.begin()->first.value;
     const int end =
         run_.world_size.value_or(std::max(queues_.rbegin()->first, run_.ranks.back().number).value + 1);
     Ranks members;
-    for (int rank = lowest - lowest % kRanksOfAMachine; rank < std::min(end, RankList::kMostRanks); ++rank)
+    for (int rank = lowest % 4 == 1 ? lowest - 1 : lowest; rank < std::min(end, RankList::kMostRanks); ++rank)
       members.push_back({rank});
     return members;
   }

@@ -26,13 +26,17 @@ Nanoseconds end_of(const Rank& rank) {
 /// What Gloo, NCCL and the store raise when a peer has gone or does not answer.
 bool has_lost_contact(const Rank& rank) {
   constexpr auto kSigns =
-      names("by peer", "Broken pipe", "gloo/transport", "Timed out waiting", "DistNetworkError",
-            "DistStoreError", "ncclRemoteError", "communicator was aborted", "Watchdog caught",
-            "remote process exit", "monitoredBarrier", "Application timeout caused pair closure");
+      names("gloo/transport", "Timed out waiting", "DistNetworkError", "DistStoreError", "ncclRemoteError",
+            "communicator was aborted", "Watchdog caught", "remote process exit", "monitoredBarrier",
+            "Application timeout caused pair closure");
   const std::string& exception = rank.stop.ending.exception;
-  const bool is_from_c10d = exception.starts_with("RuntimeError") || contains(exception, "Dist");
-  return is_from_c10d &&
-         std::ranges::any_of(kSigns, [&](std::string_view sign) { return contains(exception, sign); });
+  const auto has = [&exception](std::string_view sign) { return contains(exception, sign); };
+  // Any socket may lose its peer, such as one to a store of data.
+  const std::string_view frames = rank.stop.stack ? std::string_view(rank.stop.stack->frames) : "";
+  const bool is_in_torch = contains(frames.substr(0, frames.find('\n')), "/torch/");
+  return (exception.starts_with("RuntimeError") || exception.starts_with("Dist")) &&
+         (std::ranges::any_of(kSigns, has) ||
+          (is_in_torch && !has("DataLoader") && (has("by peer") || has("Broken pipe"))));
 }
 
 /// As a launcher ends the other workers, and a scheduler or a person the whole job.

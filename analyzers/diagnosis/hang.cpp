@@ -17,6 +17,8 @@ std::vector<RankNumber> listed(const RankSet& ranks) { return {ranks.begin(), ra
 
 bool is_running(const Rank& rank) { return rank.traced->state == ProcessState::running; }
 
+bool has_died(const Rank& rank) { return !is_running(rank) && has_failed(rank); }
+
 /// The ranks by what they are waiting in, the fewest first.
 std::vector<RanksInCollective> by_collective(const std::vector<Wait>& waits) {
   std::map<std::pair<std::string, std::optional<std::int64_t>>, std::vector<RanksInCollective>> by_place;
@@ -92,7 +94,13 @@ class HangSearch {
       if (!finding->step && wait.time == waited_)
         finding->step = wait.step ? wait.step : standing_of(run_, *wait.rank).step;
     }
-    const bool is_live = !is_from_dumps_ && std::ranges::any_of(run_.traced_ranks(), is_running);
+    const bool is_live = !is_from_dumps_ && std::ranges::any_of(run_.traced_ranks(), is_running) &&
+                         std::ranges::none_of(run_.traced_ranks(), has_died);
+    // The others wait for a rank that has raised and is cleaning up, and `rank_failed` tells of that.
+    const Rank* blamed = finding->rank ? run_.find_traced(*finding->rank) : nullptr;
+    if (blamed != nullptr && !blamed->stop.ending.exception.empty() && !was_stopped_from_outside(*blamed) &&
+        finding->cause == Cause::never_called && waited_ < hang_after())
+      return {};
     const bool may_go_on = is_live && waited_ < hang_after();
     if (pause_ && may_go_on) return {};
     if (pause_ || may_go_on) {
@@ -136,8 +144,10 @@ class HangSearch {
       return ranks_never_came(absent, &Wait::absent);
     const std::vector<RanksInCollective> sides = by_collective(waits_);
 
-    if (const RankSet silent = missing_without_excuse(waits_, &Wait::silent);
-        !silent.empty() && !differ_at_one_place(sides))
+    // Where most ranks are silent, their files are more likely missing from the inputs.
+    const RankSet silent = missing_without_excuse(waits_, &Wait::silent);
+    if (!silent.empty() && (silent.size() == 1 || silent.size() < waits_.size()) &&
+        !differ_at_one_place(sides))
       return ranks_never_came(silent, &Wait::silent);
     return nobody_is_absent(sides);
   }
@@ -158,8 +168,10 @@ class HangSearch {
 
   Finding ranks_never_came(const RankSet& absent, SharedRanks Wait::* missing) {
     const RankNumber first = *absent.begin();
-    const Wait& blocked = *std::ranges::find_if(waits_, [&](const Wait& wait) {
-      return wait.*missing && std::ranges::count(*(wait.*missing), first) > 0;
+    // A collective has a number to look for, which a send lacks.
+    const Wait& blocked = *std::ranges::max_element(waits_, {}, [&](const Wait& wait) {
+      const bool misses_it = wait.*missing && std::ranges::count(*(wait.*missing), first) > 0;
+      return std::pair(misses_it, wait.collective.sequence.has_value());
     });
     RanksNeverCame hang{.absent = {listed(absent), blocked.collective}};
     const auto behind = std::ranges::find(run_.ranks, first, &Rank::number);

@@ -14,15 +14,16 @@ namespace {
 constexpr std::size_t kWindow = 128;
 constexpr std::size_t kLevelWindow = 9;
 constexpr std::size_t kCalmReadings = 3;
+constexpr double kNearZero = 1e-5;
 /// With fewer, a run that ends inside a spike may have been about to recover.
 constexpr std::int64_t kLastingReadings = 5;
 
-double level_of(std::span<const Reading> readings) {
+double level_of(std::span<const Reading> readings, double fraction = 0.5) {
   std::vector<double> values;
   for (const Reading& each : readings) {
     if (std::isfinite(each.value)) values.push_back(each.value);
   }
-  return median(std::move(values)).value_or(0);
+  return quantile(std::move(values), fraction).value_or(0);
 }
 
 /// The last values that were no spike.
@@ -33,23 +34,29 @@ class Baseline {
     if (values_.size() > kWindow) values_.pop_front();
   }
 
+  std::size_t size() const { return values_.size(); }
   bool is_known() const { return values_.size() >= kFewestReadingsBeforeASpike; }
   double highest() const { return std::ranges::max(values_); }
   bool is_positive() const { return std::ranges::min(values_) > 0; }
 
   double level() const {
     const auto count = static_cast<std::ptrdiff_t>(std::min(kLevelWindow, values_.size()));
-    return median(std::vector(values_.end() - count, values_.end())).value_or(0);
+    return median(std::vector(values_.end() - count, values_.end()))
+        .value_or(std::numeric_limits<double>::quiet_NaN());
   }
 
   /// From the differences between neighbours, which a falling trend does not inflate. It is widened while
   /// there are few of them.
   double deviation(auto transform) const {
-    double squares = 0;
+    std::vector<double> squares;
     for (std::size_t index = 1; index < values_.size(); ++index)
-      squares += std::pow(transform(values_[index]) - transform(values_[index - 1]), 2);
+      squares.push_back(std::pow(transform(values_[index]) - transform(values_[index - 1]), 2));
+    // An outlier that came too early to be judged makes two differences that dwarf the rest.
+    std::ranges::partial_sort(squares, squares.begin() + 2, std::greater());
+    const double rest = std::accumulate(squares.begin() + 2, squares.end(), 0.0);
+    const double sum = squares[0] > 1000 * rest && rest > 0 ? rest : rest + squares[0] + squares[1];
     const auto count = static_cast<double>(values_.size());
-    return std::sqrt(squares / (2 * (count - 1))) * (1 + 4 / count);
+    return std::sqrt(sum / (2 * (count - 1))) * (1 + 4 / count);
   }
 
  private:
@@ -70,12 +77,13 @@ class CurveSearch {
     std::ranges::copy_if(curve.readings, std::back_inserter(readings_),
                          [](const Reading& each) { return std::isfinite(each.value) || each.applied; });
     initial_ = std::abs(level_of(std::span(readings_).first(std::min<std::size_t>(3, readings_.size()))));
+    starts_at_zero_ = !readings_.empty() && std::abs(readings_.front().value) < kNearZero;
   }
 
   std::vector<Excursion> find(bool may_drift) {
     std::vector<Excursion> found;
     for (std::size_t index = 0; index < readings_.size();) {
-      if (stands_out(readings_[index].value)) {
+      if (stands_out(index)) {
         index += static_cast<std::size_t>(found.emplace_back(follow(index)).spike.readings);
       } else {
         baseline_.add(readings_[index++].value);
@@ -83,24 +91,36 @@ class CurveSearch {
     }
     const bool ends_high =
         std::ranges::any_of(found, [](const auto& each) { return each.spike.recovered == false; });
-    if (may_drift && !ends_high) add_slow_rise(found);
+    if (may_drift && !ends_high && !starts_at_zero_) add_slow_rise(found);
     return found;
   }
 
  private:
   double least_rise(double level) const {
-    return signal_ == Signal::loss ? std::max(0.1 * std::abs(level), 0.02 * initial_)
-                                   : std::max(9 * level, initial_);
+    return signal_ == Signal::loss
+               ? std::max({0.1 * std::abs(level), 0.02 * initial_, starts_at_zero_ ? 0.1 : 0})
+               : std::max(9 * level, initial_);
   }
 
-  bool stands_out(double value) const {
+  /// The first values are judged by their neighbours on both sides, since a loss begins high.
+  bool stands_out_early(std::size_t index) const {
+    if (index == 0 || index + kFewestReadingsBeforeASpike >= readings_.size() || starts_at_zero_)
+      return false;
+    const double later = level_of(std::span(readings_).subspan(index + 1, kFewestReadingsBeforeASpike));
+    return baseline_.size() > 0 && baseline_.is_positive() &&
+           readings_[index].value > 100 * std::max(later, baseline_.highest());
+  }
+
+  bool stands_out(std::size_t index) const {
+    const double value = readings_[index].value;
     if (!std::isfinite(value)) return true;
-    if (!baseline_.is_known()) return false;
+    if (!baseline_.is_known()) return stands_out_early(index);
     const double level = baseline_.level();
     if (value - level <= least_rise(level) || value - level <= 6 * baseline_.deviation(std::identity()))
       return false;
     // A small loss varies by factors, with a long tail that six deviations do not cover.
-    return !baseline_.is_positive() || value > 10 * baseline_.highest() ||
+    return !baseline_.is_positive() ||
+           value > (baseline_.size() < kWindow ? 1000 : 10) * baseline_.highest() ||
            std::log(value / level) > 5 * baseline_.deviation([](double each) { return std::log(each); });
   }
 
@@ -140,7 +160,7 @@ class CurveSearch {
 
   /// A loss may also climb so steadily that no one step stands out.
   void add_slow_rise(std::vector<Excursion>& found) const {
-    const std::size_t width = std::max<std::size_t>(10, readings_.size() / 50);
+    const std::size_t width = std::max<std::size_t>(16, readings_.size() / 50);
     std::vector<double> levels;  // The last first.
     for (std::size_t end = readings_.size(); end >= width; end -= width)
       levels.push_back(level_of(std::span(readings_).subspan(end - width, width)));
@@ -148,18 +168,29 @@ class CurveSearch {
     const double best = std::ranges::min(levels);
     const double rise = levels.front() - best;
     if (best <= 0 || rise < best || rise < initial_ / 4) return;
+    // Noise alone takes one median to twice another. So most of the last values must be far above most of the
+    // best.
+    const auto block = [&](std::ptrdiff_t place) {
+      return std::span(readings_).subspan(readings_.size() - static_cast<std::size_t>(place + 1) * width,
+                                          width);
+    };
+    if (level_of(block(0), 0.1) <
+        1.5 * level_of(block(std::ranges::min_element(levels) - levels.begin()), 0.9))
+      return;
     const auto calm = std::ranges::find_if(levels, [&](double level) { return level <= best + rise / 10; });
     const std::size_t first = readings_.size() - static_cast<std::size_t>(calm - levels.begin()) * width;
     std::erase_if(found, [&](const Excursion& each) {
       return each.spike.step >= readings_[first].step && std::isfinite(each.spike.peak);
     });
-    found.push_back(excursion(first, readings_.size(), best));
+    found.emplace_back(excursion(first, readings_.size(), best)).spike.last = levels.front();
   }
 
   const Curve& curve_;
   Signal signal_;
   std::vector<Reading> readings_;
   double initial_ = 0;
+  /// As in reinforcement learning, where the loss is a penalty that is meant to grow.
+  bool starts_at_zero_ = false;
   Baseline baseline_;
 };
 
@@ -203,14 +234,17 @@ Spike join(std::span<const Excursion> parts, int ranks_seen, bool is_one_rank) {
   return spike;
 }
 
-std::vector<Spike> spikes_in(const std::vector<Curve>& curves, Signal signal, bool is_one_rank) {
+std::vector<Spike> spikes_in(const std::vector<Curve>& curves, Signal signal, const Run& run) {
+  const bool is_one_rank = run.world_size == 1;
+  // A slow rise can be judged only against the loss that the run began with.
+  const bool is_whole = std::ranges::none_of(run.ranks, &Rank::begins_midway);
   std::map<int, std::vector<const Curve*>> by_scaler;
   for (const Curve& curve : curves) by_scaler[curve.scaler].push_back(&curve);
   std::vector<Spike> spikes;
   for (const auto& [scaler, own] : by_scaler) {
     std::vector<Excursion> parts;
     // The losses of adversaries rise and fall by design.
-    const bool may_drift = signal == Signal::loss && by_scaler.size() == 1;
+    const bool may_drift = signal == Signal::loss && by_scaler.size() == 1 && is_whole;
     for (const Curve* curve : own)
       std::ranges::move(CurveSearch(*curve, signal).find(may_drift), std::back_inserter(parts));
     std::ranges::stable_sort(parts, {}, [](const Excursion& each) { return each.spike.step; });
@@ -233,9 +267,8 @@ bool covers(const Spike& spike, const Spike& other) {
 }  // namespace
 
 std::vector<Spike> find_spikes(const Run& run, const Learning& learning) {
-  const bool is_one_rank = run.world_size == 1;
-  std::vector<Spike> spikes = spikes_in(learning.losses, Signal::loss, is_one_rank);
-  for (Spike& norm : spikes_in(learning.norms, Signal::gradient_norm, is_one_rank)) {
+  std::vector<Spike> spikes = spikes_in(learning.losses, Signal::loss, run);
+  for (Spike& norm : spikes_in(learning.norms, Signal::gradient_norm, run)) {
     const bool is_finite = std::isfinite(norm.peak);
     if (std::ranges::any_of(spikes, [&](const Spike& loss) {
           return covers(loss, norm) && (is_finite || !std::isfinite(loss.peak));

@@ -281,8 +281,15 @@ Gathered Gatherer::finish(const Process& process) && {
   ProcessTrace& trace = gathered_.trace;
   trace.names_a_gpu = process.device.has_value();
   trace.ranges.sort();
-  // The job caught it after all, as a test runner or a notebook does.
-  if (gathered_.stop.ending.exit_code == 0) gathered_.stop.ending.exception.clear();
+  // The job has trained on since, so it dealt with the exception.
+  Ending& ending = gathered_.stop.ending;
+  const std::vector<RoleRange>& steps = trace.ranges[RangeRole::annotated_step];
+  if (ending.time && !steps.empty() && steps.back().time.start > *ending.time) {
+    ending.exception.clear();
+    ending.time.reset();
+    if (gathered_.stop.stack && gathered_.stop.stack->cause == StackCause::exception)
+      gathered_.stop.stack.reset();
+  }
   gathered_.window_closed = !capture_switches_.empty() && !std::ranges::max(capture_switches_).second;
   std::ranges::sort(trace.allreduce_requests);
   trace.phases = take_phases();

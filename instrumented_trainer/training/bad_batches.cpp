@@ -42,7 +42,7 @@ void write_for_torch_load(const std::string& path, const c10::IValue& content) {
 }  // namespace
 
 void BadBatches::step_begins(std::int64_t step) {
-  if (folder_.empty() || files_ == kMostFiles) return;
+  if (folder_.empty()) return;
   at::Generator generator = at::globalContext().defaultGenerator(device_);
   const std::lock_guard lock(generator.mutex());
   unjudged_.push_back({step, generator.get_state()});
@@ -79,7 +79,7 @@ void BadBatches::judge(const annotate::Update& update) {
   const bool follows =
       was_applied_ && (was_bad_ || (loss_is_bad && is_saved_elsewhere(start.step - 2, start.step)));
   if (loss_is_bad && !follows) {
-    save(start, *update.loss);
+    save(start, *update.loss, std::isfinite(*update.loss));
   } else if (norm_is_bad && !follows) {
     doubtful_.emplace(start, *update.loss);
   }
@@ -90,7 +90,7 @@ void BadBatches::judge(const annotate::Update& update) {
 void BadBatches::settle_doubt() {
   const auto doubtful = std::exchange(doubtful_, std::nullopt);
   if (doubtful && !is_saved_elsewhere(doubtful->first.step, doubtful->first.step + 1))
-    save(doubtful->first, doubtful->second);
+    save(doubtful->first, doubtful->second, /*is_spike=*/false);
 }
 
 bool BadBatches::is_saved_elsewhere(std::int64_t first, std::int64_t end) const {
@@ -105,14 +105,16 @@ bool BadBatches::is_saved_elsewhere(std::int64_t first, std::int64_t end) const 
   return false;
 }
 
-void BadBatches::save(const Start& start, double loss) {
-  if (files_ == kMostFiles) return;
-  ++files_;
+void BadBatches::save(const Start& start, double loss, bool is_spike) {
+  int& files = is_spike ? files_of_spikes_ : files_of_overflows_;
+  if (files == kMostFiles) return;
+  ++files;
   c10::impl::GenericList calls(c10::AnyType::get());
   c10::impl::GenericList targets(c10::AnyType::get());
   std::size_t bytes = 0;
   for (const Batch& batch : read_(start.step)) {
-    if ((bytes += batch.input.nbytes() + batch.target.nbytes()) > kMostBytes) break;
+    bytes += batch.input.nbytes() + batch.target.nbytes();
+    if (bytes > kMostBytes) break;
     auto call = dictionary({{"args", c10::ivalue::Tuple::create(batch.input.clone())}});
     if (calls.empty()) call.insert(device_.is_cuda() ? "cuda_rng_state" : "rng_state", start.random_state);
     calls.push_back(call);

@@ -29,7 +29,7 @@ class BadBatches {
 
   bool stands_out(double loss);
   bool is_saved_elsewhere(std::int64_t first, std::int64_t end) const;
-  void save(const Start& start, double loss);
+  void save(const Start& start, double loss, bool is_spike);
 
   std::string folder_;
   int rank_;
@@ -40,7 +40,8 @@ class BadBatches {
   /// A step whose own loss was fine and whose gradients were not: another rank may be the cause.
   std::optional<std::pair<Start, double>> doubtful_;
   std::deque<double> calm_losses_;
-  int files_ = 0;
+  int files_of_spikes_ = 0;
+  int files_of_overflows_ = 0;
   bool was_bad_ = false;
   bool was_applied_ = false;
 };

@@ -82,18 +82,12 @@ bool goes_on(const Finding& finding, const Progress& progress) {
 
 }  // namespace
 
-std::optional<Nanoseconds> JobStatus::hang_after() const {
-  return longest_step_ ? std::optional(default_hang_after(*longest_step_)) : std::nullopt;
-}
-
 std::vector<LiveChange> JobStatus::update(const Report& report, bool is_live, bool is_last) {
   // The first few steps would give findings about speed that the next ones take back.
   constexpr std::int64_t kSettlingSteps = 16;
   std::vector<LiveChange> changes;
   progress = progress_of(report);
-  for (const auto& [number, duration] : slowest_durations(report.run.ranks, false)) {
-    if (number > 0) longest_step_ = std::max(longest_step_.value_or(0), duration);
-  }
+
   update_ranks(report, changes);
   update_findings(report, is_last || progress.step >= kSettlingSteps, changes);
   if (!report.run.ranks.empty()) title = "ampscope watch: " + subject_of(report, false);

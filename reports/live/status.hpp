@@ -64,9 +64,6 @@ class JobStatus {
   /// Takes the report of the recent steps, and returns what is new besides the progress.
   std::vector<LiveChange> update(const Report& report, bool is_live, bool is_last);
 
-  /// What `report` would use, had it seen every step so far.
-  std::optional<Nanoseconds> hang_after() const;
-
   std::string title = "ampscope watch";
   bool is_running = true;
   Progress progress;
@@ -79,7 +76,6 @@ class JobStatus {
   void update_findings(const Report& report, bool has_settled, std::vector<LiveChange>& changes);
 
   std::map<RankNumber, RankState> known_states_;
-  std::optional<Nanoseconds> longest_step_;
 };
 
 }  // namespace ampscope::reports

@@ -71,11 +71,12 @@ void add_to_page(PageWriter& page, const Report& report) {
                              [=](const RankStanding& each) { return each.rank == named; });
   Section& section = page.add_section("Unfinished");
   const Table<RankStanding> table = standings_table();
-  page.add_table(section,
-                 table.has_any(rows, "still_ns")
-                     ? table.text(rows, {"rank", "state", "still_ns", "last_collective", "open_ranges"})
-                     : table.text(rows, {"rank", "last_collective"}),
-                 report.unfinished.size(), "rank");
+  const bool is_traced = table.has_any(rows, "still_ns");
+  TextTable text = is_traced
+                       ? table.text(rows, {"rank", "state", "still_ns", "last_collective", "open_ranges"})
+                       : table.text(rows, {"rank", "last_collective"});
+  if (!is_traced) text.columns.back().title = "waits in";
+  page.add_table(section, std::move(text), report.unfinished.size(), "rank");
 
   const std::vector<RanksWithStack> stacks =
       group_by_stack(report.unfinished, named ? std::set{*named} : std::set<RankNumber>());

@@ -54,6 +54,8 @@ std::string where_to_look(const RankStanding& standing, const HangScene& scene) 
   if (scene.pause)
     return "It may only be slow. Make sure that the process group's timeout is longer than this takes.";
   if (standing.stack.empty()) return how_to_get_a_stack(standing);
+  if (standing.stack_cause == StackCause::exception)
+    return fmt::format("It {}, and has not exited.", ending_text(standing));
   return fmt::format(
       "Look at what {} waits for{}.", place_text(standing.stack),
       standing.stack_cause == StackCause::gil_held ? "; a call in that process holds Python's GIL" : "");
@@ -90,9 +92,8 @@ Wording word_details(const RanksNeverCame& hang, const Subject& subject) {
         behind.rank.value);
   } else if (!behind.still_for) {
     advice =
-        "Its GPU had nothing left to do, so look at its host code: data loading, a lock, or a branch that "
-        "the others "
-        "did not take. `ampscope record` keeps every rank's stack.";
+        "No earlier collective holds that call up, so look at the host's code: data loading, a lock, or a "
+        "branch that the others did not take. `ampscope record` keeps every rank's stack.";
   }
   return {fmt::format("{}: {} never entered {}.{}", lead(hang.scene, subject), ranks_text(hang.absent.ranks),
                       awaited, where_it_stands(behind, hang.has_ended)),

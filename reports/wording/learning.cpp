@@ -19,8 +19,9 @@ std::string what_happened(const Spike& spike) {
                 : fmt::format(" on {} of {} ranks", spike.ranks_reached, spike.ranks_seen);
   }
   if (!std::isfinite(spike.first)) {
-    return fmt::format("At step {}, the {} was {}{}, and the update was applied.", spike.step, signal,
-                       value_text(spike.first), where);
+    const bool may_be_older = std::isnan(spike.usual) && spike.step > 1;
+    return fmt::format("At step {}{}, the {} was {}{}, and the update was applied.", spike.step,
+                       may_be_older ? " or earlier" : "", signal, value_text(spike.first), where);
   }
   const bool jumped = spike.cause == Cause::bad_batch || spike.first == spike.peak;
   return fmt::format("{} step {}, the {} {} from {} to {}{}.", jumped ? "At" : "From", spike.step, signal,
@@ -40,6 +41,15 @@ std::string what_followed(const Spike& spike) {
 
 std::string advice_for(const LossSpikes& spikes, const Subject& subject) {
   const Spike& spike = spikes.worst;
+  // Without its norm, a step whose gradients were not finite shows only in the next one's loss.
+  const bool shows_a_step_late = !std::isfinite(spike.first) && spike.signal == Signal::loss &&
+                                 spike.cause != Cause::bad_batch && !spikes.norm;
+  if (shows_a_step_late && spike.recovered != true) {
+    return "The update before it may be the one that spoiled the weights. Resume from a checkpoint whose "
+           "weights are all "
+           "finite, and find the step and the layer with `ampscope record --locate-overflow --save-bad-batch "
+           "DIR`.";
+  }
   std::string advice;
   if (spike.recovered == false) advice = fmt::format("Resume from a checkpoint before step {}. ", spike.step);
   const char* clip =

@@ -145,3 +145,29 @@ def test_a_pickle_is_only_data(tmp_path, protocol, entries, cause):
 def test_a_dump_that_is_cut_off_is_refused(tmp_path, form):
     (tmp_path / "dump_0").write_bytes(dumps.WRITERS[form](dumps.dump(0, 9, 6))[:-40])
     assert "cut off" in ampscope("report", tmp_path / "dump_0", expect=2).stderr
+
+
+def test_the_last_of_two_hangs_in_a_log_is_judged(tmp_path):
+    first = dumps.watchdog_log([0, 1, 3], "new").replace("[E ", "[E105 10:20:30.1 ")
+    second = dumps.watchdog_log([2, 0, 3], "new").replace("[E ", "[E105 11:00:00.1 ")
+    (tmp_path / "job.log").write_text(first + second.replace("77", "97").replace(": 7", ": 9"))
+    assert verdict(tmp_path) == ("never_called", [1])
+
+
+@pytest.mark.parametrize("ranks", [[3], [4, 5, 6, 7]])
+def test_a_part_of_the_jobs_log_blames_nobody(tmp_path, ranks):
+    (tmp_path / "job.log").write_text(dumps.watchdog_log(ranks, "new"))
+    assert verdict(tmp_path) == ("unknown", [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress",
+        "Received a dump signal due to a collective timeout from  rank 1 and we will try our best. "
+        "Last enqueued NCCL work: 5, last completed NCCL work: 5.",
+    ],
+)
+def test_the_monitors_lines_show_a_hang_too(tmp_path, line):
+    (tmp_path / "job.log").write_text(f"[rank0]:[PG ID 0 PG GUID 0(default_pg) Rank 0] {line}\n")
+    assert verdict(tmp_path)

@@ -8,13 +8,16 @@ from support.failures import JOBS, Failures, finding
 
 DYING = ("exception", "kill", "abort")
 HANGING = ("hang", "hang_all", "gil", "spin_all")
+MISLEADING = ("lost_data", "swallowed")
 PAUSED = ("checkpoint", "evaluation")
 
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     """With `live`: each job's report from while it stood still."""
-    jobs = Failures(tmp_path_factory.mktemp("failures"), [*DYING, "startup", "exit", *PAUSED, *HANGING])
+    jobs = Failures(
+        tmp_path_factory.mktemp("failures"), [*DYING, "startup", "exit", *MISLEADING, *PAUSED, *HANGING]
+    )
     try:
         for label in (*HANGING, "checkpoint"):
             jobs.wait_for_standstill(label)
@@ -34,6 +37,12 @@ def test_the_rank_the_step_and_the_function_are_named(jobs, label):
 def test_a_rank_that_raised_is_not_listed_as_finished(jobs):
     rank = jobs.report("exception")["ranks"][jobs.truth("exception")["rank"]]
     assert (rank["state"], rank["exit_code"]) == ("failed", 1)
+
+
+@pytest.mark.parametrize("label", MISLEADING)
+def test_a_ranks_own_error_is_not_put_down_to_the_network(jobs, label):
+    found = finding(jobs.report(label), "rank_failed")
+    assert found["ranks"] == [jobs.truth(label)["rank"]] and "it raised" in found["message"]
 
 
 def test_a_crash_before_training_is_named(jobs):

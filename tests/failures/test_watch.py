@@ -3,13 +3,14 @@
 import json
 import os
 import pty
+import signal
 import socket
 import subprocess
 import urllib.request
 from pathlib import Path
 
 import pytest
-from support import AMPSCOPE, ampscope, run
+from support import AMPSCOPE, ampscope, report, run
 from support.failures import wait_until
 from support.watching import obedient_job, started
 
@@ -69,6 +70,16 @@ def test_a_stall_is_told_once_and_so_is_its_end(job):
         assert events_until(watch, lambda event: event.get("id") == "stalled")[-1]["event"] == "over"
         job.end()
         assert watch.wait() == 0
+
+
+def test_a_frozen_process_stands_still(job):
+    job.train(20, 0.01)
+    pid = report(job.database)["ranks"][0]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        ampscope("watch", job.database, "--hang-after=1s", "--fail-on=hang", expect=1)
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def test_report_reads_the_spool_of_a_job_that_runs(job):

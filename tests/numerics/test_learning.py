@@ -11,13 +11,14 @@ FAULTS = [f"regression+fault={fault}:2" for fault in ("spike", "nan", "rate")]
 ROUNDING = [f"rounding+rate={rate}" for rate in RATES] + [
     f"rounding+rate=1e-5+kind={kind}" for kind in ("autocast", "stochastic")
 ]
+SHARED = ("two_optimizers", "two_optimizers+calls=before", "two_optimizers+calls=after")
 LANGUAGE = ("language+seed=1+bad=1:2", "language+seed=1:2")
 
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     return Learners(
-        tmp_path_factory.mktemp("learning"), [*NORMS, *SAMPLED_NORMS, *FAULTS, *ROUNDING, *LANGUAGE]
+        tmp_path_factory.mktemp("learning"), [*NORMS, *SAMPLED_NORMS, *FAULTS, *ROUNDING, *LANGUAGE, *SHARED]
     )
 
 
@@ -43,6 +44,14 @@ def test_without_clipping_the_norm_is_measured_on_sampled_steps(jobs, label):
     assert norms_of(jobs, label) == pytest.approx({step: truth[step] for step in range(3, 8)}, rel=1e-4)
     assert result["amp"]["clipped_share"] is None
     assert not result["spikes"] and "hook_failed" not in quality(result)
+
+
+@pytest.mark.parametrize("label", SHARED)
+def test_the_norm_is_of_all_weights_and_a_nan_that_the_job_skips_is_not_applied(jobs, label):
+    result, truth = jobs.report(label), jobs.facts(label)[0]["norms"]
+    assert [step["gradient_norm"] for step in result["steps"][3:8]] == pytest.approx(truth[3:8], rel=1e-4)
+    assert len(result["steps"]) == 12 and not result["spikes"]
+    assert result["amp"]["clipped_share"] == (1 if "calls" in label else None)
 
 
 def test_a_bad_batch_is_named_in_a_language_model_and_its_noise_is_not(jobs):

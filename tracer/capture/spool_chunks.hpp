@@ -46,6 +46,8 @@ struct StoredProcess {
   bool header_is_damaged = false;
   ProcessState state = ProcessState::finished;
   bool may_grow = false;  ///< It runs, or it has exited and is not gone yet.
+  std::optional<Nanoseconds> alive_at =
+      {};  ///< On CLOCK_MONOTONIC, if it then held its lock on this machine.
 };
 
 inline std::string host_of(const ProcessHeader& header) {

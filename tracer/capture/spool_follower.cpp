@@ -22,6 +22,7 @@ class RecentRecords {
     }
     recent_.push_back(record);
     if (const Range* range = std::get_if<Range>(&record); range != nullptr && is_step(*range)) {
+      if (!steps_.empty()) longest_step = std::max(longest_step.value_or(0), range->end - steps_.back().end);
       steps_.push_back({static_cast<std::int64_t>(*range->value), range->end});
       if (steps_.size() > most_steps_ + 1) steps_.pop_front();
     }
@@ -46,6 +47,8 @@ class RecentRecords {
     for (const Record& record : recent_) sink.add(record);
     if (steps_.size() > most_steps_) sink.add(Excerpt{steps_[1].number, steps_.front().end});
   }
+
+  std::optional<Nanoseconds> longest_step;
 
  private:
   struct EndedStep {
@@ -101,6 +104,8 @@ class SpoolFollower::FollowedProcess : Sink {
   bool is_readable() const { return !snapshot_.header_is_damaged && snapshot_.header.version > 1; }
   bool is_running() const { return snapshot_.may_grow; }
 
+  std::optional<Nanoseconds> longest_step() const { return records_->longest_step; }
+
   Source refresh() {
     snapshot_ = spool::take_snapshot(snapshot_.path, file_);
     cursor_.visit_new(file_, snapshot_, [this](spool::RawRecord& record) { reader_.read_next(record); });
@@ -151,6 +156,12 @@ SpoolFollower::SpoolFollower(std::string spool, std::size_t steps)
     : spool_(std::move(spool)), steps_(steps) {}
 SpoolFollower::SpoolFollower(SpoolFollower&&) noexcept = default;
 SpoolFollower::~SpoolFollower() = default;
+
+std::optional<Nanoseconds> SpoolFollower::longest_step() const {
+  std::optional<Nanoseconds> longest;
+  for (const auto& [path, process] : processes_) longest = std::max(longest, process->longest_step());
+  return longest;
+}
 
 std::vector<Source> SpoolFollower::refresh() {
   // Before the files, so that nothing is written after a refresh that found the spool at rest.

@@ -24,6 +24,9 @@ class SpoolFollower {
   /// Whether `record` or any process was still writing at the last refresh.
   bool is_live() const { return is_live_; }
 
+  /// From the end of one step to the end of the next, in the whole spool.
+  std::optional<Nanoseconds> longest_step() const;
+
  private:
   class FollowedProcess;
 

@@ -43,6 +43,7 @@ StoredProcess take_snapshot(const std::string& path, const File& file) {
   StoredProcess snapshot{path};
   ProcessHeader& header = snapshot.header;
   // Before the header, or a process that exits in between would seem to have been killed.
+  const Nanoseconds now = read_clock(CLOCK_MONOTONIC);
   const std::optional<bool> locked = is_locked(file);
   if (!file.read_at(0, header) || !is_sound(header)) {
     header = {};
@@ -52,6 +53,8 @@ StoredProcess take_snapshot(const std::string& path, const File& file) {
     snapshot.state = is_running(locked, header) ? ProcessState::running : ProcessState::abandoned;
   }
   snapshot.may_grow = snapshot.state == ProcessState::running || locked.value_or(false);
+  if (snapshot.state == ProcessState::running && locked == true && host_of(header) == host_name())
+    snapshot.alive_at = now;
   if (header.version > 1) header.heartbeat &= ~kHeartbeatCheckBits;
   return snapshot;
 }
@@ -132,8 +135,10 @@ void ProcessReader::read(RawRecord& record) {
 void ProcessReader::send_ending(bool ends_are_lost) {
   // The time whose records are lost must not look like a standstill.
   if (ends_are_lost) nvtx_.forget_open_ranges();
-  const Nanoseconds last_alive =
-      std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
+  Nanoseconds last_alive = std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
+  // A process that is stopped or frozen has no heartbeat, and stands still all the same.
+  if (snapshot_.alive_at && !ends_are_lost && header_.stop_error == 0)
+    last_alive = std::max(last_alive, *snapshot_.alive_at);
   if (last_alive > 0) writer_.process().last_alive = last_alive;
   nvtx_.send_open_ranges(last_alive);
   // A process that is followed keeps them once its spool has been removed.

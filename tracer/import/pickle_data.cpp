@@ -83,7 +83,7 @@ class Machine {
       : rest_(pickle), path_(path), most_bytes_(std::min(kMostBytes, kMostGrowth * pickle.size())) {}
 
   std::string run() {
-    for (Opcode opcode{}; (opcode = static_cast<Opcode>(take_unsigned(1))) != Opcode::stop;) {
+    for (Opcode opcode = take_opcode(); opcode != Opcode::stop; opcode = take_opcode()) {
       if (!push_scalar(opcode) && !build(opcode) && !remember(opcode)) refuse(static_cast<char>(opcode));
     }
     write(top(), 0);
@@ -123,6 +123,8 @@ class Machine {
     }
     return value;
   }
+
+  Opcode take_opcode() { return static_cast<Opcode>(take_unsigned(1)); }
 
   /// Nothing that is read from a dump needs more than 64 bits.
   std::string take_signed(std::size_t bytes) {

@@ -1,5 +1,6 @@
 // What PyTorch prints when a collective times out: NCCL's watchdog, in its old and new forms, and Gloo.
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "tracer/import/log_lines.hpp"
@@ -12,7 +13,29 @@ namespace {
 
 constexpr Nanoseconds kMillisecond = 1'000'000;
 
+/// When a line was printed: by c10d's own time, or else by the lines of training before it.
+struct Moment {
+  std::optional<std::int64_t> second;
+  std::int64_t training_lines = 0;
+
+  /// A process ends within about a minute of its first timeout.
+  bool is_long_after(const Moment& other) const {
+    constexpr std::int64_t kSeconds = 90;
+    return second && other.second ? std::abs(*second - *other.second) > kSeconds
+                                  : training_lines > other.training_lines;
+  }
+};
+
+std::optional<std::int64_t> second_of(std::string_view line) {
+  static const RE2 kTime(R"(\[[EFW](\d{1,2})(\d\d) (\d\d):(\d\d):(\d\d))");
+  std::array<std::int64_t, 5> parts{};
+  if (!find(line, kTime, parts.data(), &parts[1], &parts[2], &parts[3], &parts[4])) return std::nullopt;
+  const auto [month, day, hour, minute, second] = parts;
+  return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second;
+}
+
 struct RankLines {
+  Moment first_timeout;
   std::vector<PendingCollective> pending;
   std::map<std::string, GroupProgress> progress;
   bool is_in_a_subgroup = false;  ///< Its rank within a group that timed out is not its own.
@@ -30,10 +53,14 @@ class WatchdogLines {
     highest_rank_ = std::max(highest_rank_, rank);
     if (int size = 0; find(line.whole, kSize, &size))
       world_size_ = std::max(world_size_, std::optional(size));
-    if (!is_watchdog_line(line)) return;
+    if (!is_watchdog_line(line)) {
+      if (!ranks_.empty() && is_training_log_line(line)) ++now_.training_lines;
+      return;
+    }
+    now_.second = second_of(line.whole);
     take_timeout(line, rank);
     take_status(line, rank);
-    take_gloo(line, rank ? rank : line.speaker.rank);
+    take_others(line, rank ? rank : line.speaker.rank);
   }
 
   void send(const Input& input, const ReadContext& context) {
@@ -62,8 +89,16 @@ class WatchdogLines {
  private:
   /// Only a rank's first timeout counts: later ones queued behind it, or are the same one in an exception.
   PendingCollective* first_timeout(int rank, std::optional<std::int64_t> sequence) {
+    if (const RankLines& own = ranks_[rank];
+        sequence && !own.pending.empty() && now_.is_long_after(own.first_timeout)) {
+      // The job was started again, and has hung again.
+      std::erase_if(ranks_,
+                    [this](const auto& each) { return now_.is_long_after(each.second.first_timeout); });
+    }
     std::vector<PendingCollective>& pending = ranks_[rank].pending;
+    if (pending.empty()) ranks_[rank].first_timeout = now_;
     if (pending.empty()) pending.push_back({.sequence = sequence});
+    if (!pending.front().sequence) pending.front().sequence = sequence;
     return pending.front().sequence == sequence ? &pending.front() : nullptr;
   }
 
@@ -79,8 +114,8 @@ class WatchdogLines {
     re2::StringPiece rest(line.whole.data(), line.whole.size());
     for (int local = 0; RE2::FindAndConsume(&rest, kTimeout, &local, &sequence, &op, &elements, &waited);
          rank.reset()) {
-      ranks_[rank.value_or(local)].is_in_a_subgroup |= rank && rank != local;
       PendingCollective* pending = first_timeout(rank.value_or(local), parse_number<std::int64_t>(sequence));
+      ranks_[rank.value_or(local)].is_in_a_subgroup |= rank && rank != local;
       if (pending == nullptr) continue;
       pending->op = collective_op_in(op);
       pending->elements = parse_number<std::int64_t>(elements);
@@ -112,15 +147,28 @@ class WatchdogLines {
     if (PendingCollective* pending = first_timeout(global, failed)) pending->group = group;
   }
 
-  void take_gloo(const LogLine& line, std::optional<int> rank) {
-    static const RE2 kTimeout(R"(Timed out waiting (\d{1,12})ms for (?:recv|send) operation)");
-    std::int64_t waited = 0;
-    if (!find(line.whole, kTimeout, &waited)) return;
-    if (PendingCollective* pending = first_timeout(rank.value_or(0), std::nullopt))
-      pending->waited = waited * kMillisecond;
+  /// These name no collective.
+  void take_others(const LogLine& line, std::optional<int> rank) {
+    static const RE2 kGloo(R"(Timed out waiting (\d{1,12})ms for (?:recv|send) operation)");
+    static const RE2 kStuck(R"(Rank (\d{1,6})\].*watchdog got stuck for (\d{1,9}) seconds)");
+    static const RE2 kSignal(R"(collective timeout from +rank (\d{1,6}))");
+    std::optional<Nanoseconds> waited;
+    int named = 0;
+    if (std::int64_t time = 0; find(line.whole, kGloo, &time)) {
+      waited = time * kMillisecond;
+    } else if (find(line.whole, kStuck, &named, &time)) {
+      waited = time * 1000 * kMillisecond;
+    } else if (find(line.whole, kSignal, &named)) {
+      rank = named;
+    } else {
+      return;
+    }
+    if (PendingCollective* pending = first_timeout(rank.value_or(named), std::nullopt))
+      pending->waited = waited;
   }
 
   std::map<int, RankLines> ranks_;
+  Moment now_;
   std::optional<int> highest_rank_;
   std::optional<int> world_size_;
 };
@@ -129,7 +177,8 @@ class WatchdogLines {
 
 bool is_watchdog_line(const LogLine& line) {
   static const RE2 kSigns(
-      R"(Watchdog caught collective operation timeout|last completed (?:NCCL )?work: |Timed out waiting \d+ms for )");
+      R"(Watchdog caught collective operation timeout|last completed (?:NCCL )?work: |Timed out waiting \d+ms for )"
+      R"(|watchdog got stuck for \d)");
   return find(line.whole, kSigns);
 }
 

@@ -59,6 +59,18 @@ def planted_checkpoint():
     torch.save(SlowToSave(), os.devnull)
 
 
+def planted_lost_data():
+    raise RuntimeError("could not read a shard: Connection reset by peer")
+
+
+def planted_swallowed():
+    try:
+        planted_exception()
+    except ValueError:
+        dist.destroy_process_group()
+    sys.exit(0)
+
+
 def planted_exit():
     sys.exit(0)
 
@@ -75,6 +87,8 @@ FAULTS = {
         name: globals()[f"planted_{name}"]
         for name in ("exception", "kill", "abort", "hang", "gil", "checkpoint", "exit")
     },
+    "lost_data": planted_lost_data,
+    "swallowed": planted_swallowed,
     "hang_all": planted_hang,
     "spin_all": planted_spin,
     "startup": planted_exception,

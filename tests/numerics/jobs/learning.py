@@ -114,6 +114,25 @@ def regression(fault="", clip=0, shard=0, fused=0, steps=60):
     return {"model": model, "norms": norms}
 
 
+def two_optimizers(calls=""):
+    """They share each pass. With `calls`, it logs a norm before or after clipping, and skips a NaN."""
+    model = network()
+    optimizers, norms = [torch.optim.SGD(model[index].parameters(), 0.01) for index in (0, 2)], []
+    for step in range(12):
+        inputs, targets = sample()
+        F.mse_loss(model(inputs), targets * (math.nan if calls and step == 9 else 1)).backward()
+        norms.append(torch.cat([each.grad.flatten() for each in model.parameters()]).norm().item())
+        if calls == "before":
+            nn.utils.clip_grad_norm_(model[2].parameters(), math.inf)
+        is_finite = not calls or nn.utils.clip_grad_norm_(model.parameters(), 0.05).isfinite()
+        if calls == "after":
+            nn.utils.clip_grad_norm_(model.parameters(), math.inf)
+        for optimizer in optimizers if is_finite else ():
+            optimizer.step()
+        model.zero_grad()
+    return {"model": model, "norms": norms}
+
+
 def rounding(rate, kind="bf16", steps=60):
     """Counts over all weights that have a gradient. Half of the embedding's rows never get one."""
     torch.manual_seed(0)

@@ -9,6 +9,7 @@ import math
 import os
 import re
 import statistics
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +23,7 @@ from ._steps import job
 
 folder = os.environ.get("AMPSCOPE_SAVE_BAD_BATCH")
 
+# Of spikes, and as many again of values that were not finite.
 _MOST_FILES = 3
 _MOST_BYTES = 256 << 20
 _MOST_ITEMS = 10_000
@@ -83,6 +85,13 @@ def _to_host(value: Any) -> Any:
     return value.to("cpu", non_blocking=True) if isinstance(value, torch.Tensor) else value
 
 
+def _deviation(values: list[float]) -> float:
+    squares = sorted((after - before) ** 2 for before, after in zip(values, values[1:]))
+    # An outlier that came too early to be judged makes two differences that dwarf the rest.
+    rest = sum(squares[:-2])
+    return math.sqrt((rest if squares[-1] > 1000 * rest > 0 else sum(squares)) / (2 * len(squares)))
+
+
 class _LossWatch:
     """A little more eager than the report, which has the later steps to go by."""
 
@@ -95,9 +104,11 @@ class _LossWatch:
         self._first = abs(loss) if self._first is None else self._first
         values = list(self._calm)
         level = statistics.median(values[-9:]) if len(values) >= 8 else math.inf
-        if loss - level > max(0.1 * abs(level), 0.01 * self._first) and self._in_a_row < len(values):
-            squares = sum((after - before) ** 2 for before, after in zip(values, values[1:]))
-            if loss - level > 6 * math.sqrt(squares / (2 * len(values) - 2)):
+        if loss - level > max(0.1 * abs(level), 0.02 * self._first) and self._in_a_row < len(values):
+            stands_out = loss - level > 6 * _deviation(values)
+            if stands_out and min(values) > 0 and loss < 10 * max(values):
+                stands_out = math.log(loss / level) > 5 * _deviation([math.log(value) for value in values])
+            if stands_out:
                 self._in_a_row += 1
                 return True
         self._in_a_row = 0
@@ -117,7 +128,7 @@ class Keeper:
     def reset(self) -> None:
         self._batch: Batch | None = None
         self._began = time.time()
-        self._files = 0
+        self._files: collections.Counter[bool] = collections.Counter()
         self._rank = 0
         self._losses: dict[int, _LossWatch] = collections.defaultdict(_LossWatch)
         self._was_bad = self._was_applied = False
@@ -125,11 +136,14 @@ class Keeper:
         self._doubtful: Batch | None = None
 
     def _current(self) -> Batch | None:
-        if self._batch is None and self._files < _MOST_FILES:
+        if self._batch is None:
             self._batch, self._rank = Batch(job.step), _rank()
         return None if job.is_paused or not torch.is_grad_enabled() else self._batch
 
     def loader_gave(self, value: Any) -> None:
+        # These fetch ahead, so what their loader gives is not this step's batch.
+        if "accelerate.data_loader" in sys.modules or job.settings.get("framework") == "lightning":
+            return
         # What came before a first call was fetched ahead, or was an evaluation's.
         if self._batch and not self._batch.calls:
             self._batch = None
@@ -194,9 +208,11 @@ class Keeper:
             )
 
     def _save(self, batch: Batch, loss: float | None) -> None:
-        if self._files == _MOST_FILES:
+        is_spike = loss is not None and math.isfinite(loss)
+        self._files[is_spike] += 1
+        if self._files[is_spike] > _MOST_FILES:
+            _nvtx.note("batch_not_saved", "bad batches came after the first few, and were not written")
             return
-        self._files += 1
         content = _to_host({"loaded": batch.loaded, "calls": batch.calls, "targets": batch.targets})
         content.update(step=batch.step, rank=self._rank, loss=loss, complete=batch.is_whole)
         # A value that is asked for after those copies arrives after them.

@@ -69,7 +69,16 @@ def report_exception(error: BaseException | None) -> None:
 
 def report_unhandled() -> None:
     """Python keeps it even where the job has put an excepthook of its own in the place of ours."""
-    report_exception(getattr(sys, "last_value", None))
+    # These keep there one that they have dealt with.
+    if "IPython.core.interactiveshell" not in sys.modules and "_pytest" not in sys.modules:
+        report_exception(getattr(sys, "last_value", None))
+
+
+def _leaves_group(group: Any = None) -> Watch:
+    """The other ranks fail of this at once, and the job may go on to swallow its exception."""
+    if group is None and not isinstance(error := sys.exc_info()[1], (StopIteration, GeneratorExit)):
+        report_exception(error)
+    yield
 
 
 def _excepthook(kind: Any, error: BaseException, *args: Any) -> Watch:
@@ -128,6 +137,8 @@ def install() -> None:
     _patching.watch(sys, "exit", _exit)
     _patching.watch(os, "_exit", _exit_at_once)
     _patching.when_imported("multiprocessing.process", _watch_processes)
+    if (distributed := sys.modules["torch"].distributed).is_available():
+        _patching.watch(distributed, "destroy_process_group", _leaves_group)
     atexit.register(_patching.shielded(report_unhandled))
     if spool:
         for module, method in (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -45,14 +46,14 @@ class State:
         self.reset()
 
     def reset(self) -> None:
-        # By the first weight of each set that was clipped apart.
-        self._norms: dict[int, Norm] = {}
+        # With the weights of each, if the call shows them. A job may clip parts of its model apart.
+        self._norms: list[tuple[Norm, Sequence[Any]]] = []
 
     @property
     def is_known(self) -> bool:
         return bool(self._norms)
 
-    def clipped(self, total: Any, limit: Any, key: int = 0) -> None:
+    def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
         value, parts = snapshot(getattr(total, "_local_tensor", total)), _parts_of(total)
         if parts > 1 and any(getattr(placement, "norm_type", 2) != 2 for placement in total.placements):
             return
@@ -64,7 +65,18 @@ class State:
             job.configure(max_grad_norm=limit)
         if parts > 1:
             value = value * math.sqrt(parts * _stages() / _ranks())
-        self._norms[key] = Norm(value, limit if is_limit else None, parts > 1)
+        norm = Norm(value, limit if is_limit else None, parts > 1)
+        if not self._norms or self._makes_way(weights):
+            self._norms.append((norm, weights))
+
+    def _makes_way(self, weights: Sequence[Any]) -> bool:
+        """Of two calls on the same weights, the one that covers more stands, unless the first has clipped."""
+        own = set(map(id, weights))
+        rivals = [each for each in self._norms if not (own and each[1] and own.isdisjoint(map(id, each[1])))]
+        if any(norm.limit is not None or len(others) > len(weights) > 0 for norm, others in rivals):
+            return False
+        self._norms = [each for each in self._norms if not any(each is rival for rival in rivals)]
+        return True
 
     def measure(self, weights: list[Any], scale: Any = None) -> None:
         """`scale` is that of gradients which a fused optimizer has yet to unscale."""
@@ -87,12 +99,14 @@ class State:
             norms = torch.stack(torch._foreach_norm(gradients, 2, dtype=kind))
             squares = squares + norms.square().sum() * (parts / _ranks() if is_part else 1)
         norm = squares.sqrt()
-        self._norms[0] = Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part)
+        self._norms = [
+            (Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part), ())
+        ]
 
     def take(self) -> Norm:
         if len(self._norms) < 2:
-            return self._norms.popitem()[1] if self._norms else Norm()
-        norms, self._norms = list(self._norms.values()), {}
+            return self._norms.pop()[0] if self._norms else Norm()
+        norms, self._norms = [norm for norm, _ in self._norms], []
         if any(norm.is_part != norms[0].is_part for norm in norms):
             return Norm()
         return Norm(sum(norm.value**2 for norm in norms) ** 0.5, None, norms[0].is_part)
@@ -104,8 +118,7 @@ _forks.reset_in_children(state)
 
 def _clip_with_norm(parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any) -> Watch:
     # A generator must stay unread.
-    key = id(parameters[0]) if isinstance(parameters, (list, tuple)) and parameters else 0
-    state.clipped(total_norm, max_norm, key)
+    state.clipped(total_norm, max_norm, parameters if isinstance(parameters, (list, tuple)) else ())
     yield
 
 

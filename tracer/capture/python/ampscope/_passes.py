@@ -136,6 +136,7 @@ def _run_region(callee: Any, name: str, compiled: bool, inputs: Any) -> Watch:
 
 
 def _forward_begins(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    _updates.state.forward_begins()
     job.work_begins()
     _updates.state.saw_forward = True
     with _patching.contained("the batch"):

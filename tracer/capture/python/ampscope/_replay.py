@@ -31,8 +31,12 @@ class _Start:
     def restore(self) -> None:
         with torch.no_grad():
             for module, name, buffer, value in self._buffers:
-                # A module may have replaced its buffer, and not changed it in place.
-                module._buffers[name] = buffer.copy_(value) if buffer.shape == value.shape else value.clone()
+                is_same = module._buffers.get(name) is buffer and buffer.shape == value.shape
+                # A cache that has grown goes with attributes that say so, and gives the same results.
+                if is_same or name not in module._non_persistent_buffers_set:
+                    module._buffers[name] = (
+                        buffer.copy_(value) if buffer.shape == value.shape else value.clone()
+                    )
         for device, state in zip(self._devices, self._generators):
             torch.cuda.set_rng_state(state, device)
         torch.set_rng_state(self._torch)

@@ -31,12 +31,22 @@ def _training_stack() -> str:
     )
 
 
+def _exception_in_hand() -> str:
+    """As a frame, since clean-up that waits for other ranks may keep it from ever being printed."""
+    handled = getattr(sys, "_current_exceptions", dict)().get(job.thread)
+    error = handled[1] if isinstance(handled, tuple) else handled
+    if not isinstance(error, Exception) or isinstance(error, StopIteration) or not error.__traceback__:
+        return ""
+    place = _stacks.text_of(list(traceback.walk_tb(error.__traceback__))[-1:])
+    return f"{place}, which raised {' '.join(repr(error).split()):.200}\n"
+
+
 def _take_stacks(wait: Any, answer: Any) -> None:
     last = None
     while standstill := wait():
         answer()
         with _patching.contained("stack"):
-            if (taken := (standstill, _training_stack())) != last:
+            if (taken := (standstill, _exception_in_hand() + _training_stack())) != last:
                 _stacks.mark("standstill", taken[1])
             last = taken
 

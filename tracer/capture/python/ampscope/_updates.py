@@ -16,6 +16,8 @@ from ._patching import Watch
 from ._readback import Values, snapshot
 from ._steps import Phase, job
 
+_DISCARDED = "times, gradients were cleared before any optimizer had used them"
+
 
 @dataclasses.dataclass(eq=False)
 class Tracked:
@@ -32,6 +34,8 @@ class Tracked:
     through_scaler: bool = False
     scheduler_ran: bool = False
     weights_changed: Any = None
+    # Its last update used the gradients of the same backward pass as the one before it, as Muon beside AdamW.
+    shares_backward: bool = False
 
     def groups(self) -> Any:
         return getattr(self.optimizer(), "param_groups", ())
@@ -152,7 +156,7 @@ class State:
         if not self._unused_gradients or self.with_scaler or job.marks_own_steps or self._has_rival(tracked):
             return
         self._unused_gradients = False
-        _nvtx.note("gradients_discarded", "times, gradients were cleared before any optimizer had used them")
+        _nvtx.note("gradients_discarded", _DISCARDED)
         hidden_scaler = self.expects_scaler and not self.loss_is_scaled and not self.scaler_is_off
         if hidden_scaler or self._new_batch or (job.step > 0 and not self._discards_are_routine):
             self.publish([Attempt(tracked, [], known=False)])
@@ -161,6 +165,17 @@ class State:
             # Sharpness-aware and adversarial training discard a backward pass in every step.
             self._discards_are_routine = True
             self.losses = Losses()
+            _norms.state.reset()
+
+    def forward_begins(self) -> None:
+        """A loop that finds its norm not finite drops the gradients, in whatever way, and goes on."""
+        if not (_norms.state.is_known and self._unused_gradients) or self.with_scaler or job.marks_own_steps:
+            return
+        everyone = list(self.optimizers.values())
+        if everyone and all(weight.grad is None for each in everyone for weight in each.weights()):
+            _nvtx.note("gradients_discarded", _DISCARDED)
+            self.publish([Attempt(each, [], known=False) for each in everyone])
+            self.update_ends(everyone)
 
     def _has_rival(self, tracked: Tracked) -> bool:
         """Whether the gradients may be another optimizer's. One that this wraps has the same groups."""
@@ -234,7 +249,7 @@ class State:
         job.report(scalars, send)
         for each in attempts:
             tracked = each.tracked
-            tracked.last_update = step, history
+            tracked.last_update, tracked.shares_backward = (step, history), not self.losses.passes
             if tracked.scheduler_ran:
                 tracked.mark_scheduler()
             tracked.ran = tracked.decides_on_device = tracked.through_scaler = False
@@ -285,7 +300,11 @@ def _measure_norm(optimizer: Any, tracked: Tracked) -> None:
     is_unscaled = tracked in state.with_scaler or state.inside_engine or not state.may_scale()
     if is_unscaled and not _norms.state.is_known and (job.is_sampled or _bad_batches.folder):
         with _patching.contained("gradient norm"):
-            _norms.state.measure(tracked.weights(), getattr(optimizer, "grad_scale", None))
+            others = [
+                each for each in state.optimizers.values() if each.shares_backward and each is not tracked
+            ]
+            weights = {id(weight): weight for each in (tracked, *others) for weight in each.weights()}
+            _norms.state.measure(list(weights.values()), getattr(optimizer, "grad_scale", None))
 
 
 def _inspect_step(optimizer: Any, tracked: Tracked) -> Watch:
