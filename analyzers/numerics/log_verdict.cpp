@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyzers/base/statistics.hpp"
 #include "analyzers/cross_rank/logged_steps.hpp"
 
 namespace ampscope {
@@ -12,6 +13,8 @@ using enum AmpReason::Kind;
 
 /// So many logged values in a row are no accident.
 constexpr std::int64_t kLasting = 3;
+/// A loss below this has fitted its data.
+constexpr double kSmallLoss = 0.01;
 
 struct Judgement {
   AmpVerdict verdict = AmpVerdict::unknown;
@@ -54,21 +57,65 @@ std::optional<Judgement> judge_aborts(const Run& run, const std::vector<Update>&
   return worst;
 }
 
+/// Those that have a loss, the last first.
+std::vector<Update> latest_losses(const std::vector<Update>& history) {
+  std::vector<Update> latest;
+  std::copy_if(history.rbegin(), history.rend(), std::back_inserter(latest),
+               [](const Update& each) { return each.loss.has_value(); });
+  return latest;
+}
+
 /// A loss that only rounds to 0 comes down gradually, and one that is 0 by design has gradients.
 std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
-  constexpr double kSmallLoss = 0.01;
+  const std::vector<Update> latest = latest_losses(history);
+  if (std::ssize(latest) < kLasting) return std::nullopt;
+  // A true norm varies. DeepSpeed puts -1 for each part that is not finite, and so prints 1 or 1.414 for
+  // good.
+  const std::optional<double> last_norm = latest.front().gradient_norm;
+  const bool is_stuck = std::all_of(latest.begin(), latest.begin() + kLasting,
+                                    [&](const Update& each) { return each.gradient_norm == last_norm; });
   AmpReason reason{.kind = loss_is_zero};
-  for (auto update = history.rbegin(); update != history.rend(); ++update) {
-    if (!update->loss) continue;
-    if (*update->loss != 0) {
-      if (std::abs(*update->loss) < kSmallLoss) return std::nullopt;
+  for (const Update& update : latest) {
+    if (*update.loss != 0) {
+      if (std::abs(*update.loss) < kSmallLoss) return std::nullopt;
       break;
     }
-    if (update->gradient_norm > 0 && std::isfinite(*update->gradient_norm)) break;
+    const std::optional<double> norm = update.gradient_norm;
+    if (norm > 0 && std::isfinite(*norm) && !(is_stuck && norm == last_norm)) break;
     ++reason.count;
-    reason.step = update->step;
+    reason.step = update.step;
   }
   return reason.count >= kLasting ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
+}
+
+/// From the first quarter's median to the last's, by more than the noise between neighbours explains.
+bool has_fallen(const std::vector<double>& losses) {
+  constexpr double kNoiseMargin = 5;
+  if (!std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); })) return false;
+  const std::ptrdiff_t part = std::ssize(losses) / 4;
+  if (part < 2) return !losses.empty() && losses.back() < losses.front();
+  std::vector<double> changes;
+  for (std::size_t index = 1; index < losses.size(); ++index)
+    changes.push_back(std::abs(losses[index] - losses[index - 1]));
+  const double fall = *median(std::vector(losses.begin(), losses.begin() + part)) -
+                      *median(std::vector(losses.end() - part, losses.end()));
+  return fall > kNoiseMargin * *median(std::move(changes)) / std::sqrt(static_cast<double>(part));
+}
+
+/// What is finite and still no sign of health.
+std::optional<Judgement> judge_doubts(const Run& run, const std::vector<Update>& history) {
+  std::vector<double> losses;  // Since the norm became 0.
+  for (const Update& update : latest_losses(history)) {
+    if (update.gradient_norm != 0) break;
+    losses.push_back(*update.loss);
+  }
+  std::ranges::reverse(losses);
+  if (std::ssize(losses) >= kLasting && std::abs(losses.back()) >= kSmallLoss && !has_fallen(losses))
+    return Judgement{AmpVerdict::unknown, {.kind = only_losses}};
+  if (std::ranges::any_of(run.ranks,
+                          [](const Rank& rank) { return rank.config.contains("last_evaluation_loss"); }))
+    return Judgement{AmpVerdict::unknown, {.kind = nothing_shown}};
+  return std::nullopt;
 }
 
 /// A log that shows one step in a hundred shows few overflows, however long every step has had one.
@@ -95,11 +142,10 @@ std::optional<Judgement> judge_evidence(const AmpResult& amp, const std::vector<
   }
   const bool has_norms =
       std::ranges::any_of(history, [](const Update& each) { return each.gradient_norm.has_value(); });
-  const bool are_finite = std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); });
   if (amp.verdict == AmpVerdict::healthy && losses.empty() && !has_norms && !(amp.final_scale > 1))
     return Judgement{AmpVerdict::unknown, {.kind = only_counters}};
   if (amp.reason.kind != outcomes_unknown || losses.empty()) return std::nullopt;
-  if (are_finite && losses.back() < losses.front())
+  if (has_fallen(losses))
     return Judgement{AmpVerdict::healthy, {.kind = loss_falls, .count = std::ssize(losses)}};
   return Judgement{AmpVerdict::unknown, {.kind = only_losses}};
 }
@@ -136,7 +182,10 @@ AmpResult with_what_logs_say(AmpResult amp, const Run& run) {
       std::ranges::any_of(run.ranks, [](const Rank& rank) { return !rank.updates.empty(); });
   const auto evidence =
       has_own_updates || !amp.overflows.empty() ? std::nullopt : judge_evidence(amp, history);
-  return evidence ? with_judgement(std::move(amp), *evidence) : amp;
+  if (evidence) amp = with_judgement(std::move(amp), *evidence);
+  const auto doubt =
+      has_own_updates || amp.verdict != AmpVerdict::healthy ? std::nullopt : judge_doubts(run, history);
+  return doubt ? with_judgement(std::move(amp), *doubt) : amp;
 }
 
 }  // namespace ampscope

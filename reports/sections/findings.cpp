@@ -63,6 +63,11 @@ std::string unexplained_text(const std::vector<Unexplained>& losses) {
   return fmt::format("Not explained: {}.", fmt::join(parts, "; "));
 }
 
+bool evaluation_is_broken(const Report& report) {
+  return std::ranges::any_of(report.run.ranks,
+                             [](const Rank& rank) { return rank.config.contains("last_evaluation_loss"); });
+}
+
 const char* why_there_are_none(const Report& report) {
   if (report.run.ranks.empty())
     return "none, because nothing was recorded: the job ended before its first step";
@@ -70,6 +75,9 @@ const char* why_there_are_none(const Report& report) {
   if (report.run.traced_ranks().empty() && std::ranges::any_of(report.run.ranks, has_dump))
     return "none: no rank here waits in a collective. If the job hung, add the other ranks' dumps, or record "
            "it";
+  if (evaluation_is_broken(report)) return "none in training itself";
+  if (report.amp.reason.kind == AmpReason::Kind::only_losses)
+    return "none, but the loss is not falling. Check the learning rate, and that the gradient norm is not 0";
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())
     return "none, but speed was not judged: no step has a split of its time";
@@ -93,6 +101,11 @@ void add_to_page(PageWriter& page, const Report& report) {
     section.blocks.emplace_back(std::move(bullet));
   }
   page.mention_rest(section, count, findings.size(), "finding");
+  if (evaluation_is_broken(report)) {
+    section.blocks.emplace_back(
+        Paragraph{"The last evaluation's loss is NaN or Inf. Look for an evaluation batch with every label "
+                  "masked, or one that overflows in fp16."});
+  }
   if (!report.unexplained.empty())
     section.blocks.emplace_back(Paragraph{unexplained_text(report.unexplained)});
 }
