@@ -6,8 +6,42 @@
 #include "analyzers/base/statistics.hpp"
 
 namespace ampscope {
+namespace {
+
+std::optional<double> logged_size(const Usage& usage) { return usage.tokens ? usage.tokens : usage.samples; }
+
+/// A log has only the whole step's time, which may drift for other reasons. So the cost of a larger batch is
+/// read where the size changes, and is at most in proportion.
+double logged_slope(const Rank& rank) {
+  std::vector<double> slopes;
+  double size_before = 0;
+  double time_before = 0;
+  for (std::size_t step = 0; step < rank.usage.size(); ++step) {
+    const double size = logged_size(rank.usage[step]).value_or(0);
+    if (size <= 0 || !rank.steps[step].steady) continue;
+    const auto time = static_cast<double>(rank.steps[step].time.length() - rank.pauses.in_step(step).total());
+    if (size_before > 0 && std::abs(size - size_before) > size_before / 100)
+      slopes.push_back(
+          std::max(0.0, std::min((time - time_before) / (size - size_before), time_before / size_before)));
+    size_before = size;
+    time_before = time;
+  }
+  return median(std::move(slopes)).value_or(0);
+}
+
+}  // namespace
 
 BatchCost::BatchCost(const Run& run) {
+  if (!run.ranks.empty() && run.ranks.front().step_source == StepSource::log) {
+    const Rank& rank = run.ranks.front();
+    std::vector<double> sizes;
+    for (const Usage& usage : rank.usage) {
+      if (const auto size = logged_size(usage)) sizes.push_back(*size);
+    }
+    slope_ = logged_slope(rank);
+    if (!sizes.empty()) mean_sizes_[rank.number] = mean(sizes);
+    return;
+  }
   has_elements_ = std::ranges::any_of(run.ranks, [](const Rank& rank) {
     return std::ranges::any_of(rank.usage, [](const Usage& usage) { return usage.elements.has_value(); });
   });
@@ -45,6 +79,7 @@ BatchCost::BatchCost(const Run& run) {
 
 std::optional<double> BatchCost::size_of(const Rank& rank, std::size_t step) const {
   const Usage usage = rank.usage_in(step);
+  if (rank.step_source == StepSource::log) return logged_size(usage);
   return has_elements_ ? std::optional<double>(usage.elements) : usage.flops;
 }
 
