@@ -145,6 +145,8 @@ class Accountant {
     accounted.is_slow = accounted.excess > noticeable;
     accounted.cause = lost.longest();
     accounted.rank = accounted.cause == Cause::uneven_batches ? load.fullest_rank : step.paused_rank;
+    // A log does not say which rank paused.
+    if (run_.traced_ranks().empty()) accounted.rank.reset();
     if (stall.time > 0 && accounted.cause == stall.cause) {
       accounted.rank = stall.rank;
       accounted.phase = stall.growth.phase;
@@ -226,7 +228,7 @@ class Accountant {
       const auto loss = result_.losses.find(cause);
       if (time > 0 && loss != result_.losses.end()) loss->second.by_rank[rank] += time;
     };
-    for (const Rank& rank : run_.ranks) {
+    for (const Rank& rank : run_.traced_ranks()) {
       TimeBy<Pause> own = rank.pauses.after_steps;
       for (std::size_t step = 0; step < rank.pauses.steps.size(); ++step) {
         for (const Pause pause : kPauses)

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/numerics/log_verdict.hpp"
 
 namespace ampscope {
 namespace {
@@ -25,9 +26,17 @@ const std::vector<Update>& updates_with_values(const Rank& rank) {
   return *fullest;
 }
 
-void add_curves(std::vector<Curve>& curves, const Rank& rank, auto value_of) {
+/// Logs that name no rank may as well be those of a job and of its resumptions.
+bool is_one_history(const Run& run) {
+  return run.traced_ranks().empty() && std::ranges::any_of(run.ranks, [](const Rank& rank) {
+           return rank.logs.size() > 1 || rank.process().rank_source == RankSource::order;
+         });
+}
+
+void add_curves(std::vector<Curve>& curves, RankNumber rank, const std::vector<Update>& updates,
+                auto value_of) {
   std::map<int, std::vector<Reading>> by_scaler;
-  for (const Update& update : updates_with_values(rank)) {
+  for (const Update& update : updates) {
     const std::optional<double> value = counts(update) ? value_of(update) : std::nullopt;
     if (!value) continue;
     std::vector<Reading>& readings = by_scaler[update.scaler];
@@ -35,7 +44,7 @@ void add_curves(std::vector<Curve>& curves, const Rank& rank, auto value_of) {
     while (!readings.empty() && readings.back().step >= *update.step) readings.pop_back();
     readings.push_back({*update.step, *value, update.outcome == Outcome::applied});
   }
-  for (auto& [scaler, readings] : by_scaler) curves.push_back({rank.number, scaler, std::move(readings)});
+  for (auto& [scaler, readings] : by_scaler) curves.push_back({rank, scaler, std::move(readings)});
 }
 
 /// A step that lacks a rank's part has no norm: a part alone reads too low.
@@ -75,10 +84,12 @@ Learning trace_learning(const Run& run) {
   Learning learning;
   std::int64_t known = 0;
   std::int64_t clipped = 0;
-  for (const Rank& rank : run.ranks) {
-    add_curves(learning.losses, rank, [](const Update& update) { return update.loss; });
-    add_curves(learning.norms, rank, whole_norm);
-    for (const Update& update : updates_with_values(rank)) {
+  const std::vector<Update> history = is_one_history(run) ? logged_history(run) : std::vector<Update>();
+  for (const Rank& rank : std::span(run.ranks).first(history.empty() ? run.ranks.size() : 1)) {
+    const std::vector<Update>& updates = history.empty() ? updates_with_values(rank) : history;
+    add_curves(learning.losses, rank.number, updates, [](const Update& update) { return update.loss; });
+    add_curves(learning.norms, rank.number, updates, whole_norm);
+    for (const Update& update : updates) {
       if (!update.step || update.outcome != Outcome::applied) continue;
       std::optional<bool> was_clipped = update.clipped;
       if (const auto norm = whole_norm(update); norm && !was_clipped && run.job.max_gradient_norm)

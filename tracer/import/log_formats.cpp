@@ -5,6 +5,8 @@
 
 #include <chrono>
 #include <cmath>
+#include <csignal>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -36,6 +38,7 @@ struct Field {
 enum class Clock {
   none,
   logger,  ///< The line has the time of Python's logging module.
+  stamp,   ///< It may begin with Megatron's date and time.
   bar,     ///< The line is a progress bar of one epoch, which gives the step too.
 };
 
@@ -57,7 +60,8 @@ const std::vector<LogFormat>& log_formats() {
       {.printer = Printer::megatron,
        .line = R"(iteration\s+\d+\s*/\s*\d+\s*\|.*number of skipped iterations:\s*\d)",
        .step = "iteration",
-       .habits = {.skips = Skips::since_last, .omits_bad_loss = true},
+       .clock = Clock::stamp,
+       .habits = {.skips = Skips::since_last, .omits_bad_loss = true, .has_dummy_norm = true},
        .fields = {{&P::loss, R"(lm[ _-]loss|\| loss)"},
                   {&P::gradient_norm, "grad[ _]norm"},
                   {&P::scale, "loss scale"},
@@ -119,6 +123,7 @@ const std::vector<LogFormat>& log_formats() {
        .habits = {.skips = Skips::never, .has_dummy_loss = true},
        .fields = {{&P::loss, "loss"},
                   {&P::gradient_norm, "grad_norm"},
+                  {&P::device_tokens_per_second, "tps|wps"},
                   {&P::tflops, "tflops"},
                   {&P::memory_gib, "memory"}}},
       // NeMo 2's ProgressPrinter
@@ -185,22 +190,44 @@ class Matcher {
 
 /// A collector's time says when a buffer was flushed, so only the one that stands where the logger puts it
 /// counts.
-std::optional<double> logger_time_in(std::string_view whole) {
-  static const RE2 kTime(
-      R"((\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d),(\d{3})(?:\] \[INFO\]| - \S+ - INFO))");
+std::optional<double> time_in(std::string_view whole, Clock clock) {
+  static const std::string kTime = R"((\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d))";
+  static const RE2 kLogger(kTime + R"(,(\d{3})(?:\] \[INFO\]| - \S+ - INFO))");
+  static const RE2 kStamp(kTime + R"((?:\.(\d{3})\d*)?\] iteration )");
   int year = 0;
   unsigned month = 0;
   unsigned day = 0;
   int hours = 0;
   int minutes = 0;
   int seconds = 0;
-  int milliseconds = 0;
-  if (!find(whole, kTime, &year, &month, &day, &hours, &minutes, &seconds, &milliseconds))
+  std::string milliseconds;
+  if (!find(whole, clock == Clock::stamp ? kStamp : kLogger, &year, &month, &day, &hours, &minutes, &seconds,
+            &milliseconds))
     return std::nullopt;
   const std::chrono::sys_days date =
       std::chrono::year(year) / std::chrono::month(month) / std::chrono::day(day);
   return static_cast<double>(date.time_since_epoch().count()) * 86400 + hours * 3600 + minutes * 60 +
-         seconds + milliseconds / 1e3;
+         seconds + number_in(milliseconds).value_or(0) / 1e3;
+}
+
+/// torchtitan gives the size of each dimension of its mesh.
+std::optional<double> devices_in(std::string_view text) {
+  static const RE2 kMesh(R"(Building \d+-D device mesh with \[[^\]]*\], \[([\d, ]+)\])");
+  static const RE2 kSize(R"((\d{1,6}))");
+  re2::StringPiece sizes;
+  if (!find(text, kMesh, &sizes)) return std::nullopt;
+  double devices = 1;
+  for (int size = 0; RE2::FindAndConsume(&sizes, kSize, &size);) devices *= size;
+  return devices;
+}
+
+/// Python reports a signal as a negative exit code.
+ErrorLine exit_status(const LogLine& line, int code, std::optional<int> rank) {
+  // A launcher stops the other workers, and NCCL's watchdog aborts one that waits.
+  const bool is_a_cause = code < 0 && code != -SIGTERM && code != -SIGABRT;
+  ErrorLine error{line.number, is_a_cause ? ErrorLine::Weight::killed : ErrorLine::Weight::exit_status, rank};
+  (code < 0 ? error.ending.signal : error.ending.exit_code) = std::abs(code);
+  return error;
 }
 
 }  // namespace
@@ -231,10 +258,12 @@ std::optional<ProgressLine> progress_in(const LogLine& line) {
   } else {
     row.step = kMatcher.step_in(line.text, *index);
   }
-  if (format.clock == Clock::logger) row.clock = logger_time_in(line.whole);
+  if (format.clock == Clock::logger || format.clock == Clock::stamp) {
+    row.clock = time_in(line.whole, format.clock);
+    row.clock_tick = format.clock == Clock::logger ? 1e-3 : 1;
+  }
   // The Trainer prints four digits.
-  if (format.clock != Clock::bar && row.clock)
-    row.clock_tick = format.clock == Clock::logger ? 1e-3 : *row.clock / 1e3;
+  if (format.clock == Clock::none && row.clock) row.clock_tick = *row.clock / 1e3;
   if (!row.step && format.printer != Printer::transformers) return std::nullopt;
   if (format.habits.has_dummy_loss && row.loss < 0) row.loss.reset();
   if (int exponent = 0; format.habits.averages_scale && row.scale && std::frexp(*row.scale, &exponent) != 0.5)
@@ -243,18 +272,97 @@ std::optional<ProgressLine> progress_in(const LogLine& line) {
 }
 
 void JobFacts::take(std::string_view text) {
-  static const RE2 kAny(R"(world.size|[nl]_batch_size |batch size[^:]|seq_length|train_steps_per_second)");
+  static const RE2 kAny(
+      R"(world.size|[nl]_batch_size |batch size[^:]|seq_length|train_steps_per_second|device mesh)");
+  // The Trainer's, Lightning's and Megatron's.
+  static const RE2 kEvaluation(fmt::format(
+      R"((?:eval_\w*loss['"]: ['"]?|\bval[_/]loss=|validation loss at [^|]*\| lm[ _]loss value: ){})",
+      kNumberPattern));
   static const std::vector<Field<JobFacts>> kFacts{
       {&JobFacts::world_size, R"(using world size|world_size \.+)"},
       {&JobFacts::batch_size, R"(train_batch_size \.+|global batch size|Total train batch size \([^)]*\))"},
       {&JobFacts::sequence_length, R"(seq_length \.+|sequence length)"},
+      {&JobFacts::train_samples_per_second, R"(train_samples_per_second['"])"},
       {&JobFacts::train_steps_per_second, R"(train_steps_per_second['"])"}};
   static const std::vector<Field<JobFacts>> kSummary{{&JobFacts::train_seconds, R"(train_runtime['"])"},
                                                      {&JobFacts::last_epoch, R"(epoch['"])"}};
+  if (std::string loss; find(text, kEvaluation, &loss)) last_evaluation_loss = number_in(loss);
   if (!find(text, kAny)) return;
+  if (!world_size) world_size = devices_in(text);
   for (const auto& fact : kFacts) fact.read(text, *this);
   if (!contains(text, "train_steps_per_second")) return;
   for (const auto& fact : kSummary) fact.read(text, *this);
+}
+
+std::optional<PauseLine> pause_in(const LogLine& line) {
+  static const RE2 kAny("checkpoint|evaluate|_runtime|validation loss|using world size|exiting program");
+  // Megatron's timers, in milliseconds. The second number is the slowest rank's.
+  static const RE2 kTimer(R"((?:\b(save-checkpoint)[\w-]*|\bevaluate) ?\.*: (?:\([\d.]+, )?(\d+\.\d+))");
+  static const RE2 kMegatronBegins("(saving checkpoint) at iteration|validation loss at iteration");
+  static const RE2 kRestart("loading .*checkpoint from|using world size|exiting program");
+  static const RE2 kTitan(R"(Finished (?:saving|staging) the checkpoint.*in (\d+\.\d+) seconds)");
+  static const RE2 kTrainer(R"(['"](eval_\w*)runtime['"]: ['"]?(\d[\d.e+-]*)(?:.*epoch['"]: ([^,}]*))?)");
+  if (!find(line.whole, kAny)) return std::nullopt;
+  std::string name;
+  std::string time;
+  std::string epoch;
+  if (find(line.whole, kTimer, &name, &time) || find(line.whole, kMegatronBegins, &name)) {
+    return PauseLine{line.number, name.empty() ? &P::evaluation_seconds : &P::checkpoint_seconds,
+                     std::to_string(line.number), number_in(time).value_or(0) / 1e3};
+  }
+  if (find(line.whole, kTitan, &time))
+    return PauseLine{line.number, &P::checkpoint_seconds, "", *number_in(time)};
+  if (find(line.whole, kTrainer, &name, &time, &epoch))
+    return PauseLine{line.number, &P::evaluation_seconds, name + epoch, *number_in(time)};
+  return find(line.whole, kRestart) ? std::optional(PauseLine{line.number}) : std::nullopt;
+}
+
+std::optional<ErrorLine> exception_in(const LogLine& line) {
+  // In the whole line, since a name such as "torch.OutOfMemoryError: " looks like a host's prefix.
+  static const RE2 kException(
+      R"((?:^|[\s:\]])(?:\w+\.)*((?:(?:[A-Z]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)(?:: .*|:?$)))");
+  static const RE2 kSource(R"(^\s*(?:raise|except|File) )");
+  static const RE2 kRank(R"(\[rank(\d{1,6})\])");
+  static const RE2 kOfLauncher(
+      R"(^(?:ChildFailedError|Process(?:Raised|Exited)Exception)|^CalledProcessError.*python)");
+  static const RE2 kOfPeer(
+      "gloo/transport|Timed out waiting|Dist(?:Network|Store)Error|ncclRemoteError|communicator was aborted"
+      "|Watchdog caught|remote process exit|Connection (?:closed|reset) by peer|Broken pipe");
+  static const RE2 kSignal(R"(^SignalException: .*got signal: (\d{1,2}))");
+  constexpr std::size_t kLongest = 2000;
+  std::string text;
+  if (find(line.text, kSource) || !find(line.whole, kException, &text)) return std::nullopt;
+  if (int signal = 0; find(text, kSignal, &signal))
+    return ErrorLine{line.number, ErrorLine::Weight::exit_status, {}, {.signal = signal}};
+  ErrorLine error{.line = line.number, .rank = line.speaker.rank};
+  if (int rank = 0; find(line.whole, kRank, &rank)) error.rank = rank;
+  if (find(text, kOfPeer)) error.weight = ErrorLine::Weight::lost_contact;
+  if (find(text, kOfLauncher)) error = {line.number, ErrorLine::Weight::launchers_exception};
+  error.ending.exception = text.substr(0, text.size() > kLongest ? text.rfind(' ', kLongest) : text.size());
+  return error;
+}
+
+std::optional<ErrorLine> exit_status_in(const LogLine& line) {
+  // torchrun's and DeepSpeed's. The first has only a rank within its machine.
+  static const RE2 kCode(R"((?:failed \(exitcode:|exits with return code =) (-?[1-9]\d{0,2})\b)");
+  static const RE2 kMpi(R"(process rank (\d{1,6}) with PID .* exited on signal (\d{1,2}))");
+  // A task may be a launcher of several ranks.
+  static const RE2 kSlurm(R"(srun: error: \S+ tasks? [\d,-]+: (?:Exited with exit code (\d{1,3})|(\w+)))");
+  static const std::map<std::string, int> kSignals{{"Killed", SIGKILL},
+                                                   {"Out", SIGKILL},
+                                                   {"Segmentation", SIGSEGV},
+                                                   {"Bus", SIGBUS},
+                                                   {"Aborted", SIGABRT}};
+  int code = 0;
+  if (find(line.whole, kCode, &code)) return exit_status(line, code, std::nullopt);
+  if (int rank = 0; find(line.whole, kMpi, &rank, &code)) return exit_status(line, -code, rank);
+  std::string number;
+  std::string word;
+  if (!find(line.whole, kSlurm, &number, &word)) return std::nullopt;
+  if (const auto given = parse_number<int>(number)) return exit_status(line, *given, std::nullopt);
+  const auto signal = kSignals.find(word);
+  return signal != kSignals.end() ? std::optional(exit_status(line, -signal->second, std::nullopt))
+                                  : std::nullopt;
 }
 
 std::optional<LoggedFailure> abort_in(const LogLine& line) {

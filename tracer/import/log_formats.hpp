@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "tracer/import/log_lines.hpp"
@@ -42,9 +43,17 @@ struct Progress {
   std::optional<double> tokens_so_far;
   std::optional<double> samples_per_second;
   std::optional<double> tokens_per_second;
+  std::optional<double> device_tokens_per_second;
   std::optional<double> tflops;  ///< A second, on one device.
   std::optional<double> memory_gib;
   std::optional<double> epoch;
+
+  /// What other lines have told since the line before. A pause with no stated length has 0.
+  std::optional<double> checkpoint_seconds;
+  std::optional<double> evaluation_seconds;
+  bool follows_restart = false;
+
+  double paused_seconds() const { return checkpoint_seconds.value_or(0) + evaluation_seconds.value_or(0); }
 
   /// Takes the loss, the norm, the scale and the throughput that it lacks from a line of the same step.
   void fill_from(const Progress& other);
@@ -56,6 +65,7 @@ struct LogHabits {
   bool omits_bad_loss = false;    ///< A loss that is NaN is left out of the line.
   bool averages_scale = false;    ///< Over the steps since the line before.
   bool has_dummy_loss = false;    ///< Stages of a pipeline but the last print a negative one.
+  bool has_dummy_norm = false;    ///< It prints a norm of 0 when it has none.
   bool last_line_stands = false;  ///< Of several with one step. Otherwise the first does.
 };
 
@@ -76,10 +86,37 @@ struct JobFacts {
   /// The Hugging Face Trainer's last line.
   std::optional<double> train_seconds;
   std::optional<double> train_steps_per_second;
+  std::optional<double> train_samples_per_second;
   std::optional<double> last_epoch;
+  std::optional<double> last_evaluation_loss;
 
   void take(std::string_view text);
 };
+
+/// A line that tells of time between two steps.
+struct PauseLine {
+  std::int64_t line = 0;
+  std::optional<double> Progress::* kind = nullptr;  ///< Null where the job stops or starts.
+  std::string label;  ///< The same in the lines that several ranks print of one pause.
+  double seconds = 0;
+};
+
+std::optional<PauseLine> pause_in(const LogLine& line);
+
+/// An exception, or a launcher's word that a worker has failed.
+struct ErrorLine {
+  /// How much it says of the cause, the most first.
+  enum class Weight { own_exception, killed, lost_contact, exit_status, launchers_exception };
+
+  std::int64_t line = 0;
+  Weight weight = Weight::own_exception;
+  std::optional<int> rank;
+  Ending ending;
+};
+
+/// Of a line that follows the start of a traceback.
+std::optional<ErrorLine> exception_in(const LogLine& line);
+std::optional<ErrorLine> exit_status_in(const LogLine& line);
 
 /// A line with which a job ends itself, over a NaN or its loss scale.
 std::optional<LoggedFailure> abort_in(const LogLine& line);

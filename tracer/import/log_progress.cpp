@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -143,21 +144,25 @@ class UpdateMaker {
 
 using Seconds = std::vector<std::optional<double>>;
 
-/// A coarse clock is read only once it has moved far enough, and the rows between share the mean.
+/// A coarse clock is read only once it has moved far enough, and the rows between share the mean. Pauses are
+/// left out.
 Seconds step_times_by_clock(Rows start) {
   constexpr double kFewestTicks = 20;
   Seconds times(start.size());
   std::optional<std::size_t> from;
+  double paused = 0;
   for (std::size_t index = 0; index < start.size(); ++index) {
     const Progress& row = start[index];
+    paused += row.paused_seconds();
     if (!row.clock) continue;
     if (from && row.clock >= start[*from].clock) {
-      const double elapsed = *row.clock - *start[*from].clock;
+      const double elapsed = *row.clock - *start[*from].clock - paused;
       if (elapsed <= 0 || elapsed < kFewestTicks * row.clock_tick) continue;
       for (std::size_t each = *from + 1; each <= index; ++each)
         times[each] = elapsed / static_cast<double>(*row.step - *start[*from].step);
     }
     from = index;
+    paused = 0;
   }
   return times;
 }
@@ -178,9 +183,52 @@ Seconds step_times_of(Rows start) {
   return times;
 }
 
+/// Megatron stops its timer for a checkpoint or an evaluation, and its older versions and forks do not.
+double seconds_off_the_timer(const Progress& row, const Progress& previous) {
+  constexpr double kClockError = 2;
+  // Longer is a wait in the queue, or a change to summer time.
+  constexpr double kLongestPause = 3000;
+  const auto steps = static_cast<double>(*row.step - *previous.step);
+  const double timed = *row.step_seconds * steps;
+  if (row.clock && previous.clock && !row.follows_restart) {
+    const double excess = *row.clock - *previous.clock - timed;
+    if (excess > kClockError + timed / 100 && excess < kLongestPause) return excess;
+    if (row.paused_seconds() > kClockError + timed / 100 && excess < kLongestPause) return 0;
+  }
+  const double usual = previous.step_seconds.value_or(0) * steps;
+  return timed - usual < row.paused_seconds() / 2 ? row.paused_seconds() : 0;
+}
+
+TimedSteps with_pauses(const LoggedSteps& steps, const Progress& row, const Progress& previous) {
+  constexpr double kLongest = 1e6;
+  if (row.paused_seconds() > kLongest) return {steps};
+  TimedSteps timed{steps, row.checkpoint_seconds.value_or(0), row.evaluation_seconds.value_or(0)};
+  const double more = row.step_seconds ? seconds_off_the_timer(row, previous) : row.paused_seconds();
+  timed.steps.step_time += std::llround(more * 1e9 / static_cast<double>(steps.count));
+  // A pause that was announced without its length takes what the clock shows.
+  const double unstated = std::max(0.0, more - row.paused_seconds());
+  if (row.evaluation_seconds == 0 || (row.evaluation_seconds && !row.checkpoint_seconds)) {
+    timed.evaluation_seconds += unstated;
+  } else if (row.checkpoint_seconds) {
+    timed.checkpoint_seconds += unstated;
+  }
+  return timed;
+}
+
+/// The work of the median step. A rate and a clock do not cover quite the same time, so single steps are off.
+std::optional<double> usual_work(Rows start, const Seconds& times, std::optional<double> Progress::* rate) {
+  std::vector<double> work;
+  for (std::size_t index = 0; index < start.size(); ++index) {
+    if (times[index] > 0 && start[index].*rate > 0) work.push_back(*times[index] * *(start[index].*rate));
+  }
+  if (work.empty()) return std::nullopt;
+  std::ranges::sort(work);
+  return work[work.size() / 2];
+}
+
 LoggedSteps work_of(const Progress& row, const Progress* previous, double seconds, const JobFacts& facts) {
   std::optional<double> samples = row.samples ? row.samples : facts.batch_size;
-  if (!samples && row.samples_per_second) samples = *row.samples_per_second * seconds;
+  if (!samples && row.samples_per_second && row.step_seconds) samples = *row.samples_per_second * seconds;
   std::optional<double> tokens = row.tokens;
   if (!tokens && previous != nullptr && row.tokens_so_far && previous->tokens_so_far)
     tokens =
@@ -225,9 +273,8 @@ void settle_rows(ProgressAccount& account) {
       kept.push_back(row);
     }
   }
-  // Megatron-DeepSpeed prints a norm of 0 when it has none.
   const bool has_dummy_norm =
-      std::ranges::any_of(kept, has_sound_loss) &&
+      account.habits.has_dummy_norm && std::ranges::any_of(kept, has_sound_loss) &&
       std::ranges::all_of(kept, [](auto& row) { return row.gradient_norm.value_or(0) == 0; });
   for (Progress& row : kept) {
     if (has_dummy_norm) row.gradient_norm.reset();
@@ -240,18 +287,41 @@ std::vector<Update> updates_of(const ProgressAccount& account, const std::vector
   return UpdateMaker(account, overflows).make();
 }
 
-std::vector<LoggedSteps> timed_steps_of(const ProgressAccount& account, const JobFacts& facts) {
+void add_pauses(std::vector<Progress>& rows, const std::vector<PauseLine>& pauses) {
+  auto pause = pauses.begin();
+  for (Progress& row : rows) {
+    std::map<std::string_view, const PauseLine*> longest;
+    for (; pause != pauses.end() && pause->line < row.line; ++pause) {
+      if (pause->kind == nullptr) {
+        row.follows_restart = true;
+        continue;
+      }
+      const PauseLine*& kept = longest[pause->label];
+      if (kept == nullptr || pause->seconds > kept->seconds) kept = &*pause;
+    }
+    for (const auto& [label, each] : longest) row.*each->kind = (row.*each->kind).value_or(0) + each->seconds;
+  }
+}
+
+std::vector<TimedSteps> timed_steps_of(const ProgressAccount& account, const JobFacts& facts) {
   constexpr double kLongestStep = 86400;
-  std::vector<LoggedSteps> result;
+  std::vector<TimedSteps> result;
   if (!account.has_true_steps) return result;
   Rows earlier;
   for (const Rows start : starts_of(account.rows)) {
     const Seconds times = step_times_of(start);
+    const auto samples = usual_work(start, times, &Progress::samples_per_second);
+    const auto device_tokens = usual_work(start, times, &Progress::device_tokens_per_second);
     for (std::size_t index = 0; index < start.size(); ++index) {
       if (!(times[index] > 1e-9 && times[index] < kLongestStep)) continue;
       const Progress* previous = index > 0 ? &start[index - 1] : nullptr;
-      LoggedSteps& steps = result.emplace_back(work_of(start[index], previous, *times[index], facts));
+      LoggedSteps steps = work_of(start[index], previous, *times[index], facts);
       steps.count = steps.step - (previous != nullptr ? *previous->step : step_before(start, earlier));
+      if (!steps.samples) steps.samples = as_count(samples);
+      const bool takes_rate = !steps.tokens && device_tokens;
+      if (takes_rate) steps.tokens = as_count(*device_tokens * facts.world_size.value_or(1));
+      result.push_back(previous != nullptr ? with_pauses(steps, start[index], *previous) : TimedSteps{steps});
+      result.back().counts_one_device = takes_rate && !facts.world_size;
     }
     earlier = start;
   }

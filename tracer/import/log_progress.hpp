@@ -23,7 +23,18 @@ void settle_rows(ProgressAccount& account);
 /// The overflows, and the steps that the rows count and the overflows do not show. In order.
 std::vector<Update> updates_of(const ProgressAccount& account, const std::vector<Update>& overflows);
 
+/// Gives each row the pauses since the row before.
+void add_pauses(std::vector<Progress>& rows, const std::vector<PauseLine>& pauses);
+
+/// The steps' time includes the pauses.
+struct TimedSteps {
+  LoggedSteps steps;
+  double checkpoint_seconds = 0;
+  double evaluation_seconds = 0;
+  bool counts_one_device = false;  ///< Its tokens are not the whole job's.
+};
+
 /// The time and the work of the steps, where the rows tell.
-std::vector<LoggedSteps> timed_steps_of(const ProgressAccount& account, const JobFacts& facts);
+std::vector<TimedSteps> timed_steps_of(const ProgressAccount& account, const JobFacts& facts);
 
 }  // namespace ampscope::import

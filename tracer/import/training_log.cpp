@@ -1,8 +1,11 @@
 // A log may hold the lines of several frameworks and of several ranks, all about the same steps. Each
 // format on each rank gets its own account. The fullest is used, with what the others add to its steps.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "tracer/import/json_documents.hpp"
 #include "tracer/import/log_overflows.hpp"
@@ -42,6 +45,90 @@ void fill_rows(ProgressAccount& account, const ProgressAccount& other) {
   }
 }
 
+/// The errors that training did not outlive.
+class LastErrors {
+ public:
+  /// Returns whether the line shows that a Python job failed.
+  bool take(const LogLine& line) {
+    // Python prints these and goes on.
+    static const RE2 kHarmless(
+        R"(Exception ignored|Exception in thread|--- Logging error|\b[WIV]\d{4} .*Traceback)");
+    static const RE2 kChain("During handling of the above|was the direct cause of the following");
+    static const RE2 kRootCause(R"(\brank +: (\d{1,6}) \(local_rank)");
+    if (find(line.whole, kHarmless)) harmless_at_ = line.number;
+    if (line.whole.ends_with("Traceback (most recent call last):")) {
+      const bool counts = !harmless_at_ || line.number - *harmless_at_ > 1;
+      open_tracebacks_ += counts ? 1 : 0;
+      return counts && contains(line.whole, "[rank");
+    }
+    if (!errors_.empty() && find(line.text, kChain)) {
+      const auto handled = std::find_if(errors_.rbegin(), errors_.rend(), [&line](const ErrorLine& each) {
+        return each.rank == line.speaker.rank && !each.ending.exception.empty();
+      });
+      if (handled != errors_.rend()) errors_.erase(std::prev(handled.base()));
+    }
+    // torchrun's summary names the first failure last.
+    if (int rank = 0; !errors_.empty() && find(line.whole, kRootCause, &rank)) root_cause_ = rank;
+    std::optional<ErrorLine> error = open_tracebacks_ > 0 ? exception_in(line) : std::nullopt;
+    open_tracebacks_ -= error ? 1 : 0;
+    if (!error) error = exit_status_in(line);
+    if (error) errors_.push_back(*error);
+    return error && contains(line.whole, "(exitcode:");
+  }
+
+  void take_progress(std::int64_t line) {
+    // A process that has raised flushes its standard output as it exits, before its launcher speaks.
+    constexpr std::int64_t kMostBufferedLines = 100;
+    const bool was_restarted =
+        std::ranges::any_of(errors_, [](const ErrorLine& each) { return each.ending.exception.empty(); });
+    std::erase_if(errors_, [&](const ErrorLine& each) {
+      return was_restarted || line - each.line > kMostBufferedLines;
+    });
+    last_progress_ = line;
+    open_tracebacks_ = 0;
+    root_cause_.reset();
+  }
+
+  /// The first error that is a rank's own. Returns whether there was any.
+  bool send_to(ProcessWriter& writer) && {
+    if (std::ranges::none_of(errors_, [](const ErrorLine& each) { return each.ending.exit_code == 1; }))
+      std::erase_if(errors_, [this](const ErrorLine& each) { return each.line < last_progress_; });
+    if (errors_.empty()) return false;
+    const ErrorLine& first = *std::ranges::min_element(errors_, {}, &ErrorLine::weight);
+    writer.add(first.ending);
+    const std::optional<int> rank = first.rank ? first.rank : root_cause_;
+    if (!rank) return true;
+    const auto type = [](const ErrorLine& each) {
+      return each.ending.exception.substr(0, each.ending.exception.find(':'));
+    };
+    std::set<int> alike{*rank};
+    for (const ErrorLine& each : errors_) {
+      if (each.rank && each.weight == first.weight && type(each) == type(first)) alike.insert(*each.rank);
+    }
+    writer.add(Setting{.key = "failed_rank", .value = std::to_string(*rank)});
+    writer.add(Setting{.key = "failed_ranks", .value = fmt::to_string(fmt::join(alike, " "))});
+    return true;
+  }
+
+ private:
+  std::vector<ErrorLine> errors_;
+  std::int64_t open_tracebacks_ = 0;
+  std::optional<std::int64_t> harmless_at_;
+  std::optional<int> root_cause_;
+  std::int64_t last_progress_ = 0;
+};
+
+/// with_logged_steps() takes the pauses out of the settings again.
+void send_steps(const TimedSteps& timed, ProcessWriter& writer) {
+  writer.add(timed.steps);
+  for (const auto& [name, seconds] :
+       {std::pair("checkpoint", timed.checkpoint_seconds), {"evaluation", timed.evaluation_seconds}}) {
+    if (seconds <= 0) continue;
+    writer.add(Setting{.key = fmt::format("logged_pause.{}.{}.{}", name, timed.steps.step, timed.steps.order),
+                       .value = std::to_string(std::llround(seconds * 1e9))});
+  }
+}
+
 class LogReader {
  public:
   /// Every kind of line is offered each line here, since a progress bar and another line may share one.
@@ -50,9 +137,12 @@ class LogReader {
     last_line_ = line.number;
     facts_.take(line.text);
     take_bar(line);
+    if (const auto pause = pause_in(line)) pauses_.push_back(*pause);
     bool known = overflows_.take(line);
+    if (known || contains(line.text, "train_steps_per_second")) errors_.take_progress(line.number);
     known = take_progress(line) || known;
     known = take_abort(line) || known;
+    known = errors_.take(line) || known;
     return known;
   }
 
@@ -63,11 +153,16 @@ class LogReader {
       remove_unnumbered_copies(account.rows);
       account.has_true_steps = number_rows(account.rows, bars_near(key.first.speaker), facts_);
       settle_rows(account);
+      add_pauses(account.rows, pauses_);
     }
+    if (!facts_.batch_size) facts_.batch_size = trainers_batch_size();
     const std::vector<Update> updates = fullest_updates(writer);
     for (const Update& update : updates) writer.add(update);
     send_times(writer);
     for (const LoggedFailure& failure : aborts_) writer.add(failure);
+    const bool has_failed = send_ending(updates, writer);
+    if (facts_.last_evaluation_loss && !std::isfinite(*facts_.last_evaluation_loss))
+      writer.add(Setting{.key = "last_evaluation_loss", .value = "not finite"});
     if (facts_.world_size >= 1 && facts_.world_size < 1e7)
       writer.process().world_size = static_cast<int>(*facts_.world_size);
 
@@ -78,12 +173,37 @@ class LogReader {
     writer.note("damaged_log_lines",
                 "overflow lines are cut off or garbled, and are left out in whole or in part",
                 overflows_.damaged());
-    if (updates.empty() && aborts_.empty())
+    if (updates.empty() && aborts_.empty() && !has_failed)
       writer.note("quiet_log",
                   "logs show no overflow and no step. That does not prove that none was skipped");
   }
 
  private:
+  /// A job that ended itself over a NaN has its verdict, which says more.
+  bool send_ending(const std::vector<Update>& updates, ProcessWriter& writer) {
+    if (!aborts_.empty() && aborts_.back().order > last_progress_line_) return false;
+    if (!std::move(errors_).send_to(writer)) return false;
+    if (!updates.empty() && updates.back().step)
+      writer.add(Setting{.key = "failed_after_step", .value = std::to_string(*updates.back().step)});
+    return true;
+  }
+
+  /// Its rates have three decimals, so that of slow steps needs the exact number of steps.
+  std::optional<double> trainers_batch_size() const {
+    constexpr double kRounding = 0.0005;
+    if (!(facts_.train_samples_per_second > 0 && facts_.train_steps_per_second > 0 &&
+          facts_.train_seconds > 0))
+      return std::nullopt;
+    const double rate = *facts_.train_steps_per_second;
+    for (const auto& [speaker, bars] : bars_) {
+      for (const Bar& bar : bars) {
+        const double exact = static_cast<double>(bar.total) / *facts_.train_seconds;
+        if (std::abs(exact - rate) < 1.01 * kRounding) return *facts_.train_samples_per_second / exact;
+      }
+    }
+    return rate >= 50 * kRounding ? std::optional(*facts_.train_samples_per_second / rate) : std::nullopt;
+  }
+
   void take_bar(const LogLine& line) {
     std::optional<Bar> bar = bar_in(line.text);
     if (!bar || bar->has_title) return;
@@ -97,6 +217,9 @@ class LogReader {
     ProgressAccount& account =
         accounts_[{voice_of(found->printer, line.speaker, found->progress.rank), found->format}];
     account.habits = found->habits;
+    // A bar is drawn once more as its process exits.
+    if (account.rows.empty() || !found->progress.step || account.rows.back().step != found->progress.step)
+      errors_.take_progress(line.number);
     account.rows.push_back(found->progress);
     last_progress_line_ = line.number;
     return true;
@@ -183,13 +306,21 @@ class LogReader {
       best_fullness = its_fullness;
     }
     if (best == nullptr) return;
-    for (const LoggedSteps& steps : timed_steps_of(filled(*best), facts_)) writer.add(steps);
+    const std::vector<TimedSteps> all = timed_steps_of(filled(*best), facts_);
+    for (const TimedSteps& timed : all) send_steps(timed, writer);
+    if (std::ranges::any_of(all, &TimedSteps::counts_one_device)) {
+      writer.note("ranks_missing",
+                  "the log does not say how many ranks the job had, so its tokens are those of one device. "
+                  "Give the log from its start");
+    }
   }
 
   OverflowReader overflows_;
   std::map<std::pair<Voice, int>, ProgressAccount> accounts_;  ///< By voice and format.
   std::map<Speaker, std::vector<Bar>> bars_;
   JobFacts facts_;
+  std::vector<PauseLine> pauses_;
+  LastErrors errors_;
   std::vector<LoggedFailure> aborts_;
   std::int64_t last_line_ = 0;
   std::int64_t last_progress_line_ = 0;

@@ -1,6 +1,7 @@
 """What a log says beyond its skip counter: losses, norms, times, and how it ended."""
 
 import json
+import random
 
 import pytest
 from support import ampscope, logs, quality, report
@@ -111,7 +112,42 @@ def test_a_loss_that_is_rightly_zero(read):
     fitted = changed(changed(rows(), 20, loss=0.0001), 25, loss=0.0)
     assert read(logs.trainer(fitted, norms=False))["amp"]["verdict"] == "healthy"
     # As in GRPO.
-    assert read(logs.trainer(changed(rows(), 1, loss=0.0)))["amp"]["verdict"] == "healthy"
+    by_design = [row._replace(loss=0.0, norm=0.3 + row.step % 7 / 100) for row in rows()]
+    assert read(logs.trainer(by_design))["amp"]["verdict"] == "healthy"
+
+
+@pytest.mark.parametrize("norm", [1.0, 2**0.5])
+def test_a_loss_of_zero_beside_deepspeeds_stand_in_for_a_norm(read, norm):
+    [finding] = findings(read(logs.trainer(changed(rows(), 25, loss=0.0, norm=norm))), "scale_collapse")
+    assert finding["step"] == 25
+
+
+@pytest.mark.parametrize("first", [1, 20])
+@pytest.mark.parametrize("write", [logs.trainer, logs.torchtitan, logs.fairseq])
+def test_a_norm_of_zero_with_a_flat_loss_is_not_healthy(read, write, first):
+    noise = random.Random(first)
+    run = [
+        row._replace(loss=round(noise.gauss(2.5, 0.05), 3), norm=0.0) if row.step >= first else row
+        for row in rows(60)
+    ]
+    assert read(write(run))["amp"]["verdict"] == "unknown"
+    assert read(write(changed(rows(60), first, norm=0.0)))["amp"]["verdict"] == "healthy"
+
+
+def test_a_last_loss_just_below_the_first_has_not_fallen(read):
+    assert (
+        read(logs.nemo(changed(changed(rows(), 1, loss=2.3), 40, loss=2.29)))["amp"]["verdict"] == "unknown"
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["{'eval_loss': %s, 'epoch': 1.0}", " validation loss at iteration 40 | lm loss value: %s | "]
+)
+def test_an_evaluation_loss_that_is_nan(read, save, line):
+    lines = [*logs.trainer(rows()), line % "nan"]
+    assert read(lines)["amp"]["verdict"] == "unknown"
+    assert "last evaluation's loss is NaN" in ampscope("report", save(text_of(lines))).stdout
+    assert read([*lines, line % "2.5"])["amp"]["verdict"] == "healthy"
 
 
 ABORTS = [
@@ -187,6 +223,23 @@ def test_a_resumed_jobs_logs_are_one_run(save):
     result = report(second, first)
     assert (result["run_time"]["total_ns"], quality(result)["log_lines_superseded"]) == (240 * SECOND, 10)
     assert result["amp"]["verdict"] == "collapsed"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (changed(rows(149), 120, loss=NAN), rows(250)[100:], "unstable"),
+        (rows(149), changed(rows(139)[100:], 120, loss=NAN), "collapsed"),
+        (rows(149), changed(rows(60)[20:], 50, loss=NAN), "collapsed"),
+        (changed(rows(199), 120, loss=NAN), rows(250), "unstable"),
+    ],
+)
+def test_the_logs_of_two_starts_give_the_answer_of_one_file(read, save, first, second, verdict):
+    first, second = logs.megatron(first), logs.megatron(second)
+    apart = report(save(text_of(second), "slurm-100.out"), save(text_of(first), "slurm-99.out"))
+    joined = read([*first, *second])
+    assert apart["amp"]["verdict"] == verdict
+    assert all(apart[key] == joined[key] for key in ("amp", "findings", "run_time"))
 
 
 def test_a_line_for_very_many_steps_gives_only_its_own(read):
