@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <span>
+#include <sstream>
 #include <utility>
 
+#include "analyzers/cross_rank/logged_steps.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/standings.hpp"
 #include "tracer/records/text.hpp"
@@ -24,15 +27,15 @@ Nanoseconds end_of(const Rank& rank) {
 }
 
 /// What Gloo, NCCL and the store raise when a peer has gone or does not answer.
-bool has_lost_contact(const Rank& rank) {
+bool has_lost_contact(const StopRecords& stop) {
   constexpr auto kSigns =
       names("gloo/transport", "Timed out waiting", "DistNetworkError", "DistStoreError", "ncclRemoteError",
             "communicator was aborted", "Watchdog caught", "remote process exit", "monitoredBarrier",
             "Application timeout caused pair closure");
-  const std::string& exception = rank.stop.ending.exception;
+  const std::string& exception = stop.ending.exception;
   const auto has = [&exception](std::string_view sign) { return contains(exception, sign); };
   // Any socket may lose its peer, such as one to a store of data.
-  const std::string_view frames = rank.stop.stack ? std::string_view(rank.stop.stack->frames) : "";
+  const std::string_view frames = stop.stack ? std::string_view(stop.stack->frames) : "";
   const bool is_in_torch = contains(frames.substr(0, frames.find('\n')), "/torch/");
   return (exception.starts_with("RuntimeError") || exception.starts_with("Dist")) &&
          (std::ranges::any_of(kSigns, has) ||
@@ -40,8 +43,7 @@ bool has_lost_contact(const Rank& rank) {
 }
 
 /// As a launcher ends the other workers, and a scheduler or a person the whole job.
-bool was_asked_to_stop(const Rank& rank) {
-  const Ending& ending = rank.stop.ending;
+bool was_asked_to_stop(const Ending& ending) {
   if (!ending.exception.empty())
     return ending.exception.starts_with("KeyboardInterrupt") ||
            contains(ending.exception, "SIGTERMException");
@@ -49,6 +51,8 @@ bool was_asked_to_stop(const Rank& rank) {
   return std::ranges::any_of(
       kSignals, [&](int signal) { return ending.signal == signal || ending.exit_code == 128 + signal; });
 }
+
+bool was_asked_to_stop(const Rank& rank) { return was_asked_to_stop(rank.stop.ending); }
 
 /// NCCL's watchdog aborts a process from a thread of its own, which has no Python stack.
 bool was_aborted_while_waiting(const Rank& rank, Nanoseconds limit) {
@@ -94,7 +98,7 @@ std::optional<RankFailure> first_failure(const Run& run, Ranks ranks, Nanosecond
   if (std::ranges::all_of(failed, may_be_done) && (failed.empty() || failed.size() == ranks.size()))
     return std::nullopt;
   const auto only_followed = [limit](const Rank& rank) {
-    return has_lost_contact(rank) || was_aborted_while_waiting(rank, limit);
+    return has_lost_contact(rank.stop) || was_aborted_while_waiting(rank, limit);
   };
   const Rank* first = std::ranges::min(failed, {}, [&](const Rank* rank) {
     const bool tells_why = !rank->stop.ending.exception.empty() || rank->stop.ending.signal;
@@ -136,6 +140,72 @@ std::optional<RankFailure> first_failure(const Run& run, Ranks ranks, Nanosecond
   if (failure.kind == RankFailure::Kind::own && all_at_once && was_stopped_from_outside(*first))
     failure.kind = RankFailure::Kind::from_outside;
   return failure;
+}
+
+std::optional<std::int64_t> number_set(const Rank& rank, const char* key) {
+  const auto found = rank.config.find(key);
+  return found != rank.config.end() ? parse_number<std::int64_t>(found->second) : std::nullopt;
+}
+
+/// From the first step of a log to its last.
+std::optional<Interval> steps_of(const Log& log) {
+  std::optional<Interval> steps;
+  for (const Update& update : log.updates) {
+    if (update.step) steps = spanning(steps, {*update.step, *update.step});
+  }
+  return steps;
+}
+
+/// Whether another log shows that the job was resumed. One with no steps, such as job.err, goes with job.out.
+bool was_resumed(const Log& log, const std::vector<const Log*>& starts) {
+  if (starts.size() < 2 || &log == starts.back()) return false;
+  if (const auto steps = steps_of(log))
+    return std::ranges::count(starts, &log) > 0 || steps->start < steps_of(*starts.back())->start;
+  const auto stem = [](const Log* each) {
+    return std::filesystem::path(each->process.source).replace_extension();
+  };
+  return stem(&log) != stem(starts.back()) && std::ranges::count(starts, stem(&log), stem) > 0;
+}
+
+/// Its `ranks` are empty if the log does not say which failed.
+RankFailure failure_in(const Log& log, const Rank& rank) {
+  RankFailure failure{.first = {.rank = rank.number, .ending = log.stop.ending}};
+  if (has_lost_contact(log.stop)) failure.kind = RankFailure::Kind::lost_contact;
+  if (was_asked_to_stop(log.stop.ending)) failure.kind = RankFailure::Kind::from_outside;
+  const auto named = number_set(rank, "failed_rank");
+  if (const auto alike = rank.config.find("failed_ranks"); named && alike != rank.config.end()) {
+    failure.first.rank = {static_cast<int>(*named)};
+    std::istringstream numbers(alike->second);
+    for (int number = 0; numbers >> number;) failure.ranks.push_back({number});
+  } else if (log.process.rank_source != RankSource::order) {
+    failure.ranks = {rank.number};
+  }
+  return failure;
+}
+
+/// The error that the logs end in. Its `step` is the last that they show.
+std::optional<RankFailure> logged_failure(const Run& run) {
+  const std::vector<const Log*> starts =
+      successive_logs(run.ranks, [](const Log& log) { return log.updates.size(); });
+  std::vector<RankFailure> failures;
+  for (const Rank& rank : run.ranks) {
+    for (const Log& log : rank.logs) {
+      if (!log.stop.ending.is_failure(ProcessState::finished) || was_resumed(log, starts)) continue;
+      // --steps has cut the end off.
+      const std::optional<Interval> steps = steps_of(log);
+      if (const auto last = number_set(rank, "failed_after_step"); last && (!steps || steps->end < *last))
+        continue;
+      failures.push_back(failure_in(log, rank));
+    }
+  }
+  if (failures.empty()) return std::nullopt;
+  RankFailure first = std::ranges::min(failures, {}, [](const RankFailure& each) {
+    const Ending& ending = each.first.ending;
+    return std::tuple(each.kind != RankFailure::Kind::own, ending.exception.empty(), !ending.signal,
+                      each.ranks.empty());
+  });
+  if (!starts.empty()) first.first.step = steps_of(*starts.back())->end;
+  return first;
 }
 
 std::optional<Nanoseconds> usual_step(Ranks ranks) {
@@ -248,13 +318,24 @@ Findings find_failures(const Figures& figures) {
   auto failure = first_failure(run, run.traced_ranks(), limit);
   if (failure && !shows_ends && failure->first.ending.exception.empty() && !failure->first.ending.signal)
     failure.reset();
-  if (failure && ended_a_standstill(*failure, run.traced_ranks(), limit)) {
+  // A recording knows better how its process ended.
+  const bool is_recorded =
+      std::ranges::any_of(run.traced_ranks(), [](const Rank& rank) { return rank.traced->shows.liveness; });
+  if (!is_recorded) failure = logged_failure(run);
+  // A rank's own exception is the cause of the others' wait, and not its result.
+  const auto may_follow_a_hang = [&] {
+    if (is_recorded) return ended_a_standstill(*failure, run.traced_ranks(), limit);
+    const Ending& ending = failure->first.ending;
+    return failure->kind != RankFailure::Kind::own || ending.exception.empty() ||
+           ending.exception.starts_with("Dist") || ending.exception.starts_with("ChildFailedError");
+  };
+  if (failure && may_follow_a_hang()) {
     const Findings hang = find_hang(figures);
     if (!hang.empty() && hang.front().id == FindingId::hang) failure.reset();
   }
   if (failure) {
-    const bool is_blamed =
-        failure->kind == RankFailure::Kind::own || failure->kind == RankFailure::Kind::left_early;
+    const bool is_blamed = !failure->ranks.empty() && (failure->kind == RankFailure::Kind::own ||
+                                                       failure->kind == RankFailure::Kind::left_early);
     findings.push_back({.id = FindingId::rank_failed,
                         .severity = failure->kind == RankFailure::Kind::from_outside ? Severity::warning
                                                                                      : Severity::critical,

@@ -11,8 +11,23 @@
 namespace ampscope::reports {
 namespace {
 
+/// A log has no times, and shows only the last step that was logged.
+bool is_from_a_log(const RankFailure& failure) { return !failure.first.still_for; }
+
+std::string what_a_log_shows(const RankFailure& failure) {
+  const RankStanding& first = failure.first;
+  const std::string when = first.step ? fmt::format(" after step {}", *first.step) : "";
+  const std::string who = failure.ranks.empty() ? "a process" : fmt::format("rank {}", first.rank.value);
+  const char* const what = failure.kind == RankFailure::Kind::from_outside
+                               ? "The job was stopped from outside"
+                           : failure.kind == RankFailure::Kind::lost_contact ? "Communication failed"
+                                                                             : "The job failed";
+  return fmt::format("{}{}: {} {}.", what, when, who, ending_text(first));
+}
+
 std::string what_happened(const RankFailure& failure) {
   const RankStanding& first = failure.first;
+  if (is_from_a_log(failure)) return what_a_log_shows(failure);
   const std::string place = first.stack.empty() ? "" : ", in " + place_text(first.stack);
   switch (failure.kind) {
     case RankFailure::Kind::from_outside:
@@ -46,7 +61,9 @@ std::string advice_for(const RankFailure& failure) {
            "network, and at whether a rank took longer than the process group's timeout.";
   if (contains(ending.exception, "OutOfMemoryError") || contains(ending.exception, "out of memory"))
     return "Use a smaller micro-batch, activation checkpointing, or more sharding.";
-  if (!ending.exception.empty()) return fmt::format("Start from rank {}'s traceback.", first.rank.value);
+  const std::string whose =
+      failure.ranks.empty() ? "that process's" : fmt::format("rank {}'s", first.rank.value);
+  if (!ending.exception.empty()) return fmt::format("Start from {} traceback.", whose);
   if (ending.signal == SIGKILL || (!ending.signal && !ending.exit_code))
     return fmt::format(
         "That is how the kernel ends a process when memory runs out: run dmesg on {}, and read the "
@@ -55,7 +72,7 @@ std::string advice_for(const RankFailure& failure) {
   if (ending.signal == SIGBUS)
     return fmt::format("Check that /dev/shm is not full on {}, and that no mapped file was cut short.",
                        machine);
-  return fmt::format("Read the last lines of rank {}'s own output, on {}.", first.rank.value, machine);
+  return fmt::format("Read the last lines of {} own output, on {}.", whose, machine);
 }
 
 }  // namespace
