@@ -70,9 +70,15 @@ class GainFinder {
     // Evening out batches moves work to the other ranks, and the replay would drop it.
     if (finding.cause == Cause::uneven_batches) return std::nullopt;
     const Gain all = predicted_gain(figures_, {.without_straggler = true});
-    if (!all || !has_company) return all;
-    Gain own = predicted_gain(figures_, {.without_straggler = true, .only_stragglers = finding.ranks});
-    own->with_the_others = all->time;
+    if (!all) return std::nullopt;
+    Gain own = has_company
+                   ? predicted_gain(figures_, {.without_straggler = true, .only_stragglers = finding.ranks})
+                   : all;
+    if (has_company) own->with_the_others = all->time;
+    // The replay gives the median step, and the rank may be late in only some of the others.
+    const auto& late = std::get<Straggler>(finding.details);
+    own->time = std::max(std::min(own->time, *finding.cost),
+                         scaled_by(own->time, share(late.late_steps, late.steps)));
     return own;
   }
 

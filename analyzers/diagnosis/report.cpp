@@ -85,11 +85,7 @@ Findings diagnose(const Figures& figures) {
     if (!figures.run_time) continue;
     const std::int64_t steps = figures.run_time->steps_after_warm_up;
     if (each.cost && !each.run_cost) each.run_cost = scaled_by(*each.cost, static_cast<double>(steps));
-    if (!each.gain) continue;
-    // The simulation gives the median step, and a rank may be late in only some of the others.
-    const Nanoseconds gain =
-        each.id == FindingId::straggler ? std::min(each.gain->time, *each.cost) : each.gain->time;
-    each.gain->run_time = scaled_by(gain, static_cast<double>(steps));
+    if (each.gain) each.gain->run_time = scaled_by(each.gain->time, static_cast<double>(steps));
   }
   // What stops training, or puts the figures in doubt, comes first, with memory that will run out. The rest
   // go by their cost.

@@ -1,6 +1,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
 
 #include "analyzers/replay/edits.hpp"
 #include "tracer/records/sink.hpp"
@@ -91,12 +92,31 @@ Warp warp_of(const RankGraph& rank, const SpeedUp& change) {
   return warp;
 }
 
+constexpr std::array kNamedPhases{Phase::data, Phase::forward, Phase::backward, Phase::optimizer};
+
+/// Of "data" or "forward|backward". Empty if the pattern holds anything else.
+std::vector<Phase> phases_named_by(std::string_view pattern) {
+  std::vector<Phase> phases;
+  for (std::size_t start = 0; start <= pattern.size();) {
+    const std::size_t end = std::min(pattern.find('|', start), pattern.size());
+    const auto phase = from_name<Phase>(pattern.substr(start, end - start));
+    if (!phase || std::ranges::count(kNamedPhases, *phase) == 0) return {};
+    phases.push_back(*phase);
+    start = end + 1;
+  }
+  return phases;
+}
+
 }  // namespace
 
 std::optional<SpeedUp> speed_up_matching(const Run& run, const std::string& pattern, double factor) {
   const RE2 regex(pattern, RE2::Quiet);
   if (!regex.ok())
     throw InputError("--speed-up " + pattern, "is no regular expression: " + regex.error() + ".");
+  const bool has_phases = std::ranges::any_of(run.ranks, &Rank::has_phases);
+  // Kernels' names hold these words too, as in "softmax_warp_backward".
+  if (std::vector<Phase> phases = phases_named_by(pattern); has_phases && !phases.empty())
+    return SpeedUp{.pattern = pattern, .factor = factor, .phases = std::move(phases)};
   const auto is_found = [&regex](std::string_view name) {
     return RE2::PartialMatch({name.data(), name.size()}, regex);
   };
@@ -105,8 +125,8 @@ std::optional<SpeedUp> speed_up_matching(const Run& run, const std::string& patt
                                [&](std::string_view name, auto /*separator*/) { return is_found(name); }),
                  modules_within(run, is_found)};
   if (!change.kernels.empty() || !change.modules.empty()) return change;
-  if (std::ranges::none_of(run.ranks, &Rank::has_phases)) return std::nullopt;
-  for (const Phase phase : {Phase::data, Phase::forward, Phase::backward, Phase::optimizer}) {
+  if (!has_phases) return std::nullopt;
+  for (const Phase phase : kNamedPhases) {
     if (RE2::FullMatch(std::string(name_of(phase)), regex)) change.phases.push_back(phase);
   }
   return change.phases.empty() ? std::nullopt : std::optional(change);

@@ -95,7 +95,7 @@ void add_advice(const Forecast& forecast, Section& section) {
   for (const Prediction& each : forecast.alternatives) {
     Bullet bullet{fmt::format("With {}: {} a step ({}), which saves {}.", change_text(each.change),
                               duration_text(each.step), range_text(each),
-                              duration_text(forecast.predictor.measured() - each.step))};
+                              duration_text(forecast.predictor.gain_of(each.change)))};
     const Code code = each.change.without_resharding ? keep_gathered_code(workload.job)
                       : each.change.chunks           ? more_chunks_code(workload.job, *each.change.chunks)
                                                      : std::nullopt;

@@ -308,8 +308,8 @@ TEST(SpeedUp, GainsNothingWhileTheGpuWaitsForItsHost) {
     script[0].step(step, 20 * step * kMs, 20 * (step + 1) * kMs);
   }
   const Report report = script.report();
-  EXPECT_NEAR(report.forecast.value().predictor.gain_of(faster(report, "small", 2)), 0, kMs / 10);
-  EXPECT_NEAR(finding(report, "launch_bound")->gain.value().time, 10 * kMs, kMs / 5);
+  EXPECT_NEAR(report.forecast.value().predictor.gain_of(faster(report, "small", 2)), 0, 0.1 * kMs);
+  EXPECT_NEAR(finding(report, "launch_bound")->gain.value().time, 10 * kMs, 0.2 * kMs);
 }
 
 Nanoseconds on_path(const Report& report, auto holds) {

@@ -50,6 +50,32 @@ def test_the_replay_holds_no_recorded_wait():
     assert predict(trace, "--no-straggler")["gain_ns"] > 300e6
 
 
+@needs_traces
+def test_a_phases_name_means_the_phase_though_kernels_hold_the_word():
+    trace = TRACES / "kineto" / "resnet50-ddp-unequal"
+    assert predict(trace, "--speed-up", "data=100")["predicted_step_ns"] == pytest.approx(599e6, rel=0.005)
+    assert "2 phases" in " ".join(predict(trace, "--speed-up", "forward|backward=2")["assumptions"])
+    assert "2 kernels" in " ".join(predict(trace, "--speed-up", "(data)=100")["assumptions"])
+
+
+@needs_traces
+def test_a_saving_leaves_out_what_the_baselines_link_saves():
+    job = TRACES.parent / "cases" / "fsdp-no-overlap"
+    link = ("--baseline", TRACES / "nccl-tests" / "h100-ring-nvls" / "g4_Ring.log")
+    result = predict(job, *link)
+    saved = result["predicted_step_ns"] - result["alternatives"][0]["predicted_step_ns"]
+    assert saved == pytest.approx(2.9e6, rel=0.05)
+    assert f"which saves {saved / 1e6:.2f} ms." in " ".join(ampscope("predict", job, *link).stdout.split())
+
+
+@needs_traces
+def test_the_gain_over_a_run_of_one_step_is_that_of_the_step():
+    findings = report(TRACES / "kineto" / "dlrm-8-ranks")["findings"]
+    late = [each for each in findings if each["id"] == "straggler"]
+    assert late[0]["predicted_gain_ns"] == pytest.approx(6.3e6, rel=0.01)
+    assert all(each["predicted_run_gain_ns"] == each["predicted_gain_ns"] for each in findings)
+
+
 def test_the_timeline_marks_the_path(tmp_path):
     write_ranks(tmp_path / "run", 2, [10_000] * 6)
     page = ampscope("report", tmp_path / "run", "--format", "html").stdout
