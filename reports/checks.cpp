@@ -172,11 +172,19 @@ Check<Comparison> comparison_check(const std::string& text) {
       if (std::holds_alternative<Damaged>(warning.cause))
         return fmt::format("{} is damaged, so it cannot be judged", comparison.runs[warning.run].name);
     }
+    for (const ComparedRun& run : comparison.runs) {
+      if (run.has_failed &&
+          !(comparison.by == Basis::cost && run.applies_nothing && run.verdict != RatioVerdict::baseline))
+        return fmt::format("{} failed, so it cannot be judged. `ampscope report` says why", run.name);
+    }
     if (comparison.runs.size() < 2) return "there is only one configuration";
     for (const ComparedRun& run : comparison.runs) {
       if (run.verdict == RatioVerdict::baseline) continue;
       if (comparison.by == Basis::cost && run.applies_nothing) return run.name + " applied no step";
       const std::optional<Ratio>& ratio = run.judged(comparison.by);
+      if (!ratio && comparison.cost_unit == CostUnit::message)
+        return run.name +
+               " cannot be judged: it shares no operation, size and number of ranks with the baseline";
       if (!ratio || !ratio->interval)
         return fmt::format("{} cannot be judged: it or the baseline has too few steps or repeats", run.name);
       const auto [low, high] = *ratio->interval;

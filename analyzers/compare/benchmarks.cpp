@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tracer/records/text.hpp"
+
 namespace ampscope {
 namespace {
 
@@ -29,6 +31,20 @@ Benchmark from_log(const std::vector<BandwidthRow>& rows) {
   return benchmark;
 }
 
+/// The trainer keeps its ranks in step with allreduces of one value, which are no part of its sweep.
+void drop_barriers(const SettingTexts& config, Benchmark& benchmark) {
+  constexpr std::int64_t kOneValue = 4;
+  const auto collective = config.find("collective");
+  const auto smallest = config.find("min_size");
+  const bool sweeps_that_too =
+      (collective == config.end() || collective->second == "allreduce") &&
+      (smallest == config.end() || parse_number<std::int64_t>(smallest->second) <= kOneValue);
+  if (sweeps_that_too) return;
+  std::erase_if(benchmark, [](const auto& entry) {
+    return entry.first.op == CollectiveOp::allreduce && entry.first.bytes == kOneValue;
+  });
+}
+
 Benchmark from_recording(const Run& run) {
   std::map<MessageKind, std::vector<Nanoseconds>> transfers;
   run.for_each_match([&](const Match& match) {
@@ -37,6 +53,7 @@ Benchmark from_recording(const Run& run) {
   });
   Benchmark benchmark;
   for (const auto& [kind, times] : transfers) benchmark[kind] = estimate_run(times);
+  drop_barriers(run.ranks.front().config, benchmark);
   return benchmark;
 }
 
@@ -223,6 +240,13 @@ Estimate JobMessages::time_on(const Benchmark& benchmark) const {
   }
   for (auto& [kind, time] : times) time /= total;
   return with_variance(std::log(total), benchmark, times);
+}
+
+std::optional<Nanoseconds> JobMessages::recorded_time() const {
+  // Messages without a time count 1 ns each, and no real transfer is near that.
+  double messages = 0;
+  for (const auto& [kind, count] : counts_) messages += count;
+  return covered_ > 2 * messages ? std::optional<Nanoseconds>(std::llround(covered_)) : std::nullopt;
 }
 
 Interval JobMessages::sizes() const {

@@ -59,6 +59,8 @@ class JobMessages {
   /// measured.
   double covered_share() const { return share(covered_, recorded_); }
   double extrapolated_share() const { return share(extrapolated_, covered_); }
+  /// What the covered messages took in the job itself. Nothing if its trace does not time them.
+  std::optional<Nanoseconds> recorded_time() const;
   /// The smallest and the largest.
   Interval sizes() const;
 

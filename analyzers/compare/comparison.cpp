@@ -91,7 +91,8 @@ void add_warnings(const std::vector<Contender>& contenders, Comparison& comparis
 }
 
 template <typename Key>
-void assign_places(std::vector<ComparedRun>& runs, std::optional<int> ComparedRun::* place, Key key) {
+void assign_places(std::vector<ComparedRun>& runs, std::optional<int> ComparedRun::* place, Key figure) {
+  const auto key = [&figure](const ComparedRun& run) { return run.has_failed ? std::nullopt : figure(run); };
   for (ComparedRun& run : runs) {
     if (key(run))
       run.*place = 1 + static_cast<int>(std::ranges::count_if(runs, [&](const ComparedRun& other) {
@@ -130,18 +131,57 @@ JobChoice choose_for(const Figures& job, const JobMessages& messages,
   JobChoice choice{.has_steps = job.summary.steps > 0,
                    .step = job.summary.step_time(),
                    .present = run_with_settings_of(job.run, comparison),
+                   .recorded_transfer = messages.recorded_time(),
                    .covered_share = messages.covered_share(),
                    .extrapolated_share = messages.extrapolated_share(),
                    .sizes = messages.sizes()};
-  for (const Benchmark& each : benchmarks) {
+  for (const Benchmark& each : benchmarks)
     choice.transfers.push_back(std::llround(std::exp(messages.time_on(each).log_time)));
-    choice.step_gains.push_back(messages.step_gain(benchmarks[choice.present], each));
+  // The replay scales the job's own transfers, which is sound only if the benchmark explains their time.
+  constexpr double kHalf = 0.5;
+  choice.is_other_link = differ(choice.recorded_transfer, choice.transfers[choice.present], kHalf);
+  const bool present_failed = comparison.runs[choice.present].has_failed;
+  choice.step_gains.resize(benchmarks.size());
+  for (std::size_t run = 0; run < benchmarks.size(); ++run) {
+    if (comparison.runs[run].has_failed) continue;
+    if (!choice.is_other_link && !present_failed)
+      choice.step_gains[run] = messages.step_gain(benchmarks[choice.present], benchmarks[run]);
+    if (!choice.best || choice.transfers[run] < choice.transfers[*choice.best]) choice.best = run;
   }
-  choice.best =
-      static_cast<std::size_t>(std::ranges::min_element(choice.transfers) - choice.transfers.begin());
-  if (share(choice.transfers[choice.best], choice.transfers[choice.present]) > 1 - kSameMargin)
+  if (choice.best && !present_failed &&
+      share(choice.transfers[*choice.best], choice.transfers[choice.present]) > 1 - kSameMargin)
     choice.best = choice.present;
   return choice;
+}
+
+/// The times of a run that failed are shown, and win nothing.
+void add_sizes(std::vector<Benchmark> benchmarks, Comparison& comparison) {
+  comparison.by_size = compare_by_size(benchmarks);
+  for (std::size_t run = 0; run < benchmarks.size(); ++run) {
+    if (comparison.runs[run].has_failed) benchmarks[run].clear();
+  }
+  const std::vector<SizeResult> sound = compare_by_size(benchmarks);
+  comparison.crossovers = crossovers_in(sound);
+  for (SizeResult& size : comparison.by_size) {
+    const auto found = std::ranges::find(sound, size.kind, &SizeResult::kind);
+    size.best = found != sound.end() ? found->best : std::nullopt;
+    size.lead = found != sound.end() ? found->lead : std::nullopt;
+  }
+}
+
+void warn_of_other_sizes(const std::vector<Contender>& contenders, Comparison& comparison) {
+  for (std::size_t run = 1; run < contenders.size(); ++run) {
+    const std::size_t shared = shared_kinds(contenders[run], contenders.front()).size();
+    const auto in_either =
+        static_cast<std::size_t>(std::ranges::count_if(comparison.by_size, [run](const SizeResult& size) {
+          return size.transfers[0] || size.transfers[run];
+        }));
+    if (shared == 0) {
+      comparison.warnings.push_back({run, NoCommonSizes{}});
+    } else if (shared < in_either) {
+      comparison.warnings.push_back({run, FewerSizes{shared, in_either}});
+    }
+  }
 }
 
 ComparedRun compared(const Contender& contender, const Contender& baseline, const Scale& cost,
@@ -149,6 +189,7 @@ ComparedRun compared(const Contender& contender, const Contender& baseline, cons
   ComparedRun run{.name = contender.name,
                   .repeats = std::ssize(contender.runs),
                   .applies_nothing = applies_nothing(contender),
+                  .has_failed = has_failed(contender),
                   .figures = mean_figures(contender.runs)};
   for (const RunProfile& profile : contender.runs) run.steps += profile.steps;
   if (const auto step = median_step(contender)) run.step_time = std::llround(std::exp(step->log_time));
@@ -182,6 +223,8 @@ Comparison compare_runs(const std::vector<Contender>& contenders, const Judging&
   for (const Contender& contender : contenders) {
     ComparedRun run = compared(contender, baseline, cost, judging, contenders.size() - 1);
     if (const std::optional<Ratio>& judged = run.judged(comparison.by)) run.verdict = judged->verdict;
+    if (run.has_failed && (run.verdict == RatioVerdict::faster || run.verdict == RatioVerdict::same))
+      run.verdict = RatioVerdict::inconclusive;
     if (comparison.by == Basis::cost && run.applies_nothing && cost.estimate_of(baseline))
       run.verdict = RatioVerdict::slower;
     comparison.runs.push_back(std::move(run));
@@ -195,11 +238,11 @@ Comparison compare_runs(const std::vector<Contender>& contenders, const Judging&
   });
   if (cost.unit() == CostUnit::message) {
     const std::vector<Benchmark> benchmarks = benchmarks_of(contenders);
-    comparison.by_size = compare_by_size(benchmarks);
-    comparison.crossovers = crossovers_in(comparison.by_size);
+    comparison.sizes_in_cost = cost.sizes();
+    add_sizes(benchmarks, comparison);
     if (const JobMessages* messages = cost.messages(); messages != nullptr && !messages->empty())
       comparison.for_job = choose_for(*judging.job, *messages, benchmarks, comparison);
-    if (!comparison.runs.front().cost) comparison.warnings.push_back({0, NoCommonSizes{}});
+    if (!comparison.for_job) warn_of_other_sizes(contenders, comparison);
   }
   add_warnings(contenders, comparison);
   return comparison;

@@ -19,6 +19,7 @@ struct ComparedRun {
   std::optional<double> cost;  ///< In nanoseconds for each of the comparison's unit.
   std::optional<Ratio> cost_ratio;
   bool applies_nothing = false;
+  bool has_failed = false;  ///< It has no place, wins no size, and is never `faster` or `same`.
   RatioVerdict verdict = RatioVerdict::inconclusive;
   std::optional<int> place;  ///< 1 is the best.
   std::optional<int> place_by_samples;
@@ -36,7 +37,10 @@ struct JobChoice {
   bool has_steps = true;  ///< If not, the times are of its whole trace.
   std::optional<Nanoseconds> step;
   std::size_t present = 0;  ///< The one that the job is taken to have run with.
-  std::size_t best = 0;     ///< The present one, unless another is better by more than the margin.
+  /// The present one, unless it failed or another is better by more than the margin. Nothing if all failed.
+  std::optional<std::size_t> best;
+  std::optional<Nanoseconds> recorded_transfer;  ///< What the same messages took in the job.
+  bool is_other_link = false;  ///< That is too far from the present one's time to predict a gain.
   double covered_share = 0;
   double extrapolated_share = 0;
   Interval sizes;
@@ -62,6 +66,11 @@ struct NoSteps {};
 struct TooFewSteps {};
 struct NothingApplied {};
 struct NoCommonSizes {};
+/// A benchmark and the baseline share only some of their sizes.
+struct FewerSizes {
+  std::size_t shared = 0;
+  std::size_t in_either = 0;
+};
 /// A critical finding of the run.
 struct Alarm {
   Finding finding;
@@ -75,7 +84,8 @@ struct SingleRun {};
 
 struct ComparisonWarning {
   std::size_t run = 0;  ///< An index into Comparison::runs.
-  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun, NothingApplied, NoCommonSizes>
+  std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun, NothingApplied, NoCommonSizes,
+               FewerSizes>
       cause;
 };
 
@@ -96,6 +106,7 @@ struct Comparison {
   std::vector<FailedJob> failed;
 
   /// These are of benchmarks.
+  std::size_t sizes_in_cost = 0;
   std::vector<SizeResult> by_size;
   std::vector<Crossover> crossovers;
   std::optional<JobChoice> for_job;

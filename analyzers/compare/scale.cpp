@@ -1,6 +1,7 @@
 #include "analyzers/compare/scale.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace ampscope {
 namespace {
@@ -10,15 +11,24 @@ bool holds_for_all_runs(const std::vector<Contender>& contenders, auto condition
       contenders, [&condition](const Contender& each) { return std::ranges::all_of(each.runs, condition); });
 }
 
-std::vector<MessageKind> common_kinds(const std::vector<Contender>& contenders) {
-  std::vector<MessageKind> kinds;
-  for (const auto& entry : contenders.front().runs.front().benchmark) {
-    const MessageKind& kind = entry.first;
-    if (holds_for_all_runs(contenders,
-                           [&kind](const RunProfile& run) { return run.benchmark.contains(kind); }))
-      kinds.push_back(kind);
+/// Those that the baseline shares with any other. One that failed has a say only if no sound one has.
+std::vector<MessageKind> kinds_to_rank_by(const std::vector<Contender>& contenders) {
+  std::set<MessageKind> kinds;
+  for (const bool failed : {false, true}) {
+    for (std::size_t index = 1; index < contenders.size(); ++index) {
+      if (has_failed(contenders[index]) != failed) continue;
+      for (const MessageKind& kind : shared_kinds(contenders[index], contenders.front())) kinds.insert(kind);
+    }
+    if (!kinds.empty()) break;
   }
-  return kinds;
+  if (contenders.size() == 1) return shared_kinds(contenders.front(), contenders.front());
+  return {kinds.begin(), kinds.end()};
+}
+
+/// One that died before its first result has no times, and is a benchmark all the same.
+bool is_benchmark(const RunProfile& run) {
+  return !run.benchmark.empty() ||
+         std::ranges::count(run.alarms, FindingId::benchmark_failed, &Finding::id) > 0;
 }
 
 /// A run with no cost at all has no say in it.
@@ -40,9 +50,22 @@ bool applies_nothing(const Contender& contender) {
   return std::ranges::any_of(contender.runs, [](const RunProfile& run) { return run.costs.applies_nothing; });
 }
 
+bool has_failed(const Contender& contender) {
+  return std::ranges::any_of(contender.runs, [](const RunProfile& run) { return !run.alarms.empty(); });
+}
+
+std::vector<MessageKind> shared_kinds(const Contender& one, const Contender& other) {
+  std::vector<MessageKind> kinds;
+  for (const auto& entry : one.runs.front().benchmark) {
+    const auto has_it = [&entry](const RunProfile& run) { return run.benchmark.contains(entry.first); };
+    if (std::ranges::all_of(one.runs, has_it) && std::ranges::all_of(other.runs, has_it))
+      kinds.push_back(entry.first);
+  }
+  return kinds;
+}
+
 std::vector<Benchmark> benchmarks_of(const std::vector<Contender>& contenders) {
-  if (!holds_for_all_runs(contenders, [](const RunProfile& run) { return !run.benchmark.empty(); }))
-    return {};
+  if (!holds_for_all_runs(contenders, is_benchmark)) return {};
   std::vector<Benchmark> benchmarks;
   for (const Contender& contender : contenders) {
     std::vector<const Benchmark*> repeats;
@@ -59,6 +82,19 @@ Scale Scale::of_median_step() {
   return scale;
 }
 
+Scale Scale::of_mean_message(std::vector<MessageKind> kinds) {
+  Scale scale;
+  scale.unit_ = CostUnit::message;
+  scale.sizes_ = kinds.size();
+  scale.weigh_ = [kinds = std::move(kinds)](const RunProfile& run) {
+    const auto is_measured = [&run](const MessageKind& kind) { return run.benchmark.contains(kind); };
+    return !kinds.empty() && std::ranges::all_of(kinds, is_measured)
+               ? std::optional(mean_message(run.benchmark, kinds))
+               : std::nullopt;
+  };
+  return scale;
+}
+
 Scale Scale::of_cost(const std::vector<Contender>& contenders, const Figures* job) {
   Scale scale;
   if (benchmarks_of(contenders).empty()) {
@@ -69,13 +105,8 @@ Scale Scale::of_cost(const std::vector<Contender>& contenders, const Figures* jo
     };
     return scale;
   }
+  if (job == nullptr) return of_mean_message(kinds_to_rank_by(contenders));
   scale.unit_ = CostUnit::message;
-  if (job == nullptr) {
-    scale.weigh_ = [kinds = common_kinds(contenders)](const RunProfile& run) {
-      return kinds.empty() ? std::nullopt : std::optional(mean_message(run.benchmark, kinds));
-    };
-    return scale;
-  }
   std::vector<Benchmark> every_run;
   for (const Contender& contender : contenders) {
     for (const RunProfile& run : contender.runs) every_run.push_back(run.benchmark);
@@ -100,6 +131,14 @@ std::optional<Estimate> Scale::estimate_of(const Contender& contender) const {
 
 std::optional<Ratio> Scale::ratio(const Contender& contender, const Contender& baseline,
                                   const Judging& judging, std::size_t rivals) const {
+  if (unit_ != CostUnit::message || messages_) return weighed_ratio(contender, baseline, judging, rivals);
+  // The sizes that a third run lacks must not change the ratio of these two.
+  return of_mean_message(shared_kinds(contender, baseline))
+      .weighed_ratio(contender, baseline, judging, rivals);
+}
+
+std::optional<Ratio> Scale::weighed_ratio(const Contender& contender, const Contender& baseline,
+                                          const Judging& judging, std::size_t rivals) const {
   const std::optional<Estimate> own = estimate_of(contender);
   const std::optional<Estimate> theirs = estimate_of(baseline);
   if (!own || !theirs) return std::nullopt;

@@ -15,6 +15,10 @@ struct Contender {
 };
 
 bool applies_nothing(const Contender& contender);
+/// Whether a repeat has a critical finding, such as wrong data or a NaN loss. Its speed is then no merit.
+bool has_failed(const Contender& contender);
+/// The messages that every repeat of both benchmarks measured.
+std::vector<MessageKind> shared_kinds(const Contender& one, const Contender& other);
 /// The mean of each one's repeats. Empty unless all are benchmarks.
 std::vector<Benchmark> benchmarks_of(const std::vector<Contender>& contenders);
 
@@ -37,6 +41,8 @@ class Scale {
 
   CostUnit unit() const { return unit_; }
   const JobMessages* messages() const { return messages_.get(); }
+  /// How many sizes a benchmark's cost is the mean of, where no job weighs them.
+  std::size_t sizes() const { return sizes_; }
 
   std::optional<Estimate> estimate_of(const Contender& contender) const;
   /// `rivals` is how many are held against the baseline. In a sequence, they share the risk of 5%.
@@ -44,8 +50,13 @@ class Scale {
                              std::size_t rivals) const;
 
  private:
+  static Scale of_mean_message(std::vector<MessageKind> kinds);
+  std::optional<Ratio> weighed_ratio(const Contender& contender, const Contender& baseline,
+                                     const Judging& judging, std::size_t rivals) const;
+
   std::function<std::optional<Estimate>(const RunProfile&)> weigh_;
   CostUnit unit_ = CostUnit::step;
+  std::size_t sizes_ = 0;
   std::shared_ptr<const JobMessages> messages_;
 };
 

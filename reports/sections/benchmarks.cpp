@@ -62,10 +62,11 @@ void add_charts(Section& section, const Comparison& comparison) {
 
 void write_choice(JsonWriter& json, const Comparison& comparison) {
   const JobChoice& choice = *comparison.for_job;
-  json.fields({{"best", comparison.runs[choice.best].name},
+  const std::size_t best = choice.best.value_or(choice.present);
+  json.fields({{"best", choice.best ? Value(comparison.runs[best].name) : Value()},
                {"present", comparison.runs[choice.present].name},
-               {"saved_transfer_ns", choice.transfers[choice.present] - choice.transfers[choice.best]},
-               {"gain_ns", choice.step_gains[choice.best]},
+               {"saved_transfer_ns", choice.transfers[choice.present] - choice.transfers[best]},
+               {"gain_ns", choice.step_gains[best]},
                {"step_ns", choice.step},
                {"covered_share", choice.covered_share},
                {"extrapolated_share", choice.extrapolated_share},

@@ -41,7 +41,9 @@ std::array<Column<ComparedRun>, 3> ratio_columns(RatioOf which, std::array<std::
 
 std::string samples_text(const ComparedRun& run) {
   const auto rate = run.figures.useful_samples_per_second;
-  return rate ? fmt::format("{:.1f} (#{})", *rate, *run.place_by_samples) : "-";
+  if (!rate) return "-";
+  return run.place_by_samples ? fmt::format("{:.1f} (#{})", *rate, *run.place_by_samples)
+                              : fmt::format("{:.1f}", *rate);
 }
 
 void write_intervals(JsonWriter& json, const ComparedRun& run) {
@@ -204,10 +206,13 @@ Section ranking(const Comparison& comparison) {
             ? fmt::format("The cost is the time after warm-up, pauses included, {}.", basis_text(comparison))
         : comparison.for_job
             ? "The cost is the transfer time of the job's messages."
-            : "The cost is the geometric mean of the transfer times. --for RUN weighs them by a job."});
+            : fmt::format("The cost is the geometric mean of the transfer times at {}. --for RUN weighs them "
+                          "by a job.",
+                          counted(static_cast<std::int64_t>(comparison.sizes_in_cost), "size"))});
   }
-  if (comparison.sequential &&
-      std::ranges::count(comparison.runs, RatioVerdict::inconclusive, &ComparedRun::verdict) > 0) {
+  if (comparison.sequential && std::ranges::any_of(comparison.runs, [](const ComparedRun& run) {
+        return run.verdict == RatioVerdict::inconclusive && !run.has_failed;
+      })) {
     section.blocks.emplace_back(
         Paragraph{"Not all have a verdict. To go on, run the sweep again with a higher --max-repeats."});
   }

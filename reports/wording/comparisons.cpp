@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <span>
 
 #include "reports/wording/findings.hpp"
@@ -11,6 +12,34 @@
 
 namespace ampscope::reports {
 namespace {
+
+/// Why a benchmark has no size in common with the baseline, and the way out.
+std::string why_nothing_is_shared(const Comparison& comparison, std::size_t run) {
+  const auto values_in = [&comparison](std::size_t index, auto value_of) {
+    std::set<std::string> values;
+    for (const SizeResult& size : comparison.by_size) {
+      if (size.transfers[index]) values.insert(value_of(size.kind));
+    }
+    return values;
+  };
+  const auto contrast = [&](auto value_of) -> std::string {
+    const std::set<std::string> own = values_in(run, value_of);
+    const std::set<std::string> theirs = values_in(0, value_of);
+    if (std::ranges::find_first_of(own, theirs) != own.end()) return {};
+    return fmt::format("{} against {}", fmt::join(own, ", "), fmt::join(theirs, ", "));
+  };
+  const auto operation = [](const MessageKind& kind) { return std::string(name_of(kind.op)); };
+  const auto ranks = [](const MessageKind& kind) {
+    return kind.ranks ? counted(*kind.ranks, "rank") : "unknown ranks";
+  };
+  if (values_in(run, operation).empty() || values_in(0, operation).empty())
+    return "one of them has no result";
+  if (const std::string text = contrast(operation); !text.empty())
+    return fmt::format("the operation differs ({}). Run the same test", text);
+  if (const std::string text = contrast(ranks); !text.empty())
+    return fmt::format("the number of ranks differs ({}). Run them on the same ranks", text);
+  return "they share no size. Run them with the same -b, -e and -f";
+}
 
 struct WarningWriter {
   const ComparedRun& run;
@@ -47,8 +76,13 @@ struct WarningWriter {
     return run.name + " skipped every step after warm-up, so it has no cost. `ampscope report` says why.";
   }
   std::string operator()(NoCommonSizes /*unused*/) const {
-    return "The benchmarks share no operation, size and number of ranks. Run them with the same -b, -e and "
-           "-f.";
+    return fmt::format("{} cannot be compared with {}: {}.", run.name, baseline.name,
+                       why_nothing_is_shared(comparison, static_cast<std::size_t>(&run - &baseline)));
+  }
+  std::string operator()(FewerSizes sizes) const {
+    return fmt::format("The ratio of {} to {} is over the sizes that both have: {} of {}.{}", run.name,
+                       baseline.name, sizes.shared, sizes.in_either,
+                       run.cost ? "" : " Other runs have more, so it is not ranked.");
   }
   std::string operator()(const Alarm& alarm) const {
     return run.name + ": " + word(alarm.finding, alarm.job).message;
@@ -69,6 +103,7 @@ struct WarningId {
   std::string_view operator()(TooFewSteps /*unused*/) const { return "too_few_steps"; }
   std::string_view operator()(NothingApplied /*unused*/) const { return "nothing_applied"; }
   std::string_view operator()(NoCommonSizes /*unused*/) const { return "no_common_sizes"; }
+  std::string_view operator()(FewerSizes /*unused*/) const { return "fewer_sizes"; }
   std::string_view operator()(const Alarm& alarm) const { return name_of(alarm.finding.id); }
   std::string_view operator()(const Damaged& /*unused*/) const { return "damaged"; }
   std::string_view operator()(SingleRun /*unused*/) const { return "single_run"; }
@@ -109,12 +144,92 @@ std::string winners_in(std::span<const SizeResult> sizes, const Comparison& comp
   }
   if (!text.empty()) return text;
   const SizeResult& clearest = *std::ranges::max_element(sizes, {}, &SizeResult::lead);
-  if (!clearest.best) return "only one run has it";
+  if (!clearest.best) {
+    return std::ranges::any_of(comparison.runs, &ComparedRun::has_failed) ? "no two runs that passed have it"
+                                                                          : "only one run has it";
+  }
   if (*clearest.lead <= kSameMargin) return "the fastest two are within 2% at every size";
   const bool always =
       std::ranges::all_of(sizes, [&](const SizeResult& each) { return each.best == clearest.best; });
   return fmt::format("{} is fastest{} at every size, by up to {}", short_name(comparison, *clearest.best),
                      always ? "" : " or within 2% of it", percent_text(*clearest.lead));
+}
+
+/// Of the runs that did not fail, against a baseline that did not.
+std::string headline_of_sound_runs(const Comparison& comparison) {
+  const ComparedRun& best = *std::ranges::min_element(
+      comparison.runs, {}, [](const ComparedRun& run) { return std::pair(!run.place, run.place); });
+  const std::optional<Ratio>& ratio = best.judged(comparison.by);
+  if (comparison.runs.size() < 2 || !best.place || !ratio) return headline_of_traces(comparison);
+  const auto all = [&](RatioVerdict verdict) {
+    return std::ranges::all_of(comparison.runs, [verdict](const ComparedRun& run) {
+      return run.has_failed || run.verdict == verdict || run.verdict == RatioVerdict::baseline;
+    });
+  };
+  const auto name = [&](const ComparedRun& run) {
+    return short_name(comparison, static_cast<std::size_t>(&run - comparison.runs.data()));
+  };
+  const std::string by_size =
+      comparison.crossovers.empty() || comparison.for_job ? "" : ", but the winner depends on the size";
+  if (best.verdict == RatioVerdict::faster) {
+    return fmt::format("{} is the fastest, with {} less time than the baseline {}{}", name(best),
+                       percent_text(1 - ratio->value), basis_text(comparison), by_size);
+  }
+  for (const ComparedRun& run : comparison.runs) {
+    if (run.verdict == RatioVerdict::faster && !run.place)
+      return fmt::format("{} is faster than the baseline at the sizes that both have{}", name(run), by_size);
+  }
+  if (all(RatioVerdict::slower))
+    return fmt::format("the baseline, {}, is the fastest{}", name(best), by_size);
+  return (all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline") +
+         by_size;
+}
+
+std::string gain_sentence(const JobChoice& choice, std::size_t best) {
+  const std::optional<Nanoseconds> gain = choice.step_gains[best];
+  if (gain && choice.step) {
+    return fmt::format("Replayed, that saves {} of a step of {}.",
+                       duration_text(std::max<Nanoseconds>(0, *gain)), duration_text(*choice.step));
+  }
+  return choice.is_other_link ? "No gain is predicted."
+                              : "The job saves only the part that compute does not hide.";
+}
+
+/// The advice first, and then what it rests on.
+std::vector<std::string> advice_for_job(const Comparison& comparison, std::size_t best) {
+  const JobChoice& choice = *comparison.for_job;
+  const std::string present = short_name(comparison, choice.present);
+  const char* span = choice.has_steps ? "a step" : "over the trace";
+  std::vector<std::string> lines;
+  if (best == choice.present) {
+    const bool any_failed = std::ranges::any_of(comparison.runs, &ComparedRun::has_failed);
+    lines.push_back(fmt::format("Keep {}: no other {}moves the job's messages 2% faster.", present,
+                                any_failed ? "that passed " : ""));
+  } else {
+    const std::string use = fmt::format(
+        "Use {}{}. It moves the job's messages in {} {}", short_name(comparison, best),
+        settings_against(comparison, best, choice.present), duration_text(choice.transfers[best]), span);
+    if (comparison.runs[choice.present].has_failed) {
+      lines.push_back(fmt::format("{}, and {} failed.", use, present));
+    } else {
+      lines.push_back(fmt::format("{}, against {}. {}", use, duration_text(choice.transfers[choice.present]),
+                                  gain_sentence(choice, best)));
+      if (choice.present == 0 && comparison.runs[best].verdict != RatioVerdict::faster)
+        lines.emplace_back("That lead is within the benchmarks' noise. Repeat them to be sure.");
+    }
+    lines.push_back(fmt::format("The job is taken to have run with the settings of {}.", present));
+  }
+  if (choice.recorded_transfer) {
+    lines.push_back(fmt::format("In the job, these messages took {} {}.",
+                                duration_text(*choice.recorded_transfer), span));
+    if (choice.is_other_link) {
+      lines.back() += fmt::format(
+          " That and the {} of {} differ by over 2 times, so the benchmarks do not describe the job's link. "
+          "Run them on the job's machines.",
+          duration_text(choice.transfers[choice.present]), present);
+    }
+  }
+  return lines;
 }
 
 }  // namespace
@@ -147,24 +262,16 @@ std::string basis_text(const Comparison& comparison) {
 }
 
 std::string headline_of(const Comparison& comparison) {
-  const ComparedRun& best = *std::ranges::min_element(
-      comparison.runs, {}, [](const ComparedRun& run) { return std::pair(!run.place, run.place); });
-  const std::optional<Ratio>& ratio = best.judged(comparison.by);
-  if (comparison.runs.size() < 2 || !best.place || !ratio) return headline_of_traces(comparison);
-  const auto all = [&](RatioVerdict verdict) {
-    return std::ranges::count(comparison.runs, verdict, &ComparedRun::verdict) + 1 ==
-           std::ssize(comparison.runs);
-  };
-  const std::string name = short_name(comparison, static_cast<std::size_t>(&best - comparison.runs.data()));
-  const std::string by_size =
-      comparison.crossovers.empty() || comparison.for_job ? "" : ", but the winner depends on the size";
-  if (best.verdict == RatioVerdict::faster) {
-    return fmt::format("{} is the fastest, with {} less time than the baseline {}{}", name,
-                       percent_text(1 - ratio->value), basis_text(comparison), by_size);
+  if (comparison.runs.front().has_failed)
+    return fmt::format("the baseline, {}, failed, so compare with another", short_name(comparison, 0));
+  std::vector<std::string> failed;
+  for (std::size_t run = 1; run < comparison.runs.size(); ++run) {
+    if (comparison.runs[run].has_failed) failed.push_back(short_name(comparison, run));
   }
-  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest{}", name, by_size);
-  return (all(RatioVerdict::same) ? "the same within 2%" : "none is shown to be faster than the baseline") +
-         by_size;
+  if (failed.empty()) return headline_of_sound_runs(comparison);
+  const std::string failures = fmt::format("{} failed, and cannot be ranked", fmt::join(failed, ", "));
+  return failed.size() + 1 == comparison.runs.size() ? failures
+                                                     : headline_of_sound_runs(comparison) + "; " + failures;
 }
 
 std::string signed_duration(double time) { return (time > 0 ? "+" : "") + duration_text(std::llround(time)); }
@@ -187,25 +294,8 @@ std::vector<std::string> winners_by_size(const Comparison& comparison) {
 
 std::vector<std::string> choice_text(const Comparison& comparison) {
   const JobChoice& choice = *comparison.for_job;
-  const std::string present = short_name(comparison, choice.present);
-  std::vector<std::string> lines;
-  if (choice.best == choice.present) {
-    lines.push_back(fmt::format("Keep {}: no other moves the job's messages 2% faster.", present));
-  } else {
-    const std::optional<Nanoseconds> gain = choice.step_gains[choice.best];
-    lines.push_back(fmt::format(
-        "Use {}{}. It moves the job's messages in {} {}, against {}. {}", short_name(comparison, choice.best),
-        settings_against(comparison, choice.best, choice.present),
-        duration_text(choice.transfers[choice.best]), choice.has_steps ? "a step" : "over the trace",
-        duration_text(choice.transfers[choice.present]),
-        gain && choice.step
-            ? fmt::format("Replayed, that saves {} of a step of {}.",
-                          duration_text(std::max<Nanoseconds>(0, *gain)), duration_text(*choice.step))
-            : "The job saves only the part that compute does not hide."));
-    if (choice.present == 0 && comparison.runs[choice.best].verdict != RatioVerdict::faster)
-      lines.emplace_back("That lead is within the benchmarks' noise. Repeat them to be sure.");
-    lines.push_back(fmt::format("The job is taken to have run with the settings of {}.", present));
-  }
+  if (!choice.best) return {"Use none of them: every benchmark failed."};
+  std::vector<std::string> lines = advice_for_job(comparison, *choice.best);
   if (choice.extrapolated_share >= 0.1) {
     lines.push_back(
         fmt::format("This is an extrapolation: {} of that traffic has a size or a number of ranks that was "

@@ -1,9 +1,10 @@
 import json
 import random
 import re
+from statistics import geometric_mean
 
 import pytest
-from support import TRACES, ampscope
+from support import TRACES, TRAINER, ampscope, logs
 from support.foreign import kernel, kineto
 from support.simulated import write_trace
 
@@ -97,11 +98,11 @@ def test_a_renamed_kernel_is_gone_and_new_with_two_steps_or_none(tmp_path):
     assert re.search(r"kernel +b .* gone", ampscope("compare", old, new).stdout)
 
 
-def benchmark(path, algorithm, latency_us, bytes_per_us, powers=range(10, 28)):
-    """The output of all_reduce_perf on two GPUs, whose time is a latency and a rate."""
+def benchmark(path, algorithm, latency_us, bytes_per_us, powers=range(10, 28), ranks=2):
+    """The output of all_reduce_perf, whose time is a latency and a rate."""
     lines = [
         "# Collective test starting: all_reduce_perf",
-        *(f"#  Rank  {rank} Group  0 Pid 1 on host device  {rank} [0000:41:00] GPU" for rank in range(2)),
+        *(f"#  Rank  {rank} Group  0 Pid 1 on host device  {rank} [0000:41:00] GPU" for rank in range(ranks)),
         f"host:1:1 [0] NCCL INFO NCCL_ALGO set by environment to {algorithm}",
         "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong",
     ]
@@ -152,6 +153,102 @@ def test_a_jobs_messages_choose_the_setting(ring_and_tree, tmp_path):
     assert compare(tree, ring, "--for", small)["for"]["advice"].startswith("Keep tree.log")
     assert "is no benchmark" in ampscope("compare", large, small, "--for", small, expect=2).stderr
     assert "no collective" in ampscope("compare", tree, ring, "--for", ring, expect=2).stderr
+
+
+def test_no_gain_is_predicted_from_the_benchmarks_of_another_link(ring_and_tree, tmp_path):
+    ring, tree = ring_and_tree
+    for comm, predicted in [(2900, False), (3100, True), (12_000, True), (12_100, False)]:
+        job = write_trace(tmp_path / "job", [20_000] * 8, comm=comm, elements=6_000_000)
+        choice = compare(tree, ring, "--for", job)["for"]
+        assert choice["gain_ns"] == (
+            pytest.approx(comm * 1000 * 2800 / 6010, rel=0.001) if predicted else None
+        )
+        assert f"In the job, these messages took {comm / 1000:#.3g} ms a step." in choice["advice"]
+        assert ("do not describe the job's link" in choice["advice"]) != predicted
+
+
+def failing(path, ending, powers=range(10, 28)):
+    """A benchmark that is the fastest at every size, and ends in this line."""
+    rows = benchmark(path, "LL128", 5, 16_000, powers).read_text().split("# Out of bounds")[0]
+    path.write_text(f"{rows}{ending}\n")
+    return path
+
+
+WRONG = "# Out of bounds values : 3 FAILED"
+DIED = "host: Test NCCL failure common.cu:1005 'unhandled system error'"
+
+
+@pytest.mark.parametrize(("ending", "powers"), [(WRONG, range(10, 28)), (DIED, range(10, 17))])
+def test_a_benchmark_that_failed_wins_nothing(ring_and_tree, tmp_path, ending, powers):
+    ring, tree = map(str, ring_and_tree)
+    bad = failing(tmp_path / "bad.log", ending, powers)
+    result = compare(ring, tree, bad)
+    assert [(run["place"], run["verdict"]) for run in result["runs"]] == [
+        (2, "baseline"),
+        (1, "faster"),
+        (None, "inconclusive"),
+    ]
+    assert [row["best"] for row in result["by_size"]] == [tree] * 11 + [ring] * 7
+    for pair in [(ring, bad), (bad, ring)]:
+        gated = ampscope("compare", *pair, "--fail-on", "slower>10000%", expect=1)
+        assert "bad.log failed, so it cannot be judged" in gated.stderr
+        assert "fastest" not in gated.stdout
+
+    job = write_trace(tmp_path / "job", [20_000] * 8, comm=3210, elements=6_000_000)
+    assert compare(ring, bad, "--for", job)["for"]["advice"].startswith("Keep ring.log")
+    instead = compare(bad, ring, "--for", job)["for"]
+    assert (instead["best"], instead["gain_ns"]) == (ring, None)
+    assert compare(bad, bad, "--for", job)["for"]["best"] is None
+
+
+def test_a_run_whose_loss_is_nan_cannot_be_judged(tmp_path):
+    sound, broken = tmp_path / "sound.log", tmp_path / "broken.log"
+    sound.write_text(logs.text_of(logs.torchtitan(logs.rows())))
+    faster = logs.rows(seconds=lambda step: 1.0)
+    rows = [row._replace(loss=logs.NAN) if row.step >= 25 else row for row in faster]
+    broken.write_text(logs.text_of(logs.torchtitan(rows)))
+    for by in ("cost", "step"):
+        run = compare(sound, broken, "--by", by)["runs"][1]
+        assert (run["ratio"], run["place"], run["verdict"]) == (pytest.approx(0.5), None, "inconclusive")
+        gated = ampscope("compare", sound, broken, "--by", by, "--fail-on", "slower>15%", expect=1)
+        assert "broken.log failed, so it cannot be judged" in gated.stderr
+
+
+def test_a_third_benchmark_does_not_change_a_ratio(ring_and_tree, tmp_path):
+    ring, tree = ring_and_tree
+    ratio = geometric_mean((10 + 2**power / 4000) / (210 + 2**power / 8000) for power in range(10, 28))
+    for third, warning, words in [
+        (
+            benchmark(tmp_path / "8.log", "Ring", 1, 8000, ranks=8),
+            "no_common_sizes",
+            "8 ranks against 2 ranks",
+        ),
+        (benchmark(tmp_path / "far.log", "Ring", 1, 8000, range(28, 30)), "no_common_sizes", "-b, -e and -f"),
+        (benchmark(tmp_path / "few.log", "Ring", 1, 8000, range(10, 17)), "fewer_sizes", "7 of 18"),
+        (failing(tmp_path / "died.log", DIED, range(10, 17)), "fewer_sizes", "7 of 18"),
+        (failing(tmp_path / "empty.log", DIED, []), "no_common_sizes", "has no result"),
+    ]:
+        result = compare(ring, tree, third)
+        assert result["runs"][1]["cost_ratio"] == pytest.approx(ratio, rel=1e-4)
+        assert [run["place"] for run in result["runs"]] == [2, 1, None]
+        assert words in {each["id"]: each["message"] for each in result["warnings"]}[warning]
+    assert "times at 18 sizes" in " ".join(ampscope("compare", ring, tree).stdout.split())
+
+
+def test_the_trainers_sweeps_are_compared_size_by_size(tmp_path):
+    runs = [tmp_path / f"{largest}.db" for largest in ("4KiB", "8KiB")]
+    for run in runs:
+        sweep = f"--nproc 2 --mode allreduce_sweep --steps 6 --min-size 1KiB --max-size {run.stem}"
+        ampscope("record", "-o", run, "--", TRAINER, *sweep.split())
+    result = compare(*runs)
+    sizes = result["by_size"]
+    assert [(row["bytes"], row["ranks"]) for row in sizes] == [(1024, 2), (2048, 2), (4096, 2), (8192, 2)]
+    assert (sizes[-1]["transfer_ns"][0], sizes[-1]["best"]) == (None, None)
+    times = [row["transfer_ns"] for row in sizes[:-1]]
+    assert [row["best_index"] for row in sizes[:-1]] == [pair.index(min(pair)) for pair in times]
+    ratio = geometric_mean(second / first for first, second in times)
+    assert result["runs"][1]["cost_ratio"] == pytest.approx(ratio, rel=0.001)
+    assert result["runs"][1]["cost_ratio_interval"] is not None
 
 
 @pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
