@@ -126,7 +126,9 @@ bool Report::shows(Needs needs) const {
     case Needs::liveness:
       return shows(Needs::endings) || std::ranges::any_of(run.ranks, has_dump);
     case Needs::endings:
-      return any_rank([](const Rank& rank) { return rank.traced->shows.liveness; });
+      return any_rank([](const Rank& rank) {
+        return rank.traced->shows.liveness && (rank.span || rank.stop.ending.time);
+      });
     case Needs::losses:
       return std::ranges::any_of(learning.losses, [](const Curve& curve) {
         return curve.readings.size() > kFewestReadingsBeforeASpike;

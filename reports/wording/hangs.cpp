@@ -95,9 +95,13 @@ Wording word_details(const RanksNeverCame& hang, const Subject& subject) {
         "No earlier collective holds that call up, so look at the host's code: data loading, a lock, or a "
         "branch that the others did not take. `ampscope record` keeps every rank's stack.";
   }
-  return {fmt::format("{}: {} never entered {}.{}", lead(hang.scene, subject), ranks_text(hang.absent.ranks),
-                      awaited, where_it_stands(behind, hang.has_ended)),
-          fmt::format("{} The ranks that wait are not the cause.", advice), evidence_of(hang.scene)};
+  const bool is_hang = subject.finding.id == FindingId::hang;
+  const std::string waited =
+      is_hang && hang.scene.waited ? ", where others have waited " + duration_text(*hang.scene.waited) : "";
+  return {
+      fmt::format("{}: {} never entered {}{}.{}", is_hang ? "The job hangs" : lead(hang.scene, subject),
+                  ranks_text(hang.absent.ranks), awaited, waited, where_it_stands(behind, hang.has_ended)),
+      fmt::format("{} The ranks that wait are not the cause.", advice), evidence_of(hang.scene)};
 }
 
 Wording word_details(const GpusNeverFinished& hang, const Subject& subject) {

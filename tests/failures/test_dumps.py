@@ -171,3 +171,13 @@ def test_a_part_of_the_jobs_log_blames_nobody(tmp_path, ranks):
 def test_the_monitors_lines_show_a_hang_too(tmp_path, line):
     (tmp_path / "job.log").write_text(f"[rank0]:[PG ID 0 PG GUID 0(default_pg) Rank 0] {line}\n")
     assert verdict(tmp_path)
+
+
+@pytest.mark.parametrize("retired", [False, True])
+def test_gloo_may_dump_before_it_has_retired_a_call_that_completed(tmp_path, retired):
+    ranks = {rank: dumps.dump(rank, 6 if rank == 2 else 7, 0) for rank in range(4)}
+    for rank, dump in ranks.items():
+        for entry in dump["entries"]:
+            entry.update(profiling_name="gloo:all_reduce", retired=True)
+        dump["entries"][-1]["retired"] = retired or rank != 2
+    assert verdict(write(tmp_path, ranks)) == ("never_called", [2])

@@ -112,9 +112,10 @@ std::vector<Entry> unfinished_of(const std::vector<Entry>& entries) {
   std::ranges::copy_if(entries, std::back_inserter(unfinished), [&](const Entry& each) {
     return !each.is_done && each.call.order > last_done[each.call.group];
   });
-  // One that timed out looks like one that completed.
-  if (unfinished.empty() && !entries.empty() && entries.back().is_gloo)
-    unfinished.emplace_back(entries.back()).call.is_presumed = true;
+  if (entries.empty() || !entries.back().is_gloo) return unfinished;
+  // One that timed out looks like one that completed, and one that has just completed may not be retired yet.
+  if (entries.back().is_done) unfinished.push_back(entries.back());
+  for (Entry& each : unfinished) each.call.is_presumed = true;
   return unfinished;
 }
 
