@@ -91,7 +91,8 @@ class DumpSearch {
   /// Sends and receives have no number that both ends share. The peer is excused if it waits itself.
   Attendance other_end_of(const PendingCollective& pending) const {
     Attendance attendance{nobody_, nobody_, nobody_};
-    if (!is_point_to_point(pending.op)) attendance.silent = unheard_;
+    // One rank's word that something timed out tells nothing of the others.
+    if (!is_point_to_point(pending.op) && queues_.size() > 1) attendance.silent = unheard_;
     const auto members = members_.find(pending.group);
     if (members == members_.end() || !(pending.peer >= 0 && pending.peer < std::ssize(members->second)))
       return attendance;

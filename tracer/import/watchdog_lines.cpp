@@ -13,7 +13,7 @@ namespace {
 
 constexpr Nanoseconds kMillisecond = 1'000'000;
 
-/// When a line was printed: by c10d's own time, or else by the lines of training before it.
+/// When a line was printed: by c10d's own time, and by the lines of training before it.
 struct Moment {
   std::optional<std::int64_t> second;
   std::int64_t training_lines = 0;
@@ -21,8 +21,10 @@ struct Moment {
   /// A process ends within about a minute of its first timeout.
   bool is_long_after(const Moment& other) const {
     constexpr std::int64_t kSeconds = 90;
-    return second && other.second ? std::abs(*second - *other.second) > kSeconds
-                                  : training_lines > other.training_lines;
+    // A few lines of training may come late from a buffer.
+    constexpr std::int64_t kLines = 5;
+    return (second && other.second && std::abs(*second - *other.second) > kSeconds) ||
+           training_lines > other.training_lines + kLines;
   }
 };
 

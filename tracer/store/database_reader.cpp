@@ -182,6 +182,7 @@ class ProcessReader {
 /// What the digests of single processes cannot show. Empty if nothing is wrong.
 std::string damage_to_file(const sqlite::Database& database, std::int64_t version) {
   if (database.is_cut_off()) return "the last page is cut off";
+  if (database.integer("SELECT 1 FROM processes WHERE id IS NULL")) return "processes have lost their ids";
   const bool has_digests = database.has_table(kDigestTable);
   if (version > 1 && !has_digests) return "the table of digests is missing";
   // A user may delete a process, which leaves the pages sound. Version 1 has only this check, on all of them.

@@ -37,6 +37,8 @@ def loop_of(label):
 
 def import_frameworks():
     """Once, and not in every rank."""
+    # transformers would import it, which starts CUDA, and then no rank could be forked.
+    sys.modules["torchao"] = None
     wanted = " ".join(sys.argv[2:])
     for line in advised.lines():
         if line["on_gpu"] == (DEVICE == "cuda"):

@@ -183,7 +183,8 @@ def test_a_hang_is_named(loop, op, recorded):
 
 def test_a_collective_that_all_entered_hangs_though_no_range_is_open(recorded):
     assert {"hang", "collective_mismatch"} <= alarms(recorded.report("hang_between_steps:2")).keys()
-    assert "hang" not in alarms(recorded.report("killed_while_idle:2"))
+    # That one's collective has ended, so its ranks stand in their own code.
+    assert alarms(recorded.report("killed_while_idle:2"))["hang"]["cause"] == "own_code"
 
 
 @pytest.mark.parametrize("loop", OVERFLOWS)

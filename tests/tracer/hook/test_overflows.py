@@ -90,6 +90,7 @@ def test_headroom_and_underflow_are_those_of_a_known_layer(located):
     assert layer == {
         **{"module": "0", "samples": 5, "largest_activation": 100, "activation_headroom": 655.04},
         **{"largest_gradient": 4, "gradient_headroom": 16376, "underflow_share": 1 / 3, "zero_share": 1 / 4},
+        "dtype": "fp16",
     }
 
 

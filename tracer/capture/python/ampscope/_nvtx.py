@@ -15,7 +15,7 @@ _notes: collections.Counter[str] = collections.Counter()
 
 
 @functools.cache
-def library() -> Any:
+def _library() -> Any:
     package = os.path.dirname(os.path.realpath(__file__))
     # The copy in site-packages has the library inside it. The other lies in lib/ampscope/python.
     path = os.path.join(package, _LIBRARY)
@@ -51,18 +51,18 @@ def text(kind: str, /, **fields: object) -> str:
 
 def mark(kind: str, /, **fields: object) -> None:
     """`kind` may hold fields already, so that what comes in every step need not be formatted one by one."""
-    if shim := library():
+    if shim := _library():
         shim.ampscope_mark((text(kind, **fields) if fields else kind).encode())
 
 
 def start(message: str) -> int:
     """Begins a range, which may end on any thread."""
-    shim = library()
+    shim = _library()
     return shim.ampscope_start(message.encode()) if shim else 0
 
 
 def end(span: int) -> None:
-    if shim := library():
+    if shim := _library():
         shim.ampscope_end(span)
 
 

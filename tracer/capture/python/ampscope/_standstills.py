@@ -53,7 +53,7 @@ def _take_stacks(wait: Any, answer: Any) -> None:
 
 def _begin() -> None:
     global _watched_process
-    if not (library := _nvtx.library()):
+    if not (library := _nvtx._library()):
         return
     # Python's own writer of stacks, which takes no lock. Not every release exports it.
     dump = getattr(ctypes.pythonapi, "_Py_DumpTracebackThreads", None)

@@ -169,7 +169,9 @@ class State:
 
     def forward_begins(self) -> None:
         """A loop that finds its norm not finite drops the gradients, in whatever way, and goes on."""
-        if not (_norms.state.is_known and self._unused_gradients) or self.with_scaler or job.marks_own_steps:
+        if not (_norms.state.is_known and self._unused_gradients):
+            return
+        if self.inside_optimizer or self.with_scaler or job.marks_own_steps:
             return
         everyone = list(self.optimizers.values())
         if everyone and all(weight.grad is None for each in everyone for weight in each.weights()):
@@ -300,8 +302,9 @@ def _measure_norm(optimizer: Any, tracked: Tracked) -> None:
     is_unscaled = tracked in state.with_scaler or state.inside_engine or not state.may_scale()
     if is_unscaled and not _norms.state.is_known and (job.is_sampled or _bad_batches.folder):
         with _patching.contained("gradient norm"):
+            # Under a scaler, the others' gradients may still be scaled.
             others = [
-                each for each in state.optimizers.values() if each.shares_backward and each is not tracked
+                each for each in state.optimizers.values() if each.shares_backward and not state.with_scaler
             ]
             weights = {id(weight): weight for each in (tracked, *others) for weight in each.weights()}
             _norms.state.measure(list(weights.values()), getattr(optimizer, "grad_scale", None))

@@ -1,6 +1,5 @@
 """Python runs this at start-up when its folder is on PYTHONPATH. It waits for `import torch`, or a crash."""
 
-import atexit
 import os
 import sys
 
@@ -38,12 +37,18 @@ class _Waiter:
         return importlib.util.find_spec(name)
 
 
-def _report_early_crash() -> None:
-    if hasattr(sys, "last_value") and "ampscope._hook" not in sys.modules:
-        import importlib
+def _report_early_crashes() -> None:
+    show = sys.excepthook
 
-        _load_hook()
-        importlib.import_module("ampscope._endings").report_unhandled()
+    def report_and_show(kind: type[BaseException], error: BaseException, trace: object) -> None:
+        show(kind, error, error.__traceback__)
+        if "ampscope._hook" not in sys.modules and not sys.flags.interactive:
+            import importlib
+
+            _load_hook()
+            importlib.import_module("ampscope._endings").report_exception(error)
+
+    sys.excepthook = report_and_show
 
 
 def _run_the_jobs_own() -> None:
@@ -61,5 +66,5 @@ def _run_the_jobs_own() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Waiter())  # type: ignore[arg-type]
-    atexit.register(_report_early_crash)
+    _report_early_crashes()
     _run_the_jobs_own()
