@@ -122,6 +122,15 @@ def test_version_2_still_opens_whole(tmp_path):
     assert report(unpacked(2, tmp_path)) == report(unpacked(1, tmp_path))
 
 
+def test_version_3_still_opens_whole(tmp_path):
+    """A recording in which rank 1 of 2 raised at step 5. Never regenerate it."""
+    result = report(unpacked(3, tmp_path))
+    failure = result["findings"][0]
+    assert (failure["id"], failure["rank"], failure["step"]) == ("rank_failed", 1, 5)
+    assert result["unfinished"][1]["stack"][0]["function"] == "fail"
+    assert result["steps"][3]["gradient_norm"] > 0 and "database_damaged" not in quality(result)
+
+
 @pytest.mark.parametrize(
     ("content", "shows"),
     [(kineto(training()), (1, 1, 0)), (apex(4).encode(), (0, 1, 0)), (nccl_tests().encode(), (0, 0, 0))],
