@@ -30,7 +30,12 @@ std::optional<MemoryGrowth> steady_growth(const Rank& rank, bool on_gpu) {
     return after - before < grown / 10;
   };
   if (grown < least || std::ranges::adjacent_find(levels, stalls) != levels.end()) return std::nullopt;
-  return MemoryGrowth{held.front(), held.back(), grown / (numbers[(kParts - 1) * width] - numbers.front())};
+  // Sampled steps leave gaps, so each level belongs to the middle of its own steps.
+  const auto middle = [&](std::size_t part) {
+    return static_cast<double>(numbers[part * width + (width - 1) / 2] + numbers[part * width + width / 2]) /
+           2;
+  };
+  return MemoryGrowth{held.front(), held.back(), std::llround(share(grown, middle(kParts - 1) - middle(0)))};
 }
 
 }  // namespace
