@@ -33,7 +33,8 @@ def _training_stack() -> str:
 
 def _exception_in_hand() -> str:
     """As a frame, since clean-up that waits for other ranks may keep it from ever being printed."""
-    handled = getattr(sys, "_current_exceptions", dict)().get(job.thread)
+    by_thread: Any = getattr(sys, "_current_exceptions", dict)()
+    handled = by_thread.get(job.thread)
     error = handled[1] if isinstance(handled, tuple) else handled
     if not isinstance(error, Exception) or isinstance(error, StopIteration) or not error.__traceback__:
         return ""
