@@ -159,7 +159,9 @@ class Accountant {
   std::optional<Cause> pause_around(const Stall& stall, const TimeBy<Cause>& lost) const {
     const Nanoseconds planned = lost[Cause::checkpoint] + lost[Cause::evaluation];
     const bool is_between_steps = stall.growth.phase.value_or(Phase::outside) == Phase::outside;
-    if (planned == 0 || (stall.time > planned && !(is_between_steps && pauses_are_rare_)))
+    // A pass that was slow in the same step has nothing to do with the pause.
+    const bool is_in_training = !is_between_steps && stall.growth.phase != Phase::data;
+    if (planned == 0 || is_in_training || (stall.time > planned && !(is_between_steps && pauses_are_rare_)))
       return std::nullopt;
     // An evaluation's batches are marked from the first to the last, and a checkpoint only from its first
     // file.
