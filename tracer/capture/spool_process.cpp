@@ -137,8 +137,8 @@ void ProcessReader::send_ending(bool ends_are_lost) {
   if (ends_are_lost) nvtx_.forget_open_ranges();
   Nanoseconds last_alive = std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
   // A process that is stopped or frozen has no heartbeat, and stands still all the same.
-  if (snapshot_.alive_at && !ends_are_lost && header_.stop_error == 0)
-    last_alive = std::max(last_alive, *snapshot_.alive_at);
+  const bool is_frozen = snapshot_.alive_at > last_alive + 10 * kHeartbeatNs;
+  if (is_frozen && !ends_are_lost && header_.stop_error == 0) last_alive = *snapshot_.alive_at;
   if (last_alive > 0) writer_.process().last_alive = last_alive;
   nvtx_.send_open_ranges(last_alive);
   // A process that is followed keeps them once its spool has been removed.

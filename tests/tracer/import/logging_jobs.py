@@ -67,7 +67,8 @@ def deepspeed(folder):
     engine, *_ = deepspeed.initialize(
         model=model, optimizer=torch.optim.SGD(model.parameters(), 0.05), config=config
     )
-    batches = iter([(rows, torch.zeros(BATCH)) for rows in torch.randn(STEPS, BATCH, 8)])
+    # One batch, so that the loss falls clear of any noise.
+    batches = iter([(torch.randn(BATCH, 8), torch.zeros(BATCH))] * STEPS)
     for _ in range(STEPS):
         engine.train_batch(batches)
 
