@@ -9,11 +9,11 @@ PYTEST = PYTHONDONTWRITEBYTECODE= AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PY
 
 # These tests do not depend on how fast a job runs, so `make test` runs two files at a time, the longest first.
 # Every other test gets the machine to itself.
-UNTIMED_TESTS = tests/packaging tests/numerics \
-  $(patsubst %,tests/tracer/hook/test_%.py,routine recipes overflows frameworks blind_spots) \
-  $(patsubst %,tests/instrumented_trainer/test_%.py,vision numerics locating) \
-  tests/reports tests/tracer/store tests/tracer/import tests/failures/test_dumps.py \
-  tests/cli/test_step_windows.py tests/cli/test_step_options.py
+UNTIMED_TESTS = tests/system/packaging tests/jobs/numerics tests/inputs/numerics tests/jobs/import \
+  $(patsubst %,tests/jobs/hook/test_%.py,routine recipes overflows frameworks blind_spots) \
+  $(patsubst %,tests/jobs/trainer/test_%.py,vision numerics locating) \
+  tests/inputs/reports tests/inputs/store tests/inputs/import tests/inputs/failures/test_dumps.py \
+  tests/inputs/commands/test_step_windows.py tests/inputs/commands/test_step_options.py
 
 .PHONY: all demo wheel native-wheel test-wheel test-git-install test test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
@@ -53,18 +53,18 @@ endif
 test-layouts: dev-tools configure
 	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
 	cmake --build $(BUILD)
-	AMPSCOPE_ALL_LAYOUTS=1 $(PYTEST) tests/parallel
+	AMPSCOPE_ALL_LAYOUTS=1 $(PYTEST) tests/jobs/parallel
 
 # The batch scripts of docs/clusters.md, under Slurm's daemons in two network namespaces. Needs root.
 test-slurm: dev-tools all
 	@scripts/install-system-packages --for-tests
-	slurm=$$(scripts/unpack-slurm) && AMPSCOPE_SLURM=$$slurm $(PYTEST) tests/clusters/test_slurm.py
+	slurm=$$(scripts/unpack-slurm) && AMPSCOPE_SLURM=$$slurm $(PYTEST) tests/system/clusters/test_slurm.py
 
 # Opens what `ampscope export` writes in Perfetto.
 test-perfetto: dev-tools all
 	@scripts/install-system-packages --for-tests
 	@scripts/install-python-packages requirements-perfetto.txt "a build of Perfetto (about 15 MB)"
-	AMPSCOPE_TEST_PERFETTO=1 $(PYTEST) tests/clusters/test_perfetto.py
+	AMPSCOPE_TEST_PERFETTO=1 $(PYTEST) tests/system/clusters/test_perfetto.py
 
 # Every check of tests/gpu/run, without a GPU.
 test-null-device: gpu-bundle
@@ -85,13 +85,13 @@ $(TORCHES)/torch-%/installed:
 NEWEST_BUILD = $(abspath $(BUILD))-torch-$(NEWEST_TORCH)
 test-other-torch: dev-tools all $(TORCHES)/torch-$(OLDEST_TORCH)/installed $(TORCHES)/torch-$(NEWEST_TORCH)/installed
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(OLDEST_TORCH)/bin/python \
-	  $(VENV)/python -m pytest tests/tracer/hook tests/run_time
+	  $(VENV)/python -m pytest tests/jobs/hook tests/jobs/run_time
 	cmake --preset default -B $(NEWEST_BUILD) --log-level=NOTICE \
 	  -DAMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
 	  -DAMPSCOPE_NVIDIA_HEADERS=$$(sed -n 's/^AMPSCOPE_NVIDIA_HEADERS:PATH=//p' $(BUILD)/CMakeCache.txt)
 	cmake --build $(NEWEST_BUILD) --target ampscope_programs trainer_nccl null_device_arithmetic
 	AMPSCOPE_BUILD=$(NEWEST_BUILD) AMPSCOPE_PYTHON=$(TORCHES)/torch-$(NEWEST_TORCH)/bin/python \
-	  $(VENV)/python -m pytest tests/tracer/hook tests/run_time tests/gpu/test_trainer.py
+	  $(VENV)/python -m pytest tests/jobs/hook tests/jobs/run_time tests/jobs/trainer/test_null_device.py
 
 # For any x86-64 Linux with glibc 2.28 or later.
 DIST ?= dist
@@ -100,7 +100,8 @@ wheel:
 
 # Builds that wheel, and runs it where there is nothing but glibc 2.28 and the C++ runtime of GCC 8.
 test-wheel: dev-tools
-	AMPSCOPE_INSTALL_FROM=wheel $(PYTEST) tests/packaging/test_wheel.py tests/packaging/test_old_system.py
+	AMPSCOPE_INSTALL_FROM=wheel $(PYTEST) tests/system/packaging/test_wheel.py \
+	  tests/system/packaging/test_old_system.py
 
 # For machines like this one. The compiler and flags are those of $(BUILD), so the compiler cache serves both.
 LIKE_BUILD = CXX="$${CXX:-c++}" SKBUILD_CMAKE_DEFINE=AMPSCOPE_WERROR=ON
@@ -109,8 +110,8 @@ native-wheel: dev-tools
 
 # Installs the last commit as a user would, with pip fetching the build's requirements.
 test-git-install: dev-tools
-	$(LIKE_BUILD) AMPSCOPE_INSTALL_FROM=git $(PYTEST) tests/packaging/test_wheel.py \
-	  tests/packaging/test_missing_requirements.py
+	$(LIKE_BUILD) AMPSCOPE_INSTALL_FROM=git $(PYTEST) tests/system/packaging/test_wheel.py \
+	  tests/system/packaging/test_missing_requirements.py
 
 lint: dev-tools configure
 	@$(VENV)/clang-format --dry-run --Werror $(SOURCES)
@@ -131,7 +132,7 @@ sanitize: setup
 fuzz: dev-tools configure
 	cmake --build $(BUILD) --target ampscope
 	CXX=clang++ cmake --preset fuzz --log-level=NOTICE && cmake --build build-fuzz --target fuzz_readers
-	AMPSCOPE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(VENV)/python tests/tracer/import/fuzz/run.py $(FUZZ)
+	AMPSCOPE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(VENV)/python tests/inputs/import/fuzz/run.py $(FUZZ)
 
 # Runs every tests/benchmarks/bench_*.py, or only bench_$(ONLY).py.
 bench: dev-tools configure

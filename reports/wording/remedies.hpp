@@ -1,5 +1,5 @@
 // The code that advice prints, in the terms of the job's own framework. Each function gives nothing where
-// that framework is unknown, or has no such setting. tests/parallel runs every line of it in a real job.
+// that framework is unknown, or has no such setting. tests/jobs/parallel runs every line of it in a real job.
 #pragma once
 
 #include <optional>

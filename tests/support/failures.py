@@ -1,4 +1,4 @@
-"""Runs the jobs of tests/failures/jobs, and gives each a spool of its own."""
+"""Runs the jobs of tests/jobs/failures/jobs, and gives each a spool of its own."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support import AMPSCOPE, ROOT, TORCH_PYTHON, report
 
-JOBS = ROOT / "tests" / "failures" / "jobs"
+JOBS = ROOT / "tests" / "jobs" / "failures" / "jobs"
 ENDINGS = {"exception": "ValueError: a sample is corrupt", "kill": 9, "abort": 6}
 
 

@@ -1,4 +1,4 @@
-"""Runs the loops of tests/tracer/hook/jobs, and gives each a recording of its own."""
+"""Runs the loops of tests/jobs/hook/jobs, and gives each a recording of its own."""
 
 import ast
 import contextlib
@@ -14,7 +14,7 @@ import pytest
 from support import AMPSCOPE, ROOT, TORCH_PYTHON, quality, report, run
 from support.null_device import on_null_device
 
-JOBS = ROOT / "tests" / "tracer" / "hook" / "jobs"
+JOBS = ROOT / "tests" / "jobs" / "hook" / "jobs"
 STEPS = 12
 # Compiling PyTorch's source anew would take longer than the loops do.
 CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}

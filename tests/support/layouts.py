@@ -1,4 +1,4 @@
-"""Runs the jobs of tests/parallel/jobs, and works out from the model's shapes what each must send."""
+"""Runs the jobs of tests/jobs/parallel/jobs, and works out from the model's shapes what each must send."""
 
 import collections
 import functools
@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, TORCH_PYTHON, ampscope, run
 from support.hook import Launch, rows
 
-JOBS = ROOT / "tests" / "parallel" / "jobs"
+JOBS = ROOT / "tests" / "jobs" / "parallel" / "jobs"
 SHAPES = types.SimpleNamespace(**runpy.run_path(JOBS / "shapes.py"))
 BLOCK = 2 * SHAPES.WIDTH * SHAPES.HIDDEN
 STEM, HEAD = SHAPES.WIDTH * SHAPES.WIDTH, SHAPES.WIDTH * SHAPES.OUTPUTS

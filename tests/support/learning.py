@@ -1,11 +1,11 @@
-"""Runs the jobs of tests/numerics/jobs."""
+"""Runs the jobs of tests/jobs/numerics/jobs."""
 
 from support import ROOT
 from support.hook import Launch
 
 
 class Learners(Launch):
-    script = ROOT / "tests" / "numerics" / "jobs" / "learning.py"
+    script = ROOT / "tests" / "jobs" / "numerics" / "jobs" / "learning.py"
 
     def finding(self, label, name):
         return next((each for each in self.report(label)["findings"] if each["id"] == name), None)

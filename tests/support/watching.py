@@ -4,8 +4,9 @@ import contextlib
 import subprocess
 import sys
 
-from support import AMPSCOPE, BUILD
-from support.failures import JOBS
+from support import AMPSCOPE, BUILD, ROOT
+
+OBEDIENT_JOB = ROOT / "tests" / "system" / "watch" / "obedient.py"
 
 
 @contextlib.contextmanager
@@ -34,6 +35,6 @@ class Job:
 
 @contextlib.contextmanager
 def obedient_job(folder):
-    command = [sys.executable, JOBS / "obedient.py", BUILD / "lib" / "ampscope" / "python"]
+    command = [sys.executable, OBEDIENT_JOB, BUILD / "lib" / "ampscope" / "python"]
     with started(AMPSCOPE, "record", "--no-hook", "-o", folder / "run.db", "--", *command) as process:
         yield Job(process, folder / "run.db")

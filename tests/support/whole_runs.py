@@ -1,4 +1,4 @@
-"""Runs the jobs of tests/run_time/jobs, and holds their reports against what each timed itself."""
+"""Runs the jobs of tests/jobs/run_time/jobs, and holds their reports against what each timed itself."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ PAUSES = {"garbage": "garbage_collection", "checkpoints": "checkpoint", "evaluat
 
 
 class WholeRuns(Launch):
-    script = ROOT / "tests" / "run_time" / "jobs" / "whole_run.py"
+    script = ROOT / "tests" / "jobs" / "run_time" / "jobs" / "whole_run.py"
 
 
 def parts_of(result):

@@ -9,7 +9,7 @@ import importlib
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tracer" / "hook" / "jobs"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "hook" / "jobs"))
 
 import counted
 import driven

@@ -1,4 +1,4 @@
-"""Frameworks' marks and Gloo's ranges, in cases that the real jobs of tests/parallel do not make."""
+"""Frameworks' marks and Gloo's ranges, in cases that the real jobs of tests/jobs/parallel do not make."""
 
 import json
 

@@ -19,9 +19,9 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 
 /// Two steps of scripted_gpu_job's rank 1, as version 1 wrote them. Never regenerate it.
-constexpr const char* kVersion1 = "tests/tracer/capture/version-1.spool";
+constexpr const char* kVersion1 = "tests/inputs/spool/version-1.spool";
 /// The same, as version 2 wrote them.
-constexpr const char* kVersion2 = "tests/tracer/capture/version-2.spool";
+constexpr const char* kVersion2 = "tests/inputs/spool/version-2.spool";
 
 testing::KeptProcess read_only_process(const std::string& path) {
   testing::MemorySink sink;

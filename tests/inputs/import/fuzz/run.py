@@ -13,7 +13,7 @@ from pathlib import Path
 from support import ROOT, ampscope, dumps, foreign, logs
 
 FUZZ = ROOT / "build-fuzz"
-SPOOL = ROOT / "tests/tracer/capture/version-1.spool"
+SPOOL = ROOT / "tests/inputs/spool/version-1.spool"
 LOG = "".join(
     [
         foreign.apex(64) * 2,

@@ -11,7 +11,7 @@ import re
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tracer" / "hook" / "jobs"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "hook" / "jobs"))
 
 import advised
 import by_hand

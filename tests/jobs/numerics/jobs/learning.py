@@ -10,7 +10,7 @@ import random
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tracer" / "hook" / "jobs"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "hook" / "jobs"))
 
 import scenarios
 import torch

@@ -1,6 +1,3 @@
-ampscope_test(spool_test SOURCES cupti_clock_test.cpp nccl_nvtx_test.cpp spool_test.cpp
-              ${PROJECT_SOURCE_DIR}/tracer/capture/library/cupti_clock.cpp USES ampscope_spool)
-
 add_executable(nvtx_job nvtx_job.cpp)
 target_link_libraries(nvtx_job PRIVATE ampscope_annotations Threads::Threads)
 

@@ -63,7 +63,7 @@ def test_a_compressed_file_is_the_file(save, tmp_path, kind):
 
 
 def test_a_spool_in_an_archive_beside_itself(save):
-    spool = ROOT / "tests/tracer/capture/version-1.spool"
+    spool = ROOT / "tests/inputs/spool/version-1.spool"
     path = save(tar({f"run.spool/{file.name}": file.read_bytes() for file in spool.iterdir()}))
     assert report(path)["steps"] == report(spool)["steps"]
     assert quality(report(path, spool))["duplicate_inputs"] == 1
