@@ -2,20 +2,21 @@
 BUILD ?= build
 VENV := $(CURDIR)/.venv/bin
 TORCH_PYTHON := $(or $(PYTHON),$(VENV)/python)
+TESTED_PYTHON = $(TORCH_PYTHON)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.h')
 TYPED_PYTHON = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!tests')
 # Without cached bytecode, each job of the tests would compile PyTorch's source again.
-PYTEST = PYTHONDONTWRITEBYTECODE= AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TORCH_PYTHON) $(VENV)/python -m pytest
+PYTEST = PYTHONDONTWRITEBYTECODE= AMPSCOPE_BUILD=$(abspath $(BUILD)) AMPSCOPE_PYTHON=$(TESTED_PYTHON) $(VENV)/python -m pytest
 
-# These tests do not depend on how fast a job runs, so `make test` runs two files at a time, the longest first.
-# Every other test gets the machine to itself.
-UNTIMED_TESTS = tests/system/packaging tests/jobs/numerics tests/inputs/numerics tests/jobs/import \
-  $(patsubst %,tests/jobs/hook/test_%.py,routine recipes overflows frameworks blind_spots) \
-  $(patsubst %,tests/jobs/trainer/test_%.py,vision numerics locating) \
-  tests/inputs/reports tests/inputs/store tests/inputs/import tests/inputs/failures/test_dumps.py \
-  tests/inputs/commands/test_step_windows.py tests/inputs/commands/test_step_options.py
+# $(call pytest_in_two_passes,ARGUMENTS,MARKERS): two files at a time, and then the tests that need the machine alone.
+define pytest_in_two_passes
+	@status=0; \
+	$(PYTEST) $(1) -m '$(2) not alone' -n 2 --dist loadfile --no-loadscope-reorder || status=1; \
+	$(PYTEST) $(1) -m '$(2) alone' || status=1; \
+	exit $$status
+endef
 
-.PHONY: all demo wheel native-wheel test-wheel test-git-install test test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo wheel native-wheel test-wheel test-git-install test check test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -44,10 +45,14 @@ ifndef PYTHON
 endif
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
-	@status=0; \
-	$(PYTEST) -n 2 --dist loadfile --no-loadscope-reorder $(UNTIMED_TESTS) || status=1; \
-	$(PYTEST) $(addprefix --ignore=,$(UNTIMED_TESTS)) || status=1; \
-	exit $$status
+	$(call pytest_in_two_passes)
+
+# All that needs no PyTorch. A test that asks for PyTorch's Python without saying so gets `false`, and fails.
+check: TESTED_PYTHON = false
+check: dev-tools configure
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure -j 2
+	$(call pytest_in_two_passes,tests/system tests/inputs tests/benchmarks,not pytorch and)
 
 # Every layout on 2 and on 4 ranks, on Gloo and on the null device. `make test` runs each on one number of ranks.
 test-layouts: dev-tools configure

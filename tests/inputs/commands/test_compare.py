@@ -4,7 +4,7 @@ import re
 from statistics import geometric_mean
 
 import pytest
-from support import TRACES, TRAINER, ampscope, logs
+from support import TRACES, ampscope, logs
 from support.foreign import kernel, kineto
 from support.simulated import write_trace
 
@@ -233,22 +233,6 @@ def test_a_third_benchmark_does_not_change_a_ratio(ring_and_tree, tmp_path):
         assert [run["place"] for run in result["runs"]] == [2, 1, None]
         assert words in {each["id"]: each["message"] for each in result["warnings"]}[warning]
     assert "times at 18 sizes" in " ".join(ampscope("compare", ring, tree).stdout.split())
-
-
-def test_the_trainers_sweeps_are_compared_size_by_size(tmp_path):
-    runs = [tmp_path / f"{largest}.db" for largest in ("4KiB", "8KiB")]
-    for run in runs:
-        sweep = f"--nproc 2 --mode allreduce_sweep --steps 6 --min-size 1KiB --max-size {run.stem}"
-        ampscope("record", "-o", run, "--", TRAINER, *sweep.split())
-    result = compare(*runs)
-    sizes = result["by_size"]
-    assert [(row["bytes"], row["ranks"]) for row in sizes] == [(1024, 2), (2048, 2), (4096, 2), (8192, 2)]
-    assert (sizes[-1]["transfer_ns"][0], sizes[-1]["best"]) == (None, None)
-    times = [row["transfer_ns"] for row in sizes[:-1]]
-    assert [row["best_index"] for row in sizes[:-1]] == [pair.index(min(pair)) for pair in times]
-    ratio = geometric_mean(second / first for first, second in times)
-    assert result["runs"][1]["cost_ratio"] == pytest.approx(ratio, rel=0.001)
-    assert result["runs"][1]["cost_ratio_interval"] is not None
 
 
 @pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")

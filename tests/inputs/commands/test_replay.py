@@ -1,11 +1,10 @@
-"""The replay on real traces and recordings. Its accuracy in time is for tests/benchmarks/bench_replay.py."""
+"""The replay on real and simulated traces. Its accuracy in time is for tests/benchmarks/bench_replay.py."""
 
 import json
 import re
 
 import pytest
 from support import TRACES, ampscope, report
-from support.paced import record_paced
 from support.simulated import write_ranks
 
 needs_traces = pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
@@ -98,16 +97,3 @@ def test_what_cannot_be_asked_is_refused_with_the_way_out(tmp_path):
         ("--no-reshard", "does not all-gather parameters"),
     ]:
         assert cause in ampscope("predict", run, *option.split(), expect=2).stderr
-
-
-def test_real_sharded_and_pipeline_jobs_are_answered(tmp_path):
-    small = {"steps": 10, "block_ms": 2}
-    fsdp, pipeline = record_paced(tmp_path, [{"layout": layout, **small} for layout in ("fsdp", "1f1b")])
-    unit = 2 * 128 * 512 * 4
-    assert predict(fsdp, "--no-reshard")["memory_change_bytes"] == 3 * unit
-    assert predict(fsdp, "--ranks", 4)["memory_change_bytes"] == -2 * 4 * unit // 4
-    # Four reductions of a unit, and eight gathers of half of one, take 34 s at this rate.
-    assert 33e9 < predict(fsdp, "--link", "1Mbit", "--link-efficiency", 1)["predicted_step_ns"] < 42e9
-    assert "4 modules" in " ".join(predict(fsdp, "--speed-up", r"\.work$=2")["assumptions"])
-    assert "0.5 times as much for activations" in predict(pipeline, "--chunks", 8)["memory"]
-    assert set(path_by(report(pipeline), "rank")) == {0, 1}

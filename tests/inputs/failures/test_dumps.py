@@ -5,8 +5,8 @@ import pickle
 import shutil
 
 import pytest
-from support import TORCH_PYTHON, TRACES, ampscope, dumps, foreign, report, run
-from support.failures import JOBS, finding
+from support import TRACES, ampscope, dumps, foreign, report
+from support.failures import finding
 
 
 def verdict(*inputs):
@@ -36,16 +36,6 @@ def test_public_hangs(name, expected):
     if not (TRACES.parent / name).exists():
         pytest.skip("the public inputs are not here")
     assert verdict(TRACES.parent / name) == expected
-
-
-def test_the_real_dumps_of_a_hung_gloo_job(tmp_path):
-    run(TORCH_PYTHON, JOBS / "gloo_hang.py", tmp_path)
-    for form in ("pickled", "json"):
-        assert verdict(tmp_path / form) == ("never_called", [2])
-    # The first to time out closes its connections, and the others then fail of that.
-    assert finding(report(tmp_path / "log"), "hang")
-    stacks = [each["stack"] for each in report(tmp_path / "pickled")["unfinished"]]
-    assert "run_rank" in [frame["function"] for frame in stacks[0]]
 
 
 @pytest.mark.parametrize("form", dumps.WRITERS)

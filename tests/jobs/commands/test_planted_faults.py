@@ -7,7 +7,7 @@ import pytest
 from support import AMPSCOPE, TRAINER, ampscope, report
 from support.trainer import needs_trainer
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 TRAIN = [TRAINER, "--nproc", "2", "--device", "cpu", "--opt-level", "O0", "--steps", "20"]
 
 

@@ -7,7 +7,10 @@ import json
 import pytest
 from support import DDP_JOB, TORCH_PYTHON, TRACES, TRAINER, ampscope, report
 from support.hook import CACHE_BYTECODE
+from support.paced import record_paced
 from support.trainer import needs_trainer
+
+pytestmark = pytest.mark.alone
 
 needs_traces = pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
 TRAIN = [TRAINER, "--nproc", 2, "--device", "cpu", "--steps", 10]
@@ -128,3 +131,16 @@ def test_recorded_shapes_tell_the_gradients():
 @needs_traces
 def test_a_log_has_no_steps_to_predict_from():
     assert "no timed step" in ampscope("predict", TRACES / "logs" / "apex-healthy", expect=2).stderr
+
+
+def test_real_sharded_and_pipeline_jobs_are_answered(tmp_path):
+    small = {"steps": 10, "block_ms": 2}
+    fsdp, pipeline = record_paced(tmp_path, [{"layout": layout, **small} for layout in ("fsdp", "1f1b")])
+    unit = 2 * 128 * 512 * 4
+    assert predict(fsdp, "--no-reshard")["memory_change_bytes"] == 3 * unit
+    assert predict(fsdp, "--ranks", 4)["memory_change_bytes"] == -2 * 4 * unit // 4
+    # Four reductions of a unit, and eight gathers of half of one, take 34 s at this rate.
+    assert 33e9 < predict(fsdp, "--link", "1Mbit", "--link-efficiency", 1)["predicted_step_ns"] < 42e9
+    assert "4 modules" in " ".join(predict(fsdp, "--speed-up", r"\.work$=2")["assumptions"])
+    assert "0.5 times as much for activations" in predict(pipeline, "--chunks", 8)["memory"]
+    assert {entry["rank"] for entry in report(pipeline)["critical_path"]} == {0, 1}

@@ -6,6 +6,8 @@ import pytest
 from support import TORCH_PYTHON, ampscope, report
 from support.failures import JOBS, Failures, finding
 
+pytestmark = pytest.mark.alone
+
 DYING = ("exception", "kill", "abort")
 HANGING = ("hang", "hang_all", "gil", "spin_all")
 MISLEADING = ("lost_data", "swallowed")

@@ -9,6 +9,8 @@ from support import AMPSCOPE, BUILD, TORCH_PYTHON, ampscope, find_nsys, report, 
 from support.hook import CACHE_BYTECODE, JOBS, rows
 from support.link import limited_link
 
+pytestmark = pytest.mark.alone
+
 SCRIPT = JOBS / "script.py"
 
 

@@ -4,6 +4,8 @@ import pytest
 from support import quality
 from support.hook import STEPS, Launch, check_steps_and_skips, rows
 
+pytestmark = pytest.mark.alone
+
 TRAINING = [
     *("plain:2", "plain:3", "fused:2", "accumulation:2", "accumulation:3", "unused_parameters:3"),
     *("static_graph:2", "comm_hook:3", "builtin_comm_hook:2", "bf16:3", "closure", "compiled:2"),

@@ -4,6 +4,8 @@ import pytest
 from support import TORCH_PYTHON, ampscope, quality, run
 from support.hook import STEPS, Launch, alarms, check_steps_and_skips
 
+pytestmark = pytest.mark.alone
+
 ORDINARY = ["plain:2", "accumulation:2", "comm_hook:2", "compiled", "fsdp:2", "flat_fsdp:2", "graphed"]
 FRAMEWORKS = ["with_accelerate:2", "with_lightning:2"]
 COUNTING = [

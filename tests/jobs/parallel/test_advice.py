@@ -10,6 +10,8 @@ from support import TRAINER as TRAINER_PROGRAM
 from support.layouts import SHAPES, UNITS, WEIGHTS, Layouts, sent
 from support.trainer import losses_in, needs_trainer
 
+pytestmark = pytest.mark.alone
+
 TRAINER = "ampscope-trainer"
 
 

@@ -3,6 +3,8 @@
 import pytest
 from support.layouts import SHAPES
 
+pytestmark = pytest.mark.alone
+
 # In elements of the whole array, as by_hand.every_collective() calls them.
 CALLS = [
     *[("allreduce", 10), ("allgather", 20), ("reducescatter", 30), ("alltoall", 40), ("broadcast", 50)],

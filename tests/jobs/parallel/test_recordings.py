@@ -5,6 +5,8 @@ import collections
 import pytest
 from support.layouts import SCHEDULES, SHAPES, UNITS, WEIGHTS, labels_on, parts_of, sent, traffic
 
+pytestmark = pytest.mark.alone
+
 EVERY_LAYOUT = [(device, label) for device in ("cpu", "cuda") for label in labels_on(device)]
 EVERY_LAYOUT += [("cpu", "interleaved:2")]
 every_layout = pytest.mark.parametrize(("device", "label"), EVERY_LAYOUT)

@@ -6,6 +6,8 @@ import pytest
 from support import quality
 from support.layouts import SHAPES, labels_on, parts_of, traffic
 
+pytestmark = pytest.mark.alone
+
 EVERY_LAYOUT = [(device, label) for device in ("cpu", "cuda") for label in labels_on(device)]
 every_layout = pytest.mark.parametrize(("device", "label"), EVERY_LAYOUT)
 

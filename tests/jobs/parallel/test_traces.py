@@ -5,6 +5,8 @@ import collections
 import pytest
 from support.layouts import SHAPES, labels_on, parts_of, sent, traffic
 
+pytestmark = pytest.mark.alone
+
 EVERY_LAYOUT = [(device, label) for device in ("cpu", "cuda") for label in labels_on(device)]
 EVERY_LAYOUT += [("cpu", "interleaved:2")]
 TRACED_STEPS = range(2, 2 + SHAPES.PROFILED_STEPS)

@@ -4,6 +4,8 @@ import pytest
 from support import TORCH_PYTHON, ampscope, quality, report, run
 from support.whole_runs import WholeRuns, parts_of, verdict_on
 
+pytestmark = pytest.mark.alone
+
 COUNTED = [
     "llama",
     "llama+attention=eager",

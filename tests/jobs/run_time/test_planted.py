@@ -4,6 +4,8 @@ import pytest
 from support import ampscope, quality
 from support.whole_runs import PAUSES, WholeRuns, parts_of, verdict_on
 
+pytestmark = pytest.mark.alone
+
 PAUSING = [
     "garbage:2",
     "checkpoints:2",

@@ -8,7 +8,7 @@ from PIL import Image
 from support import AMPSCOPE, TRAINER, report, run
 from support.trainer import assert_identical, losses_in, needs_trainer, train
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 
 RESNET = "--model resnet18 --image-size 32 --opt-level O0"
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"

@@ -8,10 +8,11 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
 from support import TORCH_PYTHON, TRAINER, run
 from support.trainer import needs_trainer
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 
 ENDLESS = ["--steps", "1000000000", "--log-every", "1000000", "--device", "cpu"]
 

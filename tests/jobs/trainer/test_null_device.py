@@ -13,7 +13,7 @@ from support.hook import alarms, rows
 from support.null_device import on_null_device
 from support.trainer import losses_in, needs_trainer
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 ON_TWO_GPUS = [TRAINER, "--nproc", 2, "--device", "cuda", "--threads", 1]
 
 

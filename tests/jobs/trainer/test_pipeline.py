@@ -7,7 +7,7 @@ import pytest
 from support import AMPSCOPE, TRAINER, ampscope, report, run
 from support.trainer import assert_close, assert_identical, needs_trainer, part, read_safetensors, train
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 
 CNN = "--model mnist --opt-level O0 --steps 3"
 

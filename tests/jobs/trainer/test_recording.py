@@ -10,7 +10,7 @@ import pytest
 from support import AMPSCOPE, TRAINER, ampscope
 from support.trainer import assert_identical, needs_trainer, part, train
 
-pytestmark = needs_trainer
+pytestmark = [pytest.mark.alone, needs_trainer]
 
 JOB = (
     "--steps 9 --accumulate 2 --batch-norm --dropout 0.1 --bucket-size 16KiB --comm-dtype bf16 "

@@ -7,6 +7,8 @@ from support import quality, report
 from support.cluster_recipes import check_run, recipe, write_job
 from support.nodes import NAMES, two_nodes
 
+pytestmark = [pytest.mark.alone, pytest.mark.pytorch]
+
 
 def test_torchrun(tmp_path):
     write_job(tmp_path)

@@ -17,9 +17,11 @@ from support.browser import chromium
 from support.cluster_recipes import recipe, write_job
 from support.nodes import NAMES, two_nodes
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("AMPSCOPE_TEST_PERFETTO"), reason="make test-perfetto runs it"
-)
+pytestmark = [
+    pytest.mark.alone,
+    pytest.mark.pytorch,
+    pytest.mark.skipif(not os.environ.get("AMPSCOPE_TEST_PERFETTO"), reason="make test-perfetto runs it"),
+]
 
 ORIGIN = "https://perfetto.test"
 QUERY = """async (sql) => {

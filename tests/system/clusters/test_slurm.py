@@ -12,7 +12,11 @@ from support.failures import wait_until
 from support.nodes import NAMES, two_nodes
 
 UNPACKED = os.environ.get("AMPSCOPE_SLURM")
-pytestmark = pytest.mark.skipif(not UNPACKED, reason="make test-slurm runs it")
+pytestmark = [
+    pytest.mark.alone,
+    pytest.mark.pytorch,
+    pytest.mark.skipif(not UNPACKED, reason="make test-slurm runs it"),
+]
 
 CONFIGURATION = """
 ClusterName=test

@@ -9,6 +9,8 @@ import time
 import pytest
 from support import AMPSCOPE, TEST_PROGRAMS, ampscope, report, run
 
+pytestmark = pytest.mark.alone
+
 JOB = TEST_PROGRAMS / "nvtx_job"
 STEPS = 2000
 

@@ -3,8 +3,11 @@ import re
 import signal
 import subprocess
 
+import pytest
 from support import AMPSCOPE, TEST_PROGRAMS, ampscope
 from support.simulated import write_trace
+
+pytestmark = pytest.mark.alone
 
 JOB = TEST_PROGRAMS / "paced_job"
 

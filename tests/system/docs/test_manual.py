@@ -9,6 +9,8 @@ import pytest
 from support import AMPSCOPE, ROOT, TRAINER, run
 from support.manual import BLOCK, PAGES, Reader, commands_in, examples_in
 
+pytestmark = pytest.mark.alone
+
 # What each page's reader came for. It must be in the output that the page shows, and in today's.
 KEY_LINES = {
     "README.md": [r"warning: Rank 1 is a straggler: it is late in \d+ of \d+ steps, in data loading"],
@@ -62,6 +64,7 @@ def test_every_page_with_a_worked_example_has_key_lines():
 
 
 @pytest.mark.parametrize("name", KEY_LINES)
+@pytest.mark.pytorch
 def test_a_reader_who_follows_the_page_gets_its_result(reader, name):
     outputs = [(example.shown, reader.output_of(example)) for example in examples_in(ROOT / name)]
     shown = "\n".join(shown for shown, _ in outputs if shown is not None)
@@ -111,6 +114,7 @@ def test_each_command_that_is_shown_has_only_flags_that_its_program_takes():
     assert checked > 100
 
 
+@pytest.mark.pytorch
 def test_each_command_that_reads_one_recording_works_on_the_first_example(reader, tmp_path):
     for name in ("slow.db", "run.db"):
         shutil.copy(reader.folder / "slow.db", tmp_path / name)

@@ -7,6 +7,8 @@ import pytest
 from support import BUILD, ROOT, TORCH_PYTHON, TRAINER, run
 from support.null_device import on_null_device
 
+pytestmark = [pytest.mark.alone, pytest.mark.pytorch]
+
 
 @pytest.mark.skipif(not TRAINER.exists(), reason="needs the trainer")
 def test_a_moved_bundle_runs_every_check_even_after_a_failure(tmp_path):

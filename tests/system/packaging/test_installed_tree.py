@@ -23,6 +23,7 @@ def recorded_steps(tree, folder, *command):
     return [step["step"] for step in steps]
 
 
+@pytest.mark.pytorch
 def test_it_hooks_python_with_its_own_files(tree, tmp_path):
     loop = (
         "import ampscope, os\nfor _ in range(3):\n with ampscope.step(): pass\n"
@@ -35,6 +36,7 @@ def test_it_hooks_python_with_its_own_files(tree, tmp_path):
 
 
 @pytest.mark.skipif(not TRAINER.exists(), reason="the trainer was not built")
+@pytest.mark.pytorch
 def test_its_trainer_runs(tree, tmp_path):
     assert recorded_steps(tree, tmp_path, tree / "bin" / "ampscope-trainer", "--steps", 3) == [0, 1, 2]
 

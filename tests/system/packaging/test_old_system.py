@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, TORCH_PYTHON, foreign, run
 from support.installing import JOB, JOB_OUTCOMES, LOOP, PRINT_OUTCOMES, SOURCE, built_wheel, new_environment
 
-pytestmark = pytest.mark.skipif(SOURCE != "wheel", reason="make test-wheel runs it")
+pytestmark = [pytest.mark.pytorch, pytest.mark.skipif(SOURCE != "wheel", reason="make test-wheel runs it")]
 
 OLDEST_PYTHON = "3.9"
 LOAD_LIBRARIES = """

@@ -10,6 +10,8 @@ import pytest
 from support import TORCH_PYTHON, run
 from support.installing import JOB, JOB_OUTCOMES, LOOP, PRINT_OUTCOMES, new_environment
 
+pytestmark = pytest.mark.pytorch
+
 
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support import AMPSCOPE, BUILD, TEST_PROGRAMS, TORCH_PYTHON, quality, report, run
 
+pytestmark = pytest.mark.alone
+
 JOB = TEST_PROGRAMS / "scripted_gpu_job"
 MS = 1_000_000
 
@@ -260,6 +262,7 @@ def wheel_library(path):
     return found if found.is_file() else pytest.skip(f"needs nvidia/{path} beside PyTorch")
 
 
+@pytest.mark.pytorch
 def test_the_real_nccls_payloads_are_decoded(recording):
     # With no communicator NCCL emits its range, and then returns an error.
     script = f"""
@@ -283,6 +286,7 @@ nccl.ncclGroupEnd()
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs a machine without a driver")
+@pytest.mark.pytorch
 def test_without_a_driver_the_wheels_real_cupti_refuses_and_the_job_goes_on(recording):
     script = f"""
 import ctypes, os

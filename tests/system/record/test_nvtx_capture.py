@@ -11,6 +11,8 @@ import time
 import pytest
 from support import AMPSCOPE, BUILD, TEST_PROGRAMS, find_nsys, quality, report, run
 
+pytestmark = pytest.mark.alone
+
 JOB = TEST_PROGRAMS / "nvtx_job"
 LIBRARY = BUILD / "lib" / "libampscope_capture.so"
 

@@ -12,6 +12,8 @@ import sys
 import pytest
 from support import AMPSCOPE, BUILD, TEST_PROGRAMS, TORCH_PYTHON, TRAINER, ampscope, run
 
+pytestmark = pytest.mark.alone
+
 JOB = TEST_PROGRAMS / "nvtx_job"
 SHOW_ENVIRONMENT = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
@@ -165,6 +167,7 @@ def test_a_moved_tree_uses_its_own_library(tmp_path):
 
 
 @pytest.mark.skipif(not TRAINER.exists(), reason="needs the trainer")
+@pytest.mark.pytorch
 def test_recording_leaves_the_trainers_weights_bit_identical(recording):
     train = [TRAINER, "--nproc", 2, "--steps", 8, "--init-scale", 2**22, "--device", "cpu", "--save"]
     run(*train, recording.folder / "plain")
@@ -178,6 +181,7 @@ def doctor(*flags, **options):
     return {line.split()[0]: line.split(maxsplit=2)[1:] for line in lines if not line.startswith(" ")}
 
 
+@pytest.mark.pytorch
 def test_doctor_finds_what_pytorch_ships():
     script = "import importlib.metadata as m; print(m.version('torch'), m.version('nvidia-nccl-cu13'))"
     versions = run(TORCH_PYTHON, "-c", script, expect=None).stdout.split()

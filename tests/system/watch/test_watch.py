@@ -14,6 +14,8 @@ from support import AMPSCOPE, ampscope, report, run
 from support.failures import wait_until
 from support.watching import obedient_job, started
 
+pytestmark = pytest.mark.alone
+
 PROMETHEUS = Path.home() / ".cache" / "ampscope" / "prometheus" / "usr" / "bin"
 
 
