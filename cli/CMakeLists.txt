@@ -1,31 +1,31 @@
 ampscope_module(ampscope_cli
   SOURCES
-    arguments.cpp
-    child_process.cpp
-    compare_command.cpp
-    database_output.cpp
-    doctor_command.cpp
-    export_command.cpp
-    gzip_output.cpp
-    import_command.cpp
+    commands/compare.cpp
+    commands/doctor.cpp
+    commands/export.cpp
+    commands/import.cpp
+    commands/predict.cpp
+    commands/record.cpp
+    commands/report.cpp
+    commands/sweep.cpp
+    commands/sweep_plan.cpp
+    commands/watch.cpp
     inputs.cpp
-    interruption.cpp
-    job_environment.cpp
-    job_process.cpp
     nsys_export.cpp
-    output_file.cpp
-    output_pattern.cpp
-    predict_command.cpp
+    options/arguments.cpp
+    options/output_pattern.cpp
+    options/shared_options.cpp
+    output/database_output.cpp
+    output/gzip_output.cpp
+    output/output_file.cpp
+    process/child_process.cpp
+    process/interruption.cpp
+    process/job_environment.cpp
+    process/job_process.cpp
+    process/spawn.cpp
+    process/standard_streams.cpp
     reading.cpp
-    record_command.cpp
-    report_command.cpp
     scratch_space.cpp
-    shared_options.cpp
-    spawn.cpp
-    standard_streams.cpp
-    sweep_command.cpp
-    sweep_plan.cpp
-    watch_command.cpp
   USES ampscope_import ampscope_reports ampscope_spool ampscope_store fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE CLI11::CLI11 PkgConfig::isal)
 

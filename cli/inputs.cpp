@@ -9,8 +9,8 @@
 #include <set>
 
 #include "cli/nsys_export.hpp"
+#include "cli/process/standard_streams.hpp"
 #include "cli/scratch_space.hpp"
-#include "cli/standard_streams.hpp"
 #include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/archives.hpp"
 #include "tracer/import/byte_stream.hpp"

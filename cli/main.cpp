@@ -1,9 +1,9 @@
 #include <exception>
 #include <new>
 
-#include "cli/commands.hpp"
-#include "cli/interruption.hpp"
-#include "cli/standard_streams.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/process/interruption.hpp"
+#include "cli/process/standard_streams.hpp"
 
 int main(int argc, char** argv) {
   using namespace ampscope::cli;

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cli/child_process.hpp"
+#include "cli/process/child_process.hpp"
+#include "cli/process/shell_word.hpp"
 #include "cli/scratch_space.hpp"
-#include "cli/shell_word.hpp"
 #include "tracer/import/readers.hpp"
 
 namespace ampscope::cli {

@@ -14,7 +14,7 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "cli/inputs.hpp"
-#include "cli/standard_streams.hpp"
+#include "cli/process/standard_streams.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::cli {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/interruption.hpp"
+#include "cli/process/interruption.hpp"
 #include "tracer/records/sink.hpp"
 
 namespace ampscope::cli {
