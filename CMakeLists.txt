@@ -22,6 +22,7 @@ include(cmake/NvidiaHeaders.cmake)
 add_custom_target(ampscope_programs)
 
 add_subdirectory(tracer/records)
+add_subdirectory(tracer/spool)
 add_subdirectory(tracer/capture)
 add_subdirectory(tracer/sqlite)
 add_subdirectory(tracer/import)

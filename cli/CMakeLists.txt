@@ -27,7 +27,7 @@ ampscope_module(ampscope_cli
     reading.cpp
     scratch_space.cpp
   USES ampscope_import ampscope_reports ampscope_spool ampscope_store fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE CLI11::CLI11 PkgConfig::isal)
+  PRIVATE ampscope_capture_headers CLI11::CLI11 PkgConfig::isal)
 
 add_executable(ampscope main.cpp)
 target_link_libraries(ampscope PRIVATE ampscope_cli)

@@ -11,12 +11,12 @@
 #include "cli/nsys_export.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "cli/scratch_space.hpp"
-#include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/archives.hpp"
 #include "tracer/import/byte_stream.hpp"
 #include "tracer/import/flight_recorder.hpp"
 #include "tracer/import/formats.hpp"
 #include "tracer/import/profiler_cycles.hpp"
+#include "tracer/spool/reader.hpp"
 #include "tracer/store/database_reader.hpp"
 
 namespace ampscope::cli {

@@ -1,8 +1,8 @@
-# ampscope_module(NAME SOURCES ... [USES ...] [PRIVATE ...])
+# ampscope_module(NAME [SOURCES ...] [USES ...] [PRIVATE ...])
 #
 # A static library of the current folder. Its headers are included by their path in the repository
 # ("tracer/records/sink.hpp"), but through a folder that holds only this module, so a target can
-# include only the modules that it links.
+# include only the modules that it links. Without SOURCES it has only headers.
 function(ampscope_module name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
@@ -11,6 +11,12 @@ function(ampscope_module name)
   file(MAKE_DIRECTORY ${root}/${parent})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
 
+  if(NOT arg_SOURCES)
+    add_library(${name} INTERFACE)
+    target_include_directories(${name} INTERFACE ${root})
+    target_link_libraries(${name} INTERFACE ${arg_USES})
+    return()
+  endif()
   add_library(${name} STATIC ${arg_SOURCES})
   target_include_directories(${name} PUBLIC ${root})
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})

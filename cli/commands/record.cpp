@@ -18,9 +18,9 @@
 #include "cli/process/shell_word.hpp"
 #include "cli/process/spawn.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_reader.hpp"
 #include "tracer/records/text.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
 namespace {

@@ -17,8 +17,8 @@
 #include "cli/output/output_file.hpp"
 #include "cli/reading.hpp"
 #include "reports/live/outputs.hpp"
-#include "tracer/capture/spool_follower.hpp"
-#include "tracer/capture/spool_reader.hpp"
+#include "tracer/spool/follower.hpp"
+#include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/options/output_pattern.hpp"
 
-#include "tracer/capture/system.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/sink.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::cli {
 

@@ -16,8 +16,8 @@
 #include "cli/process/standard_streams.hpp"
 #include "cli/reading.hpp"
 #include "reports/formats/csv.hpp"
-#include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_reader.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
 namespace {

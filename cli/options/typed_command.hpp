@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tracer/capture/system.hpp"
 #include "tracer/records/sink.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::cli {
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "tracer/capture/spool_format.hpp"
 #include "tracer/records/sink.hpp"
+#include "tracer/spool/format.hpp"
 
 namespace ampscope::cli {
 

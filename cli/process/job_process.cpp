@@ -12,8 +12,8 @@
 
 #include "cli/process/spawn.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "tracer/capture/last_words.hpp"
-#include "tracer/capture/spool_directory.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/last_words.hpp"
 
 namespace ampscope::cli {
 namespace {

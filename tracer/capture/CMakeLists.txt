@@ -3,11 +3,8 @@ add_library(ampscope_annotations INTERFACE)
 target_include_directories(ampscope_annotations INTERFACE include)
 target_link_libraries(ampscope_annotations INTERFACE nvidia_headers)
 
-ampscope_module(ampscope_spool
-  SOURCES last_words.cpp spool_chunks.cpp spool_cursor.cpp spool_directory.cpp spool_follower.cpp spool_gpu_reader.cpp
-          spool_nvtx_reader.cpp spool_process.cpp spool_reader.cpp spool_version1.cpp
-  USES ampscope_records
-  PRIVATE PkgConfig::isal PkgConfig::re2)
+# The library's headers, and those of the spool that it writes.
+ampscope_module(ampscope_capture_headers USES ampscope_spool)
 
 # ampscope_capture_library(NAME): the library that is loaded into the job. It takes only headers from the
 # other modules.
@@ -19,7 +16,7 @@ function(ampscope_capture_library name)
   add_library(${name} MODULE ${sources})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ampscope_capture CXX_VISIBILITY_PRESET hidden
                                            VISIBILITY_INLINES_HIDDEN ON LINK_DEPENDS ${folder}/exports.map)
-  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:ampscope_spool,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:ampscope_capture_headers,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(${name} PRIVATE NVTX_NO_IMPL)
   target_link_libraries(${name} PRIVATE nvidia_headers Threads::Threads)
   # NCCL closes its plugin with the last communicator, while our threads run on.

@@ -6,7 +6,7 @@ function(null_device_tools name)
   find_library(real_cupti libcupti.so.13 PATHS ${AMPSCOPE_NVIDIA_HEADERS}/../lib ${AMPSCOPE_NVIDIA_HEADERS}/../lib64
                NO_DEFAULT_PATH NO_CACHE)
   target_compile_definitions(${name} PRIVATE REAL_CUPTI="${real_cupti}")
-  target_include_directories(${name} PUBLIC ${folder} $<TARGET_PROPERTY:ampscope_spool,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_include_directories(${name} PUBLIC ${folder} $<TARGET_PROPERTY:ampscope_capture_headers,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(${name} PUBLIC nvidia_headers Threads::Threads)
 endfunction()
 

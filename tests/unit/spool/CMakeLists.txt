@@ -1,2 +1,2 @@
 ampscope_test(spool_test SOURCES cupti_clock_test.cpp nccl_nvtx_test.cpp spool_test.cpp
-              ${PROJECT_SOURCE_DIR}/tracer/capture/library/cupti_clock.cpp USES ampscope_spool)
+              ${PROJECT_SOURCE_DIR}/tracer/capture/library/cupti_clock.cpp USES ampscope_capture_headers)

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tracer/capture/correlation.hpp"
+#include "tracer/spool/correlation.hpp"
 
 namespace ampscope::capture {
 namespace {

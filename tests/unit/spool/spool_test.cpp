@@ -7,10 +7,10 @@
 
 #include "support/memory_sink.hpp"
 #include "tracer/capture/cupti_search.hpp"
-#include "tracer/capture/spool_chunks.hpp"
-#include "tracer/capture/spool_crc.hpp"
-#include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_reader.hpp"
+#include "tracer/spool/chunks.hpp"
+#include "tracer/spool/crc.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/reader.hpp"
 
 namespace ampscope {
 namespace {

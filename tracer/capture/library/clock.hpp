@@ -4,8 +4,8 @@
 #include <limits>
 #include <utility>
 
-#include "tracer/capture/spool_format.hpp"
-#include "tracer/capture/system.hpp"
+#include "tracer/spool/format.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::capture {
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "tracer/capture/correlation.hpp"
 #include "tracer/records/text.hpp"
+#include "tracer/spool/correlation.hpp"
 
 namespace ampscope::capture {
 namespace {

@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "tracer/capture/system.hpp"
+#include "tracer/spool/system.hpp"
 
 #define AMPSCOPE_ENTRY_POINT extern "C" __attribute__((visibility("default")))
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tracer/capture/system.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::capture {
 

@@ -12,7 +12,7 @@
 #include <type_traits>
 
 #include "tracer/capture/library/mapping.hpp"
-#include "tracer/capture/spool_crc.hpp"
+#include "tracer/spool/crc.hpp"
 
 namespace ampscope::capture {
 

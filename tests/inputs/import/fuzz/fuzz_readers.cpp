@@ -16,10 +16,10 @@
 #include "analyzers/cross_rank/collector.hpp"
 #include "analyzers/diagnosis/report.hpp"
 #include "reports/documents.hpp"
-#include "tracer/capture/spool_reader.hpp"
 #include "tracer/import/archives.hpp"
 #include "tracer/import/formats.hpp"
 #include "tracer/import/profiler_cycles.hpp"
+#include "tracer/spool/reader.hpp"
 #include "tracer/sqlite/sqlite.hpp"
 #include "tracer/store/database_reader.hpp"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tracer/capture/spool_timeline.hpp"
 #include "tracer/records/nccl_nvtx.hpp"
+#include "tracer/spool/timeline.hpp"
 
 namespace ampscope::spool {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <unordered_map>
 
-#include "tracer/capture/correlation.hpp"
-#include "tracer/capture/spool_timeline.hpp"
 #include "tracer/records/process_writer.hpp"
+#include "tracer/spool/correlation.hpp"
+#include "tracer/spool/timeline.hpp"
 
 namespace ampscope::spool {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tracer/capture/spool_format.hpp"
-#include "tracer/capture/system.hpp"
+#include "tracer/spool/format.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::spool {
 

@@ -1,4 +1,4 @@
-#include "tracer/capture/spool_gpu_reader.hpp"
+#include "tracer/spool/gpu_reader.hpp"
 
 #include <algorithm>
 

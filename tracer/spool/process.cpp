@@ -1,12 +1,12 @@
-#include "tracer/capture/spool_process.hpp"
+#include "tracer/spool/process.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
-#include "tracer/capture/last_words.hpp"
-#include "tracer/capture/spool_crc.hpp"
-#include "tracer/capture/spool_directory.hpp"
+#include "tracer/spool/crc.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/last_words.hpp"
 
 namespace ampscope::spool {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "tracer/capture/spool_chunks.hpp"
+#include "tracer/spool/chunks.hpp"
 
 namespace ampscope::spool {
 

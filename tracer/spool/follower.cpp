@@ -1,11 +1,11 @@
-#include "tracer/capture/spool_follower.hpp"
+#include "tracer/spool/follower.hpp"
 
 #include <algorithm>
 #include <deque>
 
-#include "tracer/capture/spool_cursor.hpp"
-#include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_process.hpp"
+#include "tracer/spool/cursor.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/process.hpp"
 
 namespace ampscope {
 namespace {

@@ -1,12 +1,12 @@
-#include "tracer/capture/spool_chunks.hpp"
+#include "tracer/spool/chunks.hpp"
 
 #include <isa-l/crc.h>
 
 #include <algorithm>
 #include <map>
 
-#include "tracer/capture/spool_crc.hpp"
-#include "tracer/capture/spool_version1.hpp"
+#include "tracer/spool/crc.hpp"
+#include "tracer/spool/version1.hpp"
 
 namespace ampscope::spool {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tracer/capture/spool_chunks.hpp"
+#include "tracer/spool/chunks.hpp"
 
 namespace ampscope::spool {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tracer/capture/spool_format.hpp"
+#include "tracer/spool/format.hpp"
 
 namespace ampscope::spool {
 

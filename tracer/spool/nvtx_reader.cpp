@@ -1,4 +1,4 @@
-#include "tracer/capture/spool_nvtx_reader.hpp"
+#include "tracer/spool/nvtx_reader.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "tracer/capture/spool_format.hpp"
-#include "tracer/capture/system.hpp"
 #include "tracer/records/records.hpp"
+#include "tracer/spool/format.hpp"
+#include "tracer/spool/system.hpp"
 
 namespace ampscope::spool {
 

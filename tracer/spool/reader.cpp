@@ -1,12 +1,12 @@
-#include "tracer/capture/spool_reader.hpp"
+#include "tracer/spool/reader.hpp"
 
 #include <algorithm>
 
 #include <cstring>
 #include <filesystem>
 
-#include "tracer/capture/spool_directory.hpp"
-#include "tracer/capture/spool_process.hpp"
+#include "tracer/spool/directory.hpp"
+#include "tracer/spool/process.hpp"
 
 namespace ampscope {
 namespace spool {

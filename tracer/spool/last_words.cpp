@@ -1,4 +1,4 @@
-#include "tracer/capture/last_words.hpp"
+#include "tracer/spool/last_words.hpp"
 
 #include <re2/re2.h>
 
@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "tracer/capture/spool_directory.hpp"
+#include "tracer/spool/directory.hpp"
 
 namespace ampscope::spool {
 namespace {

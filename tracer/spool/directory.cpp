@@ -1,4 +1,4 @@
-#include "tracer/capture/spool_directory.hpp"
+#include "tracer/spool/directory.hpp"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -8,8 +8,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "tracer/capture/last_words.hpp"
-#include "tracer/capture/spool_reader.hpp"
+#include "tracer/spool/last_words.hpp"
+#include "tracer/spool/reader.hpp"
 
 namespace ampscope::spool {
 namespace {

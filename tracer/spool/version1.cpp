@@ -1,4 +1,4 @@
-#include "tracer/capture/spool_version1.hpp"
+#include "tracer/spool/version1.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tracer/capture/spool_cursor.hpp"
+#include "tracer/spool/cursor.hpp"
 
 #include <algorithm>
 

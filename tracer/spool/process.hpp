@@ -1,8 +1,8 @@
 // One process's file as records.
 #pragma once
 
-#include "tracer/capture/spool_gpu_reader.hpp"
-#include "tracer/capture/spool_nvtx_reader.hpp"
+#include "tracer/spool/gpu_reader.hpp"
+#include "tracer/spool/nvtx_reader.hpp"
 
 namespace ampscope::spool {
 
