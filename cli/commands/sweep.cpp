@@ -21,6 +21,7 @@
 #include "cli/process/shell_word.hpp"
 #include "reports/formats/escaping.hpp"
 #include "reports/wording/units.hpp"
+#include "tracer/records/credentials.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -47,7 +48,7 @@ class SweepFolder {
       : lock_(nullptr, &std::fclose) {
     std::string line;
     for (const std::string& word : command) line += (line.empty() ? "" : " ") + shell_word(word);
-    line += '\n';
+    line = masked(line) + '\n';
     std::error_code error;
     fs::create_directories(path, error);
     if (error)
@@ -64,11 +65,11 @@ class SweepFolder {
     }
     std::ostringstream before;
     before << std::ifstream(note).rdbuf();
-    if (before.str() != line) {
+    if (masked(before.str()) != line) {
       throw InputError(
           path,
           fmt::format("already holds a sweep of a different command ({}). Choose another folder with -o.",
-                      before.str().substr(0, before.str().size() - 1)));
+                      masked(before.str().substr(0, before.str().size() - 1))));
     }
   }
 

@@ -3,13 +3,38 @@
 #include <atomic>
 #include <utility>
 
+#include "tracer/records/credentials.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
+namespace {
+
+// The records that hold a job's own words.
+void mask(Setting& setting) { setting.value = masked_value(setting.key, setting.value); }
+void mask(Ending& ending) { ending.exception = masked(ending.exception); }
+void mask(Stack& stack) { stack.frames = masked(stack.frames); }
+void mask(LoggedFailure& failure) { failure.text = masked(failure.text); }
+void mask(QualityNote& note) { note.message = masked(note.message); }
+
+}  // namespace
 
 ProcessWriter::ProcessWriter(Sink& sink, Process process)
     : process_(std::move(process)), sink_(sink.begin_process(strings_)) {}
+
+void ProcessWriter::add(const Record& record) {
+  std::visit(
+      [&]<typename Kind>(const Kind& each) {
+        if constexpr (requires(Kind copy) { mask(copy); }) {
+          Kind copy = each;
+          mask(copy);
+          sink_->add(std::move(copy));
+        } else {
+          sink_->add(record);
+        }
+      },
+      record);
+}
 
 void ProcessWriter::note(std::string_view id, std::string_view message, std::int64_t count) {
   if (count <= 0) return;
@@ -42,6 +67,7 @@ void ProcessWriter::send_summary() {
     if (!process_.world_size) process_.world_size = number(launcher.world_size);
     break;
   }
+  process_.command = masked(process_.command);
   for (const auto& [name, value] : environment_) add(Setting{SettingScope::environment, name, value});
   for (const auto& [id, counted] : notes_) add(counted);
 }

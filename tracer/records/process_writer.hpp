@@ -20,7 +20,8 @@ class ProcessWriter {
   StringId intern(std::string_view text) { return strings_.intern(text); }
   const StringPool& strings() const { return strings_; }
 
-  void add(const Record& record) { sink_->add(record); }
+  /// Masks the credentials in its text, so that no sink sees one, however old the source.
+  void add(const Record& record);
 
   /// Counts a loss, repair or guess for `data_quality`. The first message of an id is kept.
   void note(std::string_view id, std::string_view message, std::int64_t count = 1);
@@ -31,8 +32,8 @@ class ProcessWriter {
   /// Keeps the variable if it is on the allow-list, and takes a launcher's rank and world size from it.
   void add_environment(std::string_view name, std::string_view value);
 
-  /// Settles the rank, and sends the environment and the notes so far. For a process that is read while it
-  /// runs.
+  /// Settles the rank and masks the command, and sends the environment and the notes so far. For a process
+  /// that is read while it runs.
   void send_summary();
 
   /// Does that too. Call once, last.

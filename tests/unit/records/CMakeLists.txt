@@ -1,1 +1,2 @@
-ampscope_test(records_test SOURCES rank_list_test.cpp records_test.cpp USES ampscope_records ampscope_annotations)
+ampscope_test(records_test SOURCES credentials_test.cpp rank_list_test.cpp records_test.cpp
+              USES ampscope_records ampscope_annotations)

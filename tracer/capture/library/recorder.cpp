@@ -6,6 +6,7 @@
 
 #include "tracer/capture/library/guest.hpp"
 #include "tracer/capture/library/thread_log.hpp"
+#include "tracer/records/credentials.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/text.hpp"
 
@@ -81,12 +82,12 @@ Recorder::Recorder(const std::string& path)
 
 void Recorder::describe_process() {
   append(Kind::clock, clock_.point());
-  append(Kind::command, spool::Nothing{}, spool::read_small_file("/proc/self/cmdline"));
+  append(Kind::command, spool::Nothing{}, masked(spool::read_small_file("/proc/self/cmdline")));
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     if (is_allowed_variable(variable.substr(0, variable.find('='))) &&
         !variable.ends_with(spool::kLibraryName)) {
-      append(Kind::environment, spool::Nothing{}, variable);
+      append(Kind::environment, spool::Nothing{}, masked(variable));
     }
   }
   // `record` has told the user of these.
