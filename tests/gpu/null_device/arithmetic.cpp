@@ -95,7 +95,7 @@ class HostCall {
 
   bool is_slow_or_missing_in_half_precision() const {
     return name_has("convolution") || name_has("softmax") || name_has("attention") ||
-           name_has("layer_norm") || name_has("batch_norm") ||
+           name_has("layer_norm") || name_has("batch_norm") || name_has("rms_norm") ||
            (name().ends_with("mm") && !op_.schema().is_mutable());
   }
 
@@ -111,6 +111,7 @@ class HostCall {
   /// Some operators exist only on CUDA, and get their nearest relation.
   Stack dispatch() {
     if (name_has("_scaled_dot_product")) return attend();
+    if (name() == "aten::_fused_rms_norm_backward") return rms_norm_gradients();
     if (name() == "aten::cudnn_batch_norm") {
       return stack_of(at::native_batch_norm(
           tensor(0), tensor(1), tensor(2), tensor(3), tensor(4), named("training").toBool(),
@@ -138,6 +139,19 @@ class HostCall {
     if (!name_has("backward")) return {output};
     return stack_of(at::_scaled_dot_product_flash_attention_for_cpu_backward(
         tensor(0), query, key, value, output, sums, 0, causal, {}, scale));
+  }
+
+  /// Of y = n * weight, where n = input * rstd is each row scaled to a mean square of 1.
+  Stack rms_norm_gradients() {
+    const Tensor rstd = named("rstd").toTensor().reshape({-1, 1});
+    const auto in_rows = [&](const Tensor& each) { return each.reshape({rstd.size(0), -1}); };
+    const Tensor normalized = in_rows(named("input").toTensor()).mul(rstd);
+    const Tensor of_output = in_rows(named("grad_out").toTensor());
+    const IValue& weight = named("weight");
+    const Tensor of_normalized =
+        holds_tensor(weight) ? of_output.mul(weight.toTensor().flatten()) : of_output;
+    const Tensor along_row = normalized.mul(of_normalized.mul(normalized).mean(1, true));
+    return {of_normalized.sub(along_row).mul(rstd), of_output.mul(normalized).sum(0)};
   }
 
   const c10::OperatorHandle& op_;

@@ -48,6 +48,10 @@ UNSUPPORTED(cuOccupancyMaxActiveBlocksPerMultiprocessor);
 UNSUPPORTED(cuPointerGetAttribute);
 UNSUPPORTED(cuTensorMapEncodeTiled);
 
+// The real NVRTC compiles operators such as erfinv on first use. It calls this without looking whether it is
+// there.
+UNSUPPORTED(cuGetExportTable);
+
 CREATES(cublasCreate_v2);
 CREATES(cublasLtMatmulDescCreate);
 CREATES(cublasLtMatmulPreferenceCreate);
@@ -77,6 +81,11 @@ SUCCEEDS(cudnnSetFilterNdDescriptor);
 SUCCEEDS(cudnnSetConvolutionNdDescriptor);
 SUCCEEDS(cudnnSetConvolutionGroupCount);
 SUCCEEDS(cudnnSetConvolutionMathType);
+
+// A job may ask for cuDNN's attention before any other, and the null device has none. This is PyTorch's own
+// sdp::can_use_cudnn_attention(), whose refusal sends such a job on to its next choice.
+bool can_use_cudnn_attention() asm("_ZN3sdp23can_use_cudnn_attentionERKNS_10sdp_paramsEb");
+bool can_use_cudnn_attention() { return false; }
 
 SUCCEEDS(ncclCommRegister);
 SUCCEEDS(ncclCommDeregister);
