@@ -5,10 +5,9 @@ import lzma
 import random
 import signal
 import time
-from pathlib import Path
 
 import pytest
-from support import TEST_PROGRAMS, ampscope, quality, report
+from support import ROOT, TEST_PROGRAMS, ampscope, quality, report
 
 JOB = TEST_PROGRAMS / "nvtx_job"
 PAGE = 4096
@@ -23,7 +22,7 @@ def recorded(folder, steps):
 def version_1(folder):
     """Twenty steps of nvtx_job, in chunks of one to sixteen pages. Never regenerate it."""
     events = folder / "1-1.events"
-    events.write_bytes(lzma.decompress((Path(__file__).parent / "version-1-steps.events.xz").read_bytes()))
+    events.write_bytes(lzma.decompress((ROOT / "tests/inputs/spool/version-1-steps.events.xz").read_bytes()))
     return events
 
 
