@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "cli/attempt_files.hpp"
 #include "cli/nsys_export.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "cli/scratch_space.hpp"
@@ -227,6 +228,8 @@ class Opener {
                        "is more than 8 folders below the input. Name the folder that holds the traces.");
     std::vector<std::string> entries;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder.path)) {
+      // A spool in this folder is read under its own name.
+      if (is_spool_link(entry.path()) && spool_of(entry.path()) == entry.path().native() + ".spool") continue;
       if (const std::string name = entry.path().filename(); !name.starts_with('.')) entries.push_back(name);
     }
     std::ranges::sort(entries, [](const std::string& left, const std::string& right) {

@@ -15,6 +15,7 @@
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "cli/inputs.hpp"
 #include "cli/process/standard_streams.hpp"
+#include "cli/recordings.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::cli {
@@ -117,7 +118,7 @@ void warn_of_damage(const Run& run) {
 std::vector<BandwidthRow> read_baseline(const std::string& path) {
   if (path.empty()) return {};
   QualityNotes ignored;
-  const Run run = read_run(open_inputs({path}));
+  const Run run = read_run(open_inputs(with_all_attempts({path})));
   std::vector<BandwidthRow> rows = measure_bandwidth(run, ignored);
   std::erase_if(rows, [](const BandwidthRow& row) { return !(row.busbw > 0) || row.lower_bound; });
   if (rows.empty()) {

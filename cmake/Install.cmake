@@ -13,6 +13,7 @@ set(hook_files FILES_MATCHING PATTERN *.py PATTERN py.typed PATTERN __pycache__ 
 
 # As PROGRAMS they keep their search paths, which name only other projects' libraries, such as LibTorch.
 install(PROGRAMS $<TARGET_FILE:ampscope> DESTINATION ${bin})
+install(PROGRAMS $<TARGET_FILE:signal-witness> DESTINATION ${lib}/ampscope)
 if(TARGET ampscope-trainer)
   install(PROGRAMS $<TARGET_FILE:ampscope-trainer> DESTINATION ${bin})
 endif()
@@ -46,7 +47,8 @@ if(SKBUILD)
     # conda's compiler and libraries put their own folder on the search path of all that is linked.
     install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
       COMMAND patchelf --force-rpath --set-rpath [[$ORIGIN/../lib/ampscope/bundled]] [[${bin}/ampscope]]
-      COMMAND patchelf --remove-rpath [[${lib}/libampscope_capture.so]] [[${lib}/libampscope_nvtx.so]]
+      COMMAND patchelf --remove-rpath [[${lib}/ampscope/signal-witness]]
+                       [[${lib}/libampscope_capture.so]] [[${lib}/libampscope_nvtx.so]]
                        [[${SKBUILD_PLATLIB_DIR}/ampscope/libampscope_nvtx.so]])")
   endif()
   return()

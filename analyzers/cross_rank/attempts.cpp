@@ -3,25 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "analyzers/cross_rank/launches.hpp"
+#include "analyzers/cross_rank/ranks.hpp"
+
 namespace ampscope {
 namespace {
 
 using Members = std::map<int, ReducedProcess*>;  // By rank.
-
-Interval life_of(const ReducedProcess* each) {
-  const Rank& rank = each->rank;
-  const Nanoseconds offset = rank.traced->clock_offset;
-  return {rank.span.value_or(Interval{rank.last_seen()}).start + offset, rank.last_seen() + offset};
-}
-
-bool has_failed(const ReducedProcess* each) {
-  return each->rank.stop.ending.is_failure(each->rank.traced->state);
-}
-
-/// Loaders' workers inherit a rank's environment too, but never say that they are that rank.
-bool names_its_rank(const ReducedProcess* each) {
-  return each->rank.traced->rank_source != RankSource::environment || !each->rank.steps.empty();
-}
 
 std::vector<ReducedProcess*> recorded_ranks(std::vector<ReducedProcess>& processes) {
   std::vector<ReducedProcess*> all;
@@ -77,9 +65,8 @@ std::vector<Members> group_by_attempt(const std::vector<ReducedProcess*>& ranks)
   return attempts;
 }
 
-}  // namespace
-
-Attempts split_attempts(std::vector<ReducedProcess> processes, QualityNotes& notes) {
+/// The attempts within one launch, as under `torchrun --max-restarts`.
+Attempts split_restarts(std::vector<ReducedProcess> processes, QualityNotes& notes) {
   const std::vector<Members> grouped = group_by_attempt(recorded_ranks(processes));
   const auto failed = [](const Members& members) {
     return std::ranges::any_of(members, [](const auto& member) { return has_failed(member.second); });
@@ -102,6 +89,24 @@ Attempts split_attempts(std::vector<ReducedProcess> processes, QualityNotes& not
     if (!is_earlier[index]) attempts.last.push_back(std::move(processes[index]));
   }
   return attempts;
+}
+
+}  // namespace
+
+Attempts split_attempts(std::vector<ReducedProcess> processes, QualityNotes& notes) {
+  Attempts all;
+  for (std::vector<ReducedProcess>& launch : split_launches(std::move(processes))) {
+    if (!all.last.empty()) {
+      // These notes would be about figures that only the last attempt gets.
+      QualityNotes unused;
+      all.earlier.push_back(join_sources(number_ranks(std::move(all.last), unused)));
+      notes.add("earlier_runs_left_out", std::ssize(all.earlier.back()));
+    }
+    Attempts own = split_restarts(std::move(launch), notes);
+    std::ranges::move(own.earlier, std::back_inserter(all.earlier));
+    all.last = std::move(own.last);
+  }
+  return all;
 }
 
 }  // namespace ampscope

@@ -1,4 +1,4 @@
-// The attempts of a job that was started again after a failure.
+// The attempts of a job that was started again, by its launcher or under a new `record`.
 #pragma once
 
 #include "analyzers/process/reduction.hpp"

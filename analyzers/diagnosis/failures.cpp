@@ -260,6 +260,13 @@ void count_steps(Ranks ranks, FailedAttempt& attempt) {
   attempt.lost_steps = attempt.steps - kept;
 }
 
+/// An attempt that ended well, and all before it, cost this run nothing.
+std::vector<FailedAttempt> since_last_success(const std::vector<FailedAttempt>& attempts) {
+  const auto success = std::find_if(attempts.rbegin(), attempts.rend(),
+                                    [](const FailedAttempt& each) { return each.ended_well; });
+  return {success.base(), attempts.end()};
+}
+
 }  // namespace
 
 bool was_stopped_from_outside(const Rank& rank) {
@@ -275,10 +282,12 @@ std::vector<FailedAttempt> failed_attempts(const Run& run) {
   for (std::size_t index = 0; index < run.earlier_attempts.size(); ++index) {
     const Ranks ranks = run.earlier_attempts[index];
     const Milestones own = milestones_of(ranks);
-    const Milestones next = milestones_of(
-        index + 1 < run.earlier_attempts.size() ? run.earlier_attempts[index + 1] : run.traced_ranks());
+    const Ranks later =
+        index + 1 < run.earlier_attempts.size() ? run.earlier_attempts[index + 1] : run.traced_ranks();
+    const Milestones next = later.empty() ? Milestones{{own.life.end, own.life.end}} : milestones_of(later);
     const Nanoseconds limit = standstill_limit(usual_step(ranks));
     FailedAttempt attempt{.number = static_cast<int>(index),
+                          .ended_well = std::ranges::none_of(ranks, has_failed),
                           .failure = first_failure(run, ranks, limit),
                           .time = own.life.length()};
     if (attempt.failure && ended_a_standstill(*attempt.failure, ranks, limit))
@@ -289,12 +298,14 @@ std::vector<FailedAttempt> failed_attempts(const Run& run) {
     attempt.gap = std::max<Nanoseconds>(0, next.life.start - own.life.end);
     attempt.lost_time =
         std::max<Nanoseconds>(0, next.first_step.value_or(next.life.end) - began - attempt.kept_time);
+    if (attempt.ended_well) attempt.lost_steps = attempt.lost_time = 0;
     attempts.push_back(std::move(attempt));
   }
   return attempts;
 }
 
-void add_attempts(RunTime& run_time, const std::vector<FailedAttempt>& attempts) {
+void add_attempts(RunTime& run_time, const std::vector<FailedAttempt>& earlier) {
+  const std::vector<FailedAttempt> attempts = since_last_success(earlier);
   if (attempts.empty()) return;
   Nanoseconds all = 0;
   Nanoseconds kept = 0;
@@ -344,7 +355,8 @@ Findings find_failures(const Figures& figures) {
                         .step = failure->first.step,
                         .details = *failure});
   }
-  if (const std::vector<FailedAttempt> attempts = failed_attempts(run); !attempts.empty()) {
+  if (const std::vector<FailedAttempt> attempts = since_last_success(failed_attempts(run));
+      !attempts.empty()) {
     Finding restart{.id = FindingId::restart, .run_cost = 0, .details = Restarts{attempts}};
     for (const FailedAttempt& each : attempts) *restart.run_cost += each.lost_time;
     if (const auto& first = attempts.front().failure) {

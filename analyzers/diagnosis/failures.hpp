@@ -21,7 +21,7 @@ bool was_stopped_from_outside(const Rank& rank);
 
 std::vector<FailedAttempt> failed_attempts(const Run& run);
 
-/// Makes the run's time that of all attempts.
-void add_attempts(RunTime& run_time, const std::vector<FailedAttempt>& attempts);
+/// Makes the run's time that of all attempts since the last one that ended well.
+void add_attempts(RunTime& run_time, const std::vector<FailedAttempt>& earlier);
 
 }  // namespace ampscope

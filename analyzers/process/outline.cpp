@@ -62,6 +62,10 @@ class ProcessScout : public ProcessSink {
     std::vector<OutlinedStep> steps = process.shows.times ? traced_steps() : logged_steps();
     if (steps.empty()) return;
     outline_.step_count = std::ssize(steps);
+    outline_.rank = process.rank;
+    if (process.shows.liveness)
+      outline_.recorded = {saturating_add(steps.front().host.start, process.clock_offset),
+                           saturating_add(steps.back().host.end, process.clock_offset)};
     outline_.numbers = {steps.front().number, saturating_add(steps.back().number, 1)};
     if (outline_.ends_cut_short) steps.pop_back();
     const auto place_of = [&](std::int64_t number) {

@@ -39,6 +39,8 @@ struct Outline {
   bool numbers_replaced = false;
   bool launches_rise = true;  ///< Not if a tool's 32-bit ids have come round.
   bool has_times = true;
+  std::optional<int> rank;
+  std::optional<Interval> recorded;  ///< Its steps in Unix time, if `record` saw them.
 };
 
 /// The outline is complete once the sink is finished.

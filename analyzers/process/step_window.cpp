@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -177,14 +178,27 @@ Outlines outline(const std::vector<Source>& sources, const StepWindow& window, c
   return outlines;
 }
 
+/// When the last process of each rank began its steps.
+std::map<std::optional<int>, Nanoseconds> last_starts(const Outlines& outlines) {
+  std::map<std::optional<int>, Nanoseconds> starts;
+  for (const auto& processes : outlines) {
+    for (const Outline& each : processes) {
+      if (each.recorded) starts[each.rank] = std::max(starts[each.rank], each.recorded->start);
+    }
+  }
+  return starts;
+}
+
 Numbers wanted_steps(const Outlines& outlines, const StepWindow& window, const std::string& path) {
   Numbers wanted{window.from.value_or(kLowest), window.until.value_or(kHighest)};
   std::set<std::int64_t> found;
   std::optional<Numbers> all;
   bool only_logs = true;
+  const auto starts = last_starts(outlines);
   for (const auto& processes : outlines) {
     for (const Outline& each : processes) {
-      if (each.step_count == 0) continue;
+      // An earlier attempt may have got further than the one that the report is about.
+      if (each.step_count == 0 || (each.recorded && each.recorded->end < starts.at(each.rank))) continue;
       only_logs = only_logs && !each.has_times;
       all = Numbers{std::min(each.numbers.from, all ? all->from : kHighest),
                     std::max(each.numbers.until, all ? all->until : kLowest)};

@@ -12,6 +12,7 @@
 #include "cli/options/step_option.hpp"
 #include "cli/options/typed_command.hpp"
 #include "cli/output/database_output.hpp"
+#include "cli/output/new_attempt.hpp"
 #include "cli/process/interruption.hpp"
 #include "cli/process/job_process.hpp"
 #include "cli/process/shared_library.hpp"
@@ -58,43 +59,16 @@ spool::Manifest request_from(const RecordOptions& options) {
   return request;
 }
 
-std::string spool_for(const std::string& output, const std::string& spool_dir) {
-  if (spool_dir.empty()) return output + ".spool";
-  std::error_code ignored;  // Making the spool reports it.
-  fs::create_directories(spool_dir, ignored);
-  return fs::path(spool_dir) / (fs::path(output).filename() += ".spool");
-}
-
-/// Checks that the database can be written before the job starts, rather than failing hours later.
-void check_folder_is_writable(const std::string& output) {
+std::string output_from(const RecordOptions& options, const Environment& environment) {
+  std::string output = expand_output_pattern(options.output, environment);
   if (!fs::path(output).has_filename())
     throw InputError("-o " + output, "give a file's name, such as run.db.");
-  const fs::path folder = fs::absolute(output).parent_path();
-  if (::access((folder / ".").c_str(), W_OK) != 0) {
-    throw InputError(output,
-                     fmt::format("cannot write to its folder: {}. Choose another -o.", std::strerror(errno)));
-  }
+  return output;
 }
 
-std::string way_to_recover(const std::string& spool, const std::string& output, bool force) {
-  return fmt::format("the recording is safe in its spool. Recover it with: ampscope import {} -o {}{}",
-                     shell_word(spool), shell_word(output), force ? " --force" : "");
-}
-
-/// Turns the spool into the database, and returns how many processes it holds. Nothing if that failed.
-std::optional<std::size_t> save(const std::string& spool, const std::string& output, bool force) {
-  try {
-    if (!is_spool(spool)) throw InputError(spool, "was removed while the job ran");
-    const std::vector<Source> sources = open_spool(spool);
-    // The job may have run for days, and the name may have been taken since.
-    check_output_is_free(output, force);
-    write_database(sources, output);
-    return sources.size();
-  } catch (const std::exception& error) {
-    say(error.what());
-    if (is_spool(spool)) say(way_to_recover(spool, output, force));
-    return std::nullopt;
-  }
+std::string way_to_recover(const NewAttempt& attempt) {
+  return fmt::format("the recording is safe in its spool. Recover it with: ampscope import {} -o {}",
+                     shell_word(attempt.spool()), shell_word(attempt.database()));
 }
 
 void say_what_was_saved(std::size_t processes, const std::string& output) {
@@ -109,66 +83,107 @@ void say_what_was_saved(std::size_t processes, const std::string& output) {
   }
 }
 
-/// Returns its absolute path.
+/// Turns the spool into the database. If that fails, the user is told, and the spool stays.
+void save(NewAttempt& attempt, const std::string& output, bool keep_spool) try {
+  const std::string& spool = attempt.spool();
+  if (!is_spool(spool)) throw InputError(spool, "was removed while the job ran");
+  std::optional<UnfinishedWork> unsaved(way_to_recover(attempt));
+  wait_for_orphans(spool);
+  const bool still_written = spool::count_writers(spool) > 0;
+  const std::vector<Source> sources = open_spool(spool);
+  attempt.renew_claim();
+  write_database(sources, attempt.database());
+
+  // The database is complete, so ignore signals: one would only leave the spool half deleted.
+  const HeldSignals too_late;
+  unsaved.reset();
+  say_what_was_saved(sources.size(), sources.empty() ? attempt.database() : output);
+  if (still_written)
+    say(fmt::format("some processes are still recording to {}, so it is not deleted", spool));
+  if (!still_written && !keep_spool) spool::remove_spool(spool);
+} catch (const std::exception& error) {
+  say(error.what());
+  if (is_spool(attempt.spool())) say(way_to_recover(attempt));
+}
+
+/// Returns its absolute path, or nothing if no batch is to be saved.
 std::string make_folder_for_batches(const std::string& folder) {
   if (folder.empty()) return folder;
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error || ::access((fs::path(folder) / ".").c_str(), W_OK) != 0) {
-    throw InputError("--save-bad-batch " + folder,
-                     fmt::format("cannot be written to: {}. Choose another folder.",
-                                 error ? error.message() : std::strerror(errno)));
+  if (!error && ::access((fs::path(folder) / ".").c_str(), W_OK) == 0)
+    return fs::absolute(folder).lexically_normal();
+  say(fmt::format("--save-bad-batch {} cannot be written to: {}. The job runs, and no batch is saved.",
+                  folder, error ? error.message() : std::strerror(errno)));
+  return {};
+}
+
+JobRequest job_request_from(const RecordOptions& options) {
+  return {.cupti = !options.no_cupti,
+          .python_hook = !options.no_hook,
+          .locate_overflow = options.locate_overflow,
+          .bad_batches = make_folder_for_batches(options.bad_batches)};
+}
+
+Environment environment_for(const JobRequest& wanted) {
+  JobEnvironment job = build_job_environment(current_environment(), wanted);
+  for (const std::string& warning : job.warnings) say(warning);
+  if (!wanted.spool.empty() && wanted.cupti && !SharedLibrary(kCudaDriver))
+    say("no NVIDIA driver here, so only what runs on the CPU is recorded");
+  return std::move(job.variables);
+}
+
+/// Nothing if the job cannot be recorded.
+std::optional<Environment> environment_to_record(const RecordOptions& options,
+                                                 const NewAttempt& attempt) try {
+  if (!attempt.has_spool()) return std::nullopt;
+  JobRequest wanted = job_request_from(options);
+  wanted.spool = fs::absolute(attempt.spool());
+  return environment_for(wanted);
+} catch (const std::exception& error) {
+  say(error.what());
+  return std::nullopt;
+}
+
+/// Starts the job and waits for it. Returns its status from waitpid, with `signals` still held.
+int run_job(const std::vector<std::string>& command, const RecordOptions& options, NewAttempt& attempt,
+            const HeldSignals& signals) try {
+  const std::optional<Environment> environment = environment_to_record(options, attempt);
+  if (!environment) {
+    say("the job runs without being recorded");
+    attempt.give_up_spool();
+    attempt.confirm();
+    become(command, current_environment(), signals);
   }
-  return fs::absolute(folder).lexically_normal();
+  adopt_orphans();
+  const pid_t job = spawn(command, *environment, signals);
+  attempt.confirm();
+  return wait_for_job(job, command, signals, attempt.spool());
+} catch (const InputError&) {
+  attempt.withdraw();
+  throw;
 }
 
 int record(const RecordOptions& options) {
   // Ctrl-C on `record ... 2>&1 | tee log` ends tee, and a file size limit is an error like any other.
   survive(SIGPIPE);
   survive(SIGXFSZ);
+  // A scheduler's warning may come while the database is written.
+  for (int signal = SIGRTMIN; signal <= SIGRTMAX; ++signal) survive(signal);
+  // From here on, a signal is the job's.
+  std::optional<HeldSignals> signals(HeldSignals::Which::all);
   const std::vector<std::string> command = command_as_typed(options.command);
-  const Environment inherited = current_environment();
-  JobRequest wanted{.cupti = !options.no_cupti,
-                    .python_hook = !options.no_hook,
-                    .locate_overflow = options.locate_overflow,
-                    .bad_batches = make_folder_for_batches(options.bad_batches)};
-  if (options.annotate_only) {
-    const JobEnvironment job = build_job_environment(inherited, wanted);
-    for (const std::string& warning : job.warnings) say(warning);
-    return run_job(command, job.variables, {});
-  }
+  if (options.annotate_only) become(command, environment_for(job_request_from(options)), *signals);
   const spool::Manifest request = request_from(options);
-  const std::string output = expand_output_pattern(options.output, inherited);
-  check_output_is_free(output, options.force);
-  check_folder_is_writable(output);
-  const std::string spool = spool_for(output, options.spool_dir);
-  wanted.spool = fs::absolute(spool);
-  const JobEnvironment job = build_job_environment(inherited, wanted);
+  const std::string output = output_from(options, current_environment());
+  NewAttempt attempt(output, options.spool_dir, request, options.force);
+  const int status = run_job(command, options, attempt, *signals);
 
-  const spool::File in_use = spool::create_spool(spool, request, options.force);
-  for (const std::string& warning : job.warnings) say(warning);
-  if (!options.no_cupti && !SharedLibrary(kCudaDriver))
-    say("no NVIDIA driver here, so only what runs on the CPU is recorded");
-  std::optional<UnfinishedWork> recording(way_to_recover(spool, output, options.force));
-  int exit_code = 0;
-  try {
-    exit_code = run_job(command, job.variables, spool);
-  } catch (const InputError&) {
-    spool::remove_spool(spool);
-    throw;
-  }
-  const bool still_written = spool::count_writers(spool) > 0;
-  const std::optional<std::size_t> saved = save(spool, output, options.force);
-  if (!saved) return exit_code != 0 ? exit_code : kExitBadInput;
-
-  // The database is complete, so ignore signals: one would only leave the spool half deleted.
-  const HeldSignals too_late;
-  recording.reset();
-  say_what_was_saved(*saved, output);
-  if (still_written)
-    say(fmt::format("some processes are still recording to {}, so it is not deleted", spool));
-  if (!still_written && !options.keep_spool) spool::remove_spool(spool);
-  return exit_code;
+  // A sender that goes from process to process may reach this one after its signal has ended the job.
+  disregard_interruptions(std::chrono::milliseconds(500));
+  signals.reset();
+  save(attempt, output, options.keep_spool);
+  return end_as_job_did(status);
 }
 
 }  // namespace
@@ -181,7 +196,8 @@ std::function<int()> define_record(Parser& parser) {
                   "environment variable")
       .value_name("FILE")
       .show_default();
-  parser.add_flag("-f,--force", options->force, "Replace the database, and a spool that was left behind");
+  parser.add_flag("-f,--force", options->force,
+                  "Replace the earlier attempts, instead of keeping this one beside them");
   const Option steps = parser
                            .add_option("--steps", options->steps,
                                        "Record kernels and ranges only from step A up to, not including, B")

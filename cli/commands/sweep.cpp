@@ -101,8 +101,10 @@ ChildResult run_job(const Job& job, const Configuration& configuration, double t
   ChildResult result = run_child(command, environment, job.log(), timeout);
   if (result.exit_code == 0 && !result.interrupted) {
     std::error_code error;
-    fs::rename(unfinished, job.database(), error);
-    if (error) result.exit_code = kExitBadInput;
+    // `record` exits with the job's code even if it could not write the database.
+    const bool is_written = fs::is_regular_file(unfinished, error);
+    if (is_written) fs::rename(unfinished, job.database(), error);
+    if (!is_written || error) result.exit_code = kExitBadInput;
   }
   return result;
 }

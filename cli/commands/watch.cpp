@@ -15,10 +15,11 @@
 #include "cli/options/gate.hpp"
 #include "cli/options/shared_options.hpp"
 #include "cli/output/output_file.hpp"
+#include "cli/process/standard_streams.hpp"
 #include "cli/reading.hpp"
+#include "cli/recordings.hpp"
 #include "reports/live/outputs.hpp"
 #include "tracer/spool/follower.hpp"
-#include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -37,18 +38,32 @@ struct WatchOptions {
   Gate<Report> gate;
 };
 
-/// A script may start `record` and `watch` together, so a spool gets a moment to appear.
-std::string find_spool(const std::string& name, Clock::time_point deadline) {
+/// A script may start `record` and `watch` together, so a spool gets a moment to appear. Of several names,
+/// those of an earlier attempt's hosts have none.
+std::vector<std::string> find_spools(const std::vector<std::string>& names, Clock::time_point deadline) {
   for (;; std::this_thread::sleep_for(100ms)) {
-    for (const std::string& path : {name, name + ".spool"}) {
-      if (is_spool(path)) return path;
-    }
-    if (Clock::now() < deadline) continue;
+    std::vector<std::string> spools;
+    std::vector<std::string> ended;
+    bool is_awaited = false;
     std::error_code ignored;
-    throw InputError(name, fs::is_regular_file(name, ignored)
-                               ? "is not being recorded. For a job that has ended, use `ampscope report`."
-                               : "is not a recording in progress. Give the -o of a running `ampscope "
-                                 "record`, or the folder under its --spool-dir.");
+    for (const std::string& name : names) {
+      const CurrentSpools found = current_spools(name);
+      spools.insert(spools.end(), found.paths.begin(), found.paths.end());
+      if (found.paths.empty()) ended.push_back(name);
+      is_awaited = is_awaited || (!found.is_in_use && found.paths != std::vector{name});
+    }
+    if (is_awaited && Clock::now() < deadline) continue;
+    for (const std::string& name : ended) {
+      if (!fs::is_regular_file(name, ignored) && (spools.empty() || !fs::is_symlink(name, ignored))) {
+        throw InputError(name,
+                         "is not a recording in progress. Give the -o of a running `ampscope record`, or the "
+                         "folder under its --spool-dir.");
+      }
+      if (spools.empty())
+        throw InputError(name, "is not being recorded. For a job that has ended, use `ampscope report`.");
+      say(name + " is not being recorded on this machine, so it is left out");
+    }
+    return spools;
   }
 }
 
@@ -84,8 +99,8 @@ class Watcher {
       : options_(options), hang_after_(parse_duration_option("--hang-after", options.hang_after)) {
     if (!options.prometheus.empty()) check_metrics_file(options.prometheus);
     const Clock::time_point deadline = Clock::now() + (options.once ? 0s : 5s);
-    for (const std::string& name : options.spools) {
-      const fs::path spool = fs::canonical(find_spool(name, deadline));
+    for (const std::string& path : find_spools(options.spools, deadline)) {
+      const fs::path spool = fs::canonical(path);
       followers_.try_emplace(spool, spool, static_cast<std::size_t>(options.last));
     }
   }

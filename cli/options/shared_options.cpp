@@ -15,9 +15,8 @@
 #include "cli/output/output_file.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "cli/reading.hpp"
+#include "cli/recordings.hpp"
 #include "reports/formats/csv.hpp"
-#include "tracer/spool/directory.hpp"
-#include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -32,21 +31,6 @@ void write_tables(std::ostream& out, const std::vector<reports::DataTable>& tabl
   }
   throw InputError("--table " + chosen,
                    fmt::format("there is no such table. Choose from {}.", fmt::join(names, ", ")));
-}
-
-/// A database is written when its job ends. Until then, its name stands for its spool.
-std::vector<std::string> with_spools_of_recordings(std::vector<std::string> inputs) {
-  for (std::string& input : inputs) {
-    const std::string spool = input + ".spool";
-    if (!is_spool(spool)) continue;
-    const bool is_live =
-        spool::is_locked(spool::manifest_path(spool)).value_or(false) || spool::count_writers(spool) > 0;
-    if (std::error_code ignored; !is_live && std::filesystem::exists(input, ignored)) continue;
-    say(fmt::format("{} {}, so this reads its spool, {}", input,
-                    is_live ? "is still being recorded" : "has not been written", spool));
-    input = spool;
-  }
-  return inputs;
 }
 
 }  // namespace
@@ -92,7 +76,7 @@ StepWindow TraceOptions::window() const {
 std::vector<Source> TraceOptions::open(const std::vector<std::string>& inputs) const {
   const StepWindow wanted = window();
   const Classifier classifier = collect_options().classifier;
-  return cut_to_window(open_inputs(with_spools_of_recordings(inputs)), wanted, classifier, read_sources);
+  return cut_to_window(open_inputs(with_all_attempts(inputs)), wanted, classifier, read_sources);
 }
 
 void ConversionOptions::add_to(Parser& parser, const std::string& output_help) {

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "cli/attempt_files.hpp"
 #include "tracer/records/sink.hpp"
 
 namespace ampscope::cli {
@@ -34,9 +35,9 @@ void write_stream(std::ostream& out, const std::string& shown_path,
 }  // namespace
 
 PendingFile::PendingFile(std::string path) : path_(std::move(path)) {
-  // A link stays a link: the file that it names is replaced.
+  // A link stays a link: the file that it names is replaced. A link to a spool only keeps a database's place.
   std::error_code error;
-  if (const fs::path target = fs::canonical(path_, error); !error) path_ = target;
+  if (const fs::path target = fs::canonical(path_, error); !error && !is_spool_link(path_)) path_ = target;
   // The dot keeps it out of a folder that is being read as an input.
   const fs::path whole(path_);
   for (int attempt = 0;; ++attempt) {
@@ -70,7 +71,7 @@ void PendingFile::publish() {
 
 void check_output_is_free(const std::string& path, bool force) {
   std::error_code ignored;
-  const fs::file_status status = fs::status(path, ignored);
+  const fs::file_status status = is_spool_link(path) ? fs::file_status() : fs::status(path, ignored);
   if (path.empty()) throw InputError("-o needs the name of a file");
   if (fs::exists(status) && !fs::is_regular_file(status))
     throw InputError(path, "exists and is not a file. Choose another name with -o.");

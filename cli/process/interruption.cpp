@@ -19,6 +19,7 @@ constexpr std::pair<int, std::string_view> kEndingSignals[] = {
 // A signal handler takes no arguments and no locks.
 std::atomic<UnfinishedWork*> newest_work{nullptr};
 std::atomic<bool> ending{false};
+std::atomic<std::chrono::steady_clock::time_point> disregarded_until;
 
 void handle_unless_ignored(int signal, void (*handler)(int)) {
   struct sigaction action{};
@@ -44,6 +45,21 @@ void survive(int signal) {
   handle_unless_ignored(signal, [](int) {});
 }
 
+void disregard_interruptions(std::chrono::milliseconds time) {
+  disregarded_until = std::chrono::steady_clock::now() + time;
+}
+
+void raise_unhandled(int signal) {
+  std::signal(signal, SIG_DFL);
+  sigset_t only{};
+  sigset_t before{};
+  ::sigemptyset(&only);
+  ::sigaddset(&only, signal);
+  ::pthread_sigmask(SIG_UNBLOCK, &only, &before);
+  ::raise(signal);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
 UnfinishedWork::UnfinishedWork(std::string_view consequence, std::vector<std::string> leftovers)
     : consequence_(reports::terminal_text(consequence)),
       leftovers_(std::move(leftovers)),
@@ -60,7 +76,7 @@ UnfinishedWork::~UnfinishedWork() {
 }
 
 void UnfinishedWork::abandon_all(int signal) {
-  if (ending.exchange(true)) return;
+  if (std::chrono::steady_clock::now() < disregarded_until.load() || ending.exchange(true)) return;
   // Files first, since printing may block.
   for (const UnfinishedWork* work = newest_work; work != nullptr; work = work->older_) {
     for (const std::string& path : work->leftovers_) {
@@ -78,12 +94,7 @@ void UnfinishedWork::abandon_all(int signal) {
     print_from_handler("\n");
   }
   // Dying of the signal itself tells a shell to stop its script too.
-  std::signal(signal, SIG_DFL);
-  sigset_t only{};
-  ::sigemptyset(&only);
-  ::sigaddset(&only, signal);
-  ::pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
-  ::raise(signal);
+  raise_unhandled(signal);
   // The first process of a container cannot die of its own signal.
   ::_exit(128 + signal);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,12 @@ void handle_interruptions();
 /// From now on `signal` does nothing, and the system call that raised it fails. Unlike an ignored signal,
 /// it still ends a program that this one starts.
 void survive(int signal);
+
+/// For this long, the signals that would end the program do nothing.
+void disregard_interruptions(std::chrono::milliseconds time);
+
+/// Sends this process `signal`, which has its default effect. Returns if that was a stop, or had none.
+void raise_unhandled(int signal);
 
 /// If a signal ends the program while this lives, `leftovers` are removed in order, and the user is told
 /// `consequence`. For the main thread only.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "cli/process/nccl_profiler.hpp"
 #include "tracer/records/sink.hpp"
 #include "tracer/spool/format.hpp"
 
@@ -69,7 +70,14 @@ JobEnvironment build_job_environment(Environment inherited, const JobRequest& re
   job.variables[spool::kPathVariable] = request.spool;
   inject("NVTX_INJECTION64_PATH", "ranges and steps go to that tool, not to this recording");
   if (request.cupti) inject("CUDA_INJECTION64_PATH", "kernels go to that tool, not to this recording");
-  inject("NCCL_PROFILER_PLUGIN", "collectives will lack their algorithm and protocol");
+  constexpr std::string_view kWithoutPlugin = "collectives will lack their algorithm and protocol";
+  const bool is_set = job.variables.contains("NCCL_PROFILER_PLUGIN");
+  if (const auto file = is_set ? std::nullopt : find_sites_nccl_profiler(job.variables)) {
+    job.warnings.push_back(
+        fmt::format("{} chooses NCCL's profiler, which is left unchanged: {}", *file, kWithoutPlugin));
+  } else {
+    inject("NCCL_PROFILER_PLUGIN", kWithoutPlugin);
+  }
   return job;
 }
 

@@ -92,6 +92,7 @@ std::string why_it_ended(const FailedAttempt& attempt) {
   if (attempt.stood_still)
     return fmt::format("The job made no progress for {} {}, and was then stopped.",
                        duration_text(*attempt.stood_still), step_text(attempt.failure->first));
+  if (attempt.ended_well) return "It did not fail.";
   return attempt.failure ? what_happened(*attempt.failure) : "";
 }
 

@@ -7,30 +7,36 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "tracer/spool/last_words.hpp"
-#include "tracer/spool/reader.hpp"
+#include "tracer/spool/process.hpp"
 
 namespace ampscope::spool {
 namespace {
 
 namespace fs = std::filesystem;
 
-void make_way(const std::string& spool, bool replace) {
-  if (!is_spool(spool)) {
-    throw InputError(spool, "is in the way of the spool. Move it, or choose another -o or --spool-dir.");
-  }
-  if (is_locked(manifest_path(spool)).value_or(false) || count_writers(spool) > 0) {
-    throw InputError(spool, "another recording is writing to this spool. Choose another -o.");
-  }
-  if (!replace) {
-    throw InputError(
-        spool,
-        "an earlier recording left this spool. Keep it with `ampscope import`, or pass --force to "
-        "replace it.");
-  }
-  remove_spool(spool);
+/// The lines of text after the Manifest, which older spools lack.
+struct Owner {
+  std::string host;
+  std::string
+      open_manifest;  ///< The manifest's path in /proc, which shows that `record` lives where no lock can.
+  std::string distant_database;
+};
+
+Owner read_owner(const std::string& spool) {
+  Owner owner;
+  if (std::error_code ignored; !fs::is_regular_file(manifest_path(spool), ignored)) return owner;
+  std::ifstream file(manifest_path(spool), std::ios::binary);
+  file.seekg(sizeof(Manifest));
+  std::getline(file, owner.host);
+  std::getline(file, owner.open_manifest);
+  std::getline(file, owner.distant_database, '\0');
+  return owner;
 }
+
+bool may_grow(const std::string& path) { return take_snapshot(path, File(path, O_RDONLY)).may_grow; }
 
 std::vector<std::string> files_ending_in(const std::string& spool, std::string_view suffix) {
   std::vector<std::string> paths;
@@ -50,7 +56,9 @@ std::vector<std::string> process_files(const std::string& spool) {
   return files_ending_in(spool, kProcessSuffix);
 }
 
-std::optional<bool> is_locked(const std::string& path) { return is_locked(File(path, O_RDONLY)); }
+std::optional<bool> is_locked(const std::string& path) {
+  return is_locked(File(path, O_RDONLY | O_NONBLOCK));
+}
 
 std::optional<bool> is_locked(const File& file) {
   if (!file) return std::nullopt;
@@ -62,25 +70,48 @@ std::optional<bool> is_locked(const File& file) {
 }
 
 int count_writers(const std::string& spool) {
-  const auto is_writer = [](const std::string& path) { return is_locked(path).value_or(false); };
+  const auto is_writer = [](const std::string& path) {
+    const std::optional<bool> locked = is_locked(path);
+    return locked ? *locked : may_grow(path);
+  };
   return static_cast<int>(std::ranges::count_if(process_files(spool), is_writer));
 }
 
-File create_spool(const std::string& spool, const Manifest& request, bool replace) {
+bool has_owner(const std::string& spool) {
+  if (const std::optional<bool> locked = is_locked(manifest_path(spool))) return *locked;
+  const Owner owner = read_owner(spool);
+  std::error_code ignored;
+  return owner.host == host_name() && fs::equivalent(owner.open_manifest, manifest_path(spool), ignored);
+}
+
+bool is_in_use(const std::string& spool) {
+  return has_owner(spool) || std::ranges::any_of(process_files(spool), may_grow);
+}
+
+std::string distant_database(const std::string& spool) { return read_owner(spool).distant_database; }
+
+std::optional<File> create_spool(const std::string& spool, const Manifest& request,
+                                 const std::string& distant_database) {
   const auto refuse = [&spool](int error) {
     return InputError(spool, std::string("cannot make the spool: ") + std::strerror(error) +
                                  ". Choose another -o, or a writable folder with --spool-dir.");
   };
-  if (std::error_code ignored; fs::exists(fs::symlink_status(spool, ignored))) make_way(spool, replace);
-  if (::mkdir(spool.c_str(), 0777) != 0) throw refuse(errno);
-
+  if (::mkdir(spool.c_str(), 0777) != 0) {
+    if (errno == EEXIST) return std::nullopt;
+    throw refuse(errno);
+  }
   File manifest(manifest_path(spool), O_RDWR | O_CREAT | O_EXCL);
-  if (!manifest || ::write(manifest.descriptor(), &request, sizeof request) != sizeof request) {
-    const int error = errno;
+  std::string content(reinterpret_cast<const char*>(&request), sizeof request);
+  content += host_name() + "\n/proc/" + std::to_string(::getpid()) + "/fd/" +
+             std::to_string(manifest.descriptor()) + '\n' + distant_database;
+  // The lock comes first, so that the folder is never a spool that seems to have been left behind.
+  if (manifest) ::flock(manifest.descriptor(), LOCK_EX);
+  const ssize_t written = manifest ? ::write(manifest.descriptor(), content.data(), content.size()) : -1;
+  if (written != std::ssize(content)) {
+    const int error = written < 0 ? errno : ENOSPC;
     remove_spool(spool);
     throw refuse(error);
   }
-  ::flock(manifest.descriptor(), LOCK_EX);
   return manifest;
 }
 

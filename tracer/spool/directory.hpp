@@ -22,9 +22,19 @@ std::optional<bool> is_locked(const File& file);
 /// How many processes still record to the spool.
 int count_writers(const std::string& spool);
 
-/// Makes the spool, and returns its manifest with a lock that says that it is in use. With `replace`, an
-/// old spool that nobody uses gives way. Throws InputError.
-File create_spool(const std::string& spool, const Manifest& request, bool replace);
+/// Whether `record` or any process may still write to the spool, here or on another machine.
+bool is_in_use(const std::string& spool);
+
+/// Whether the `record` that made the spool is known to be running.
+bool has_owner(const std::string& spool);
+
+/// The database that the spool was made for. Empty if that lies beside it.
+std::string distant_database(const std::string& spool);
+
+/// Makes the spool, and returns its manifest, which stays open to say that the spool is in use. Nothing if
+/// the name is taken. Throws InputError.
+std::optional<File> create_spool(const std::string& spool, const Manifest& request,
+                                 const std::string& distant_database);
 
 /// Removes the spool's own files, and the folder if that leaves it empty.
 void remove_spool(const std::string& spool);

@@ -165,7 +165,7 @@ std::optional<Nanoseconds> SpoolFollower::longest_step() const {
 
 std::vector<Source> SpoolFollower::refresh() {
   // Before the files, so that nothing is written after a refresh that found the spool at rest.
-  is_live_ = spool::is_locked(spool::manifest_path(spool_)).value_or(false);
+  is_live_ = spool::has_owner(spool_);
   for (const std::string& path : spool::process_files(spool_)) {
     if (processes_.contains(path)) continue;
     auto process = std::make_unique<FollowedProcess>(spool_, path, steps_);

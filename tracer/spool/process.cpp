@@ -11,6 +11,15 @@
 namespace ampscope::spool {
 namespace {
 
+/// Stands in for the lock on a file system that has none: a process maps its file for as long as it lives.
+std::optional<bool> is_mapped(const std::string& path, const File& file) {
+  ProcessHeader header;
+  if (!file.read_at(0, header) || host_of(header) != host_name()) return std::nullopt;
+  const std::string maps = "/proc/" + std::to_string(header.pid) + "/maps";
+  if (!File(maps, O_RDONLY) && errno != ENOENT) return std::nullopt;
+  return read_small_file(maps).find(path.substr(path.rfind('/') + 1)) != std::string::npos;
+}
+
 bool is_running(std::optional<bool> locked, const ProcessHeader& header) {
   if (locked.value_or(false)) return true;
   if (locked && host_of(header) == host_name()) return false;
@@ -44,7 +53,8 @@ StoredProcess take_snapshot(const std::string& path, const File& file) {
   ProcessHeader& header = snapshot.header;
   // Before the header, or a process that exits in between would seem to have been killed.
   const Nanoseconds now = read_clock(CLOCK_MONOTONIC);
-  const std::optional<bool> locked = is_locked(file);
+  std::optional<bool> locked = is_locked(file);
+  if (!locked) locked = is_mapped(path, file);
   if (!file.read_at(0, header) || !is_sound(header)) {
     header = {};
     snapshot.header_is_damaged = true;

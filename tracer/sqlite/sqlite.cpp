@@ -47,7 +47,8 @@ Database Database::read_only(const std::string& path) {
 }
 
 Database Database::create(const std::string& path, const std::string& shown_path) {
-  return {uri_of(path), shown_path, true};
+  // Nobody else knows of the file yet, and some clusters' file systems have no locks.
+  return {uri_of(path) + "?nolock=1", shown_path, true};
 }
 
 void Database::fail() const {

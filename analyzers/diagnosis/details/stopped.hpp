@@ -115,6 +115,7 @@ struct RankFailure {
 /// An attempt that ended and was followed by another.
 struct FailedAttempt {
   int number = 0;
+  bool ended_well = false;  ///< The job was launched again all the same.
   std::optional<RankFailure> failure;
   std::optional<Nanoseconds> stood_still;  ///< Set if it had hung before it ended.
   Nanoseconds time = 0;

@@ -130,7 +130,7 @@ threading.Event().wait(3)
 os.kill(os.getpid(), signal.SIGUSR1)
 os.abort()
 """
-    result = ampscope("record", "-o", tmp_path / "run.db", "--", TORCH_PYTHON, "-c", job, expect=128 + 6)
+    result = ampscope("record", "-o", tmp_path / "run.db", "--", TORCH_PYTHON, "-c", job, expect=-6)
     assert "own handler 1" in result.stdout
     assert "Timeout (0:00:02.500000)!" in result.stderr and "Fatal Python error: Aborted" in result.stderr
     assert report(tmp_path / "run.db")["ranks"][0]["signal"] == 6

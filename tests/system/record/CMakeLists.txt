@@ -1,6 +1,9 @@
 add_executable(nvtx_job nvtx_job.cpp)
 target_link_libraries(nvtx_job PRIVATE ampscope_annotations Threads::Threads)
 
+add_library(poor_file_system MODULE poor_file_system.cpp)
+target_link_libraries(poor_file_system PRIVATE ${CMAKE_DL_LIBS})
+
 # scripted_job(SUFFIX): a job that plays CUDA and NCCL, with the null device's CUPTI as its own libcupti.
 function(scripted_job suffix)
   null_device_tools(scripted_cupti${suffix} SHARED)

@@ -96,7 +96,7 @@ def test_sigkill_loses_no_range_and_shows_the_open_ones(recording):
     assert [each["state"] for each in live["ranks"]] == ["running"]
 
     recording.kill(process)
-    assert not recording.path.exists()
+    assert not recording.path.is_file()
     left = report(recording.spool)
     assert [each["state"] for each in left["ranks"]] == ["abandoned"]
     assert {each["name"] for each in left["open_ranges"]} == {"step 300", "stuck"}
@@ -135,7 +135,7 @@ def test_a_spool_cut_short_under_the_job_raises_no_sigbus(recording):
     assert "spool_damaged" in recording.losses()
 
 
-@pytest.mark.parametrize(("has_handler", "exit_code"), [(0, 128 + signal.SIGBUS), (1, 42)])
+@pytest.mark.parametrize(("has_handler", "exit_code"), [(0, -signal.SIGBUS), (1, 42)])
 def test_the_jobs_own_sigbus_still_reaches_it(recording, has_handler, exit_code):
     def no_core():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -49,7 +49,7 @@ def test_the_commands_words_arrive_unchanged(recording):
 def test_signals_reach_the_job_and_the_database_is_still_written(recording, number):
     process = recording.start("env", "--default-signal", JOB, "hang", 3)
     process.send_signal(number)
-    assert process.wait(30) == 128 + number
+    assert process.wait(30) == -number
     assert recording.counts() == {"detail": 300, "step": 4, "stuck": 1}
 
 
@@ -67,24 +67,27 @@ def test_ctrl_c_reaches_the_job_once(recording):
     os.write(terminal, b"\x03")
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 3
     os.close(terminal)
-    assert recording.path.exists()
+    assert recording.path.is_file()
 
 
 def test_a_database_is_replaced_only_with_force(recording):
     recording.path.write_text("precious")
-    assert "--force" in recording.record("touch", "ran", expect=2).stderr
     recording.record("no-such-program", flags=["--force"], expect=2)
     assert recording.path.read_text() == "precious"
     assert list(recording.folder.iterdir()) == [recording.path]
+    assert "goes to" in recording.record(JOB, "steps", 2).stderr
+    assert recording.path.read_text() == "precious"
     recording.record(JOB, "steps", 1, flags=["--force"])
     assert recording.counts()["step"] == 1
 
 
 def test_a_spool_is_replaced_only_with_force_and_never_while_in_use(recording):
     process = recording.start(JOB, "hang", 1)
-    assert "another recording" in recording.record("true", flags=["--force"], expect=2).stderr
+    files = sorted(recording.spool.iterdir())
+    assert "goes to" in recording.record("true", flags=["--force"]).stderr
     recording.kill(process)
-    assert "ampscope import" in recording.record("true", expect=2).stderr
+    assert "goes to" in recording.record("true").stderr
+    assert sorted(recording.spool.iterdir()) == files
     recording.record(JOB, "steps", 5, flags=["--force"])
     assert recording.counts()["step"] == 5
 
@@ -92,14 +95,18 @@ def test_a_spool_is_replaced_only_with_force_and_never_while_in_use(recording):
 def test_a_folder_of_the_users_is_never_taken_for_a_spool(recording):
     recording.spool.mkdir()
     (recording.spool / "notes.events").write_text("mine")
-    assert "in the way" in recording.record("true", flags=["--force"], expect=2).stderr
+    recording.record(JOB, "steps", 1, flags=["--force"])
+    assert recording.counts()["step"] == 1
     assert (recording.spool / "notes.events").read_text() == "mine"
 
 
 def test_when_the_database_cannot_be_written_the_message_recovers_it(recording):
-    recording.path = recording.folder / "it's here.db"
-    result = recording.record("sh", "-c", f'{JOB} steps 2; mkdir "$0"', recording.path, expect=2)
-    recording.path.rmdir()
+    folder = recording.folder / "out"
+    recording.path = folder / "it's here.db"
+    result = recording.record(
+        "sh", "-c", f"{JOB} steps 2; rm -r out", flags=["--spool-dir", recording.folder]
+    )
+    folder.mkdir()
     ampscope(*shlex.split(result.stderr.split("Recover it with: ampscope ")[1]))
     assert recording.counts()["step"] == 2
 
@@ -128,14 +135,13 @@ def test_the_output_name_is_expanded(tmp_path):
         (["-o", "%r.db"], "no launcher"),
         (["-o", "%x.db"], "unknown pattern"),
         (["-o", "run%"], "unknown pattern"),
-        (["-o", "missing/run.db"], "folder"),
+        (["-o", "folder/"], "a file's name"),
         (["--steps", "5"], "A:B"),
         (["--steps", "5:5"], "A:B"),
         (["--steps", "a:b"], "A:B"),
         (["--max-size", "lots"], "500MiB"),
         (["--capture-range", "nvtx"], "cudaProfilerApi"),
         (["--capture-range", "cudaProfilerApi", "--no-cupti"], "excludes"),
-        (["--spool-dir", "/dev/null/spools"], "cannot make the spool"),
         (["stray"], "not expected"),
     ],
 )
@@ -158,7 +164,7 @@ def test_a_moved_tree_uses_its_own_library(tmp_path):
     (tmp_path / "bin").mkdir()
     program = shutil.copy(AMPSCOPE, tmp_path / "bin")
     record = [program, "record", "--no-cupti", "--", *SHOW_ENVIRONMENT]
-    assert "library is missing" in run(*record, expect=2, cwd=tmp_path).stderr
+    assert "library is missing" in run(*record, cwd=tmp_path).stderr
     (tmp_path / "lib").mkdir()
     library = shutil.copy(BUILD / "lib" / "libampscope_capture.so", tmp_path / "lib")
     environment = json.loads(run(*record, cwd=tmp_path).stdout)
