@@ -17,6 +17,8 @@ namespace ampscope {
 namespace credentials {
 
 inline constexpr std::string_view kMask = "***";
+/// Looking further ahead would let a crafted text take quadratic time.
+inline constexpr std::size_t kLongestLogin = 2048;
 
 /// The part of a text that is to be masked.
 struct Span {
@@ -191,9 +193,8 @@ inline std::optional<Span> named_secret(std::string_view text, Span name) {
 /// The user and password of the URL whose scheme is at `scheme`. Either may be the token.
 constexpr std::optional<Span> user_in_url(std::string_view text, Span scheme) {
   if (!text.substr(scheme.end).starts_with("://")) return std::nullopt;
-  constexpr std::size_t kLongest = 4096;
   const std::size_t begin = scheme.end + 3;
-  std::string_view url = text.substr(begin, kLongest);
+  std::string_view url = text.substr(begin, kLongestLogin);
   url = url.substr(0, skip(url, 0, is_in_word));
   const std::string_view authority = url.substr(0, url.find_first_of("/?#"));
   const std::size_t colon = authority.find(':');
@@ -217,7 +218,7 @@ constexpr std::optional<Span> user_after_flag(std::string_view text, Span flag) 
   if (!is_among(name, names("-u", "--user", "--proxy-user"))) return std::nullopt;
   const std::optional<std::size_t> begin = value_after(text, flag.end, true);
   if (!begin) return std::nullopt;
-  const Span span = value_at(text, *begin, is_in_word);
+  const Span span = value_at(text.substr(0, *begin + kLongestLogin), *begin, is_in_word);
   const std::string_view value = text.substr(span.begin, span.end - span.begin);
   // Docker takes `--user 1000:1000`.
   const bool is_login = value.find(':') != std::string_view::npos && std::ranges::any_of(value, is_letter);

@@ -55,11 +55,10 @@ TEST(Credentials, AreKnownByTheirPlaceInAUrlOrAHeader) {
   for (const char* user : {"me:hunter2", "token", ":hunter2", "me:p@ss", "id:ab/cd+e"})
     expect_masked("403 for https://§@bucket.example:8080/a.tar", user);
   expect_masked("curl -u § host", "me:hunter2");
-  for (const char* pattern :
-       {"https://b.example/a?X-Amz-Credential=§&X-Amz-Expires=60&X-Amz-Security-Token=§&X-Amz-Signature=§ "
-        "failed",
-        "https://b.example/a?sv=2022&sig=§&sp=r", "--data=https://b.example/a?key=§", "/a?access_token=§&n=1",
-        "https://hooks.slack.com/services/§ is gone"})
+  for (const char* pattern : {"https://b.example/a?X-Amz-Credential=§&X-Amz-Expires=60",
+                              "https://b.example/a?X-Amz-Security-Token=§&X-Amz-Signature=§ failed",
+                              "https://b.example/a?sv=2022&sig=§&sp=r", "--data=https://b.example/a?key=§",
+                              "/a?access_token=§&n=1", "https://hooks.slack.com/services/§ is gone"})
     expect_masked(pattern);
   for (const char* pattern : {"Authorization: §\nHost: a", "{'Authorization': '§', 'Accept': '*'}",
                               "curl -H 'Proxy-Authorization: §' host", "Cookie: §"})
@@ -87,7 +86,7 @@ TEST(Credentials, AreNotTheWordsOfTraining) {
            "KeyError: 'model.layers.0.self_attn.key'; Missing key(s) in state_dict: \"encoder.key.weight\"",
            "python -u train.py --user 1000:1000 PWD=/home/me --credentials /etc/gcp.json --secret_file s.txt",
            "hf_hub_download hf_AutoModelForCausalLM sk-learn task-0123456789abcdef0123 ASIA_PACIFIC",
-           "tcp://10.0.0.1:29500 http://[::1]:80/a@b hf://datasets/a/b@main ssh://git@host/a "
+           "tcp://10.0.0.1:29500 http://[::1]:80/a@b hf://datasets/a/b@main ssh://git@host/a",
            "https://host/@scope",
            "docker://image:tag@sha256:abc abfss://data@account.example/a c10::Token::get if token == eos",
            "/src/auth.py\t12\tget_token\n/src/token.py\t3\tpassword\n",
@@ -99,7 +98,7 @@ TEST(Credentials, AnyTextCanBeMasked) {
   const std::vector<std::string> parts{
       "token", "--token", "-u", "key", "Cookie", "=", ":", " ", "'",   "\"",
       "\\",    "b",       ",",  "://", "@",      "?", "/", "]", "\0"s, "PRIVATE KEY-----"};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 50'000; ++round) {
     std::string text;
     for (auto count = random() % 9; count > 0; --count) text += parts[random() % parts.size()];
