@@ -196,8 +196,7 @@ std::function<int()> define_record(Parser& parser) {
                   "environment variable")
       .value_name("FILE")
       .show_default();
-  parser.add_flag("-f,--force", options->force,
-                  "Replace the earlier attempts, instead of keeping this one beside them");
+  parser.add_flag("-f,--force", options->force, "Delete the earlier attempts; by default they are kept");
   const Option steps = parser
                            .add_option("--steps", options->steps,
                                        "Record kernels and ranges only from step A up to, not including, B")

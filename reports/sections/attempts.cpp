@@ -28,9 +28,7 @@ Table<FailedAttempt> attempts_table() {
 std::vector<DataTable> tables(const Report& report) { return {attempts_table().data(report.attempts)}; }
 
 void add_to_page(PageWriter& page, const Report& report) {
-  // The finding tells of a single attempt that failed.
-  const bool is_told = report.attempts.size() == 1 && !report.attempts.front().ended_well;
-  if (report.attempts.empty() || (!page.is_full() && is_told)) return;
+  if (report.attempts.empty()) return;
   const auto rows = heaviest(report.attempts, page.limit(3), &FailedAttempt::lost_time);
   page.add_table(
       page.add_section("Earlier attempts"),

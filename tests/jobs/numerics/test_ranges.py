@@ -70,10 +70,10 @@ def test_inspecting_leaves_the_weights_as_they_were(jobs, tmp_path):
         ]
 
 
-def test_a_folder_that_cannot_be_made_is_refused_before_the_job(tmp_path):
+def test_a_folder_that_cannot_be_made_is_named_and_the_job_runs(tmp_path):
     (tmp_path / "file").touch()
     result = ampscope(
-        "record", "--save-bad-batch", tmp_path / "file" / "x", "-o", tmp_path / "r.db", "--", "true", expect=2
+        "record", "--save-bad-batch", tmp_path / "file" / "x", "-o", tmp_path / "r.db", "--", "true"
     )
     assert "--save-bad-batch" in result.stderr
 

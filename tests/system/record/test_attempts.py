@@ -33,6 +33,11 @@ def steps_of_attempts(*inputs):
     return [*(each["steps"] for each in result["attempts"]), result["step_count"]]
 
 
+def watched_steps(name):
+    lines = ampscope("watch", "--once", "--format", "json", name).stdout.splitlines()
+    return json.loads(lines[0])["step"] + 1
+
+
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
@@ -85,13 +90,23 @@ def test_a_running_or_killed_attempt_is_the_one_that_is_read(recording, flags):
     recording.record(JOB, "steps", 9, flags=flags)
     process = recording.start(JOB, "hang", 3, flags=flags)
     assert steps_of_attempts(recording.path) == [9, 3]
-    watched = ampscope("watch", "--once", "--format", "json", recording.path).stdout
-    assert watched and watched.count("\n") == ampscope(
-        "watch", "--once", "--format", "json", recording.folder / "run.attempt2.db"
-    ).stdout.count("\n")
+    assert watched_steps(recording.path) == 3
     recording.kill(process)
     recording.record(JOB, "steps", 5, flags=flags)
     assert steps_of_attempts(recording.path) == steps_of_attempts(*recording.folder.glob("*.db")) == [9, 3, 5]
+
+
+def test_ranks_that_outlived_their_launcher_are_an_earlier_attempt(recording):
+    recording.start(JOB, "hang", 3)
+    recording.record(JOB, "steps", 5)
+    assert steps_of_attempts(recording.path) == [3, 5]
+
+
+def test_watch_passes_over_the_spool_of_a_killed_attempt(recording):
+    recording.kill(recording.start(JOB, "hang", 9))
+    recording.start(JOB, "hang", 3)
+    for name in (recording.path, recording.spool):
+        assert watched_steps(name) == 3
 
 
 def test_force_replaces_every_attempt_as_soon_as_the_job_starts(recording):
