@@ -8,7 +8,7 @@ if(SKBUILD)
   set(bin ${SKBUILD_DATA_DIR}/bin)
   set(lib ${SKBUILD_DATA_DIR}/lib)
 endif()
-set(hook ${PROJECT_SOURCE_DIR}/tracer/capture/python)
+set(hook ${PROJECT_SOURCE_DIR}/tracer/hook)
 set(hook_files FILES_MATCHING PATTERN *.py PATTERN py.typed PATTERN __pycache__ EXCLUDE)
 
 # As PROGRAMS they keep their search paths, which name only other projects' libraries, such as LibTorch.

@@ -30,5 +30,3 @@ if(NOT AMPSCOPE_SANITIZE)
   target_link_options(ampscope_capture PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
 endif()
 add_dependencies(ampscope_programs ampscope_capture)
-
-add_subdirectory(python)

@@ -109,7 +109,7 @@ def test_a_routine_follows_the_backward_pass_onto_autograds_own_thread(tmp_path)
 
 
 def test_a_routine_stops_at_every_step_that_is_looked_into():
-    sampling = runpy.run_path(ROOT / "tracer" / "capture" / "python" / "ampscope" / "_sampling.py")
+    sampling = runpy.run_path(ROOT / "tracer" / "hook" / "ampscope" / "_sampling.py")
     kinds = [sampling[name] for name in ("is_sampled", "is_deeply_sampled", "times_modules", "counts_flops")]
     stops = [step for step in range(1, 3001) if any(is_of_kind(step) for is_of_kind in kinds)]
     for step in range(1, 3001):

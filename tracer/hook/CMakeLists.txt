@@ -1,7 +1,7 @@
-add_library(ampscope_nvtx MODULE bounds.cpp flights.cpp nvtx_shim.cpp readings.cpp routine.cpp standstill.cpp)
+add_library(ampscope_nvtx MODULE native/bounds.cpp native/flights.cpp native/nvtx_shim.cpp native/readings.cpp native/routine.cpp native/standstill.cpp)
 # At exit Python unwinds a daemon thread that asks for the GIL, and no destructor may call Python then.
-set_source_files_properties(flights.cpp readings.cpp routine.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
-set_source_files_properties(bounds.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(native/flights.cpp native/readings.cpp native/routine.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
+set_source_files_properties(native/bounds.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_target_properties(ampscope_nvtx PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_link_libraries(ampscope_nvtx PRIVATE ampscope_annotations Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT AMPSCOPE_SANITIZE)
