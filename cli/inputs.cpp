@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "analyzers/process/calls.hpp"
 #include "cli/attempt_files.hpp"
 #include "cli/nsys_export.hpp"
 #include "cli/process/standard_streams.hpp"
@@ -268,7 +269,7 @@ bool is_input_file(const std::string& path) {
 }
 
 std::vector<Source> open_inputs(const std::vector<std::string>& paths) {
-  return Opener(paths).open_all(paths);
+  return with_calls_read(Opener(paths).open_all(paths));
 }
 
 std::vector<std::string> paths_of(const std::vector<Source>& sources) {

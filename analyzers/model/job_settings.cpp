@@ -26,7 +26,7 @@ JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
           .on_gpu = on_gpu,
           .dtype = from_name<FloatType>(text("dtype")),
           .locates_overflows = config.contains("locate_overflow"),
-          .marks_pauses = config.contains("marks_pauses"),
+          .marks_pauses = config.contains("marks_pauses") && config.at("marks_pauses") != "0",
           .uses_lbfgs = text("optimizer") == "lbfgs",
           .micro_batches = positive<int>(text("accumulate")),
           .samples_per_step = positive<double>(text("samples_per_step")),

@@ -87,6 +87,10 @@ class Gatherer {
   void take(const Group& group) { gathered_.groups.push_back(group); }
   void take(const Device& device) { gathered_.trace.device_names[device.device] = device.name; }
   void take(const ThreadName& /*unused*/) {}
+  // calls.hpp has turned these into ranges, updates and usage.
+  void take(const UpdateCall& /*unused*/) {}
+  void take(const ModelCall& /*unused*/) {}
+  void take(const Operator& /*unused*/) {}
   void take(const QualityNote& note) { gathered_.notes.add(note); }
 
   void take_frame(const Range& frame);

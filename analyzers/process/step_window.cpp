@@ -112,6 +112,9 @@ class ProcessFilter : public ProcessSink {
   bool keeps(const Range& range) const {
     return range.open ? cut_.times.until == kHighest : cut_.times.holds(range.start);
   }
+  bool keeps(const ModelCall& call) const { return keeps(Range{.start = call.start, .open = call.open}); }
+  bool keeps(const UpdateCall& call) const { return cut_.times.holds(call.time); }
+  bool keeps(const Operator& each) const { return each.index || cut_.times.holds(each.start); }
   bool keeps(const CollectiveCall& call) const {
     return call.open ? cut_.times.until == kHighest
                      : was_launched(cut_.launches, cut_.times, call.correlation, call.start);

@@ -7,6 +7,7 @@
 #include <limits>
 #include <memory>
 
+#include "analyzers/process/calls.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/options/output_pattern.hpp"
 #include "cli/options/step_option.hpp"
@@ -90,7 +91,7 @@ void save(NewAttempt& attempt, const std::string& output, bool keep_spool) try {
   std::optional<UnfinishedWork> unsaved(way_to_recover(attempt));
   wait_for_orphans(spool);
   const bool still_written = spool::count_writers(spool) > 0;
-  const std::vector<Source> sources = open_spool(spool);
+  const std::vector<Source> sources = with_calls_read(open_spool(spool));
   attempt.renew_claim();
   write_database(sources, attempt.database());
 

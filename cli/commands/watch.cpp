@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "analyzers/diagnosis/failures.hpp"
+#include "analyzers/process/calls.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/options/duration_option.hpp"
 #include "cli/options/gate.hpp"
@@ -126,7 +127,7 @@ class Watcher {
     Collector collector;
     std::optional<Nanoseconds> longest;
     for (auto& [path, follower] : followers_) {
-      for (const Source& source : follower.refresh()) source.read({collector});
+      for (const Source& source : with_calls_read(follower.refresh())) source.read({collector});
       longest = std::max(longest, follower.longest_step());
     }
     // As `report` would, which sees every step.

@@ -22,7 +22,7 @@ ampscope_module(ampscope_import
     nsys.cpp
     nsys_rows.cpp
     nvprof.cpp
-    operator_flops.cpp
+   
     pickle_data.cpp
     profiler_collectives.cpp
     profiler_cycles.cpp

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -11,7 +12,6 @@
 
 #include "tracer/import/json_scanning.hpp"
 #include "tracer/import/kineto_events.hpp"
-#include "tracer/import/operator_flops.hpp"
 #include "tracer/import/profiler_collectives.hpp"
 #include "tracer/import/profiler_cycles.hpp"
 #include "tracer/import/readers.hpp"
@@ -220,25 +220,46 @@ class RecordMaker {
     if (constexpr std::string_view kStep = "ProfilerStep#";
         kind == RangeKind::annotation && event.name.starts_with(kStep))
       steps_.insert(parse_number<std::int64_t>(event.name.substr(kStep.size())).value_or(0));
-    writer_.add(Range{.start = event.start,
-                      .end = end,
-                      .thread = event.thread,
-                      .name = writer_.intern(event.name),
-                      .kind = kind,
-                      .value = kind == RangeKind::operation ? flops_in(event) : std::nullopt,
-                      .sequence = event.sequence});
+    if (event.name.starts_with("autograd::engine::evaluate_function")) node_ = event;
+    if (kind == RangeKind::operation && operator_kind(event.name)) {
+      add_operator(event, end);
+    } else {
+      writer_.add(Range{.start = event.start,
+                        .end = end,
+                        .thread = event.thread,
+                        .name = writer_.intern(event.name),
+                        .kind = kind,
+                        .sequence = event.sequence});
+    }
     if (kind != RangeKind::python) collectives_.add_host_range(event);
     if (event.collective != nullptr && event.name == kAccumulateGrad) add_gradient(*event.collective, end);
   }
 
-  /// A forward operator inside the backward pass is a checkpoint's recomputation, which the model does not
-  /// need.
-  std::optional<double> flops_in(const Event& event) {
-    if (event.name.starts_with("autograd::engine::evaluate_function")) node_ = event;
-    if (!has_flops(event.name)) return std::nullopt;
+  /// An operator that has a sequence number ran with gradients on, which in the backward pass only a
+  /// checkpoint's recomputation does.
+  OperatorPass pass_of(const Event& event) const {
     const bool in_backward = event.thread == node_.thread && node_.start <= event.start &&
                              event.start - node_.start < node_.duration;
-    return in_backward && event.sequence >= 0 ? 0 : flops_of(event.name, event.collective);
+    if (!in_backward) return OperatorPass::forward;
+    return event.sequence >= 0 ? OperatorPass::recomputed : OperatorPass::backward;
+  }
+
+  void add_operator(const Event& event, Nanoseconds end) {
+    std::string shapes;
+    std::string values;
+    if (const CollectiveArguments* const arguments = event.collective) {
+      for (const InputShape& input : arguments->inputs)
+        fmt::format_to(std::back_inserter(shapes), "{}|", fmt::join(input.sizes, "x"));
+      values = fmt::to_string(fmt::join(arguments->input_values, "|"));
+    }
+    writer_.add(Operator{.name = writer_.intern(event.name),
+                         .pass = pass_of(event),
+                         .shapes = writer_.intern(shapes),
+                         .values = writer_.intern(values),
+                         .start = event.start,
+                         .end = end,
+                         .thread = event.thread,
+                         .sequence = event.sequence});
   }
 
   /// Recorded shapes tell each gradient's size. A few steps' worth is all that a prediction uses.

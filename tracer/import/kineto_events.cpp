@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "tracer/import/json_scanning.hpp"
-#include "tracer/import/operator_flops.hpp"
 #include "tracer/records/text.hpp"
+#include "tracer/records/vocabulary.hpp"
 
 namespace ampscope::import {
 namespace {
@@ -107,7 +107,7 @@ bool is(json::raw_json_string key, std::string_view name) {
 
 bool has_useful_arguments(std::string_view name) {
   return name.starts_with("nccl:") || name.starts_with("gloo:") || name.starts_with("c10d::") ||
-         name == "record_param_comms" || name == kAccumulateGrad || has_flops(name);
+         name == "record_param_comms" || name == kAccumulateGrad || operator_kind(name);
 }
 
 /// For the many operators whose other arguments are of no use.

@@ -99,16 +99,71 @@ void add_collective(ProcessWriter& writer, const NvtxEvent& event, const Annotat
   });
 }
 
+void add_model_call(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
+  const auto is_set = [&annotation](std::string_view key) { return annotation.flag(key).value_or(false); };
+  writer.add(ModelCall{.start = event.start,
+                       .end = *event.end,
+                       .thread = event.thread,
+                       .open = event.open,
+                       .model = writer.intern(annotation.text("name")),
+                       .gradients = is_set("gradients"),
+                       .eval_mode = is_set("eval"),
+                       .has_weights = is_set("weights"),
+                       .in_phase = is_set("in_phase"),
+                       .graphs = is_set("graphs"),
+                       .samples = annotation.number<std::int64_t>("samples"),
+                       .elements = annotation.number<std::int64_t>("elements"),
+                       .length = annotation.number<std::int64_t>("length")});
+}
+
 bool lacks_field(ProcessWriter& writer) {
   writer.note("malformed_annotations",
               "ampscope annotations lack a field that they need, and were kept as plain ranges and marks");
   return false;
 }
 
+/// Each field is INDEX=PASS;COUNT;WITHIN;SHAPES;VALUES;NAME.
+bool add_operators(ProcessWriter& writer, const Annotation& annotation) {
+  for (const auto& [key, escaped] : annotation.fields()) {
+    const std::string row = unescape(escaped);
+    std::string_view rest = row;
+    const auto index = parse_number<std::int64_t>(key);
+    const auto pass = from_name<OperatorPass>(take_until(rest, ';'));
+    const auto count = parse_number<std::int64_t>(take_until(rest, ';'));
+    const auto within = parse_number<std::int64_t>(take_until(rest, ';'));
+    const std::string_view shapes = take_until(rest, ';');
+    const std::string_view values = take_until(rest, ';');
+    if (!index || !pass || !count) return lacks_field(writer);
+    writer.add(Operator{.name = writer.intern(rest),
+                        .pass = *pass,
+                        .shapes = writer.intern(shapes),
+                        .values = writer.intern(values),
+                        .index = index,
+                        .within = within,
+                        .count = *count});
+  }
+  return true;
+}
+
+bool add_update_call(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
+  const auto serial = annotation.number<std::int64_t>("call");
+  if (!serial) return lacks_field(writer);
+  writer.add(UpdateCall{.time = event.start,
+                        .serial = *serial,
+                        .optimizers = writer.intern(annotation.text("optimizers")),
+                        .discarded = annotation.kind() == "discarded",
+                        .hidden_scaler = annotation.flag("hidden_scaler").value_or(false)});
+  return true;
+}
+
 bool add_annotated_range(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();
   if (kind == "collective") {
     add_collective(writer, event, annotation);
+    return true;
+  }
+  if (kind == "model") {
+    add_model_call(writer, event, annotation);
     return true;
   }
   if (kind == "module") {
@@ -150,7 +205,8 @@ std::optional<Record> read_update(const StepMark& mark) {
                 .skipped_by = mark.writer.intern(fields.text("skipped_by")),
                 .gradient_norm = fields.number<double>("gradient_norm"),
                 .clipped = fields.flag("clipped"),
-                .norm_is_part = fields.flag("norm_is_part").value_or(false)};
+                .norm_is_part = fields.flag("norm_is_part").value_or(false),
+                .call = fields.number<std::int64_t>("call")};
 }
 
 std::optional<Record> read_overflow(const StepMark& mark) {
@@ -313,6 +369,8 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
                 annotation.number<std::int64_t>("count").value_or(1));
     return true;
   }
+  if (kind == "updated" || kind == "discarded") return add_update_call(writer, event, annotation);
+  if (kind == "operators") return add_operators(writer, annotation);
   const auto* reader = std::ranges::find(kMarksOfSteps, kind, &MarkOfStep::kind);
   if (reader == std::end(kMarksOfSteps)) return false;
   const auto step = annotation.number<std::int64_t>("step");

@@ -20,7 +20,10 @@ void mask(QualityNote& note) { note.message = masked(note.message); }
 }  // namespace
 
 ProcessWriter::ProcessWriter(Sink& sink, Process process)
-    : process_(std::move(process)), sink_(sink.begin_process(strings_)) {}
+    : process_(std::move(process)), sink_(sink.begin_process(strings_)) {
+  // A sink cannot add names, and the analyzers give these to the ranges that they derive.
+  for (const std::string_view name : {"ampscope", "forward", "evaluation"}) strings_.intern(name);
+}
 
 void ProcessWriter::add(const Record& record) {
   std::visit(

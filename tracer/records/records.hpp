@@ -65,6 +65,8 @@ struct Range {
   std::optional<double> value;
   /// Autograd's number, which an operator shares with the node of the backward pass that it made.
   std::optional<std::int64_t> sequence;
+  /// The analyzers made it from a ModelCall or an Operator, and make it anew each time that those are read.
+  bool derived = false;
 };
 
 struct Mark {
@@ -201,6 +203,60 @@ struct Update {
   std::optional<bool> clipped;
   /// The gradients are sharded, and the whole norm is the root of the sum of all ranks' squares.
   bool norm_is_part = false;
+  std::optional<std::int64_t> call;  ///< The `serial` of the UpdateCall whose values these are.
+};
+
+/// The loop ran optimizers, or cleared gradients that none had used. Steps are cut from these.
+struct UpdateCall {
+  Nanoseconds time = 0;
+  std::int64_t serial = 0;
+  StringId optimizers = kNoString;  ///< Their numbers in the process, with commas between.
+  bool discarded = false;
+  bool hidden_scaler = false;  ///< The job computes in fp16, and no scaler that the hook knows was at work.
+};
+
+/// A call of a model or a compiled function that was inside no other.
+struct ModelCall {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  ThreadId thread = 0;
+  bool open = false;
+  StringId model = kNoString;
+  bool gradients = false;
+  bool eval_mode = false;
+  bool has_weights = false;
+  bool in_phase = false;  ///< A phase covers it. Otherwise it may be a forward pass or an evaluation.
+  bool graphs = false;    ///< The job had compiled or captured graphs by then.
+  /// Of its batch, if it was the one that got the step's batch.
+  std::optional<std::int64_t> samples;
+  std::optional<std::int64_t> elements;
+  std::optional<std::int64_t> length;  ///< Of each sequence, if the elements are tokens.
+};
+
+enum class OperatorPass {
+  input,  ///< No operator, but a batch of the counted step. Its name is "tokens" or "batch".
+  forward,
+  inference,   ///< In a model's call without gradients, which no phase covers.
+  recomputed,  ///< A forward operator that a checkpoint runs again in the backward pass.
+  backward,
+};
+
+/// An operator with the shapes of its arguments: one call in a profiler's trace, or all equal calls of the
+/// step that the hook counted.
+struct Operator {
+  StringId name = kNoString;
+  OperatorPass pass = OperatorPass::forward;
+  StringId shapes = kNoString;  ///< "8x16|16x32|", with nothing for an argument that is no tensor.
+  StringId values = kNoString;  ///< Likewise of the other arguments, as in "|||[2, 2]|False".
+  /// Of the hook's count: its number there, and that of the operator which called it.
+  std::optional<std::int64_t> index;
+  std::optional<std::int64_t> within;
+  std::int64_t count = 1;
+  /// Of one call in a trace.
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+  ThreadId thread = 0;
+  std::optional<std::int64_t> sequence;
 };
 
 /// A learning-rate scheduler advanced after this update.
@@ -446,11 +502,11 @@ struct QualityNote {
   std::string message;
 };
 
-using Record =
-    std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient, Checksum,
-                 BandwidthSample, Setting, Device, ThreadName, QualityNote, SchedulerTick, Origin, Magnitude,
-                 LayerSample, Group, Excerpt, Usage, ExponentCounts, WeightSample, SavedBatch, Ending, Stack,
-                 PendingCollective, GroupProgress, LoggedSteps, LoggedFailure>;
+using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
+                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
+                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage,
+                            ExponentCounts, WeightSample, SavedBatch, Ending, Stack, PendingCollective,
+                            GroupProgress, LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -479,6 +535,8 @@ template <>
 inline constexpr auto kNames<Outcome> = names("applied", "skipped", "replayed", "unknown");
 template <>
 inline constexpr auto kNames<Pass> = names("forward", "backward");
+template <>
+inline constexpr auto kNames<OperatorPass> = names("input", "forward", "inference", "recomputed", "backward");
 template <>
 inline constexpr auto kNames<NonFinite> = names("inf", "nan");
 template <>

@@ -27,6 +27,12 @@ class StringPool {
     return id;
   }
 
+  /// kNoString for a text that the pool lacks.
+  StringId find(std::string_view text) const {
+    const auto found = ids_.find(text);
+    return found != ids_.end() ? found->second : kNoString;
+  }
+
   std::string_view operator[](StringId id) const { return texts_[id]; }
   std::size_t size() const { return texts_.size(); }
 

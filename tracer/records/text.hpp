@@ -24,6 +24,13 @@ constexpr bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+/// Removes what comes before the separator, and the separator, and returns the former.
+constexpr std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view part = text.substr(0, text.find(separator));
+  text.remove_prefix(part.size() < text.size() ? part.size() + 1 : part.size());
+  return part;
+}
+
 /// For totals of numbers that a damaged file may have made huge.
 constexpr std::int64_t saturating_add(std::int64_t left, std::int64_t right) {
   std::int64_t sum = 0;

@@ -28,6 +28,28 @@ CollectiveOp collective_op_in(std::string_view name) {
   return contains(text, "bcast") ? broadcast : unknown;
 }
 
+std::optional<OperatorKind> operator_kind(std::string_view name) {
+  using enum OperatorKind;
+  if (name.starts_with("flash_attn")) {
+    if (contains(name, "varlen")) return opaque;
+    if (name.ends_with("backward")) return flash_attention_backward;
+    return name.ends_with("forward") ? std::optional(flash_attention) : std::nullopt;
+  }
+  constexpr std::string_view kNamespace = "aten::";
+  if (!name.starts_with(kNamespace)) return std::nullopt;
+  name.remove_prefix(kNamespace.size());
+  if (name == "mm" || name == "bmm" || name == "_scaled_mm" || name == "_grouped_mm") return product;
+  if (name == "addmm" || name == "baddbmm") return product_after_bias;
+  if (name == "convolution") return convolution;
+  if (name == "convolution_backward") return convolution_backward;
+  // Older releases have only the backends' own, whose arguments differ.
+  if (name == "cudnn_convolution_backward" || name == "_cudnn_rnn" || name == "mkldnn_rnn_layer")
+    return opaque;
+  if (!name.starts_with("_scaled_dot_product_") || name.starts_with("_scaled_dot_product_attention"))
+    return std::nullopt;
+  return name.ends_with("backward") ? attention_backward : attention;
+}
+
 std::optional<DataType> canonical_dtype(std::string_view name) {
   static constexpr std::pair<DataType, std::string_view> kSpellings[] = {
       {{"fp32", 4}, " fp32 float float32 f32 "},

@@ -11,6 +11,21 @@ namespace ampscope {
 /// The operation in a name such as "nccl:_all_gather_base", "ncclAllReduce" or "all_reduce_perf".
 CollectiveOp collective_op_in(std::string_view name);
 
+enum class OperatorKind {
+  product,  ///< Of its first two arguments.
+  product_after_bias,
+  convolution,
+  convolution_backward,
+  attention,  ///< With heads before the sequence.
+  attention_backward,
+  flash_attention,  ///< With the sequence before the heads.
+  flash_attention_backward,
+  opaque,  ///< It multiplies, but its shapes do not say how much.
+};
+
+/// Nothing for an operator of PyTorch's that does not multiply matrices.
+std::optional<OperatorKind> operator_kind(std::string_view name);
+
 struct DataType {
   std::string_view name;  ///< "fp32", "fp16", "bf16", "int64", ...
   int bytes = 0;

@@ -13,7 +13,7 @@
 namespace ampscope::store {
 
 inline constexpr int kApplicationId = 0x414d5053;  // "AMPS"
-inline constexpr int kFormatVersion = 3;
+inline constexpr int kFormatVersion = 4;
 /// SQLite would store NaN as NULL, which means "unknown" here.
 inline constexpr std::string_view kNotANumber = "NaN";
 
@@ -54,7 +54,7 @@ AMPSCOPE_TABLE(Process, "processes", C("source", source), C("format", format), C
     C("shows_times", shows.times), C("shows_outcomes", shows.outcomes), C("shows_liveness", shows.liveness));
 AMPSCOPE_TABLE(Range, "range_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
     C("name_id", name), C("domain_id", domain), C("kind", kind), C("open", open), C("value", value),
-    C("sequence", sequence));
+    C("sequence", sequence), C("derived", derived));
 AMPSCOPE_TABLE(Mark, "mark_records", C("time_ns", time), C("thread", thread), C("name_id", name),
     C("domain_id", domain), C("value", value));
 AMPSCOPE_TABLE(ApiCall, "api_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
@@ -72,7 +72,16 @@ AMPSCOPE_TABLE(Group, "group_records", C("name", name), C("description", descrip
 AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), C("attempt", attempt),
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
     C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by),
-    C("gradient_norm", gradient_norm), C("clipped", clipped), C("norm_is_part", norm_is_part));
+    C("gradient_norm", gradient_norm), C("clipped", clipped), C("norm_is_part", norm_is_part), C("call", call));
+AMPSCOPE_TABLE(UpdateCall, "update_call_records", C("time_ns", time), C("serial", serial),
+    C("optimizers_id", optimizers), C("discarded", discarded), C("hidden_scaler", hidden_scaler));
+AMPSCOPE_TABLE(ModelCall, "model_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
+    C("open", open), C("model_id", model), C("gradients", gradients), C("eval_mode", eval_mode),
+    C("has_weights", has_weights), C("in_phase", in_phase), C("graphs", graphs), C("samples", samples),
+    C("elements", elements), C("length", length));
+AMPSCOPE_TABLE(Operator, "operator_records", C("name_id", name), C("pass", pass), C("shapes_id", shapes),
+    C("values_id", values), C("position", index), C("within", within), C("count", count), C("start_ns", start),
+    C("end_ns", end), C("thread", thread), C("sequence", sequence));
 AMPSCOPE_TABLE(SchedulerTick, "scheduler_records", C("step", step), C("scaler", scaler));
 AMPSCOPE_TABLE(Origin, "origin_records", C("step", step), C("attempt", attempt), C("scaler", scaler),
     C("module", module), C("pass", pass), C("value", value), C("dtype", dtype), C("op", op), C("compiled", compiled),

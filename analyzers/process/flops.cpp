@@ -1,4 +1,4 @@
-#include "tracer/import/operator_flops.hpp"
+#include "analyzers/process/flops.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 
 #include "tracer/records/text.hpp"
 
-namespace ampscope::import {
+namespace ampscope {
 namespace {
 
 using Sizes = std::span<const std::int64_t>;
@@ -16,14 +16,12 @@ double product(Sizes sizes) { return std::accumulate(sizes.begin(), sizes.end(),
 
 class Inputs {
  public:
-  explicit Inputs(const CollectiveArguments& arguments) : arguments_(arguments) {}
+  Inputs(std::string_view shapes, std::string_view values) : shapes_(parse_shapes(shapes)) {
+    while (!values.empty()) values_.push_back(take_until(values, '|'));
+  }
 
-  Sizes shape(std::size_t input) const {
-    return input < arguments_.inputs.size() ? Sizes(arguments_.inputs[input].sizes) : Sizes();
-  }
-  std::string_view value(std::size_t input) const {
-    return input < arguments_.input_values.size() ? arguments_.input_values[input] : "";
-  }
+  Sizes shape(std::size_t input) const { return input < shapes_.size() ? Sizes(shapes_[input]) : Sizes(); }
+  std::string_view value(std::size_t input) const { return input < values_.size() ? values_[input] : ""; }
   /// Of "[2, 2]". A list of one stands for every dimension.
   double item(std::size_t input, std::size_t place) const {
     std::string_view list = value(input);
@@ -34,7 +32,8 @@ class Inputs {
   }
 
  private:
-  const CollectiveArguments& arguments_;
+  std::vector<Shape> shapes_;
+  std::vector<std::string_view> values_;
 };
 
 template <std::size_t kLeft>
@@ -89,39 +88,43 @@ double attention(const Inputs& inputs) {
   return kBackward ? 2 * forward : forward;
 }
 
-double unknown(const Inputs& /*unused*/) { return NAN; }
-
-using Formula = double (*)(const Inputs&);
-
-Formula formula_for(std::string_view name) {
-  if (name.starts_with("flash_attn")) {
-    if (contains(name, "varlen")) return unknown;
-    return name.ends_with("backward")  ? attention<true, 1>
-           : name.ends_with("forward") ? attention<false, 1>
-                                       : nullptr;
-  }
-  constexpr std::string_view kNamespace = "aten::";
-  if (!name.starts_with(kNamespace)) return nullptr;
-  name.remove_prefix(kNamespace.size());
-  if (name == "mm" || name == "bmm" || name == "_scaled_mm" || name == "_grouped_mm")
-    return matrix_product<0>;
-  if (name == "addmm" || name == "baddbmm") return matrix_product<1>;
-  if (name == "convolution") return convolution;
-  if (name == "convolution_backward") return convolution_backward;
-  // Older releases have only the backends' own, whose arguments differ.
-  if (name == "cudnn_convolution_backward" || name == "_cudnn_rnn" || name == "mkldnn_rnn_layer")
-    return unknown;
-  if (!name.starts_with("_scaled_dot_product_") || name.starts_with("_scaled_dot_product_attention"))
-    return nullptr;
-  return name.ends_with("backward") ? attention<true, 2> : attention<false, 2>;
-}
-
 }  // namespace
 
-bool has_flops(std::string_view operator_name) { return formula_for(operator_name) != nullptr; }
-
-double flops_of(std::string_view operator_name, const CollectiveArguments* inputs) {
-  return inputs != nullptr ? formula_for(operator_name)(Inputs(*inputs)) : NAN;
+std::vector<Shape> parse_shapes(std::string_view text) {
+  std::vector<Shape> shapes;
+  while (!text.empty()) {
+    Shape& shape = shapes.emplace_back();
+    for (std::string_view sizes = take_until(text, '|'); !sizes.empty();)
+      shape.push_back(parse_number<std::int64_t>(take_until(sizes, 'x')).value_or(0));
+  }
+  return shapes;
 }
 
-}  // namespace ampscope::import
+double flops_of(const Operator& call, const StringPool& strings) {
+  const std::optional<OperatorKind> kind = operator_kind(strings[call.name]);
+  if (!kind || call.pass == OperatorPass::recomputed) return 0;
+  const Inputs inputs(strings[call.shapes], strings[call.values]);
+  switch (*kind) {
+    case OperatorKind::product:
+      return matrix_product<0>(inputs);
+    case OperatorKind::product_after_bias:
+      return matrix_product<1>(inputs);
+    case OperatorKind::convolution:
+      return convolution(inputs);
+    case OperatorKind::convolution_backward:
+      return convolution_backward(inputs);
+    case OperatorKind::attention:
+      return attention<false, 2>(inputs);
+    case OperatorKind::attention_backward:
+      return attention<true, 2>(inputs);
+    case OperatorKind::flash_attention:
+      return attention<false, 1>(inputs);
+    case OperatorKind::flash_attention_backward:
+      return attention<true, 1>(inputs);
+    case OperatorKind::opaque:
+      break;
+  }
+  return NAN;
+}
+
+}  // namespace ampscope
