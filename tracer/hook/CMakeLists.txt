@@ -1,8 +1,11 @@
-add_library(ampscope_nvtx MODULE native/bounds.cpp native/flights.cpp native/nvtx_shim.cpp native/readings.cpp native/routine.cpp native/standstill.cpp)
+add_library(ampscope_nvtx MODULE native/collectives.cpp native/flights.cpp native/functions.cpp native/phases.cpp
+                                 native/probe.cpp native/stand_ins.cpp native/standstill.cpp)
 # At exit Python unwinds a daemon thread that asks for the GIL, and no destructor may call Python then.
-set_source_files_properties(native/flights.cpp native/readings.cpp native/routine.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
-set_source_files_properties(native/bounds.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(native/collectives.cpp native/flights.cpp native/probe.cpp native/stand_ins.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 set_target_properties(ampscope_nvtx PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# It takes only headers from the records.
+target_include_directories(ampscope_nvtx PRIVATE $<TARGET_PROPERTY:ampscope_records,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(ampscope_nvtx PRIVATE ampscope_annotations Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT AMPSCOPE_SANITIZE)
   # The job may have an older C++ runtime than ours, or none.
@@ -11,7 +14,7 @@ if(NOT AMPSCOPE_SANITIZE)
 endif()
 
 # The hook lies in lib/ampscope/python, where `record` looks for it, in a build as in an installed tree.
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ampscope/*.py ampscope/py.typed
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ampscope/*.py ampscope/py.typed
      bootstrap/*.py)
 set(copies)
 foreach(file IN LISTS files)

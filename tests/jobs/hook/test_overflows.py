@@ -1,10 +1,8 @@
 """Faults planted in Python jobs, against where the report says that they are."""
 
-import json
-
 import pytest
-from support import BUILD, TORCH_PYTHON, ampscope, quality, run
-from support.hook import AMP_FINDINGS, CACHE_BYTECODE, JOBS, Launch, alarms
+from support import ampscope, quality
+from support.hook import AMP_FINDINGS, Launch, alarms
 
 COMPARED = [
     "random_faults:2",
@@ -45,15 +43,6 @@ def test_every_planted_overflow_is_located_and_none_is_invented(loop, located):
     assert all(each["cause"] == "fault" for each in overflows if each["pass"] == "forward")
     assert all(each["cause"] == "fault" for each in overflows if each["value"] == "nan")
     assert "hook_failed" not in quality(result)
-
-
-def test_the_native_scan_agrees_with_pytorch_or_leaves_the_tensor_to_it():
-    env = {**CACHE_BYTECODE, "PYTHONPATH": str(BUILD / "lib" / "ampscope" / "python")}
-    found = json.loads(run(TORCH_PYTHON, JOBS / "extremes.py", env=env).stdout)
-    assert len(found["compared"]) == 140
-    for name, ours, theirs in found["compared"]:
-        assert ours == pytest.approx(theirs, rel=0, abs=0, nan_ok=True), name
-    assert set(found["refused"].values()) == {None}, found["refused"]
 
 
 @pytest.mark.parametrize("loop", COMPARED)

@@ -194,7 +194,7 @@ def test_under_nsys_the_ranges_still_go_to_nsys(recording):
 )
 def test_ranges_that_cannot_be_paired_are_counted(recording, calls, note):
     script = f"""
-from ampscope._nvtx import end, start
+from ampscope.core.native import end, start
 {calls}
 """
     environment = {"PYTHONPATH": str(BUILD / "lib" / "ampscope" / "python")}

@@ -11,7 +11,9 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
-from . import _patching, _steps
+from .core.imports import when_imported
+from .core.job import Phase, job, pause
+from .core.nvtx import masked
 
 if TYPE_CHECKING:
     from ._report import Report
@@ -27,7 +29,7 @@ def install() -> None:
 
         _hook.install()
 
-    _patching.when_imported("torch", hook)
+    when_imported("torch", hook)
 
 
 def load(*inputs: str | os.PathLike[str], **options: object) -> Report:
@@ -59,17 +61,17 @@ class Step:
         """Says how the step ended, in place of what the hook saw. Tensors are read without waiting."""
         if outcome not in ("applied", "skipped", "unknown"):
             raise ValueError(f"the outcome is 'applied', 'skipped' or 'unknown', not {outcome!r}")
-        _steps.job.report_own(self.number, scaler, outcome, scale, next_scale, loss)
+        job.report_own(self.number, scaler, outcome, scale, next_scale, loss)
 
 
 @contextlib.contextmanager
 def step() -> Iterator[Step]:
     """One attempt to update the weights. From the first call on, the hook marks no steps of its own."""
-    number = _steps.job.begin_own_step()
+    number = job.begin_own_step()
     try:
         yield Step(number)
     finally:
-        _steps.job.end_step()
+        job.end_step()
 
 
 def phase(
@@ -77,11 +79,11 @@ def phase(
 ) -> contextlib.AbstractContextManager[None]:
     """Counts the time inside it for that phase of a step, or for that pause between steps."""
     if name in ("evaluation", "checkpoint"):
-        return _steps.Marked(_steps.pause(name))
+        return pause(name)
     if name not in ("data", "forward", "backward", "optimizer"):
         known = "'data', 'forward', 'backward', 'optimizer', 'evaluation' or 'checkpoint'"
         raise ValueError(f"the phase is {known}, not {name!r}")
-    return _steps.Marked(_steps.Phase(name))
+    return Phase(name)
 
 
 def replay(model: Any, scaler: Any, *, limit: int = 32, group: Any = None) -> Iterator[int]:
@@ -93,13 +95,16 @@ def replay(model: Any, scaler: Any, *, limit: int = 32, group: Any = None) -> It
     """
     if limit < 0:
         raise ValueError(f"the limit is a number of replays, 0 or more, not {limit!r}")
-    from . import _replay
+    from .loop.replay import attempts
 
-    return _replay.attempts(model, scaler, limit, group)
+    return attempts(model, scaler, limit, group)
 
 
 def config(**settings: object) -> None:
     """Adds settings to the run's configuration, which reports show and compare."""
-    _steps.job.own_settings.difference_update(settings)
-    _steps.job.configure(**settings)
-    _steps.job.own_settings.update(settings)
+    job.own_settings.difference_update(settings)
+    plain = (type(None), int, float)
+    job.configure(
+        **{key: each if isinstance(each, plain) else masked(str(each), key) for key, each in settings.items()}
+    )
+    job.own_settings.update(settings)

@@ -1,4 +1,4 @@
-"""Installs every part of the hook. A part that fails leaves a note, and the others go on."""
+"""Installs the hook. A part that fails leaves a note, and the others go on."""
 
 from __future__ import annotations
 
@@ -6,40 +6,61 @@ import functools
 
 import torch
 
-from . import (
-    _bad_batches,
-    _collectives,
-    _ddp,
-    _deepspeed,
-    _dtensor,
-    _endings,
-    _flops,
-    _fsdp,
-    _functional,
-    _groups,
-    _module_times,
-    _norms,
-    _passes,
-    _patching,
-    _pauses,
-    _pipelining,
-    _routine,
-    _scalers,
-    _standstills,
-    _updates,
-    _usage,
-)
+from . import _targets
+from .comm import collectives, ddp, functional
+from .core import compat, containment, native, nvtx, patching
+from .core.imports import when_imported
+from .core.job import job
+from .core.probes import Target
+from .endings import exits, standstills
+from .loop import forward, module_times, operators, pauses, updates, usage
+from .numerics import bad_batches
+
+# A launcher imports torch too, and must leave no record. So these wait until the process trains.
+_missing: list[Target] = []
+
+
+def _report_missing() -> None:
+    if not _missing:
+        return
+    names = ", ".join(map(str, _missing))
+    message = f"functions that the hook follows are missing, so their calls are not recorded: {names}"
+    nvtx.mark("note", id="target_missing", message=message, count=len(_missing))
+    for target in _missing:
+        # A recording keeps only the first message of a note.
+        nvtx.mark("missing", target=str(target))
+    _missing.clear()
+
+
+def _target_is_missing(target: Target) -> None:
+    if not compat.should_have(target):
+        return
+    _missing.append(target)
+    if target.probe in pauses.PROBES:
+        job.configure(marks_pauses=0)
+
+
+def _hide_from_compiler() -> None:
+    containment.is_traced = compat.tracing_test()
+    when_imported("torch._dynamo", lambda _: containment.use_compiler_switch(compat.compiler_switch()))
+    # All shields share one code object.
+    patching.never_compile(containment.shielded(int).__code__)
 
 
 # The package itself may run twice: once for `record`, and again for the job's own import.
 @functools.cache
 def install() -> None:
-    with _patching.contained("torch.compile"):
-        _patching.hide_from_compiler(torch)
-    parts = [_passes, _updates, _scalers, _pauses, _usage, _flops, _module_times]
-    parts += [_norms, _bad_batches, _endings, _standstills, _routine]
+    if not native.library:
+        return
+    with containment.contained("torch.compile"):
+        _hide_from_compiler()
+    job.configure(torch_version=str(torch.__version__))
+    job.at_announcement.append(_report_missing)
+    job.at_step_end.append(_report_missing)
+    parts = [forward, updates, pauses, usage, operators, module_times, bad_batches, exits, standstills]
     if torch.distributed.is_available():
-        parts += [_collectives, _functional, _groups, _ddp, _dtensor, _fsdp, _pipelining, _deepspeed]
+        parts += [collectives, functional, ddp]
     for part in parts:
-        with _patching.contained(part.__name__):
+        with containment.contained(part.__name__):
             part.install()
+    patching.install(_targets.all_targets(), _target_is_missing)

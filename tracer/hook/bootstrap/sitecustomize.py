@@ -46,7 +46,7 @@ def _report_early_crashes() -> None:
             import importlib
 
             _load_hook()
-            importlib.import_module("ampscope._endings").report_exception(error)
+            importlib.import_module("ampscope.endings.exits").report_exception(error)
 
     sys.excepthook = report_and_show
 

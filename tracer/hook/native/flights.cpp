@@ -72,26 +72,15 @@ bool add_callback(PyObject* work, long long ticket) {
   return false;
 }
 
-PyObject* follow_work(PyObject* work, PyObject* span, PyObject* kind) {
-  const Span range = PyLong_AsUnsignedLongLong(span);
-  if (PyErr_Occurred() != nullptr) return nullptr;
-  follow(work, range, static_cast<FlightKind>(PyLong_AsLongLong(kind)));
-  return none();
-}
-
-PyObject* is_in_flight(PyObject* work) {
-  const std::scoped_lock lock(flights->mutex);
-  return PyBool_FromLong(
-      std::ranges::any_of(flights->open, [work](const Flight& each) { return each.work.get() == work; }));
-}
+PyObject* is_work_in_flight(PyObject* work) { return PyBool_FromLong(is_in_flight(work)); }
 
 PyObject* any_in_flight() {
   const std::scoped_lock lock(flights->mutex);
   return PyBool_FromLong(!flights->open.empty());
 }
 
-PyObject* waited_for(PyObject* work) {
-  land([work](const Flight& each) { return each.work.get() == work; });
+PyObject* work_waited_for(PyObject* work) {
+  waited_for(work);
   return none();
 }
 
@@ -123,6 +112,15 @@ PyObject* forget_flights() {
 
 }  // namespace
 
+bool is_in_flight(PyObject* work) {
+  const std::scoped_lock lock(flights->mutex);
+  return std::ranges::any_of(flights->open, [work](const Flight& each) { return each.work.get() == work; });
+}
+
+void waited_for(PyObject* work) {
+  land([work](const Flight& each) { return each.work.get() == work; });
+}
+
 void follow(PyObject* work, Span span, FlightKind kind) {
   Flight dropped;
   std::unique_lock lock(flights->mutex);
@@ -146,10 +144,9 @@ void follow(PyObject* work, Span span, FlightKind kind) {
 
 std::span<PyMethodDef> flight_functions() {
   static PyMethodDef functions[] = {
-      built_in<follow_work>("follow"),
-      built_in<is_in_flight>("is_in_flight"),
+      built_in<is_work_in_flight>("is_in_flight"),
       built_in<any_in_flight>("any_in_flight"),
-      built_in<waited_for>("waited_for"),
+      built_in<work_waited_for>("waited_for"),
       built_in<end_flights_between_stages>("end_flights_between_stages"),
       built_in<block_on_buckets>("block_on_buckets"),
       built_in<unblock>("unblock"),

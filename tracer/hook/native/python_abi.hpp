@@ -1,4 +1,4 @@
-// The few functions of CPython's stable ABI that this library calls. The interpreter that loads it has them.
+// The few functions of CPython that this library calls. Every interpreter from 3.9 exports them.
 //
 // Python.h is not used, because its macros fix the layout of an object, which differs in a free-threaded
 // Python. With objects opaque, one build serves every Python from 3.9, and needs no Python to compile.
@@ -19,47 +19,69 @@ struct PyMethodDef {
   const char* documentation = nullptr;
 };
 
-extern PyObject _Py_NoneStruct;   // NOLINT(bugprone-reserved-identifier)
-extern PyObject _Py_TrueStruct;   // NOLINT(bugprone-reserved-identifier)
-extern PyObject _Py_FalseStruct;  // NOLINT(bugprone-reserved-identifier)
+extern PyObject _Py_NoneStruct;  // NOLINT(bugprone-reserved-identifier)
+extern PyObject _Py_TrueStruct;  // NOLINT(bugprone-reserved-identifier)
+extern PyObject PyFunction_Type;
+extern PyObject PyList_Type;
+extern PyObject PyTuple_Type;
+extern PyObject PyUnicode_Type;
+extern PyObject* PyExc_AttributeError;
 extern PyObject* PyExc_Exception;
-extern PyObject* PyExc_LookupError;
+extern PyObject* PyExc_KeyError;
+extern PyObject* PyExc_RecursionError;
+extern PyObject* PyExc_RuntimeError;
+extern PyObject* PyExc_StopIteration;
 extern PyObject* PyExc_TypeError;
 
 void Py_IncRef(PyObject* object);
 void Py_DecRef(PyObject* object);
 PyObject* Py_BuildValue(const char* format, ...);
-int PyArg_ParseTuple(PyObject* tuple, const char* format, ...);
 PyObject* PyBool_FromLong(long value);
 PyObject* PyCFunction_NewEx(PyMethodDef* definition, PyObject* self, PyObject* module);
+PyObject* PyDict_GetItemString(PyObject* dictionary, const char* key);
+PyObject* PyDict_New();
+int PyDict_SetItem(PyObject* dictionary, PyObject* key, PyObject* value);
 void PyErr_Clear();
 int PyErr_ExceptionMatches(PyObject* type);
 void PyErr_Fetch(PyObject** type, PyObject** value, PyObject** traceback);
 PyObject* PyErr_Format(PyObject* type, const char* format, ...);
+void PyErr_NormalizeException(PyObject** type, PyObject** value, PyObject** traceback);
 PyObject* PyErr_Occurred();
 void PyErr_Restore(PyObject* type, PyObject* value, PyObject* traceback);
-int PyList_Append(PyObject* list, PyObject* item);
-std::ptrdiff_t PyList_Size(PyObject* list);
+int PyException_SetTraceback(PyObject* exception, PyObject* traceback);
+PyObject* PyInstanceMethod_New(PyObject* function);
+PyObject* PyIter_Next(PyObject* iterator);
 long long PyLong_AsLongLong(PyObject* number);
 unsigned long long PyLong_AsUnsignedLongLong(PyObject* number);
+void* PyLong_AsVoidPtr(PyObject* number);
 PyObject* PyLong_FromLongLong(long long value);
 PyObject* PyLong_FromUnsignedLongLong(unsigned long long value);
+PyObject* PyLong_FromVoidPtr(void* pointer);
 PyObject* PyObject_Call(PyObject* function, PyObject* arguments, PyObject* keywords);
 PyObject* PyObject_CallFunctionObjArgs(PyObject* function, ...);
 PyObject* PyObject_CallMethodObjArgs(PyObject* object, PyObject* name, ...);
 PyObject* PyObject_GetAttr(PyObject* object, PyObject* name);
-int PyObject_RichCompareBool(PyObject* left, PyObject* right, int operation);
+PyObject* PyObject_GetAttrString(PyObject* object, const char* name);
+PyObject* PyObject_GetItem(PyObject* object, PyObject* key);
+int PyObject_IsInstance(PyObject* object, PyObject* type);
 int PyObject_SetAttrString(PyObject* object, const char* name, PyObject* value);
 PyObject* PyObject_Type(PyObject* object);
+PyObject* PySequence_Concat(PyObject* left, PyObject* right);
+PyObject* PySequence_GetItem(PyObject* sequence, std::ptrdiff_t index);
+std::ptrdiff_t PySequence_Size(PyObject* sequence);
 PyObject* PyTuple_GetItem(PyObject* tuple, std::ptrdiff_t index);
+PyObject* PyTuple_New(std::ptrdiff_t size);
+PyObject* PyTuple_Pack(std::ptrdiff_t size, ...);
+int PyTuple_SetItem(PyObject* tuple, std::ptrdiff_t index, PyObject* item);
 std::ptrdiff_t PyTuple_Size(PyObject* tuple);
+int PyType_IsSubtype(PyObject* type, PyObject* base);
 const char* PyUnicode_AsUTF8AndSize(PyObject* text, std::ptrdiff_t* size);
+PyObject* PyUnicode_FromStringAndSize(const char* text, std::ptrdiff_t size);
 PyObject* PyUnicode_InternFromString(const char* text);
+PyObject* PyWeakref_NewRef(PyObject* object, PyObject* callback);
 }
 
 namespace ampscope::shim {
-
-constexpr int kPyEqual = 2;
 
 /// Owns one reference to an object, or none.
 class Reference {
@@ -90,6 +112,44 @@ class Reference {
 };
 
 inline PyObject* none() { return Reference::to(&_Py_NoneStruct).release(); }
+
+inline bool is_none(PyObject* object) { return object == &_Py_NoneStruct; }
+
+inline bool is_a(PyObject* object, PyObject* type) {
+  return PyType_IsSubtype(Reference(PyObject_Type(object)).get(), type) != 0;
+}
+
+/// Empty, with no error set, for None.
+inline Reference field_of(PyObject* record, const char* name) {
+  Reference value(PyObject_GetAttrString(record, name));
+  return value && !is_none(value.get()) ? std::move(value) : Reference();
+}
+
+/// An error that is taken out of the interpreter, so that Python can be called before it is put back.
+class HeldError {
+ public:
+  HeldError() = default;
+  static HeldError take() {
+    PyObject* parts[3] = {};
+    PyErr_Fetch(&parts[0], &parts[1], &parts[2]);
+    PyErr_NormalizeException(&parts[0], &parts[1], &parts[2]);
+    if (parts[1] != nullptr && parts[2] != nullptr) PyException_SetTraceback(parts[1], parts[2]);
+    HeldError error;
+    error.type_ = Reference(parts[0]);
+    error.value_ = Reference(parts[1]);
+    error.traceback_ = Reference(parts[2]);
+    return error;
+  }
+
+  explicit operator bool() const { return static_cast<bool>(type_); }
+  PyObject* exception() const { return value_.get(); }
+  void raise() { PyErr_Restore(type_.release(), value_.release(), traceback_.release()); }
+
+ private:
+  Reference type_;
+  Reference value_;
+  Reference traceback_;
+};
 
 /// The entry for a function of so many objects, which Python calls as a built-in one.
 template <auto function>

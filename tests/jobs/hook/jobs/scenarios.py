@@ -15,17 +15,17 @@ import sys
 import traceback
 from pathlib import Path
 
+import eventful
 import frameworks
 import loops
 import on_gpu
 import planted
 import recipes
-import routines
 import torch
 import torch._dynamo
 import torch.distributed as dist
 
-MODULES = loops, planted, recipes, routines, frameworks, on_gpu
+MODULES = loops, planted, recipes, eventful, frameworks, on_gpu
 
 
 def loop_of(label):

@@ -1,0 +1,1 @@
+"""Collectives, their groups, and what they are for."""

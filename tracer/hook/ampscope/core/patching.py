@@ -1,0 +1,150 @@
+"""Puts a probe on a function, so that the job cannot tell the result from the function itself.
+
+- A method of a C++ class gets a built-in stand-in. pybind11 would take a Python one for an override.
+- Module.__call__ is probed in place: it stays the same object, and its calls gain no frame. Models nest it
+  deeply, and Dynamo, torch.fx and the profiler's Python tracer all look into it. Python 3.11 passes over
+  such a probe where Python code calls a function directly, so this serves only a method such as __call__.
+- Anything else gets a shell: a real function, as Dynamo and pickle need, that goes by the original's name
+  in every place where the original was.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from . import compat, containment, native
+from .imports import is_gone, when_imported
+from .probes import Function, Probe, Target
+
+# By their built-in stand-in.
+_originals: dict[Function, Function] = {}
+
+
+class _Address(int):
+    """Of a native probe. cloudpickle may save a shell by value, and that copy gets None for its probe."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.SimpleNamespace, (), {"probe": None}
+
+
+def never_compile(code: types.CodeType) -> None:
+    when_imported("torch._dynamo", lambda dynamo: compat.skip_frames_of(dynamo, code))
+
+
+@functools.cache
+def _native_probe(name: str, probe: Probe) -> Function:
+    return native.for_shell(_Address(native.make_probe(name, probe)))
+
+
+@functools.cache
+def _shell_code(code: types.CodeType, file: str, line: int, name: str) -> types.CodeType:
+    """Dynamo decides by a function's file whether to trace it, so a shell claims its original's."""
+    code = code.replace(co_filename=file, co_firstlineno=line, co_name=name)
+    never_compile(code)
+    return code
+
+
+def _plain_shell(call: Function, probe: Function | None, traced: Callable[[], bool]) -> Any:
+    # On one line, which a traceback then shows as the first of the original. It uses no global of ours.
+    return lambda *args, **kwargs: call(*args, **kwargs) if traced() or not probe else probe(call, args, kwargs)  # fmt: skip  # noqa: E501
+
+
+def shell_of(original: Function, probe: Probe, name: str) -> Function:
+    shell = _plain_shell(original, _native_probe(name, probe), containment.is_traced)
+    known = original.__code__ if isinstance(original, types.FunctionType) else shell.__code__
+    shell.__code__ = _shell_code(shell.__code__, known.co_filename, known.co_firstlineno, known.co_name)
+    functools.update_wrapper(shell, original)
+    compat.pass_for(shell, original)
+    return shell  # type: ignore[no-any-return]
+
+
+def built_in_for(original: Function, probe: Probe, name: str) -> Any:
+    """For what is patched once, since it is never freed."""
+    short_name, documentation = name.rpartition(".")[2], original.__doc__ or ""
+    stand_in = native.as_built_in(native.make_probe(name, probe), original, short_name, documentation)
+    _originals[stand_in.__func__] = original
+    return stand_in
+
+
+def unprobed(function: Function) -> Function:
+    return _originals.get(getattr(function, "__func__", function)) or inspect.unwrap(function)
+
+
+def patch_method(owner: type, method: str, probe: Probe, name: str) -> None:
+    held = inspect.getattr_static(owner, method)
+    if type(held).__name__ == "instancemethod":
+        setattr(owner, method, built_in_for(held.__func__, probe, name))
+    elif isinstance(held, (staticmethod, classmethod)):
+        setattr(owner, method, type(held)(shell_of(held.__func__, probe, name)))
+    elif isinstance(held, types.FunctionType):
+        setattr(owner, method, shell_of(held, probe, name))
+    else:
+        raise TypeError(f"it is a {type(held).__name__}, and no method")
+
+
+def all_subclasses(base: type) -> set[type]:
+    return {base}.union(*map(all_subclasses, type.__subclasses__(base)))
+
+
+def _namespaces() -> Iterator[dict[str, Any]]:
+    """Of all modules. A lazy one must not be woken by an attribute's lookup."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), types.ModuleType):
+            yield object.__getattribute__(module, "__dict__")
+
+
+def _replace_everywhere(shells: dict[int, Function]) -> None:
+    """`shells` are by the id of their original. pickle refuses a function that its name does not lead to."""
+    for namespace in _namespaces():
+        if not shells.keys().isdisjoint(map(id, list(namespace.values()))):
+            for name, value in list(namespace.items()):
+                # By sys.__excepthook__, a job finds the original.
+                if id(value) in shells and not name.endswith("__"):
+                    namespace[name] = shells[id(value)]
+
+
+def _patch(targets: list[Target], on_missing: Callable[[Target], None], module: Any) -> None:
+    shells = {}
+    for target in targets:
+        kind, _, name = target.path.rpartition(".")
+        owner: Any = getattr(module, kind, None) if kind else module
+        if not callable(original := getattr(owner, name, None)):
+            on_missing(target)
+            continue
+        with containment.contained(str(target)):
+            if target.in_place:
+                native.in_place(native.make_probe(str(target), target.probe), original)
+            elif not kind:
+                shells[id(original)] = shell = shell_of(original, target.probe, str(target))
+                compat.script_as(shell, original)
+            else:
+                others = all_subclasses(owner) - {owner} if target.subclasses else ()
+                for each in (owner, *(other for other in others if name in vars(other))):
+                    patch_method(each, name, target.probe, str(target))
+    if shells:
+        _replace_everywhere(shells)
+
+
+def _check_modules(targets: list[Target], on_missing: Callable[[Target], None], _package: Any) -> None:
+    gone = set(filter(is_gone, {target.module for target in targets}))
+    for target in targets:
+        if target.module in gone:
+            on_missing(target)
+
+
+def install(targets: Iterable[Target], on_missing: Callable[[Target], None]) -> None:
+    """Each target is patched when its module has been imported."""
+    by_module: dict[str, list[Target]] = {}
+    by_package: dict[str, list[Target]] = {}
+    for target in targets:
+        by_module.setdefault(target.module, []).append(target)
+        by_package.setdefault(target.module.partition(".")[0], []).append(target)
+    for module, own in by_module.items():
+        when_imported(module, functools.partial(_patch, own, on_missing))
+    for package, own in by_package.items():
+        when_imported(package, functools.partial(_check_modules, own, on_missing))

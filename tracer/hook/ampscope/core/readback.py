@@ -1,0 +1,138 @@
+"""Brings scalars back from a device without ever making the host wait for it."""
+
+from __future__ import annotations
+
+import collections
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Optional
+
+from . import nvtx
+from .containment import contained
+
+Values = list[Optional[float]]
+HOST_TYPES = {float, type(None)}
+
+
+class _Copy(NamedTuple):
+    places: list[int]
+    host: Any
+    done: Any
+
+
+def is_plain(value: Any) -> bool:
+    """Whether this is a dense tensor with data of its own, which can be read with no collective."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_meta or value.is_nested)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    )
+
+
+def can_read(tensor: Any) -> bool:
+    if not is_plain(tensor):
+        return False
+    if tensor.is_cpu or (tensor.is_cuda and not sys.modules["torch"].cuda.is_current_stream_capturing()):
+        return True
+    message = "processes keep values in a CUDA graph or on a device that the hook cannot read unnoticed"
+    nvtx.note("values_not_read", message, once=True)
+    return False
+
+
+def _is_on_host(tensor: Any) -> bool:
+    return bool(tensor.is_cpu)
+
+
+def _start_copy(values: Any) -> tuple[Any, Any]:
+    """The copy, in pinned memory, and the event that says when it has arrived."""
+    cuda = sys.modules["torch"].cuda
+    host = values.to("cpu", non_blocking=True)
+    done = cuda.Event()
+    done.record(cuda.current_stream(values.device))
+    return host, done
+
+
+def snapshot(value: Any) -> Any:
+    """A scalar as it is now: a float, a copy on its device, or None if it cannot be read."""
+    # By far the commonest case on a CPU, for which the checks below would cost more than the reading.
+    if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
+        try:
+            return float(value.item())
+        except RuntimeError:  # It has several elements, or is one of torch.func's.
+            return None
+    if not hasattr(value, "is_cpu"):
+        return None if value is None else float(value)
+    if value.numel() != 1 or not can_read(value):
+        return None
+    if _is_on_host(value):
+        return float(value.item())
+    return value.detach().reshape(()).to(sys.modules["torch"].float32, copy=True)
+
+
+class Readback:
+    """Calls back in the order of the requests."""
+
+    def __init__(self) -> None:
+        self._waiting: collections.deque[tuple[Values, list[_Copy], Callable[[Values], None]]]
+        self._waiting = collections.deque()
+        # Until a value has come from a device, there is nothing to poll.
+        self.has_copied = False
+
+    def request(self, scalars: Sequence[Any], then: Callable[[Values], None]) -> None:
+        """`scalars` are snapshots, or fp32 scalars that nothing else will change."""
+        if not self._waiting and HOST_TYPES.issuperset(map(type, scalars)):
+            return then(list(scalars))
+        values: Values = []
+        by_device: dict[Any, list[int]] = {}
+        for place, scalar in enumerate(scalars):
+            if hasattr(scalar, "is_cpu") and not _is_on_host(scalar):
+                by_device.setdefault(scalar.device, []).append(place)
+                scalar = None
+            values.append(None if scalar is None else float(scalar))
+        copies = [
+            _Copy(places, *_start_copy(sys.modules["torch"].stack([scalars[place] for place in places])))
+            for places in by_device.values()
+        ]
+        self._waiting.append((values, copies, then))
+        self.poll()
+
+    def request_elements(self, vector: Any, then: Callable[[Values], None]) -> None:
+        """Nothing else may change the vector."""
+        if _is_on_host(vector):
+            self._waiting.append((vector.tolist(), [], then))
+        else:
+            places = list(range(len(vector)))
+            self._waiting.append(([None] * len(places), [_Copy(places, *_start_copy(vector))], then))
+        self.poll()
+
+    def poll(self) -> None:
+        while self._waiting:
+            values, copies, then = self._waiting[0]
+            # CUDA forbids even a query while a graph is being captured.
+            cuda = sys.modules["torch"].cuda if copies else None
+            self.has_copied |= bool(copies)
+            if cuda and cuda.is_initialized() and cuda.is_current_stream_capturing():
+                return
+            if not all(copy.done.query() for copy in copies):
+                return
+            self._waiting.popleft()
+            for copy in copies:
+                for place, value in zip(copy.places, copy.host.tolist()):
+                    values[place] = value
+            with contained("readback"):
+                then(values)
+
+    def drain(self, seconds: float = 5) -> None:
+        """For the end of the job. A device that hangs must not keep the process alive."""
+        deadline = time.monotonic() + seconds
+        self.poll()
+        while self._waiting and time.monotonic() < deadline:
+            time.sleep(0.001)
+            self.poll()
+        if self._waiting:
+            self._waiting.clear()
+            nvtx.note("values_not_read", "processes ended before their last values came from the device")

@@ -1,0 +1,29 @@
+"""On which steps the hook looks closer than on the others."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_COUNTED_STEP = 1
+_EARLY_MODULE_STEPS = frozenset((2, 9, 20, 50, 150))
+
+
+class Samples(NamedTuple):
+    # A few steps after warm-up, and then enough to notice a drift.
+    values: bool = False
+    # For what leaves a record of each layer or weight, which a long run could not hold as many of.
+    each_weight: bool = False
+    module_times: bool = False
+    operators: bool = False
+
+
+_NONE = Samples()
+
+
+def samples_of(step: int) -> Samples:
+    values = 3 <= step <= 7 or (step > 0 and step % 100 == 0)
+    module_times = step in _EARLY_MODULE_STEPS or step % 1000 == 450
+    if not (values or module_times or step == _COUNTED_STEP):
+        return _NONE
+    each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)
+    return Samples(values, each_weight, module_times, step == _COUNTED_STEP)

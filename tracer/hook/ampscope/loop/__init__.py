@@ -1,0 +1,1 @@
+"""The calls of a training loop: its batches, passes, updates and pauses."""

@@ -1,0 +1,109 @@
+"""The backward pass, and when each gradient is ready."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from ..comm import collectives
+from ..core import compat, nvtx
+from ..core.containment import contained, shielded
+from ..core.job import BACKWARD, job
+from ..core.probes import Watch
+from ..frameworks import detection
+from ..numerics import locating
+from . import forward, models, module_times, operators, updates, usage
+
+_MANY_GRADIENTS = 1000
+
+
+def _mark_gradients(cleanup: contextlib.ExitStack) -> None:
+    step = job.step
+    # So many hooks take long enough to pass for a stall of the job's, so one step must do.
+    if job.gradients_marked > _MANY_GRADIENTS:
+        return
+    parameters = models.trainable_parameters()
+    job.gradients_marked = len(parameters)
+    for index, (name, parameter) in enumerate(parameters):
+        elements = getattr(parameter, "_local_tensor", parameter).numel()
+        size = elements * (collectives.state.compressed_element_size or parameter.element_size())
+
+        own = {"elements": elements, "dtype": models.dtype_name(parameter.dtype), "name": name}
+
+        def ready(_: object, index: int = index, size: int = size, own: Any = own) -> None:
+            nvtx.mark("gradient", step=step, index=index, bytes=size, **own)
+
+        cleanup.callback(_unhook, parameter, parameter.register_hook(shielded(ready)))
+
+
+def _unhook(parameter: Any, handle: Any) -> None:
+    handle.remove()
+    # Otherwise autograd would still take the GIL in every step, to call no hook.
+    if not parameter._backward_hooks:
+        parameter._backward_hooks = None
+
+
+def _marks_gradients() -> bool:
+    # Where weights are sharded, the parameters that the model shows are not those that get the gradients.
+    if job.settings.get("sharding") in ("fsdp1", "fsdp2", "zero3") or compat.compiles_autograd():
+        return False
+    return job.samples.each_weight and job.backwards == job.backwards_in_last_step
+
+
+def _time_modules(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
+    if module_times.is_due() and not job.is_paused:
+        with contained("module times"):
+            module_times.mark_backward(roots, cleanup)
+
+
+def _sampled_pass(roots: list[Any]) -> Watch:
+    with contextlib.ExitStack() as cleanup:
+        if _marks_gradients():
+            with contained("gradient marks"):
+                _mark_gradients(cleanup)
+        if job.samples.operators:
+            usage.state.sampled = True
+            with contained("operators"):
+                cleanup.enter_context(operators.counter.counting("backward", roots))
+        _time_modules(roots, cleanup)
+        yield
+
+
+def whole_pass(roots: list[Any]) -> Watch:
+    job.work_begins()
+    job.backwards += 1
+    if job.backwards == 1 and job.step <= 1:
+        job.configure(framework=detection.in_charge())
+    updates.state.backward_begins(roots)
+    with BACKWARD:
+        if locating.enabled:
+            locating.locator.backward_begins(roots)
+        # A process's memory hardly falls within a step, and takes system calls to read.
+        if job.device is not None:
+            usage.state.memory.backward_begins()
+        job.in_backward = True
+        try:
+            if any(job.samples):
+                yield from _sampled_pass(roots)
+            else:
+                yield
+        finally:
+            job.backward_ends()
+    updates.state.backward_ended()
+
+
+def _inner_pass(roots: list[Any]) -> Watch:
+    """A reentrant checkpoint runs a backward pass of its own."""
+    with contextlib.ExitStack() as cleanup:
+        _time_modules(roots, cleanup)
+        yield
+
+
+def backward_called(tensors: Any, *args: Any, **kwargs: Any) -> Watch | None:
+    given = [tensors] if isinstance(tensors, torch.Tensor) else tensors
+    roots = list(given) if isinstance(given, (list, tuple)) else []
+    if job.in_backward:
+        return _inner_pass(roots)
+    return whole_pass(roots) if forward.may_train() else None

@@ -1,0 +1,69 @@
+"""How much memory each step took."""
+
+from __future__ import annotations
+
+import os
+import resource
+import time
+
+import torch
+
+from ..core.job import job
+
+_PAGE = resource.getpagesize()
+# Reading the memory takes about 0.1 ms. After the first steps, those that are short take turns.
+_STEPS_ALL_READ = 64
+_READ_EVERY_S = 0.25
+
+
+def _read_memory() -> tuple[int, int, int | None]:
+    """What is held, the most that ever was, and the allocator's retries. None of it asks the device."""
+    if job.device is not None:
+        statistics = torch._C._cuda_memoryStats(job.device)
+        tensors = statistics["allocated_bytes"]["all"]
+        return tensors["current"], tensors["peak"], statistics["num_alloc_retries"]
+    file = os.open("/proc/self/statm", os.O_RDONLY)
+    try:
+        held = int(os.read(file, 128).split()[1]) * _PAGE
+    finally:
+        os.close(file)
+    return held, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, None
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.is_due = True
+        self._record: int | None = None
+        self._peak = self._retries = 0
+        self._read_at = self._step_began = self._last_length = 0.0
+
+    def _read(self) -> tuple[int, int | None]:
+        """Resetting the allocator's peak would change what the job itself reads. So a step's peak is the most
+        that is seen before a backward pass and at the end, or else a new record."""
+        held, record, retries = _read_memory()
+        self._peak = max(self._peak, held, record if record != self._record else 0)
+        self._record = record
+        return held, retries
+
+    def backward_begins(self) -> None:
+        if self.is_due:
+            self._read()
+
+    def step_ends(self) -> str:
+        """Its fields of the step's mark."""
+        now, last_length, text = time.monotonic(), self._last_length, ""
+        length = self._last_length = now - self._step_began
+        self._step_began = now
+        # The allocator's retries may be why a step is slow.
+        if self.is_due or length > 1.5 * last_length:
+            held, retries = self._read()
+            text = f" peak_memory={self._peak} held_memory={held}"
+            self._read_at, self._peak = now, 0
+            if retries is not None:
+                text += f" retries={max(0, retries - self._retries)}"
+                self._retries = retries
+        next_end = now + (length if length < last_length else last_length)
+        self.is_due = (
+            next_end - self._read_at >= _READ_EVERY_S or job.step < _STEPS_ALL_READ or self._retries > 0
+        )
+        return text

@@ -1,0 +1,75 @@
+"""What keeps a job from training for a while: checkpoints, evaluation, compiling and garbage collection."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+from typing import Any
+
+import torch
+
+from ..core import forks, native
+from ..core.containment import shielded
+from ..core.job import job, pause
+from ..core.probes import Probe, Watch
+
+
+class _Spans:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.collection: int | None = None
+        self.compilation: int | None = None
+
+
+_spans = _Spans()
+forks.reset_in_children(_spans)
+
+
+def _checkpoint(*args: Any, **kwargs: Any) -> Watch:
+    with pause("checkpoint"):
+        yield
+
+
+def _evaluation(*args: Any, **kwargs: Any) -> Watch:
+    with pause("evaluation"):
+        yield
+
+
+def _save(obj: Any = None, *args: Any, **kwargs: Any) -> Watch | None:
+    # Pickling any tensor saves its storage.
+    return None if torch.is_storage(obj) else _checkpoint()
+
+
+def _compilation_begins(*args: Any, **kwargs: Any) -> None:
+    job.has_graphs = True
+    if job.trains and _spans.compilation is None:
+        _spans.compilation = native.start("compilation")
+
+
+def _compilation_ends(*args: Any, **kwargs: Any) -> None:
+    if _spans.compilation is not None:
+        native.end(_spans.compilation)
+        _spans.compilation = None
+
+
+CHECKPOINT, SAVE, EVALUATION = Probe(_checkpoint), Probe(_save), Probe(_evaluation)
+COMPILATION_BEGINS, COMPILATION_ENDS = Probe(_compilation_begins), Probe(_compilation_ends)
+PROBES = CHECKPOINT, SAVE, EVALUATION, COMPILATION_BEGINS, COMPILATION_ENDS
+
+
+def _collector_runs(moment: str, facts: dict[str, int]) -> None:
+    if moment == "stop" and _spans.collection is not None:
+        native.end(_spans.collection)
+        _spans.collection = None
+    # The youngest generation takes microseconds, unless the job has let it grow.
+    elif moment == "start" and job.trains and (facts["generation"] > 0 or gc.get_count()[0] > 10_000):
+        _spans.collection = native.start("garbage_collection")
+
+
+def install() -> None:
+    callback = shielded(_collector_runs)
+    gc.callbacks.append(callback)
+    atexit.register(shielded(gc.callbacks.remove), callback)
+    job.configure(marks_pauses=1)

@@ -1,0 +1,1 @@
+"""Values that the job measures of its gradients, weights and activations."""
