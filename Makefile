@@ -16,7 +16,7 @@ define pytest_in_two_passes
 	exit $$status
 endef
 
-.PHONY: all demo wheel native-wheel test-wheel test-git-install test check test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools configure
+.PHONY: all demo wheel native-wheel test-wheel test-git-install test check test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools frameworks configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -30,19 +30,21 @@ endif
 dev-tools: setup
 	@scripts/install-python-packages requirements-dev.txt "the test and lint tools (about 100 MB)"
 
+frameworks: setup
+ifndef PYTHON
+	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 160 MB)"
+endif
+
 configure: setup
 	@cmake --preset default -B $(BUILD) -DAMPSCOPE_PYTHON="$(TORCH_PYTHON)" --log-level=NOTICE
 
 demo: all
 	scripts/demo $(BUILD)
 
-test: dev-tools configure
+test: dev-tools frameworks configure
 	@scripts/install-system-packages --for-tests
 	@scripts/install-nsys
 	@scripts/install-prometheus
-ifndef PYTHON
-	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
-endif
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 	$(call pytest_in_two_passes)
@@ -55,8 +57,7 @@ check: dev-tools configure
 	$(call pytest_in_two_passes,tests/system tests/inputs tests/benchmarks,not pytorch and)
 
 # Every layout on 2 and on 4 ranks, on Gloo and on the null device. `make test` runs each on one number of ranks.
-test-layouts: dev-tools configure
-	@scripts/install-python-packages requirements-frameworks.txt "the training frameworks and torchvision (about 80 MB)"
+test-layouts: dev-tools frameworks configure
 	cmake --build $(BUILD)
 	AMPSCOPE_ALL_LAYOUTS=1 $(PYTEST) tests/jobs/parallel
 
@@ -72,7 +73,7 @@ test-perfetto: dev-tools all
 	AMPSCOPE_TEST_PERFETTO=1 $(PYTEST) tests/system/clusters/test_perfetto.py
 
 # Every check of tests/gpu/run, without a GPU.
-test-null-device: gpu-bundle
+test-null-device: gpu-bundle frameworks
 	cmake --build $(BUILD) --target null_device_arithmetic
 	rm -rf $(BUILD)/null-device-results
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) $(TORCH_PYTHON) tests/gpu/run --null-device -o $(BUILD)/null-device-results

@@ -6,9 +6,13 @@ time or hardware comes after host.need_hardware().
 """
 
 import collections
+import importlib.util
 import json
 import re
 import statistics
+
+import titan
+from host import NotRun, with_libraries
 
 CHECKS = {}
 COPYING_KERNEL = re.compile(r"mem(cpy|set)", re.IGNORECASE)
@@ -312,3 +316,27 @@ def overhead(host):
     )
     assert extra["ampscope"] <= 0.01, figures
     return figures
+
+
+@check(weight=8)
+def torchtitan(host):
+    """It comes last: torchrun gives its ranks sessions of their own, so they can outlive a hung check."""
+    if not importlib.util.find_spec("torchtitan"):
+        raise NotRun(f"{host.python} has no torchtitan")
+    if not host.has_cuda:
+        raise NotRun("torchtitan does not train on a CPU")
+    # Faster steps need a longer interval, for the signal to come well before the end.
+    job = titan.Titan(host.folder, host.python, 20 if host.has_gpu else 4, shares_a_gpu=host.devices < 2)
+    try:
+        stopped, resumed = job.stop_and_resume(
+            *host.ampscope, "record", "-o", "run.db", "--", *with_libraries()
+        )
+        titan.check_resuming(job, stopped, resumed)
+        titan.check_own_traces(job)
+    finally:
+        job.remove_checkpoints_and_traces()
+    whole = host.report("run.db")
+    titan.check_steps(host.report("run.attempt1.db"), stopped)
+    titan.check_steps(whole, resumed)
+    titan.check_restart(whole, stopped, resumed)
+    return f"stopped after step {stopped.steps[-1]}, resumed at step {resumed.steps[0]}; both are reported"

@@ -32,6 +32,10 @@ class NeedsHardware(Exception):
     """All that can be checked without a real GPU holds. The argument says what is left."""
 
 
+class NotRun(Exception):
+    """The host lacks what a check's commands need. The argument says what."""
+
+
 def enter_null_device():
     """Starts this program again on the null device, which is in a build and never in a bundle."""
     if "NULL_DEVICE_ARITHMETIC" in os.environ:
@@ -62,9 +66,11 @@ class Host:
         self.python = sys.executable
         self.folder = Path.cwd()
 
-        facts = "import torch as t; print(t.__version__, t.cuda.is_available() and t.cuda.get_device_name())"
+        facts = "import torch as t; c = t.cuda; "
+        facts += "print(t.__version__, c.device_count(), c.is_available() and c.get_device_name())"
         answer = subprocess.run([sys.executable, "-c", facts], capture_output=True, text=True, check=True)
-        version, gpu = answer.stdout.strip().split(maxsplit=1)
+        version, devices, gpu = answer.stdout.strip().split(maxsplit=2)
+        self.devices = int(devices)
         self.has_cuda = gpu != "False"
         self.has_gpu = self.has_cuda and gpu != NULL_DEVICE
         described = {
