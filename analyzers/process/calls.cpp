@@ -91,7 +91,8 @@ class CallReader : public ProcessSink {
   }
 
   bool take(const QualityNote& note) {
-    if (note.id != kDiscarded.entry().id && note.id != kGuessed.entry().id) return true;
+    guesses_are_noted_ = guesses_are_noted_ || note.id == kGuessed.entry().id;
+    if (note.id != kDiscarded.entry().id) return true;
     earlier_notes_.push_back(note);
     return false;
   }
@@ -208,16 +209,17 @@ class CallReader : public ProcessSink {
       usage.samples = if_any(batches.samples);
       usage.elements = if_any(batches.elements);
       usage.tokens = if_any(batches.tokens);
-      if (counted && std::ranges::none_of(calls[index], &ModelCall::graphs))
+      const bool is_comparable = counted && (batches.elements > 0) == (counted->batches.elements > 0);
+      if (is_comparable && std::ranges::none_of(calls[index], &ModelCall::graphs))
         usage.flops = counted->flops_for(batches);
     }
   }
 
-  /// Those that a database has from its first reading give way.
+  /// A database has these already. Its steps have been cut, so only the first reading knows its guesses.
   void send_notes(const StepCuts& cuts) {
     const auto count = std::ranges::count_if(loop_.updates, &UpdateCall::discarded);
     if (count > 0) next_->add(kDiscarded.counted(count));
-    if (cuts.guessed_ends > 0) next_->add(kGuessed.counted(cuts.guessed_ends));
+    if (cuts.guessed_ends > 0 && !guesses_are_noted_) next_->add(kGuessed.counted(cuts.guessed_ends));
     if (loop_.updates.empty()) send(earlier_notes_);
   }
 
@@ -233,6 +235,7 @@ class CallReader : public ProcessSink {
   std::map<std::int64_t, Operator> operators_;
   Waiting waiting_;
   std::deque<QualityNote> earlier_notes_;
+  bool guesses_are_noted_ = false;
 };
 
 class CallSink : public Sink {

@@ -34,7 +34,8 @@ std::int64_t number_of(const Range& step) { return static_cast<std::int64_t>(*st
 std::vector<Call> calls_in_ranges(const LoopCalls& loop) {
   std::vector<Call> calls;
   for (const UpdateCall& call : loop.updates) {
-    const auto after = std::ranges::upper_bound(loop.provisional, call.time, {}, &Range::start);
+    // A step that was cut at a call ends at that very time, and the next one starts at it.
+    const auto after = std::ranges::lower_bound(loop.provisional, call.time, {}, &Range::start);
     if (after == loop.provisional.begin() || call.time > std::prev(after)->end) continue;
     const Range& range = *std::prev(after);
     const auto place = static_cast<std::size_t>(after - loop.provisional.begin() - 1);

@@ -131,6 +131,20 @@ def test_version_3_still_opens_whole(tmp_path):
     assert result["steps"][3]["gradient_norm"] > 0 and "database_damaged" not in quality(result)
 
 
+def test_version_4_still_opens_whole(tmp_path):
+    """A second optimizer joins at step 4 of 8, and an evaluation follows step 5. Never regenerate it."""
+    path = unpacked(4, tmp_path)
+    result = report(path)
+    assert [step["outcome"] for step in result["steps"]] == ["applied"] * 8 and not quality(result)
+    ampscope("import", path, "-o", tmp_path / "again.db")
+    for database in (path, tmp_path / "again.db"):
+        execute = sqlite3.connect(database).execute
+        assert execute("SELECT min(step), max(step) FROM updates WHERE scaler = 1").fetchall() == [(4, 7)]
+        assert execute("SELECT count(*) FROM ranges WHERE name = 'evaluation'").fetchall() == [(1,)]
+        # Two products forward, and three backward, since the batch needs no gradient.
+        assert execute("SELECT DISTINCT flops FROM usage_records").fetchall() == [(5 * 2 * 2 * 4 * 4,)]
+
+
 @pytest.mark.parametrize(
     ("content", "shows"),
     [(kineto(training()), (1, 1, 0)), (apex(4).encode(), (0, 1, 0)), (nccl_tests().encode(), (0, 0, 0))],
