@@ -84,7 +84,7 @@ NEWEST_TORCH ?= 2.16.0
 TORCHES ?= $(abspath $(BUILD))
 $(TORCHES)/torch-%/installed:
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile torch==$* numpy
+	$(@D)/bin/pip install --quiet --no-compile torch==$* numpy cloudpickle
 	touch $@
 
 # The hook's tests on the oldest. On the newest also the trainer's build, and the tests on the null device.

@@ -6,7 +6,7 @@ from support.hook import AMP_FINDINGS, CACHE_BYTECODE, Launch, alarms, rows
 
 STEPS = 12
 HEALTHY = ["optimizer_in_backward", "compiled_optimizer", "embedding", "sparse_embedding"]
-HEALTHY += ["two_loaders", "unfrozen", "wholly_scripted"]
+HEALTHY += ["two_loaders", "unfrozen", "wholly_scripted", "gan_that_draws_samples"]
 LOSSES = ["gradient_penalty", "last_micro_batch_in_closure", "sharpness_aware"]
 # Backward passes in an update, and samples in a step.
 SIZES = {
@@ -56,6 +56,13 @@ def test_the_loss_is_that_whose_gradients_were_applied(loop, recorded):
 def test_a_sample_counts_once_however_many_passes_it_serves(loop, recorded):
     config = recorded.report(loop)["config"]
     assert (int(config["accumulate"]), int(config["samples_per_step"])) == SIZES[loop]
+
+
+def test_the_batch_is_that_of_the_same_model_in_every_step(recorded):
+    query = "SELECT DISTINCT elements, flops FROM usage_records WHERE elements NOT NULL"
+    [(elements, flops)] = recorded.rows("gan_that_draws_samples", query)
+    forward = 2 * 16 * (16 * 32 + 32 * 32 + 32 * 4)
+    assert elements == 2 * 8 * 16 and 2 * forward < flops < 3.1 * forward
 
 
 def test_the_samples_of_two_loaders_are_not_guessed(recorded):

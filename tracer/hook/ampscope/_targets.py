@@ -7,6 +7,7 @@ The functional collectives are operators and not functions, and are listed in co
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 
 import torch
@@ -85,7 +86,9 @@ def _numerics() -> Iterator[Target]:
 
 
 def _endings() -> Iterator[Target]:
-    yield Target("sys", "excepthook", Probe(exits.excepthook))
+    # A hook that the job has set stays its own, and the exception is then found at exit.
+    if getattr(sys.excepthook, "__module__", None) in ("sys", "sitecustomize"):
+        yield Target("sys", "excepthook", Probe(exits.excepthook))
     yield Target("sys", "exit", Probe(exits.exit))
     yield Target("os", "_exit", Probe(exits.exit_at_once))
     yield Target("multiprocessing.process", "BaseProcess.run", Probe(on_error=exits.report_exception))

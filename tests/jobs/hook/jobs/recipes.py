@@ -97,6 +97,19 @@ def gan():
     return {"model": maker}
 
 
+def gan_that_draws_samples():
+    """Its generator also runs after some steps, on noise that is smaller than a batch."""
+    maker, critic = nn.Linear(2, 16), network()
+    optimizers = sgd(critic), sgd(maker)
+    for step, batch in enumerate(batches()):
+        (critic(batch).mean() - critic(maker(torch.randn(8, 2))).mean()).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+        if step % 5 == 0:
+            maker(torch.ones(1, 2))
+    return {"model": maker}
+
+
 def line_search():
     model = network()
     optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=3)

@@ -24,8 +24,9 @@ import recipes
 import torch
 import torch._dynamo
 import torch.distributed as dist
+import unnoticed
 
-MODULES = loops, planted, recipes, eventful, frameworks, on_gpu
+MODULES = loops, planted, recipes, eventful, frameworks, on_gpu, unnoticed
 
 
 def loop_of(label):

@@ -31,6 +31,7 @@ FSDP2 = "torch.distributed." + ("fsdp._fully_shard" if RELEASE >= (2, 6) else "_
 GRAD_SCALER = "torch.amp.grad_scaler" if hasattr(torch.amp, "GradScaler") else "torch.cuda.amp.grad_scaler"
 # A job may then compute the norm and clip by it in two calls, of which clip_grad_norm_() is made.
 CLIPS_IN_TWO_CALLS = hasattr(torch.nn.utils, "clip_grads_with_norm_")
+_is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
 
 def should_have(target: Target) -> bool:
@@ -51,6 +52,17 @@ def compiler_switch() -> Callable[[object], object]:
 
 def skip_frames_of(dynamo: Any, code: types.CodeType) -> None:
     dynamo.eval_frame.skip_code(code)
+
+
+def traces_model() -> bool:
+    """torch.export, make_fx and torch.jit.trace run a model's Python to record a graph.
+
+    Whatever the hook asked of a tensor there, even its shape, would become part of that graph.
+    """
+    if _is_compiling() or torch._C._is_tracing():
+        return True
+    keys = torch._C._TorchDispatchModeKey
+    return any(map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)))
 
 
 def compiles_autograd() -> bool:

@@ -43,14 +43,19 @@ def _native_probe(name: str, probe: Probe) -> Function:
 
 @functools.cache
 def _shell_code(code: types.CodeType, file: str, line: int, name: str) -> types.CodeType:
-    """Dynamo decides by a function's file whether to trace it, so a shell claims its original's."""
+    """Dynamo decides by the start of a file's name whether to trace it, so a shell claims its original's.
+
+    Warnings and logging pass over a frame whose file's name has both words of importlib._bootstrap, and so
+    they still name the job's line.
+    """
+    file += " (probed by ampscope, hidden like importlib._bootstrap)"
     code = code.replace(co_filename=file, co_firstlineno=line, co_name=name)
     never_compile(code)
     return code
 
 
 def _plain_shell(call: Function, probe: Function | None, traced: Callable[[], bool]) -> Any:
-    # On one line, which a traceback then shows as the first of the original. It uses no global of ours.
+    # It stands on one line, which becomes the original's first. It uses no global, which a copy would lack.
     return lambda *args, **kwargs: call(*args, **kwargs) if traced() or not probe else probe(call, args, kwargs)  # fmt: skip  # noqa: E501
 
 
@@ -122,6 +127,9 @@ def _patch(targets: list[Target], on_missing: Callable[[Target], None], module: 
             elif not kind:
                 shells[id(original)] = shell = shell_of(original, target.probe, str(target))
                 compat.script_as(shell, original)
+                if "." in shell.__qualname__ and inspect.isbuiltin(original):
+                    # pybind11 gives its functions a name that leads nowhere.
+                    shell.__module__, shell.__qualname__ = target.module, name
             else:
                 others = all_subclasses(owner) - {owner} if target.subclasses else ()
                 for each in (owner, *(other for other in others if name in vars(other))):

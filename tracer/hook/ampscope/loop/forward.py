@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ..core import forks, native, nvtx, patching
+from ..core import compat, forks, native, nvtx, patching
 from ..core.containment import contained, note_failure
 from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
@@ -163,6 +163,8 @@ def _outermost_call(
 
 
 def module_called(module: Any, /, *args: Any, **kwargs: Any) -> Watch | None:
+    if compat.traces_model():
+        return _unseen()
     if _nesting.depth or job.in_backward:
         return _region(module, models.facts_of(module).name if locating.enabled else "", args, kwargs)
     if native.current_phase() == "data":
@@ -176,6 +178,8 @@ def module_called(module: Any, /, *args: Any, **kwargs: Any) -> Watch | None:
 
 
 def _compiled_called(compiled: Function, /, *args: Any, **kwargs: Any) -> Watch | None:
+    if compat.traces_model():
+        return None
     function = inspect.unwrap(compiled, stop=inspect.ismethod)
     if _nesting.depth or job.in_backward:
         return _region(function, function.__name__, args, kwargs) if _nesting.depth else None

@@ -14,6 +14,8 @@ from ..core.readback import Values, can_read, snapshot
 from . import models, operators
 from .memory import Memory
 
+_MOST_FOLLOWERS = 1000
+
 
 def _first_tensor(values: Any) -> Any:
     for value in values:
@@ -39,20 +41,26 @@ class State:
 
     def reset(self) -> None:
         self.memory = Memory()
+        self._followers: set[int] = set()
         self.forget_attempt()
 
     def forget_attempt(self) -> None:
         self.sampled = False
         # Where a loop calls a model's parts one by one, only the first sees the batch.
         self._first_module: int | None = None
+        self._followed_last_time, self._followers = self._followers, set()
         self._kept: Any = None
         self._masked = 0
 
     def batch_fields(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """For the range `model`. `callee` is a module or a compiled function."""
-        if self._first_module not in (None, id(callee)):
+        # One that came later in the last step may run between two steps, as a GAN's generator draws samples.
+        if self._first_module is None and id(callee) not in self._followed_last_time:
+            self._first_module = id(callee)
+        if self._first_module != id(callee):
+            if self._first_module is not None and len(self._followers) < _MOST_FOLLOWERS:
+                self._followers.add(id(callee))
             return ""
-        self._first_module = id(callee)
         named = _named_inputs(callee, args, kwargs)
         batch = _first_tensor((named.get("input_ids"), *args, *named.values()))
         if batch is None and args and isinstance(args[0], (list, tuple)):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from ..core import forks, nvtx, patching
+from ..core import compat, forks, nvtx, patching
 from ..core.containment import shielded
 from ..core.job import job
 from ..core.readback import can_read, snapshot
@@ -160,7 +160,7 @@ class Keeper:
         batch.calls.append(batch.copy({**call, **states, "args": args, "kwargs": kwargs}))
 
     def loss_computed(self, target: Any) -> None:
-        if job.in_step and not job.in_backward and (batch := self._current()):
+        if job.in_step and not (job.in_backward or compat.traces_model()) and (batch := self._current()):
             batch.targets.append(batch.copy(target))
 
     def take(self) -> Batch | None:

@@ -130,7 +130,7 @@ class Locator:
         self._target: list[_Raw] | None = None
         self._calls = self._micro_batch = 0
         self._measured: dict[int, tuple[Callable[[], Any], int]] = {}
-        self._has_loss = False
+        self._has_loss = self._backward_was_compiled = False
         self._histograms: list[tuple[str, str, Any]] = []
 
     def wants(self, name: str, outermost: bool) -> bool:
@@ -254,7 +254,7 @@ class Locator:
             regions.pop()
         for tensor in _tensors_among((outputs,)):
             is_new = self._meet(tensor, region, "output")
-            if is_new and job.samples.values and tensor.grad_fn and not _compiles_autograd():
+            if is_new and job.samples.values and tensor.grad_fn and not self._backward_was_compiled:
                 tensor.register_hook(functools.partial(self.measure, (region, "output_gradient", "")))
 
     def loss_found(self, loss: Any) -> None:
@@ -268,6 +268,7 @@ class Locator:
 
     def backward_begins(self, roots: list[Any]) -> None:
         self._note_place(backward_begins=True)
+        self._backward_was_compiled |= _compiles_autograd()
         for root in roots:
             if not self._has_loss:
                 self._measure_loss(root)
