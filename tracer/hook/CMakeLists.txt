@@ -1,5 +1,5 @@
-add_library(ampscope_nvtx MODULE native/collectives.cpp native/flights.cpp native/functions.cpp native/phases.cpp
-                                 native/probe.cpp native/stand_ins.cpp native/standstill.cpp)
+add_library(ampscope_nvtx MODULE native/collectives.cpp native/collector.cpp native/flights.cpp native/functions.cpp
+                                 native/phases.cpp native/probe.cpp native/stand_ins.cpp native/standstill.cpp)
 # At exit Python unwinds a daemon thread that asks for the GIL, and no destructor may call Python then.
 set_source_files_properties(native/collectives.cpp native/flights.cpp native/probe.cpp native/stand_ins.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-exceptions)

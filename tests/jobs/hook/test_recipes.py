@@ -7,6 +7,8 @@ from support.hook import AMP_FINDINGS, CACHE_BYTECODE, Launch, alarms, rows
 STEPS = 12
 HEALTHY = ["optimizer_in_backward", "compiled_optimizer", "embedding", "sparse_embedding"]
 HEALTHY += ["two_loaders", "unfrozen", "wholly_scripted", "gan_that_draws_samples"]
+CALLED_OTHERWISE = ["with_a_call_of_its_own", "compiled_in_place"]
+HEALTHY += CALLED_OTHERWISE
 LOSSES = ["gradient_penalty", "last_micro_batch_in_closure", "sharpness_aware"]
 # Backward passes in an update, and samples in a step.
 SIZES = {
@@ -63,6 +65,11 @@ def test_the_batch_is_that_of_the_same_model_in_every_step(recorded):
     [(elements, flops)] = recorded.rows("gan_that_draws_samples", query)
     forward = 2 * 16 * (16 * 32 + 32 * 32 + 32 * 4)
     assert elements == 2 * 8 * 16 and 2 * forward < flops < 3.1 * forward
+
+
+@pytest.mark.parametrize("loop", CALLED_OTHERWISE)
+def test_a_model_is_seen_once_however_it_is_called(loop, recorded):
+    assert recorded.rows(loop, "SELECT samples FROM model_call_records") == [(8,)] * STEPS
 
 
 def test_the_samples_of_two_loaders_are_not_guessed(recorded):

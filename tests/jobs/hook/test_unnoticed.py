@@ -9,6 +9,7 @@ from support.hook import CACHE_BYTECODE, JOBS, Launch, check_steps_and_skips, ro
 LOOKING = [
     *("traced_by_the_profiler:2", "compiled_as_a_whole", "compiled_one_by_one", "compiled_autograd"),
     *("exported", "deepest_model", "mocked", "warned", "group_in_python", "pickled_by_value"),
+    *("signalled_in_a_collection", "with_green_threads", "with_a_lazy_batch"),
 ]
 # Locating looks into inner modules, and so needs some frames of its own at the deepest one.
 WITH_EVERY_FLAG = [each for each in LOOKING if each != "deepest_model"]
@@ -51,6 +52,7 @@ def test_the_jobs_looked_at_something(bare):
     assert bare.facts("traced_by_the_profiler:2")[0]["events"]["nn.Module: Linear_0"] == 14
     assert bare.facts("compiled_as_a_whole")[0]["graphs"] and bare.facts("compiled_one_by_one")[0]["graphs"]
     assert bare.facts("compiled_autograd")[0]["captures"][-1] > 0
+    assert bare.facts("signalled_in_a_collection")[0]["exit_code"] == 143
     assert bare.facts("deepest_model")[0]["depth"] > 150
     assert len(bare.facts("warned")[0]["places"]) == len(bare.facts("group_in_python")[0]["errors"]) == 2
 
@@ -100,7 +102,7 @@ def test_with_any_target_renamed_the_job_ends_well_and_the_recording_names_it(tm
     jobs = [line.split()[1:] for line in result.stdout.splitlines() if line.startswith("job ")]
     assert len(jobs) > 80 and not [label for label, _, status in jobs if status != "0"], result.stderr[-3000:]
     query = "SELECT note, message FROM quality_records q JOIN processes p ON p.id = process_id WHERE pid = {}"
-    settings = "SELECT value FROM setting_records JOIN processes p ON p.id = process_id WHERE pid = {} AND key = '{}'"
+    settings = "SELECT key, value FROM setting_records JOIN processes p ON p.id = process_id WHERE pid = {}"
     for label, pid, _ in jobs:
         notes = dict(rows(database, query.format(pid)))
         if label == "nothing":
@@ -110,7 +112,7 @@ def test_with_any_target_renamed_the_job_ends_well_and_the_recording_names_it(tm
         else:
             assert notes["target_missing"].endswith(f": {label}")
         if label in ("nothing", "torch.serialization.save"):
-            assert rows(database, settings.format(pid, "marks_pauses"))[-1] == (f"{label == 'nothing':d}",)
+            assert dict(rows(database, settings.format(pid)))["marks_pauses"] == f"{label == 'nothing':d}"
 
 
 def test_an_excepthook_that_the_job_set_stays_its_own_and_the_exception_is_recorded(tmp_path):
@@ -123,3 +125,18 @@ def test_an_excepthook_that_the_job_set_stays_its_own_and_the_exception_is_recor
     assert ampscope(*command, env=CACHE_BYTECODE, expect=1).stdout == "reported\n"
     exceptions = rows(tmp_path / "run.db", "SELECT exception FROM ending_records WHERE exception NOT NULL")
     assert exceptions == [("ValueError: late",)]
+
+
+def test_a_target_is_found_in_the_module_that_is_the_first_to_import_torch(tmp_path):
+    (tmp_path / "safetensors").mkdir()
+    (tmp_path / "safetensors" / "__init__.py").touch()
+    (tmp_path / "safetensors" / "torch.py").write_text(
+        "import torch\nsave_file = lambda: 0\nsave_model = lambda: 0"
+    )
+    job = (
+        "import safetensors.torch, torch\nmodel = torch.nn.Linear(2, 1)\n"
+        "model(torch.ones(2)).backward()\nsafetensors.torch.save_file()"
+    )
+    ampscope("record", "--", TORCH_PYTHON, "-c", job, env=CACHE_BYTECODE, cwd=tmp_path)
+    assert rows(tmp_path / "run.db", "SELECT count(*) FROM ranges WHERE name = 'checkpoint'") == [(1,)]
+    assert not rows(tmp_path / "run.db", "SELECT * FROM quality_records")

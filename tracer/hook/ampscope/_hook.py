@@ -9,7 +9,7 @@ import torch
 from . import _targets
 from .comm import collectives, ddp, functional
 from .core import compat, containment, native, nvtx, patching
-from .core.imports import when_imported
+from .core.imports import catch_up, when_imported
 from .core.job import job
 from .core.probes import Target
 from .endings import exits, standstills
@@ -55,7 +55,7 @@ def install() -> None:
     with containment.contained("torch.compile"):
         _hide_from_compiler()
     job.configure(torch_version=str(torch.__version__))
-    job.at_announcement.append(_report_missing)
+    job.at_announcement += [catch_up, _report_missing]
     job.at_step_end.append(_report_missing)
     parts = [forward, updates, pauses, usage, operators, module_times, bad_batches, exits, standstills]
     if torch.distributed.is_available():

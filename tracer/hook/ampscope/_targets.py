@@ -28,7 +28,7 @@ def _in(module: str, probe: Probe, *paths: str) -> Iterator[Target]:
 
 def _loop() -> Iterator[Target]:
     calls = Probe(forward.module_called, outermost=True)
-    yield Target("torch.nn.modules.module", "Module.__call__", calls, in_place=True)
+    yield Target("torch.nn.modules.module", "Module._call_impl", calls, in_place=True)
     yield Target("torch", "compile", Probe(forward.compiling))
     yield Target("torch.autograd", "backward", Probe(backward.backward_called))
     loads = "DataLoader.__iter__", "_BaseDataLoaderIter.__next__"

@@ -3,6 +3,7 @@
 // They are built-in functions, since a call through ctypes costs several times what most of them do.
 #include "annotating.hpp"
 #include "collectives.hpp"
+#include "collector.hpp"
 #include "flights.hpp"
 #include "phases.hpp"
 #include "probe.hpp"
@@ -48,8 +49,9 @@ PyMethodDef own_functions[] = {built_in<mask>("mask"), built_in<mark_text>("mark
 
 /// Makes each function an attribute of `holder`. On failure, ctypes raises the error that Python has set.
 extern "C" [[gnu::visibility("default")]] void ampscope_add_functions(PyObject* holder) {
-  for (const auto functions : {std::span<PyMethodDef>(own_functions), flight_functions(), phase_functions(),
-                               collective_functions(), probe_functions(), stand_in_functions()}) {
+  for (const auto functions :
+       {std::span<PyMethodDef>(own_functions), flight_functions(), phase_functions(), collective_functions(),
+        probe_functions(), stand_in_functions(), collector_functions()}) {
     for (PyMethodDef& definition : functions) {
       const Reference function(PyCFunction_NewEx(&definition, nullptr, nullptr));
       if (!function || PyObject_SetAttrString(holder, definition.name, function.get()) != 0) return;

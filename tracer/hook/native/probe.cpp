@@ -9,6 +9,7 @@ namespace {
 PyObject* note_failure = nullptr;
 PyObject* set_compiler = nullptr;
 
+bool is_suspended = false;
 thread_local bool inner_calls_hidden = false;
 
 /// Dynamo takes over every Python frame that runs under a compiled function. This keeps it from the hook's.
@@ -45,6 +46,11 @@ PyObject* use_compiler_switch(PyObject* function) {
   return none();
 }
 
+PyObject* suspend_probes(PyObject* suspended) {
+  is_suspended = suspended == &_Py_TrueStruct;
+  return none();
+}
+
 PyObject* hide_inner_calls(PyObject* hidden) {
   return PyBool_FromLong(std::exchange(inner_calls_hidden, hidden == &_Py_TrueStruct));
 }
@@ -66,7 +72,7 @@ Probe::Probe(PyObject* target_name, PyObject* record)
     phase = text;
 }
 
-bool Probe::is_idle() const { return outermost && inner_calls_hidden; }
+bool Probe::is_idle() const { return is_suspended || (outermost && inner_calls_hidden); }
 
 ProbedCall::ProbedCall(const Probe& probe, PyObject* function, PyObject* arguments, PyObject* keywords)
     : probe_(probe), arguments_(Reference::to(arguments)), keywords_(keywords) {
@@ -157,6 +163,7 @@ std::span<PyMethodDef> probe_functions() {
   static PyMethodDef functions[] = {
       built_in<on_failure>("on_failure"),
       built_in<use_compiler_switch>("use_compiler_switch"),
+      built_in<suspend_probes>("suspend_probes"),
       built_in<hide_inner_calls>("hide_inner_calls"),
   };
   return functions;

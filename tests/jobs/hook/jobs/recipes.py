@@ -110,6 +110,20 @@ def gan_that_draws_samples():
     return {"model": maker}
 
 
+def with_a_call_of_its_own():
+    class Typed(nn.Linear):
+        def __call__(self, x):
+            return super().__call__(x)
+
+    return unscaled(Typed(16, 4))
+
+
+def compiled_in_place():
+    model = nn.Linear(16, 4)
+    model.compile(backend="eager")
+    return unscaled(model)
+
+
 def line_search():
     model = network()
     optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=3)

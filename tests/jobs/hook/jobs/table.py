@@ -42,6 +42,9 @@ def looks_of(function):
         "documentation": re.sub("0x[0-9a-f]+", "", function.__doc__ or ""),
         "pickle": outcome(pickled, function),
         "signature": outcome(lambda: list(inspect.signature(function).parameters)),
+        "arguments": outcome(lambda: inspect.getfullargspec(function).args)
+        if inspect.isfunction(inspect.unwrap(function))
+        else None,
         "source": outcome(lambda: len(inspect.getsource(function))),
     }
 

@@ -1,16 +1,22 @@
 """Jobs that look at themselves. Each must see the same with and without the hook."""
 
+import _thread
 import collections
 import copy
+import ctypes
 import functools
+import gc
 import io
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -166,6 +172,46 @@ def group_in_python():
         except RuntimeError as error:
             errors.append(str(error)[:40])
     return {"model": nn.Identity(), "errors": errors}
+
+
+def signalled_in_a_collection():
+    """The signal comes from C, in the middle of the collection, and its handler raises."""
+    facts = unscaled(network(), steps=2)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    garbage = nn.Identity()
+    garbage.itself = [garbage]
+    garbage(torch.ones(1))
+    sends = weakref.ref(garbage, functools.partial(ctypes.PyDLL(None).kill, os.getpid(), int(signal.SIGTERM)))
+    sends.__callback__.func.argtypes = ctypes.c_int, ctypes.c_int, ctypes.py_object
+    del garbage
+    try:
+        gc.collect()
+        time.sleep(0)
+    except SystemExit as error:
+        return {**facts, "exit_code": error.code}
+    return facts
+
+
+def with_green_threads():
+    """As under gevent, what starts a thread runs its function on this one."""
+    _thread.start_new_thread = lambda function, args: function(*args)
+    return unscaled(network(), steps=2)
+
+
+def with_a_lazy_batch():
+    class Batch(dict):
+        def __getitem__(self, key):
+            return torch.randn(8, 16)
+
+        def values(self):
+            return map(self.__getitem__, self)
+
+    class Reader(nn.Linear):
+        def forward(self, batch):
+            return super().forward(batch["x"])
+
+    model = Reader(16, 4)
+    return unscaled(model, loss=lambda _: model(Batch(x=None)).sum())
 
 
 def with_secrets():

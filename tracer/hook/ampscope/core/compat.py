@@ -54,6 +54,13 @@ def skip_frames_of(dynamo: Any, code: types.CodeType) -> None:
     dynamo.eval_frame.skip_code(code)
 
 
+def skip_file_like(dynamo: Any, file: str, original: str) -> None:
+    """One of Dynamo's rules goes by a file's whole name."""
+    files: set[str] = getattr(dynamo.trace_rules, "FORCE_SKIP_FILES", set())
+    if original in files:
+        files.add(file)
+
+
 def traces_model() -> bool:
     """torch.export, make_fx and torch.jit.trace run a model's Python to record a graph.
 

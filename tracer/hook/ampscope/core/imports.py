@@ -16,9 +16,19 @@ class _Finder:
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
+        # Modules that had begun to run before they were asked for, as one has that is importing torch.
+        self.under_way: set[str] = set()
+        self.finished: set[str] = set()
         self._searching: set[str] = set()
 
+    def call_back(self, name: str, module: Any) -> None:
+        self.finished.add(name)
+        for callback in self.callbacks.pop(name, ()):
+            with contained(name):
+                callback(module)
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        catch_up()
         if name not in self.callbacks or name in self._searching:
             return None
         self._searching.add(name)
@@ -32,9 +42,7 @@ class _Finder:
 
         def exec_module(module: Any) -> None:
             execute(module)
-            for callback in self.callbacks.pop(module.__name__, ()):
-                with contained(module.__name__):
-                    callback(module)
+            self.call_back(module.__name__, module)
 
         spec.loader.exec_module = exec_module
         return spec
@@ -43,12 +51,27 @@ class _Finder:
 _finder = _Finder()
 
 
+def _is_running(name: str) -> bool:
+    """A module is in sys.modules from the moment that it begins to run."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return getattr(spec, "_initializing", False) and name not in _finder.finished
+
+
+def catch_up() -> None:
+    """Nothing says when a module that was under way has finished, so each later import looks."""
+    for name in [name for name in tuple(_finder.under_way) if not _is_running(name)]:
+        _finder.under_way.discard(name)
+        if name in sys.modules:
+            _finder.call_back(name, sys.modules[name])
+
+
 def when_imported(name: str, then: Callable[[Any], None]) -> None:
-    # A module is in sys.modules from the moment that it begins to run.
-    if name in sys.modules and name not in _finder.callbacks:
+    if name in sys.modules and not _is_running(name):
         with contained(name):
             then(sys.modules[name])
         return
+    if name in sys.modules:
+        _finder.under_way.add(name)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.callbacks.setdefault(name, []).append(then)

@@ -74,9 +74,15 @@ awaits_work: Callable[[], bool] = _function("awaits_work", False)
 begin_coalescing: Callable[[], None] = _function("begin_coalescing")
 end_coalescing: Callable[[], None] = _function("end_coalescing")
 
+# collector.cpp. The first is for gc.callbacks, and does nothing until the second has been given gc.get_count.
+collector_runs: Callable[[str, dict[str, int]], None] = _function("collector_runs")
+mark_collections: Callable[[Any], None] = _function("mark_collections")
+
 # probe.cpp
 on_failure: Callable[[Callable[[str, Exception], None]], None] = _function("on_failure")
 use_compiler_switch: Callable[[Callable[[object], object]], None] = _function("use_compiler_switch")
+# Between two steps. Two processes differ by more than the hook costs, so its benchmark compares within one.
+suspend_probes: Callable[[bool], None] = _function("suspend_probes")
 # For this thread. It returns what held before.
 hide_inner_calls: Callable[[bool], bool] = _function("hide_inner_calls", False)
 
@@ -86,5 +92,5 @@ for_shell: Callable[[int], Callable[..., Any]] = _function("for_shell")
 as_built_in: Callable[[int, Any, str, str], Any] = _function("as_built_in")
 in_place: Callable[[int, Any], None] = _function("in_place")
 
-for _state in ("flights", "phases", "coalescing"):
+for _state in ("flights", "phases", "coalescing", "collections"):
     os.register_at_fork(after_in_child=_function(f"forget_{_state}"))

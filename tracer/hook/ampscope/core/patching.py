@@ -1,9 +1,9 @@
 """Puts a probe on a function, so that the job cannot tell the result from the function itself.
 
 - A method of a C++ class gets a built-in stand-in. pybind11 would take a Python one for an override.
-- Module.__call__ is probed in place: it stays the same object, and its calls gain no frame. Models nest it
+- A module's call is probed in place: the function stays the same object, and gains no frame. Models nest it
   deeply, and Dynamo, torch.fx and the profiler's Python tracer all look into it. Python 3.11 passes over
-  such a probe where Python code calls a function directly, so this serves only a method such as __call__.
+  such a probe unless the caller unpacks its arguments, as every caller of Module._call_impl does.
 - Anything else gets a shell: a real function, as Dynamo and pickle need, that goes by the original's name
   in every place where the original was.
 """
@@ -48,8 +48,9 @@ def _shell_code(code: types.CodeType, file: str, line: int, name: str) -> types.
     Warnings and logging pass over a frame whose file's name has both words of importlib._bootstrap, and so
     they still name the job's line.
     """
-    file += " (probed by ampscope, hidden like importlib._bootstrap)"
-    code = code.replace(co_filename=file, co_firstlineno=line, co_name=name)
+    claimed = f"{file} (probed by ampscope, hidden like importlib._bootstrap)"
+    code = code.replace(co_filename=claimed, co_firstlineno=line, co_name=name)
+    when_imported("torch._dynamo", lambda dynamo: compat.skip_file_like(dynamo, claimed, file))
     never_compile(code)
     return code
 
@@ -64,6 +65,9 @@ def shell_of(original: Function, probe: Probe, name: str) -> Function:
     known = original.__code__ if isinstance(original, types.FunctionType) else shell.__code__
     shell.__code__ = _shell_code(shell.__code__, known.co_filename, known.co_firstlineno, known.co_name)
     functools.update_wrapper(shell, original)
+    if isinstance(original, types.FunctionType) and not hasattr(original, "__wrapped__"):
+        # inspect.getfullargspec() follows no wrapper.
+        shell.__signature__ = inspect.signature(original)
     compat.pass_for(shell, original)
     return shell  # type: ignore[no-any-return]
 

@@ -70,7 +70,8 @@ def snapshot(value: Any) -> Any:
         return None
     if _is_on_host(value):
         return float(value.item())
-    return value.detach().reshape(()).to(sys.modules["torch"].float32, copy=True)
+    scalar = value.detach().reshape(()) if value.dim() else value.detach()
+    return scalar.to(sys.modules["torch"].float32, copy=True)
 
 
 class Readback:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import atexit
 import ctypes
+import inspect
 import os
 import sys
 import threading
@@ -64,6 +65,9 @@ def _begin() -> None:
         return
     _watched_process = os.getpid()
     atexit.register(library.ampscope_stop_watching)
+    # gevent and eventlet put a coroutine in the place of a thread, which would block the job as it waits.
+    if not inspect.isbuiltin(_thread.start_new_thread):
+        return
     # Through CDLL, which lets go of the GIL. The thread is none of `threading`'s, so the job does not see it.
     wait = ctypes.CDLL(library._name).ampscope_await_standstill
     _thread.start_new_thread(_take_stacks, (wait, library.ampscope_stack_taken))

@@ -81,7 +81,8 @@ def whole_pass(roots: list[Any]) -> Watch:
         if locating.enabled:
             locating.locator.backward_begins(roots)
         # A process's memory hardly falls within a step, and takes system calls to read.
-        if job.device is not None:
+        # The second pass has the first one's gradients beside its activations, and later ones hold no more.
+        if job.device is not None and job.backwards <= 2:
             usage.state.memory.backward_begins()
         job.in_backward = True
         try:

@@ -173,7 +173,8 @@ def module_called(module: Any, /, *args: Any, **kwargs: Any) -> Watch | None:
     # A model may have run while it was frozen, before training began.
     may_have_thawed = job.step == 0 and not job.in_step and torch.is_grad_enabled()
     learns = facts.trainable or (may_have_thawed and models.has_trainable_weights(module))
-    eval_mode = not models.unwrapped(module).training
+    # A wrapper such as DDP may be left in training mode while its model is evaluated.
+    eval_mode = not (module if torch.is_grad_enabled() else models.unwrapped(module)).training
     return _outermost_call(module, facts.name, args, kwargs, learns, eval_mode, facts.has_weights)
 
 
@@ -181,6 +182,9 @@ def _compiled_called(compiled: Function, /, *args: Any, **kwargs: Any) -> Watch 
     if compat.traces_model():
         return None
     function = inspect.unwrap(compiled, stop=inspect.ismethod)
+    # Module.compile() compiles the very function that has the probe for modules.
+    if function.__name__ == "_call_impl":
+        return module_called(function.__self__, *args, **kwargs)
     if _nesting.depth or job.in_backward:
         return _region(function, function.__name__, args, kwargs) if _nesting.depth else None
     if native.current_phase() in ("data", "backward", "optimizer"):
@@ -193,8 +197,8 @@ _COMPILED = Probe(_compiled_called, outermost=True, tells_function=True)
 
 
 def compiling(model: Any = None, *args: Any, **options: Any) -> Watch:
-    """A compiled module is seen as any other is. Module.compile() passes its _call_impl."""
-    if (inspect.isfunction(model) or inspect.ismethod(model)) and model.__name__ != "_call_impl":
+    """What torch.compile makes of a module is a module, and is seen as any other is."""
+    if inspect.isfunction(model) or inspect.ismethod(model):
         compiled = yield
         if compiled is not model and inspect.isfunction(compiled):
             yield patching.shell_of(compiled, _COMPILED, "a compiled function")

@@ -57,6 +57,10 @@ class Losses:
     def _add_up(self) -> Any:
         parts = [part for part in self._parts if part is not None]
         self._parts.clear()
+        # One kernel for all micro-batches, and not one for each.
+        if len(parts) > 2 and len({getattr(part, "device", None) for part in parts} - {None}) == 1:
+            on_host = sum(part for part in parts if type(part) is float)
+            return torch.stack([part for part in parts if type(part) is not float]).sum() + on_host
         return functools.reduce(operator.add, parts) if parts else None
 
     def take_total(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any, NamedTuple
 
@@ -27,11 +28,18 @@ _parents: dict[int, tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
 _models: list[tuple[weakref.ref[Any], str]] = []
 
 
+def reference_in(table: dict[int, Any], subject: Any) -> weakref.ref[Any]:
+    """A weak reference that takes the subject's id out of the table when it dies.
+
+    Its callback is no Python, in which the error of one of the job's signal handlers would be lost.
+    """
+    return weakref.ref(subject, functools.partial(table.pop, id(subject)))
+
+
 def remember_parent(parent: Any, _name: str, child: Any) -> None:
     """Lightning calls a model's parts and never the model, so only this gives them their full names."""
     if not containment.is_traced() and child is not None:
-        key = id(child)
-        _parents[key] = weakref.ref(child, lambda _: _parents.pop(key, None)), weakref.ref(parent)
+        _parents[id(child)] = reference_in(_parents, child), weakref.ref(parent)
 
 
 def _outermost(module: Any) -> Any:
@@ -65,7 +73,7 @@ def has_trainable_weights(module: Any) -> bool:
 def _learn(module: Any, name: str, is_whole: bool) -> None:
     key = id(module)
     if key not in _known:
-        reference = weakref.ref(module, lambda _: _known.pop(key, None))
+        reference = reference_in(_known, module)
         has_weights = next(module.parameters(), None) is not None
         _known[key] = Facts(reference, name, has_weights, has_trainable_weights(module), is_whole)
 

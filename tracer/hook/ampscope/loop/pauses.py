@@ -19,7 +19,6 @@ class _Spans:
         self.reset()
 
     def reset(self) -> None:
-        self.collection: int | None = None
         self.compilation: int | None = None
 
 
@@ -59,17 +58,8 @@ COMPILATION_BEGINS, COMPILATION_ENDS = Probe(_compilation_begins), Probe(_compil
 PROBES = CHECKPOINT, SAVE, EVALUATION, COMPILATION_BEGINS, COMPILATION_ENDS
 
 
-def _collector_runs(moment: str, facts: dict[str, int]) -> None:
-    if moment == "stop" and _spans.collection is not None:
-        native.end(_spans.collection)
-        _spans.collection = None
-    # The youngest generation takes microseconds, unless the job has let it grow.
-    elif moment == "start" and job.trains and (facts["generation"] > 0 or gc.get_count()[0] > 10_000):
-        _spans.collection = native.start("garbage_collection")
-
-
 def install() -> None:
-    callback = shielded(_collector_runs)
-    gc.callbacks.append(callback)
-    atexit.register(shielded(gc.callbacks.remove), callback)
+    gc.callbacks.append(native.collector_runs)
+    atexit.register(shielded(gc.callbacks.remove), native.collector_runs)
+    job.at_announcement.append(lambda: native.mark_collections(gc.get_count))
     job.configure(marks_pauses=1)

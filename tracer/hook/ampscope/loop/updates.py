@@ -16,7 +16,7 @@ from ..core.job import OPTIMIZER, job
 from ..core.probes import Function, Probe, Watch
 from ..core.readback import snapshot
 from ..numerics import bad_batches, extremes, locating, norms, weights
-from . import outcomes
+from . import models, outcomes
 from .losses import Losses
 
 # A process with fewer is not taken to be training.
@@ -100,9 +100,8 @@ class State:
     def track(self, optimizer: Any) -> Tracked:
         key = id(optimizer)
         if key not in self.optimizers:
-            optimizers = self.optimizers
-            reference = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
-            optimizers[key] = Tracked(reference, self._made, f"{type(optimizer).__name__}#{self._made}")
+            reference = models.reference_in(self.optimizers, optimizer)
+            self.optimizers[key] = Tracked(reference, self._made, f"{type(optimizer).__name__}#{self._made}")
             self._made += 1
         return self.optimizers[key]
 
@@ -193,18 +192,20 @@ class State:
         self, kind: str, parts: dict[Tracked, outcomes.Part], scales: tuple[Any, Any], ends_attempt: bool
     ) -> None:
         first = next(iter(parts))
-        if first.history is None:
+        # An optimizer that only ever discards, as the wrapper of sharpness-aware training, takes no number.
+        if first.history is None and ends_attempt:
             first.history, self._histories = self._histories, self._histories + 1
+        history = first.history or 0
         call = None
         if not (job.marks_own_steps or job.will_replay):
             call, self._calls = self._calls, self._calls + 1
             native.mark(f"{kind} call={call} optimizers={','.join([str(each.number) for each in parts])}")
         if locating.enabled and ends_attempt:
-            locating.locator.update_ends(first.history)
+            locating.locator.update_ends(history)
         attempt = f" attempt={job.attempt}" if job.attempt else ""
         update = outcomes.Update(
-            f"step={job.step}{attempt} scaler={first.history}",
-            first.history,
+            f"step={job.step}{attempt} scaler={history}",
+            history,
             call,
             list(parts.values()),
             job.will_replay,
@@ -215,7 +216,7 @@ class State:
         shares_backward = not self.losses.passes
         outcomes.report(update, scales, self.losses.take_total(), first.weights_changed)
         for tracked in parts if ends_attempt else ():
-            tracked.update_ended(first.history)
+            tracked.update_ended(history)
             tracked.shares_backward = shares_backward
             self.with_scaler.discard(tracked)
         self._unused_gradients = self.loss_is_scaled = self.norm_is_scaled = self._closure_ran = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -25,8 +26,9 @@ def _first_tensor(values: Any) -> Any:
 
 
 def _named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-    if args and isinstance(args[0], Mapping):
-        return args[0]
+    # What is stored is read directly, since a mapping's own methods may load or draw something.
+    if args and isinstance(args[0], (dict, collections.UserDict)):
+        return dict(dict.items(args[0] if isinstance(args[0], dict) else args[0].data))
     if len(args) < 2:
         return kwargs
     function = models.unwrapped(module).forward if isinstance(module, torch.nn.Module) else module

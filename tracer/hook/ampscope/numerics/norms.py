@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 import torch
@@ -49,8 +49,8 @@ class State:
         self.reset()
 
     def reset(self) -> None:
-        # With the weights of each, if the call shows them. A job may clip parts of its model apart.
-        self.norms: list[tuple[Norm, Sequence[Any]]] = []
+        # With the ids of the weights of each, if the call shows them. A job may clip parts of its model apart.
+        self.norms: list[tuple[Norm, Set[int]]] = []
 
     def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
         value, parts = snapshot(getattr(total, "_local_tensor", total)), _parts_of(total)
@@ -65,14 +65,14 @@ class State:
         if parts > 1:
             value = value * math.sqrt(parts * _stages() / _ranks())
         norm = Norm(value, limit if is_limit else None, parts > 1)
-        if not self.norms or self._makes_way(weights):
-            self.norms.append((norm, weights))
-
-    def _makes_way(self, weights: Sequence[Any]) -> bool:
-        """Of two calls on the same weights, the one that covers more stands, unless the first has clipped."""
         own = set(map(id, weights))
-        rivals = [each for each in self.norms if not (own and each[1] and own.isdisjoint(map(id, each[1])))]
-        if any(norm.limit is not None or len(others) > len(weights) > 0 for norm, others in rivals):
+        if not self.norms or self._makes_way(own):
+            self.norms.append((norm, own))
+
+    def _makes_way(self, own: Set[int]) -> bool:
+        """Of two calls on the same weights, the one that covers more stands, unless the first has clipped."""
+        rivals = [each for each in self.norms if not (own and each[1] and own.isdisjoint(each[1]))]
+        if any(norm.limit is not None or len(others) > len(own) > 0 for norm, others in rivals):
             return False
         self.norms = [each for each in self.norms if not any(each is rival for rival in rivals)]
         return True
@@ -99,7 +99,7 @@ class State:
             squares = squares + norms.square().sum() * (parts / _ranks() if is_part else 1)
         norm = squares.sqrt()
         self.norms = [
-            (Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part), ())
+            (Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part), set())
         ]
 
     def take(self) -> Norm:
