@@ -1,15 +1,22 @@
-"""What the Python hook adds to a step, beside torch.profiler on the same job: bench_hook.py [ddp|fsdp]...
+"""What the Python hook adds, beside torch.profiler: bench_hook.py [steps|calls|instructions]...
 
-One process for each tool stays alive, and they take turns to run a few steps, so that a change in the
-machine's speed falls on all alike. Two equal processes still differ for as long as they live, so each round
-starts new ones, and a second bare job shows how far that noise goes. A tool's figure is the median over the
-rounds of its median ratio to the bare job in ordinary steps. To that, each kind of sampled step adds its own
-median cost, weighted by how often a long run has it.
+Tools take turns, so that a change in the machine's speed falls on all alike, and a second bare job shows how
+far the noise goes. A figure is the median over the rounds of the median excess over the bare job.
 
-Instructions are counted by Valgrind's callgrind, in all threads of rank 0.
+Two equal processes differ by more than the hook adds to a long step. So there one process runs them all, and
+its bare steps have the probes suspended and DDP's relay taken out. For calls and instructions each tool has
+a process of its own, so these also count what a suspended probe costs.
+
+NCCL's path through the hook is timed on the null device, with CUPTI off, since that device's CUPTI is not
+the real one. Its exchanges between ranks are far noisier than the hook's cost, so one process runs each case:
+with a backend that sends nothing or, since DDP's Reducer refuses that, as a group of one. Instructions are counted by Valgrind's callgrind, in all threads of rank 0.
 """
 
+from __future__ import annotations
+
+import collections
 import contextlib
+import operator
 import os
 import re
 import shutil
@@ -18,17 +25,21 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from support import AMPSCOPE, TORCH_PYTHON, quality, report, run
 from support.goals import Goals
-from support.hook import CACHE_BYTECODE
+from support.hook import CACHE_BYTECODE, rows
+from support.null_device import on_null_device
 
 JOB = Path(__file__).with_name("hook_job.py")
 # The first step of a turn finds the caches full of another process, and is not timed.
 STEPS_IN_TURN = 5
-BARE, AGAIN, HOOK, LOCATING, PROFILER = "none", "none, again", "record", "--locate-overflow", "torch.profiler"
+BARE, AGAIN, HOOK, PROFILER = "none", "none, again", "record", "torch.profiler"
+STEP_S, CALLS, ROUNDS = 0.2, 100, 3
+# No step from here on is sampled, up to step 49.
+FIRST_ORDINARY_STEP = 21
 # Without this, each process's step depends by several percent on when malloc hands memory back.
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 # Valgrind takes thirty times as long over fused multiply-adds. What a tool adds does not depend on them.
@@ -42,88 +53,81 @@ void rest(void) { CALLGRIND_STOP_INSTRUMENTATION; }
 
 
 @dataclass(frozen=True)
-class Target:
-    goal: float
-    # The highest time that was measured, and room for the noise between two bare jobs: about 1 point for
-    # DDP and 3 for FSDP2. The time of locating also moves by 2 points with the machine.
-    time_limit: float
-    # In thousands: the count that was measured, and a fifth more for another Python or PyTorch.
-    instruction_limit: int
-
-
-@dataclass(frozen=True)
 class Case:
     name: str
     title: str
-    step_s: float
-    ranks: int
-    rounds: int
-    # Steps that are timed in turns. Those before them run on a batch of one.
-    ordinary: range
+    ranks: int = 1
+    # For a figure that misses its goal: what was measured, and room for the noise between two bare jobs.
+    limit: float | None = None
+    backend: str = "gloo"
     # A step of each kind that is sampled, and the share of a long run's steps that it stands for.
-    sampled: dict[int, float]
-    # By tool.
-    goals: dict[str, Target]
+    sampled: dict[int, float] = field(default_factory=dict)
 
 
-CASES = [
-    Case(
-        name="ddp",
-        title="DDP on one rank",
-        step_s=0.020,
-        ranks=1,
-        rounds=15,
-        ordinary=range(263, 343),
-        sampled={150: 0.001, 200: 0.001, 300: 0.009},
-        goals={HOOK: Target(0.01, 0.027, 450), LOCATING: Target(0.15, 0.20, 10_500)},
-    ),
-    Case(
-        name="fsdp",
-        title="FSDP2 on two ranks",
-        step_s=0.050,
-        ranks=2,
-        rounds=9,
-        ordinary=range(68, 128),
-        # Step 100 is of the dearest kind, and stands for the cheaper one too.
-        sampled={50: 0.001, 100: 0.01},
-        goals={HOOK: Target(0.02, 0.055, 1_120)},
-    ),
+LONG_STEPS = [
+    Case("long_ddp", "DDP", backend="nccl"),
+    Case("long_fsdp", "FSDP2", backend="idle"),
+    Case("long_deepspeed", "DeepSpeed", backend="idle"),
+    Case("long_pipeline", "A pipeline", backend="idle"),
+]
+CALL_KINDS = [
+    Case("plain_calls", "all_reduce on NCCL", backend="idle"),
+    Case("asynchronous_calls", "The same with async_op and wait()", backend="idle"),
+    Case("functional_calls", "The functional all_reduce on NCCL", backend="idle"),
+    Case("bucket_calls", "A bucket of DDP's on NCCL", backend="nccl"),
+    Case("plain_calls", "all_reduce on Gloo"),
+    Case("asynchronous_calls", "The same with async_op and wait()"),
+]
+# With the goal in thousands.
+SMALL_STEPS = [
+    (Case("small_ddp", "DDP on one rank", 1, sampled={150: 0.001, 200: 0.001, 300: 0.009}), 555),
+    # Step 100 is of the dearest kind, and stands for the cheaper one too.
+    (Case("small_fsdp", "FSDP2 on two ranks", 2, sampled={50: 0.001, 100: 0.01}), 1_395),
 ]
 
 
 class Job:
     def __init__(self, case, tool, folder, stack, prefix=()):
-        self.database = folder / f"{tool.strip('-')}.db" if tool in (HOOK, LOCATING) else None
-        command = [*prefix, TORCH_PYTHON, JOB, case.name, *(["profiled"] if tool == PROFILER else [])]
+        self.case, self.database = case, folder / "run.db" if tool == HOOK else None
+        command = [*prefix, TORCH_PYTHON, JOB, case.name, case.backend, str(case.ranks)]
         if self.database:
-            flags = [LOCATING] if tool == LOCATING else []
-            command = [AMPSCOPE, "record", "-o", self.database, *flags, "--", *command]
+            command = [AMPSCOPE, "record", "--no-cupti", "-o", self.database, "--", *command]
+        if case.backend != "gloo":
+            command = [*on_null_device(tempfile.mkdtemp(dir=folder)), *command]
         env = {**os.environ, **STEADY_HEAP, **CACHE_BYTECODE, "TMPDIR": str(folder)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = stack.enter_context(subprocess.Popen(command, text=True, env=env, **pipes))
         # Last in, so first out: a job ends when its input does.
         stack.callback(self._process.stdin.close)
-        self.steps = 0
+        self.steps = self.hooked_steps = 0
+        self.switch_to(tool)
 
-    def run(self, batch, steps, counter=""):
+    def switch_to(self, tool):
+        self.tool = tool
+        print(tool, file=self._process.stdin, flush=True)
+
+    def run(self, size, steps, counter=""):
         """The seconds of each step, by its number."""
-        print(batch, steps, counter, file=self._process.stdin, flush=True)
+        print(size, steps, counter, file=self._process.stdin, flush=True)
         seconds = self._process.stdout.readline().split()
         assert len(seconds) == steps, f"this job has ended: {self._process.args}"
         self.steps += steps
+        self.hooked_steps += steps if self.tool == HOOK else 0
         return dict(enumerate(map(float, seconds), self.steps - steps))
 
     def skip_to(self, step):
         if step > self.steps:
-            self.run(1, step - self.steps)
+            self.run(0, step - self.steps)
 
     def finish(self):
         """The digest of its weights."""
         digest, _ = self._process.communicate()
         if self.database:
-            result = report(self.database)
-            assert sum(step["rank"] == 0 for step in result["steps"]) == self.steps, "steps are missing"
-            assert "hook_failed" not in quality(result)
+            assert "hook_failed" not in quality(report(self.database))
+        if self.database and not self.case.sampled:
+            query = "SELECT count(*) FROM collective_call_records WHERE witness = 'annotation'"
+            each = rows(self.database, query)[0][0] / self.case.ranks / self.hooked_steps
+            assert 0.95 * CALLS <= each <= 1.2 * CALLS, f"a step has {each} collectives"
         return digest
 
 
@@ -134,54 +138,70 @@ def jobs_of(case, tools, prefix=lambda folder: ()):
         yield folder, {tool: Job(case, tool, folder, stack, prefix(folder)) for tool in tools}
 
 
-def largest_batch(case):
-    """Whose step still takes less than the case's. Batches take turns, so that a slow spell misleads less."""
-    with jobs_of(case, [BARE]) as (_, jobs):
-        job, too_large = jobs[BARE], 1
-        job.skip_to(10)
-        while min(job.run(too_large, 10).values()) < case.step_s:
-            too_large += 1
-        seconds = {batch: [] for batch in range(1, too_large + 1)}
-        for _ in range(10):
-            for batch, own in seconds.items():
-                own += job.run(batch, 3).values()
-    return max((batch for batch, own in seconds.items() if statistics.median(own) < case.step_s), default=1)
+def excesses(seconds):
+    """The bare job's median step, and each other tool's median excess over the bare step of the same turn."""
+    added = {tool: statistics.median(map(operator.sub, own, seconds[BARE])) for tool, own in seconds.items()}
+    return {**added, BARE: statistics.median(seconds[BARE])}
 
 
-def first_steps_of_turns(case):
-    """A sampled step lies in the middle of its turn."""
-    return sorted({*case.ordinary[::STEPS_IN_TURN], *(step - STEPS_IN_TURN // 2 for step in case.sampled)})
+def in_turns(tools, turns):
+    return [tools[(turn + place) % len(tools)] for turn in range(turns) for place in range(len(tools))]
 
 
-def time_round(case, tools, batch):
-    """The seconds of each tool's steps, by their numbers."""
-    seconds = {tool: {} for tool in tools}
+def time_long_steps(case, with_profiler):
+    seconds = collections.defaultdict(list)
+    with jobs_of(case, [HOOK]) as (_, jobs):
+        job, size = jobs[HOOK], 500
+        job.skip_to(FIRST_ORDINARY_STEP)
+        job.switch_to(BARE)
+        # A step's time is nearly linear in its size.
+        empty = statistics.median(job.run(0, 3).values())
+        for _ in range(2):
+            size = round(size * (STEP_S - empty) / (statistics.median(job.run(size, 3).values()) - empty))
+        for tool in in_turns([BARE, AGAIN, HOOK], 27) + [PROFILER] * (5 if with_profiler else 0):
+            if tool != job.tool:
+                job.switch_to(tool)
+            seconds[tool] += job.run(size, 1).values()
+        job.finish()
+    return excesses(seconds)
+
+
+def time_calls(case, with_profiler):
+    tools, seconds = [BARE, AGAIN, HOOK] + [PROFILER] * with_profiler, collections.defaultdict(list)
     with jobs_of(case, tools) as (_, jobs):
-        for index, first in enumerate(first_steps_of_turns(case)):
-            for job in jobs.values():
-                job.skip_to(first)
-            for tool in tools[index % len(tools) :] + tools[: index % len(tools)]:
-                seconds[tool] |= jobs[tool].run(batch, STEPS_IN_TURN)
-                del seconds[tool][first]
+        for job in jobs.values():
+            job.skip_to(FIRST_ORDINARY_STEP)
+        for tool in in_turns(tools, 5):
+            seconds[tool] += list(jobs[tool].run(0, STEPS_IN_TURN).values())[1:]
         digests = {tool: job.finish() for tool, job in jobs.items()}
     assert len(set(digests.values())) == 1, f"the weights differ: {digests}"
-    return seconds
+    return excesses(seconds)
 
 
-def added(case, excess):
-    """What a tool adds to an ordinary step, and what each sampled step adds beyond that."""
-    ordinary = statistics.median(each for step, each in excess.items() if step not in case.sampled)
-    return ordinary, {step: excess[step] - ordinary for step in case.sampled}
+def over_rounds(time_round, case):
+    """torch.profiler's cost is far above the noise, so one round does for it."""
+    rounds = [time_round(case, with_profiler=each == 0) for each in range(ROUNDS)]
+    return {tool: statistics.median(each[tool] for each in rounds if tool in each) for tool in rounds[0]}
 
 
-def averaged_in(case, sampled):
-    """`sampled` holds what each round's sampled steps added."""
-    return sum(
-        share * statistics.median(each[step] for each in sampled) for step, share in case.sampled.items()
-    )
+def report_steps(goals):
+    print(f"Time added to a step of {STEP_S * 1e3:.0f} ms with {CALLS} collectives:")
+    for case in LONG_STEPS:
+        seconds = over_rounds(time_long_steps, case)
+        others = "; ".join(f"{tool} {seconds[tool] / STEP_S:+.1%}" for tool in (AGAIN, PROFILER))
+        name = f"  {case.title} ({seconds[BARE] * 1e3:.0f} ms; {others})"
+        goals.at_most(name, seconds[HOOK] / STEP_S, goal=0.01, limit=case.limit, form="{:+.1%}")
 
 
-def count_instructions(case, tool, batch):
+def report_calls(goals):
+    print("Time added to a collective:")
+    for case in CALL_KINDS:
+        added = {tool: each / CALLS * 1e6 for tool, each in over_rounds(time_calls, case).items()}
+        others = "; ".join(f"{tool} {added[tool]:+.1f}" for tool in (AGAIN, PROFILER))
+        goals.at_most(f"  {case.title} ({others})", added[HOOK], goal=10, limit=case.limit, form="{:+.1f} us")
+
+
+def count_instructions(case, tool):
     """Of the sampled steps and of a few ordinary ones, by their numbers."""
 
     def valgrind(folder):
@@ -195,7 +215,7 @@ def count_instructions(case, tool, batch):
         numbers = []
         for step in steps:
             jobs[tool].skip_to(step - 2)
-            numbers += jobs[tool].run(batch, STEPS_IN_TURN, counter)
+            numbers += jobs[tool].run(0, STEPS_IN_TURN, counter)
         jobs[tool].finish()
         rank_0 = min(folder.glob("counts.*.1"), key=lambda path: int(path.suffixes[0][1:])).stem
         texts = [(folder / f"{rank_0}.{index + 1}").read_text() for index in range(len(numbers))]
@@ -205,51 +225,29 @@ def count_instructions(case, tool, batch):
     return {step: count for step, count in counts.items() if step + 2 not in steps}
 
 
-def report_times(case, batch, goals):
-    tools = [BARE, AGAIN, *case.goals, PROFILER]
-    rounds = [time_round(case, tools, batch) for _ in range(case.rounds)]
-    length = statistics.median(each for seconds in rounds for each in seconds[BARE].values())
-    print(f"{case.title}: a step of {length * 1e3:.1f} ms, with the same weights under every tool.")
-    print(f"Time added, and the quartiles of ordinary steps over {case.rounds} rounds:")
-    for tool in tools[1:]:
-        excesses = [{step: own[tool][step] / bare - 1 for step, bare in own[BARE].items()} for own in rounds]
-        ordinary, sampled = zip(*(added(case, excess) for excess in excesses))
-        low, middle, high = statistics.quantiles(ordinary, n=4)
-        name, figure = f"  {tool:18} ({low:+.1%} to {high:+.1%})", middle + averaged_in(case, sampled)
-        if tool in case.goals:
-            target = case.goals[tool]
-            goals.at_most(name, figure, goal=target.goal, limit=target.time_limit, form="{:+.1%}")
-        else:
-            print(f"{name}: {figure:+.1%}", flush=True)
+def thousands_added(case, counts, bare):
+    """To an ordinary step, with each kind of sampled step averaged in as often as a long run has it."""
+    excess = {step: (counts[step] - bare[step]) / 1000 for step in bare}
+    ordinary = statistics.median(each for step, each in excess.items() if step not in case.sampled)
+    return ordinary + sum(share * (excess[step] - ordinary) for step, share in case.sampled.items())
 
 
-def report_instructions(case, batch, goals):
+def report_instructions(goals):
     if not shutil.which("valgrind"):
         return print("Instructions are not counted, because valgrind is not installed.")
-    tools = [*case.goals, PROFILER]
-    with ThreadPoolExecutor(2) as pool:
-        bare, *others = pool.map(lambda tool: count_instructions(case, tool, batch), [BARE, *tools])
-    print("Instructions added to a step, in thousands:")
-    for tool, counts in zip(tools, others):
-        ordinary, sampled = added(case, {step: (counts[step] - bare[step]) / 1000 for step in bare})
-        name = f"  {tool:18} ({ordinary:,.0f} in an ordinary step)"
-        figure = ordinary + averaged_in(case, [sampled])
-        if tool in case.goals:
-            goals.guard(name, figure, limit=case.goals[tool].instruction_limit, form="{:,.0f}")
-        else:
-            print(f"{name}: {figure:,.0f}", flush=True)
+    print("Instructions added to a step of a small transformer, in thousands:")
+    for case, goal in SMALL_STEPS:
+        with ThreadPoolExecutor(2) as pool:
+            bare, hooked, profiled = pool.map(count_instructions, [case] * 3, [BARE, HOOK, PROFILER])
+        name = f"  {case.title} ({PROFILER} {thousands_added(case, profiled, bare):,.0f})"
+        goals.at_most(name, thousands_added(case, hooked, bare), goal=goal, limit=case.limit, form="{:,.0f}")
 
 
 def main():
-    goals, cores = Goals(), sorted(os.sched_getaffinity(0))
-    for case in CASES:
-        if case.name in sys.argv[1:] or not sys.argv[1:]:
-            # With one core for each rank, what the recorder's own threads use counts too.
-            os.sched_setaffinity(0, cores[-case.ranks :])
-            batch = largest_batch(case)
-            report_times(case, batch, goals)
-            os.sched_setaffinity(0, cores)
-            report_instructions(case, batch, goals)
+    goals = Goals()
+    parts = {"steps": report_steps, "calls": report_calls, "instructions": report_instructions}
+    for name in sys.argv[1:] or parts:
+        parts[name](goals)
     return goals.exit_status()
 
 

@@ -1,8 +1,9 @@
-"""The jobs of bench_hook.py: hook_job.py ddp|fsdp [profiled]
+"""The process of bench_hook.py: hook_job.py CASE gloo|nccl|idle RANKS
 
-For each line `BATCH STEPS` of input, it runs those steps and prints the seconds that each took. After
-`BATCH STEPS LIBRARY`, that library's `begin` and `end` are called around each step, and `rest` after the
-last. At the end of its input it prints a digest of the weights.
+For each line `SIZE STEPS` of input, it runs those steps and prints the seconds that each took. After
+`SIZE STEPS LIBRARY`, that library's `begin` and `end` are called around each step, and `rest` after the
+last. A line that is the name of a tool switches to it: `record`, `torch.profiler`, or anything else for none.
+At the end of its input it prints a digest of the weights.
 """
 
 import contextlib
@@ -14,40 +15,19 @@ import tempfile
 import time
 import types
 
+import hook_cases
 import torch
 import torch.distributed as dist
 
 NO_COUNTER = types.SimpleNamespace(begin=int, end=int, rest=int)
 
 
-def blocks():
-    torch.manual_seed(0)
-    return [torch.nn.TransformerEncoderLayer(64, 4, 256, dropout=0, batch_first=True) for _ in range(4)]
-
-
-def ddp():
-    """One rank, in fp32 with a GradScaler."""
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*blocks()))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-    scaler = torch.amp.GradScaler("cpu")
-
-    def step(batch):
-        optimizer.zero_grad()
-        scaler.scale(model(batch).square().mean()).backward()
-        scaler.step(optimizer)
-        scaler.update()
-
-    return model, step, sys.stdin
-
-
-def orders_for_two_ranks():
-    """Forks rank 1, which gets each line that rank 0 reads."""
-    store, (theirs, ours) = tempfile.NamedTemporaryFile(delete=False).name, os.pipe()  # noqa: SIM115
+def fork_second_rank():
+    """Returns this process's rank and its lines. Rank 1 gets each line that rank 0 reads."""
+    theirs, ours = os.pipe()
     rank = int(os.fork() == 0)
     os.close(ours if rank else theirs)
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-rank]})
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
 
     def passed_on():
         with open(ours, "w") as pipe:
@@ -56,55 +36,74 @@ def orders_for_two_ranks():
                 yield line
         os.wait()
 
-    return open(theirs) if rank else passed_on()
+    return rank, open(theirs) if rank else passed_on()
 
 
-def fsdp():
-    """Two ranks and a unit for each block, in bf16 with clipping."""
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+def join_idle_group():
+    """PyTorch's fake backend sends nothing. Under a name like NCCL's, the hook treats its calls as NCCL's."""
+    from torch.testing._internal.distributed import fake_pg
 
-    orders, model = orders_for_two_ranks(), torch.nn.Sequential(*blocks())
-    options = {"mesh": init_device_mesh("cpu", (2,)), "mp_policy": MixedPrecisionPolicy(torch.bfloat16)}
-    for unit in (*model, model):
-        fully_shard(unit, **options)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    dist.Backend.register_backend("idle_nccl", fake_pg._create_fake_pg, extended_api=True, devices=["cuda"])
+    os.environ.update(RANK="1", LOCAL_RANK="0", WORLD_SIZE="2")
+    dist.init_process_group("idle_nccl", store=dist.HashStore(), rank=1, world_size=2)
+    return sys.stdin, True
 
-    def step(batch):
-        optimizer.zero_grad()
-        model(batch).float().square().mean().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
 
-    return model, step, orders
+def join_real_group(backend, ranks):
+    """Returns the process's lines, and whether it answers them."""
+    store = tempfile.NamedTemporaryFile(delete=False).name  # noqa: SIM115
+    rank, orders = fork_second_rank() if ranks == 2 else (0, sys.stdin)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=ranks)
+    return orders, rank == 0
+
+
+def switch_to(tool, model, stack):
+    stack.close()
+    if tool == "torch.profiler":
+        stack.enter_context(torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]))
+    if "ampscope" not in sys.modules:
+        return
+    sys.modules["ampscope.core.native"].suspend_probes(tool != "record")
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        group = model.process_group
+        model.relay = sys.modules["ampscope.comm.ddp"]._relay_of(group) if tool == "record" else group
+        model.reducer._update_process_group(model.relay)
 
 
 def digest_of(model):
     digest = hashlib.sha256()
     for weight in model.parameters():
-        digest.update(getattr(weight, "_local_tensor", weight).detach().numpy().tobytes())
+        digest.update(getattr(weight, "_local_tensor", weight).detach().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
 def main():
+    # Frameworks print too.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     torch.set_num_threads(1)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    model, step, orders = {"ddp": ddp, "fsdp": fsdp}[sys.argv[1]]()
-    say = print if dist.get_rank() == 0 else lambda *words, flush: None
-    with torch.profiler.profile() if "profiled" in sys.argv else contextlib.nullcontext():
+    case, backend, ranks = sys.argv[1:4]
+    orders, answers = join_idle_group() if backend == "idle" else join_real_group(backend, int(ranks))
+    torch.manual_seed(0)
+    model, step = getattr(hook_cases, case)()
+    output = pipe if answers else sys.stderr
+    with contextlib.ExitStack() as stack:
         for line in orders:
+            if not line[0].isdigit():
+                switch_to(line.strip(), model, stack)
+                continue
             size, steps, *library = line.split()
-            counter = ctypes.PyDLL(library[0]) if library else NO_COUNTER
-            batch, seconds = torch.randn(int(size), 16, 64), []
+            counter, seconds = ctypes.PyDLL(library[0]) if library else NO_COUNTER, []
             for _ in range(int(steps)):
                 counter.begin()
                 start = time.perf_counter()
-                step(batch)
+                step(int(size))
                 seconds.append(time.perf_counter() - start)
                 counter.end()
             counter.rest()
-            say(*seconds, flush=True)
-        say(digest_of(model), flush=True)
+            print(*seconds, file=output, flush=True)
+        print(digest_of(model), file=output, flush=True)
         # The profiler would now take minutes over its events.
         os._exit(0)
 
