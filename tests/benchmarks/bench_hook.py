@@ -9,7 +9,8 @@ a process of its own, so these also count what a suspended probe costs.
 
 NCCL's path through the hook is timed on the null device, with CUPTI off, since that device's CUPTI is not
 the real one. Its exchanges between ranks are far noisier than the hook's cost, so one process runs each case:
-with a backend that sends nothing or, since DDP's Reducer refuses that, as a group of one. Instructions are counted by Valgrind's callgrind, in all threads of rank 0.
+with a backend that sends nothing or, since DDP's Reducer refuses that, as a group of one.
+Instructions are counted by Valgrind's callgrind, in all threads of rank 0.
 """
 
 from __future__ import annotations
@@ -65,16 +66,16 @@ class Case:
 
 
 LONG_STEPS = [
-    Case("long_ddp", "DDP", backend="nccl"),
-    Case("long_fsdp", "FSDP2", backend="idle"),
-    Case("long_deepspeed", "DeepSpeed", backend="idle"),
-    Case("long_pipeline", "A pipeline", backend="idle"),
+    Case("long_ddp", "DDP", limit=0.08, backend="nccl"),
+    Case("long_fsdp", "FSDP2", limit=0.025, backend="idle"),
+    Case("long_deepspeed", "DeepSpeed", limit=0.05, backend="idle"),
+    Case("long_pipeline", "A pipeline", limit=0.14, backend="idle"),
 ]
 CALL_KINDS = [
     Case("plain_calls", "all_reduce on NCCL", backend="idle"),
     Case("asynchronous_calls", "The same with async_op and wait()", backend="idle"),
     Case("functional_calls", "The functional all_reduce on NCCL", backend="idle"),
-    Case("bucket_calls", "A bucket of DDP's on NCCL", backend="nccl"),
+    Case("bucket_calls", "A bucket of DDP's on NCCL", limit=110, backend="nccl"),
     Case("plain_calls", "all_reduce on Gloo"),
     Case("asynchronous_calls", "The same with async_op and wait()"),
 ]

@@ -49,7 +49,7 @@ class State:
         self.reset()
 
     def reset(self) -> None:
-        # With the ids of the weights of each, if the call shows them. A job may clip parts of its model apart.
+        # Each with the ids of its weights, if the call shows them. A job may clip parts of its model apart.
         self.norms: list[tuple[Norm, Set[int]]] = []
 
     def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
