@@ -56,7 +56,7 @@ class Launch:
     def facts(self, label):
         """What each rank says of itself."""
         paths = sorted(self.folder.glob(f"{label}.[0-9].json"))
-        if not paths and label.startswith("fsdp") and "FSDP requires CUDA" in self.errors:
+        if not paths and "fsdp" in label and "FSDP requires CUDA" in self.errors:
             pytest.skip("this PyTorch has no fully_shard on a CPU")
         if not paths and label.endswith("scripted") and "has no attribute 'script'" in self.errors:
             pytest.skip("this PyTorch has no torch.jit.script")

@@ -87,7 +87,7 @@ def _numerics() -> Iterator[Target]:
 
 def _endings() -> Iterator[Target]:
     # A hook that the job has set stays its own, and the exception is then found at exit.
-    if getattr(sys.excepthook, "__module__", None) in ("sys", "sitecustomize"):
+    if getattr(sys.excepthook, "__module__", None) in ("sys", "sitecustomize", None):
         yield Target("sys", "excepthook", Probe(exits.excepthook))
     yield Target("sys", "exit", Probe(exits.exit))
     yield Target("os", "_exit", Probe(exits.exit_at_once))

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -50,6 +51,8 @@ def _shell_code(code: types.CodeType, file: str, line: int, name: str) -> types.
     """
     claimed = f"{file} (probed by ampscope, hidden like importlib._bootstrap)"
     code = code.replace(co_filename=claimed, co_firstlineno=line, co_name=name)
+    # A traceback then shows the original's first line, which is read only if it is needed.
+    linecache.cache[claimed] = (lambda: "".join(linecache.getlines(file)),)
     when_imported("torch._dynamo", lambda dynamo: compat.skip_file_like(dynamo, claimed, file))
     never_compile(code)
     return code

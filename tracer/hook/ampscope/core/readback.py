@@ -33,6 +33,11 @@ def is_plain(value: Any) -> bool:
     )
 
 
+def stored_in(mapping: Any) -> dict[Any, Any]:
+    """What a dict or a UserDict holds. Its own methods may load or draw something, and are not called."""
+    return dict(dict.items(mapping if isinstance(mapping, dict) else mapping.data))
+
+
 def can_read(tensor: Any) -> bool:
     if not is_plain(tensor):
         return False

@@ -11,7 +11,7 @@ import torch
 
 from ..core import forks, native
 from ..core.job import job
-from ..core.readback import Values, can_read, snapshot
+from ..core.readback import Values, can_read, snapshot, stored_in
 from . import models, operators
 from .memory import Memory
 
@@ -26,9 +26,8 @@ def _first_tensor(values: Any) -> Any:
 
 
 def _named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-    # What is stored is read directly, since a mapping's own methods may load or draw something.
     if args and isinstance(args[0], (dict, collections.UserDict)):
-        return dict(dict.items(args[0] if isinstance(args[0], dict) else args[0].data))
+        return stored_in(args[0])
     if len(args) < 2:
         return kwargs
     function = models.unwrapped(module).forward if isinstance(module, torch.nn.Module) else module

@@ -19,7 +19,7 @@ import torch
 from ..core import compat, forks, nvtx, patching
 from ..core.containment import shielded
 from ..core.job import job
-from ..core.readback import can_read, snapshot
+from ..core.readback import can_read, snapshot, stored_in
 from ..loop import models
 
 folder = os.environ.get("AMPSCOPE_SAVE_BAD_BATCH")
@@ -63,6 +63,8 @@ class Batch:
             return value
         if dataclasses.is_dataclass(type(value)):
             value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        if isinstance(value, (dict, collections.UserDict)):
+            value = stored_in(value)
         if isinstance(value, Mapping):
             return {
                 key if type(key) is int else str(key): self.copy(each, depth - 1)

@@ -25,7 +25,7 @@ from ..core import compat, forks, nvtx
 from ..core.containment import shielded
 from ..core.job import job
 from ..core.probes import Watch
-from ..core.readback import Values
+from ..core.readback import Values, stored_in
 from ..loop import models
 from . import exponents, extremes, origins
 from .origins import Place, Reading
@@ -60,7 +60,7 @@ def _members(value: Any) -> Iterable[Any]:
     if isinstance(value, (list, tuple)):
         return value
     if isinstance(value, (dict, collections.UserDict)):
-        return value.values()
+        return stored_in(value).values()
     if dataclasses.is_dataclass(type(value)):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return vars(value).values() if isinstance(value, types.SimpleNamespace) else ()
