@@ -1,36 +1,35 @@
 ampscope_module(ampscope_import
   SOURCES
-    archives.cpp
-    benchmark_runs.cpp
-    byte_stream.cpp
-    flight_recorder.cpp
+    benchmarks/benchmark_runs.cpp
+    benchmarks/nccl_settings.cpp
+    benchmarks/nccl_tests.cpp
+    benchmarks/nccl_tests_json.cpp
+    dumps/flight_recorder.cpp
     foreign_formats.cpp
     formats.cpp
     framework_marks.cpp
-    gloo_collectives.cpp
-    json_documents.cpp
-    json_scanning.cpp
-    kineto.cpp
-    kineto_events.cpp
-    log_formats.cpp
-    log_lines.cpp
-    log_overflows.cpp
-    log_progress.cpp
-    nccl_settings.cpp
-    nccl_tests.cpp
-    nccl_tests_json.cpp
-    nsys.cpp
-    nsys_rows.cpp
-    nvprof.cpp
-   
-    pickle_data.cpp
-    profiler_collectives.cpp
-    profiler_cycles.cpp
-    profiler_groups.cpp
-    progress_bars.cpp
+    io/archives.cpp
+    io/byte_stream.cpp
+    io/json_documents.cpp
+    io/json_scanning.cpp
+    io/pickle_data.cpp
+    kineto/gloo_collectives.cpp
+    kineto/kineto.cpp
+    kineto/kineto_events.cpp
+    kineto/profiler_collectives.cpp
+    kineto/profiler_cycles.cpp
+    kineto/profiler_groups.cpp
+    logs/log_formats.cpp
+    logs/log_lines.cpp
+    logs/log_overflows.cpp
+    logs/log_progress.cpp
+    logs/progress_bars.cpp
+    logs/training_log.cpp
+    logs/watchdog_lines.cpp
+    nvidia/nsys.cpp
+    nvidia/nsys_rows.cpp
+    nvidia/nvprof.cpp
     readers.cpp
-    training_log.cpp
-    watchdog_lines.cpp
   USES ampscope_records
   PRIVATE ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2
     PkgConfig::archive Threads::Threads)

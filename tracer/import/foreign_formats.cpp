@@ -1,6 +1,6 @@
 #include "tracer/import/foreign_formats.hpp"
 
-#include "tracer/import/json_scanning.hpp"
+#include "tracer/import/io/json_scanning.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::import {

@@ -4,11 +4,11 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "tracer/import/archives.hpp"
 #include "tracer/import/foreign_formats.hpp"
-#include "tracer/import/json_scanning.hpp"
-#include "tracer/import/log_lines.hpp"
-#include "tracer/import/profiler_cycles.hpp"
+#include "tracer/import/io/archives.hpp"
+#include "tracer/import/io/json_scanning.hpp"
+#include "tracer/import/kineto/profiler_cycles.hpp"
+#include "tracer/import/logs/log_lines.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/sqlite/sqlite.hpp"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tracer/import/byte_stream.hpp"
 #include "tracer/import/formats.hpp"
+#include "tracer/import/io/byte_stream.hpp"
 #include "tracer/records/process_writer.hpp"
 
 namespace ampscope::import {
