@@ -24,7 +24,7 @@ using FindingDetails =
                  OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
-                 GpusNeverFinished, RanksStandStill, RankFailure, Restarts, FailedBenchmark>;
+                 GpusNeverFinished, HostsStopped, RanksStandStill, RankFailure, Restarts, FailedBenchmark>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {

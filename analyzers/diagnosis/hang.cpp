@@ -6,6 +6,7 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/diagnosis/waits.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -57,21 +58,18 @@ RankSet missing_without_excuse(const std::vector<Wait>& waits, SharedRanks Wait:
   }
   RankSet ranks;
   for (const auto* list : lists) ranks.insert(list->begin(), list->end());
-  for (const Wait& wait : waits) ranks.erase(wait.rank->number);
+  for (const Wait& wait : waits) {
+    if (wait.sign != WaitSign::still_host) ranks.erase(wait.rank->number);
+  }
   return ranks;
 }
 
-std::optional<Phase> phase_of(const Rank& rank) {
-  std::optional<Phase> phase = rank.has_phases ? std::optional(Phase::outside) : std::nullopt;
-  for (const OpenRange& range : rank.open_ranges) phase = range.phase ? range.phase : phase;
-  return phase;
-}
-
-std::optional<Pause> pause_of(const Rank& rank) {
-  for (const OpenRange& range : rank.open_ranges) {
-    if (const auto pause = from_name<Pause>(range.name); pause && pause <= Pause::compilation) return pause;
-  }
-  return std::nullopt;
+/// Whether the stack is that of a host that launches work or waits for it. Nothing without a stack.
+std::optional<bool> is_in_an_operator(const RankStanding& standing) {
+  if (standing.stack.empty()) return std::nullopt;
+  const std::string& file = standing.stack.front().file;
+  return standing.stack_cause != StackCause::exception && contains(file, "/torch/") &&
+         !contains(file, "/torch/utils/data/");
 }
 
 class HangSearch {
@@ -83,6 +81,11 @@ class HangSearch {
     waits_ = find_dumped_waits(run_);
     is_from_dumps_ = !waits_.empty();
     if (!is_from_dumps_) waits_ = find_waits(run_, limit_);
+    // With no sure wait, a rank that moves, or that stands in its own code, tells more than one that may
+    // wait.
+    if (waits_.size() < run_.traced_ranks().size() &&
+        std::ranges::all_of(waits_, [](const Wait& each) { return each.sign == WaitSign::still_host; }))
+      waits_.clear();
     for (const Wait& wait : waits_) waited_ = std::max(waited_, wait.time);
   }
 
@@ -134,14 +137,21 @@ class HangSearch {
     return scene;
   }
 
+  const Wait* wait_of(RankNumber rank) const {
+    const auto found = std::ranges::find(waits_, rank, [](const Wait& each) { return each.rank->number; });
+    return found != waits_.end() ? &*found : nullptr;
+  }
+
   Finding follow_waits() {
     RankSet stuck;
     for (const Wait& wait : waits_) {
       if (wait.finished && !wait.finished->empty()) stuck.insert(wait.rank->number);
     }
     if (!stuck.empty()) return gpus_never_finished(stuck);
-    if (const RankSet absent = missing_without_excuse(waits_, &Wait::absent); !absent.empty())
+    if (const RankSet absent = missing_without_excuse(waits_, &Wait::absent); !absent.empty()) {
+      if (auto together = stopped_together(absent)) return std::move(*together);
       return ranks_never_came(absent, &Wait::absent);
+    }
     const std::vector<RanksInCollective> sides = by_collective(waits_);
 
     // Where most ranks are silent, their files are more likely missing from the inputs.
@@ -157,8 +167,7 @@ class HangSearch {
     for (const Wait& wait : waits_) {
       if (stuck.contains(wait.rank->number)) finished.insert(wait.finished->begin(), wait.finished->end());
     }
-    const Wait& first =
-        *std::ranges::find(waits_, *stuck.begin(), [](const Wait& wait) { return wait.rank->number; });
+    const Wait& first = *wait_of(*stuck.begin());
     return {.id = FindingId::hang,
             .rank = *stuck.begin(),
             .ranks = listed(stuck),
@@ -166,14 +175,57 @@ class HangSearch {
             .details = GpusNeverFinished{{listed(stuck), first.collective}, listed(finished), scene(stuck)}};
   }
 
+  /// When a group's GPUs stop, its hosts fill their equal launch queues, and so stop at nearly the same call.
+  /// When one host stops, the others run far ahead of it, unless they synchronise. So the stacks must agree,
+  /// and where there are none, each of these ranks must be missing from some collective.
+  std::optional<Finding> stopped_together(const RankSet& absent) const {
+    constexpr std::size_t kMostApart = 2;
+    const Wait* last = wait_of(*absent.begin());
+    if (last == nullptr || !knows_all_members(*last)) return std::nullopt;
+    const RankSet members(last->members.begin(), last->members.end());
+    if (!std::ranges::includes(members, absent)) return std::nullopt;
+    const std::optional<std::int64_t> step = standing_of(run_, *last->rank).step;
+    for (const RankNumber member : members) {
+      const Wait* wait = wait_of(member);
+      if (wait == nullptr || wait->launched_since.value_or(kMostApart) >= kMostApart) return std::nullopt;
+      const RankStanding standing = standing_of(run_, *wait->rank);
+      const auto misses_it = [member](const Wait& each) {
+        return std::ranges::count(*each.absent, member) > 0;
+      };
+      if (standing.step != step || phase_of(*wait->rank) != phase_of(*last->rank) ||
+          !is_in_an_operator(standing).value_or(std::ranges::any_of(waits_, misses_it)))
+        return std::nullopt;
+    }
+    return hosts_stopped(*last, members.size() < waits_.size() ? Cause::gpu_stuck : Cause::unknown);
+  }
+
+  static bool knows_all_members(const Wait& wait) {
+    return !is_point_to_point(wait.collective.op) && wait.group_size == std::ssize(wait.members);
+  }
+
+  Finding hosts_stopped(const Wait& last, Cause cause) const {
+    const RankSet members(last.members.begin(), last.members.end());
+    const RankSet blamed = cause == Cause::gpu_stuck ? members : RankSet();
+    return {.id = FindingId::hang,
+            .rank = blamed.empty() ? std::nullopt : std::optional(*blamed.begin()),
+            .ranks = listed(blamed),
+            .cause = cause,
+            .details = HostsStopped{
+                {listed(members), last.collective}, last.sign == WaitSign::busy_gpu, scene(blamed)}};
+  }
+
   Finding ranks_never_came(const RankSet& absent, SharedRanks Wait::* missing) {
     const RankNumber first = *absent.begin();
+    const bool may_await_its_gpu = wait_of(first) != nullptr;
+    std::erase_if(waits_, [](const Wait& wait) { return wait.sign == WaitSign::still_host; });
+    waited_ = std::ranges::max_element(waits_, {}, &Wait::time)->time;
     // A collective has a number to look for, which a send lacks.
     const Wait& blocked = *std::ranges::max_element(waits_, {}, [&](const Wait& wait) {
       const bool misses_it = wait.*missing && std::ranges::count(*(wait.*missing), first) > 0;
       return std::pair(misses_it, wait.collective.sequence.has_value());
     });
-    RanksNeverCame hang{.absent = {listed(absent), blocked.collective}};
+    RanksNeverCame hang{.absent = {listed(absent), blocked.collective},
+                        .may_await_its_gpu = may_await_its_gpu};
     const auto behind = std::ranges::find(run_.ranks, first, &Rank::number);
     const bool is_traced = behind != run_.ranks.end() && behind->traced;
     if (is_traced || (behind != run_.ranks.end() && has_dump(*behind)))
@@ -202,31 +254,57 @@ class HangSearch {
   }
 
   Finding nobody_is_absent(const std::vector<RanksInCollective>& sides) const {
+    if (differ_at_one_place(sides) && wait_of(sides.front().ranks.front())->sign == WaitSign::certain)
+      return in_other_collectives(sides, Cause::mismatch);
     // Where every member has entered a collective, the waits of others lead there.
+    for (const Wait& wait : waits_) {
+      if (wait.sign == WaitSign::certain || !knows_all_members(wait)) continue;
+      if (wait.sign == WaitSign::still_host) return hosts_stopped(wait, Cause::unknown);
+      if (differ_at_one_place(sides)) return in_other_collectives(sides, Cause::mismatch);
+      if (wait.members.size() < waits_.size()) return hosts_stopped(wait, Cause::gpu_stuck);
+      return never_ends({wait.members, wait.collective}, true);
+    }
     for (const RanksInCollective& side : sides) {
-      const Wait& wait =
-          *std::ranges::find(waits_, side.ranks.front(), [](const Wait& each) { return each.rank->number; });
+      const Wait& wait = *wait_of(side.ranks.front());
       const auto all_arrived =
           wait.group_size ? std::optional(*wait.group_size <= std::ssize(side.ranks)) : std::nullopt;
       if (sides.size() > 1 && (all_arrived != true || is_point_to_point(side.collective.op))) continue;
-      return {.id = FindingId::hang,
-              .cause = all_arrived == true ? Cause::network : Cause::unknown,
-              .details = CollectiveNeverEnds{side, all_arrived, scene({})}};
+      return never_ends(side, wait.sign == WaitSign::still_host ? std::optional(false) : all_arrived);
     }
 
     // Without the groups' members, waits in different groups may all follow from one that is not seen.
-    if (is_from_dumps_ && !differ_at_one_place(sides) &&
+    if (is_from_dumps_ &&
         std::ranges::none_of(waits_, [](const Wait& each) { return each.group_size.has_value(); }))
-      return {.id = FindingId::hang,
-              .cause = Cause::unknown,
-              .details = CollectiveNeverEnds{sides.back(), std::nullopt, scene({})}};
+      return never_ends(sides.back(), std::nullopt);
+    const auto awaits_another = [&](const RanksInCollective& side) {
+      const Wait& wait = *wait_of(side.ranks.front());
+      return !wait.absent->empty() || (wait.sign == WaitSign::certain &&
+                                       (wait.launched_since || is_point_to_point(wait.collective.op)));
+    };
+    if (const auto open = std::ranges::find_if_not(sides, awaits_another); open != sides.end())
+      return never_ends(*open, false);
+    // NCCL numbers each operation apart. Members that each lack the other's call are still at one place.
+    const CollectiveName& one = sides.front().collective;
+    const CollectiveName& other = sides.back().collective;
+    const bool is_one_place = one.group == other.group && one.op != other.op && !is_point_to_point(one.op) &&
+                              !is_point_to_point(other.op);
+    return in_other_collectives(sides, is_one_place ? Cause::mismatch : Cause::deadlock);
+  }
+
+  Finding never_ends(const RanksInCollective& side, std::optional<bool> all_arrived) const {
+    return {.id = FindingId::hang,
+            .cause = all_arrived == true ? Cause::network : Cause::unknown,
+            .details = CollectiveNeverEnds{side, all_arrived, scene({})}};
+  }
+
+  Finding in_other_collectives(const std::vector<RanksInCollective>& sides, Cause cause) const {
     RankSet odd;
     if (sides[0].ranks.size() < sides[1].ranks.size())
       odd.insert(sides[0].ranks.begin(), sides[0].ranks.end());
     return {.id = FindingId::hang,
             .rank = odd.empty() ? std::nullopt : std::optional(*odd.begin()),
             .ranks = listed(odd),
-            .cause = Cause::mismatch,
+            .cause = cause,
             .details = RanksInOtherCollectives{sides.front(), sides.back(), scene(odd)}};
   }
 

@@ -7,10 +7,6 @@
 namespace ampscope {
 namespace {
 
-bool needs_equal_sizes(CollectiveOp op) {
-  return op == CollectiveOp::allreduce || op == CollectiveOp::broadcast || op == CollectiveOp::reduce;
-}
-
 /// A mismatch that hangs leaves collectives that never ended, and those have no match.
 Findings mismatch_among_pending(const Run& run) {
   constexpr std::size_t kMostPending = 1000;

@@ -54,12 +54,29 @@ bool has_failed(const Rank& rank) {
   return rank.traced && rank.traced->shows.liveness && rank.stop.ending.is_failure(rank.traced->state);
 }
 
+std::optional<Phase> phase_of(const Rank& rank) {
+  std::optional<Phase> phase = rank.has_phases ? std::optional(Phase::outside) : std::nullopt;
+  for (const OpenRange& range : rank.open_ranges) phase = range.phase ? range.phase : phase;
+  return phase;
+}
+
+std::optional<Pause> pause_of(const Rank& rank) {
+  for (const OpenRange& range : rank.open_ranges) {
+    if (const auto pause = from_name<Pause>(range.name); pause && pause <= Pause::compilation) return pause;
+  }
+  return std::nullopt;
+}
+
 CollectiveName name_of(const Run& run, const Collective& collective) {
   return {collective.op, collective.sequence, collective.bytes, run.text(collective.group)};
 }
 
 CollectiveName name_of(const PendingCollective& pending) {
   return {pending.op, pending.sequence, pending.bytes, pending.group, pending.elements, pending.dtype};
+}
+
+bool needs_equal_sizes(CollectiveOp op) {
+  return op == CollectiveOp::allreduce || op == CollectiveOp::broadcast || op == CollectiveOp::reduce;
 }
 
 bool is_same_call(const CollectiveName& left, const CollectiveName& right) {

@@ -12,8 +12,13 @@ namespace ampscope {
 bool has_dump(const Rank& rank);
 bool has_failed(const Rank& rank);
 
+/// The innermost phase, and the pause, that the rank was in at the end.
+std::optional<Phase> phase_of(const Rank& rank);
+std::optional<Pause> pause_of(const Rank& rank);
+
 CollectiveName name_of(const Run& run, const Collective& collective);
 CollectiveName name_of(const PendingCollective& pending);
+bool needs_equal_sizes(CollectiveOp op);
 /// Whether two ranks that make these calls at one place in a group fit together.
 bool is_same_call(const CollectiveName& left, const CollectiveName& right);
 RankStanding standing_of(const Run& run, const Rank& rank);

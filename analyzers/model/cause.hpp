@@ -22,7 +22,8 @@ enum class Cause {
   divergence,
   never_called,
   gpu_stuck,  ///< Its GPU did not finish a collective that its peers did.
-  mismatch,
+  mismatch,   ///< Ranks made different calls at one place in one group.
+  deadlock,   ///< Each rank waits for one that waits somewhere else.
   network,
   own_code,  ///< No rank waits in a collective.
 };
@@ -30,6 +31,6 @@ template <>
 inline constexpr auto kNames<Cause> =
     names("host", "device", "expert_load", "communication", "garbage_collection", "allocator", "checkpoint",
           "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
-          "never_called", "gpu_stuck", "mismatch", "network", "own_code");
+          "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code");
 
 }  // namespace ampscope

@@ -93,6 +93,9 @@ Wording word_details(const RanksNeverCame& hang, const Subject& subject) {
     advice = fmt::format(
         "Read rank {}'s own output to see why it exited. It may have had fewer batches than the others.",
         behind.rank.value);
+  } else if (hang.may_await_its_gpu) {
+    advice +=
+        " If it is in a CUDA call, suspect its GPU: the recording has no kernels to show that it ran on.";
   } else if (!behind.still_for) {
     advice =
         "No earlier collective is blocking that call, so look in the job's own code there: data loading, a "
@@ -116,6 +119,31 @@ Wording word_details(const GpusNeverFinished& hang, const Subject& subject) {
                   collective_text(hang.stuck.collective), ranks_text(hang.finished)),
       "The collective was called and its data was exchanged, so suspect those GPUs: look for a CUDA error in "
       "their ranks' output, and for Xid errors in dmesg. The other ranks are only waiting for them.",
+      evidence_of(hang.scene)};
+}
+
+Wording word_details(const HostsStopped& hang, const Subject& subject) {
+  const std::string ranks = ranks_text(hang.stopped.ranks);
+  const std::string collective = collective_text(hang.stopped.collective);
+  if (subject.finding.cause != Cause::gpu_stuck) {
+    return {
+        fmt::format("{}: {} launched {}, and the recording has no kernels to show whether it finished.",
+                    lead(hang.scene, subject), ranks, collective),
+        "Read the stacks. Ranks that are in a CUDA call, such as a launch or .item(), wait for their GPUs: "
+        "check the network and the GPUs (NCCL_DEBUG=INFO, dmesg). Otherwise the job's own code is blocked.",
+        evidence_of(hang.scene)};
+  }
+  return {
+      fmt::format("{}: the GPUs of {} {} stopped, at or before {}. Their hosts ran on until they had to "
+                  "wait for them.",
+                  lead(hang.scene, subject), ranks, hang.gpus_are_known_busy ? "have" : "seem to have",
+                  collective),
+      fmt::format("Look for a CUDA error in those ranks' output and for Xid errors in dmesg, and check the "
+                  "links between them. The other ranks are only waiting for them.{}",
+                  hang.gpus_are_known_busy
+                      ? ""
+                      : " The recording has no kernels to confirm this: if one of those hosts is not in a "
+                        "CUDA call, look at its own code instead."),
       evidence_of(hang.scene)};
 }
 

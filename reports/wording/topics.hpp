@@ -14,6 +14,7 @@ struct Subject {
 Wording word_details(const RanksNeverCame& hang, const Subject& subject);
 Wording word_details(const RanksInOtherCollectives& hang, const Subject& subject);
 Wording word_details(const CollectiveNeverEnds& hang, const Subject& subject);
+Wording word_details(const HostsStopped& hang, const Subject& subject);
 Wording word_details(const GpusNeverFinished& hang, const Subject& subject);
 Wording word_details(const RanksStandStill& hang, const Subject& subject);
 Wording word_details(const SizeMismatch& mismatch, const Subject& subject);

@@ -67,6 +67,14 @@ struct RanksNeverCame {
   RanksInCollective absent;
   std::optional<RankStanding> first_absent;  ///< Nothing if no input is that rank's.
   bool has_ended = false;                    ///< That rank's process.
+  bool may_await_its_gpu = false;            ///< No record shows that its last collective ended.
+  HangScene scene;
+};
+
+/// Hosts stand behind collectives that they have launched, and no record shows which of those ended.
+struct HostsStopped {
+  RanksInCollective stopped;  ///< With the last collective that all of them launched.
+  bool gpus_are_known_busy = false;
   HangScene scene;
 };
 

@@ -267,6 +267,165 @@ TEST(Hang, OfTwoReceivesIsNoMismatch) {
   EXPECT_TRUE(worded(run.report().findings.at(0)).advice.starts_with("Have one side send first"));
 }
 
+/// Hosts that launch collectives with no kernel record, and were killed a minute later.
+class Launches {
+ public:
+  explicit Launches(int ranks) : run_(ranks), now_(static_cast<std::size_t>(ranks), 20 * kMs) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      run_[rank].process().state = ProcessState::abandoned;
+      run_[rank].process().last_alive = run_[rank].origin + 60'000 * kMs;
+      run_[rank].step(0, 0, 10 * kMs);
+    }
+  }
+
+  /// Numbers start high, as after a gap in the recording.
+  void launch(std::initializer_list<int> ranks, const std::string& group, int count = 1,
+              const std::string& call = "op=allreduce bytes=64 ranks=2") {
+    for (const int rank : ranks) {
+      for (int each = 0; each < count; ++each) {
+        const Nanoseconds at = now_[static_cast<std::size_t>(rank)] += kMs;
+        run_[rank].annotate("collective timing=kernel group=" + group +
+                                " seq=" + std::to_string(9000 + counts_[{rank, group}]++) + " " + call,
+                            at, at + 10);
+      }
+    }
+  }
+  void stop_in(int rank, const char* phase) { run_[rank].annotate(phase, 900 * kMs, 60'000 * kMs, true); }
+  void stack(int rank, const std::string& file) {
+    run_[rank].add(Stack{.time = run_[rank].origin + 5000 * kMs, .frames = file + "\t1\tforward\n"});
+  }
+  void finish(int rank) { run_[rank].process().state = ProcessState::finished; }
+  void record_kernels() {
+    for (int rank = 0; rank < std::ssize(now_); ++rank) run_[rank].note("gpu_records_unflushed", "");
+  }
+
+  /// The cause, and the ranks that are blamed.
+  std::string verdict() {
+    const Report report = run_.report();
+    const Finding* hang = finding(report, "hang");
+    if (hang == nullptr) return "none";
+    std::string text(name_of(hang->cause.value()));
+    for (const RankNumber rank : hang->ranks) text += ' ' + std::to_string(rank.value);
+    return text;
+  }
+
+ private:
+  ScriptedRun run_;
+  std::vector<Nanoseconds> now_;
+  std::map<std::pair<int, std::string>, int> counts_;
+};
+
+TEST(HangWithoutKernels, NamesTheRankThatStayedBehindHoweverFarTheOtherRanAhead) {
+  for (const char* phase : {"data", "forward"}) {
+    for (const int ahead : {1, 2, 400}) {
+      Launches job(2);
+      job.launch({0, 1}, "world", 3);
+      job.launch({0}, "world", ahead);
+      for (const int rank : {0, 1}) job.stop_in(rank, phase);
+      EXPECT_EQ(job.verdict(), "never_called 1") << phase << ahead;
+    }
+  }
+}
+
+TEST(HangWithoutKernels, IsFoundInRanksThatThenExitedOnlyIfOneNeverCame) {
+  for (const auto& [ahead, verdict] : {std::pair(0, "none"), {1, "never_called 1"}}) {
+    Launches job(2);
+    job.launch({0, 1}, "world", 3);
+    job.launch({0}, "world", ahead);
+    for (const int rank : {0, 1}) job.finish(rank);
+    EXPECT_EQ(job.verdict(), verdict);
+  }
+}
+
+TEST(HangWithoutKernels, BlamesNoNetworkWhenAllRanksStopAfterTheSameCall) {
+  for (const auto& [phase, verdict] : {std::pair("data", "own_code 0 1"), {"forward", "unknown"}}) {
+    Launches job(2);
+    job.launch({0, 1}, "world", 3);
+    for (const int rank : {0, 1}) job.stop_in(rank, phase);
+    EXPECT_EQ(job.verdict(), verdict);
+  }
+}
+
+TEST(HangWithoutKernels, FindsAMismatchThatTheHostsRanPast) {
+  for (const char* odd : {"op=broadcast bytes=64 ranks=3", "op=allreduce bytes=32 ranks=3"}) {
+    Launches job(3);
+    const std::string usual = "op=allreduce bytes=64 ranks=3";
+    job.launch({0, 1}, "world", 1, usual);
+    job.launch({2}, "world", 1, odd);
+    job.launch({0, 1, 2}, "world", 5, usual);
+    job.launch({0}, "world", 1, usual);
+    EXPECT_EQ(job.verdict(), "mismatch 2") << odd;
+  }
+}
+
+/// Ranks 0 and 1 finish their tensor group's calls. Rank 2 stops amid its own, and rank 3 `apart` later.
+void stop_one_tensor_group(Launches& job, int apart) {
+  job.launch({0, 2}, "dp0");
+  job.launch({1, 3}, "dp1");
+  job.launch({0, 1}, "tp0", 60);
+  job.launch({0}, "dp0");
+  job.launch({1}, "dp1");
+  job.launch({2, 3}, "tp1", 12);
+  job.launch({3}, "tp1", apart);
+}
+
+TEST(HangWithoutKernels, HostsThatStopTogetherWaitForTheirGpus) {
+  for (const auto& [apart, verdict] :
+       {std::pair(0, "gpu_stuck 2 3"), {1, "gpu_stuck 2 3"}, {40, "never_called 2"}}) {
+    Launches job(4);
+    stop_one_tensor_group(job, apart);
+    EXPECT_EQ(job.verdict(), verdict) << apart;
+  }
+}
+
+TEST(HangWithoutKernels, AStackInTheJobsOwnCodeClearsTheGpus) {
+  Launches job(4);
+  stop_one_tensor_group(job, 1);
+  job.stack(2, "/home/model.py");
+  EXPECT_EQ(job.verdict(), "never_called 2");
+}
+
+TEST(HangWithoutKernels, BlamesNoRankWhenAllStopInOperatorsAtNearlyOneCall) {
+  Launches job(2);
+  job.launch({0, 1}, "world", 3);
+  job.launch({0}, "world");
+  for (const int rank : {0, 1}) job.stack(rank, "/lib/site-packages/torch/nn/modules/linear.py");
+  EXPECT_EQ(job.verdict(), "unknown");
+}
+
+TEST(HangWithoutKernels, ExcusesARankWhosePeerLaunchedItsCallBehindAWait) {
+  Launches job(4);
+  for (const auto& [one, other, group] : {std::tuple(0, 1, "a"), {1, 2, "b"}, {2, 3, "c"}})
+    job.launch({one, other}, group);
+  job.launch({1}, "a");
+  job.launch({1, 2}, "b");
+  job.launch({3}, "c");
+  EXPECT_EQ(job.verdict(), "never_called 0");
+}
+
+TEST(HangWithoutKernels, WaitsInACircleAreADeadlock) {
+  Launches job(2);
+  for (const char* group : {"a", "b"}) job.launch({0, 1}, group);
+  job.launch({0}, "a");
+  job.launch({1}, "b");
+  EXPECT_EQ(job.verdict(), "deadlock");
+}
+
+TEST(Hang, OfGpusWithUnfinishedKernelsIsNoMismatchWhereverTheirHostsStop) {
+  for (const int apart : {0, 1, 40}) {
+    Launches group(4);
+    group.record_kernels();
+    stop_one_tensor_group(group, apart);
+    EXPECT_EQ(group.verdict(), "gpu_stuck 2 3") << apart;
+
+    Launches all(2);
+    all.record_kernels();
+    all.launch({0, 1}, "world", 3);
+    all.launch({0}, "world", apart);
+    EXPECT_EQ(all.verdict(), "network") << apart;
+  }
+}
+
 TEST(Mismatch, OfSizesNamesBothRanks) {
   ScriptedRun run(3);
   for (const int rank : {0, 1, 2}) run[rank].allreduce(0, rank == 2 ? 128 : 64, 0, kMs);
