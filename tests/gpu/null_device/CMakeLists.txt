@@ -21,8 +21,8 @@ if(NOT TARGET libtorch_nccl OR NOT EXISTS ${wheels}/nccl/include/nccl.h OR NOT E
   return()
 endif()
 
-add_library(null_device SHARED device.cpp math.cpp memory.cpp nccl.cpp nccl_exchange.cpp races.cpp runtime.cpp
-                               streams.cpp trivial.cpp)
+add_library(null_device SHARED backlog.cpp device.cpp math.cpp memory.cpp nccl.cpp nccl_exchange.cpp races.cpp
+                               runtime.cpp streams.cpp trivial.cpp)
 target_link_libraries(null_device PRIVATE null_device_tools)
 target_include_directories(null_device SYSTEM PRIVATE ${wheels}/nccl/include ${wheels}/cudnn/include)
 # ampscope looks for a loaded file whose name begins with libcupti, and PyTorch for the soname libcuda.so.1.

@@ -2,6 +2,7 @@
 // operator computes the result in the device's memory.
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
@@ -10,6 +11,7 @@
 #include <ATen/ops/native_batch_norm_backward.h>
 #include <c10/util/ScopeExit.h>
 
+#include "backlog.hpp"
 #include "races.hpp"
 
 namespace {
@@ -35,6 +37,23 @@ IValue on_host(const IValue& value) {
   c10::impl::GenericList list(value.toList().elementType());
   for (const IValue& each : value.toListRef()) list.push_back(on_host(each));
   return list;
+}
+
+/// The value for an operator that runs after its launch has returned. It owns nothing of the job's: a
+/// stream's order keeps device and pinned memory valid, and other memory is copied now.
+IValue for_later(const IValue& value) {
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const IValue& each : value.toListRef()) list.push_back(for_later(each));
+    return list;
+  }
+  if (!holds_tensor(value) || value.toTensor().is_cuda()) return on_host(value);
+  const Tensor& tensor = value.toTensor();
+  if (tensor.is_pinned())
+    return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.options());
+  const Tensor copy = tensor.clone();
+  if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) copy.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return copy;
 }
 
 void touch(const IValue& value, Access access, const c10::OperatorHandle& op) {
@@ -159,8 +178,34 @@ class HostCall {
   Stack arguments_;
 };
 
+/// Attention ignores its dropout.
+bool is_random(const c10::OperatorHandle& op) {
+  return op.hasTag(at::Tag::nondeterministic_seeded) &&
+         !op.schema().name().starts_with("aten::_scaled_dot_product");
+}
+
+/// While it lives, this thread's operators are plain ones that nobody observes.
+struct Unobserved {
+  c10::impl::ExcludeDispatchKeyGuard plain{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset | c10::python_ks};
+  at::DisableRecordFunctionGuard unseen;
+};
+
+void compute_later(cudaStream_t stream, const c10::OperatorHandle& op, Stack arguments, Stack outputs) {
+  for (IValue& each : arguments) each = for_later(each);
+  for (IValue& each : outputs) each = for_later(each);
+  null_device::in_order(stream,
+                        [op, arguments = std::move(arguments), outputs = std::move(outputs)]() mutable {
+                          const Unobserved unobserved;
+                          at::internal::lazy_init_num_threads();
+                          const Stack results = HostCall(op, arguments).compute();
+                          for (std::size_t index = 0; index < results.size(); ++index)
+                            store(outputs[index], results[index]);
+                        });
+}
+
 Stack compute_on_host(const c10::OperatorHandle& op, const Stack& arguments) {
-  if (!op.hasTag(at::Tag::nondeterministic_seeded)) return HostCall(op, arguments).compute();
+  if (!is_random(op)) return HostCall(op, arguments).compute();
 
   // Random numbers follow the device's generator, and leave the CPU's as it was.
   at::Generator host = at::globalContext().defaultGenerator(at::kCPU);
@@ -193,9 +238,11 @@ class Computing : public c10::OperatorKernel {
     }
     std::for_each(outputs, stack->end(), [&](const IValue& each) { touch(each, Access::writes, op); });
 
-    const c10::impl::ExcludeDispatchKeyGuard plain(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                                   c10::autocast_dispatch_keyset | c10::python_ks);
-    const at::DisableRecordFunctionGuard unseen;
+    const Unobserved unobserved;
+    cudaStream_t stream = null_device::launches_of_this_thread().last_stream;
+    // A random operator borrows the CPU's generator, which only the job's own thread may do.
+    if (is_random(op)) null_device::wait_while_held_up(stream);
+    if (null_device::is_held_up(stream)) return compute_later(stream, op, arguments, {outputs, stack->end()});
     const Stack results = compute_on_host(op, arguments);
     for (std::size_t index = 0; index < results.size(); ++index) store(outputs[index], results[index]);
   }

@@ -9,6 +9,8 @@
 #include <string>
 #include <thread>
 
+#include "backlog.hpp"
+
 namespace null_device {
 namespace {
 
@@ -78,18 +80,18 @@ extern "C" long null_device_count(const char* name) {
 void Completion::follow(const Completion& other) {
   time = std::max(time, other.time);
   for (const auto& [stream, tick] : other.accesses) accesses[stream] = std::max(accesses[stream], tick);
-  for (const auto& collective : other.collectives) {
-    if (std::ranges::count(collectives, collective) == 0) collectives.push_back(collective);
+  for (const auto& work : other.pending) {
+    if (std::ranges::count(pending, work) == 0) pending.push_back(work);
   }
 }
 
 bool Completion::settle() {
-  std::erase_if(collectives, [this](const auto& collective) {
-    const Time end = collective->end;
+  std::erase_if(pending, [this](const auto& work) {
+    const Time end = work->end;
     if (end != kNever) time = std::max(time, end);
     return end != kNever;
   });
-  return collectives.empty();
+  return pending.empty();
 }
 
 Work kernel(const char* name) {
@@ -145,14 +147,20 @@ cudaError_t Call::enqueue(cudaStream_t handle, Work work) const {
       stream.capture->nodes.push_back(work);
       return true;
     }
-    if (!stream.tail.settle()) return false;
+    std::shared_ptr<const cupti::Times> times;
+    if (stream.tail.settle()) {
+      const Time start = std::max(now(), stream.tail.time);
+      stream.tail.time = start + work.duration;
+      times = std::make_shared<cupti::Times>(start, stream.tail.time);
+    } else {
+      times = queue_launch(stream, work.duration);
+    }
+    if (times == nullptr) return false;
     if (is_kernel) launches_of_this_thread() = {launches_of_this_thread().kernels + 1, handle};
-    const Time start = std::max(now(), stream.tail.time);
-    stream.tail.time = start + work.duration;
     work.device = stream.device;
     work.stream = stream.id;
     work.correlation = correlation();
-    cupti::trace(work, start, stream.tail.time);
+    cupti::trace(work, times);
     return true;
   });
   return cudaSuccess;

@@ -41,8 +41,8 @@ using VectorClock = std::map<std::uint32_t, long>;
 struct Completion {
   Time time = 0;
   VectorClock accesses;
-  /// Collectives that must end first. None has an end for as long as it waits for a peer.
-  std::vector<std::shared_ptr<const cupti::Times>> collectives;
+  /// What must end first, and has no end yet: collectives that wait for a peer, and work behind them.
+  std::vector<std::shared_ptr<const cupti::Times>> pending;
 
   /// Makes this no earlier than `other`.
   void follow(const Completion& other);
@@ -86,9 +86,8 @@ class Call : public cupti::ApiCall {
  public:
   Call(const char* name, CUpti_CallbackDomain domain, CUpti_CallbackId id);
 
-  /// Queues the work behind what the stream holds, or adds it to the graph that is being captured. Results
-  /// are computed at the launch, so this waits while a collective ahead of it lacks a peer, as a real launch
-  /// does once its queue is full.
+  /// Queues the work behind what the stream holds, or adds it to the graph that is being captured. It
+  /// waits only while the stream's queue is full.
   cudaError_t enqueue(cudaStream_t stream, Work work) const;
 };
 

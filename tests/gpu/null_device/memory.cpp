@@ -1,8 +1,11 @@
-// Device and pinned memory. Bytes move at the call, however far behind the stream's timeline is.
+// Device and pinned memory. Bytes move at the call, however far behind the stream's timeline is, unless a
+// pending collective holds the stream up.
 #include <sys/mman.h>
 
 #include <cstring>
+#include <string>
 
+#include "backlog.hpp"
 #include "races.hpp"
 
 using namespace null_device;
@@ -68,7 +71,15 @@ cudaError_t copy(const Call& call, void* to, const void* from, std::size_t bytes
       stream, {{.kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = bytes, .direction = direction}, kCopyNs});
   if (source == cudaMemoryTypeDevice) touch(stream, from, bytes, Access::reads, "a copy");
   if (target == cudaMemoryTypeDevice) touch(stream, to, bytes, Access::writes, "a copy");
-  std::memmove(host_view(to), host_view(from), bytes);
+  // CUDA copies pageable memory before it returns: to a staging buffer, or after waiting for the stream.
+  if (target == cudaMemoryTypeUnregistered) wait_while_held_up(stream);
+  if (source == cudaMemoryTypeUnregistered && target != source && is_held_up(stream)) {
+    in_order(stream, [to, staged = std::string(host_view(from), bytes)] {
+      staged.copy(host_view(to), staged.size());
+    });
+  } else {
+    in_order(stream, [=] { std::memmove(host_view(to), host_view(from), bytes); });
+  }
   return error;
 }
 
@@ -76,7 +87,7 @@ cudaError_t fill(const Call& call, void* to, int value, std::size_t bytes, cudaS
   const cudaError_t error =
       call.enqueue(stream, {{.kind = CUPTI_ACTIVITY_KIND_MEMSET, .bytes = bytes}, kCopyNs});
   touch(stream, to, bytes, Access::writes, "a memset");
-  std::memset(host_view(to), value, bytes);
+  in_order(stream, [=] { std::memset(host_view(to), value, bytes); });
   return error;
 }
 
@@ -98,6 +109,7 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
 
 cudaError_t cudaFree(void* address) {
   RUNTIME_CALL(cudaFree, v3020);
+  wait_for_backlog();
   if (address != nullptr) ::madvise(host_view(address), block_of(address).bytes, MADV_DONTNEED);
   return forget(address);
 }
@@ -110,6 +122,7 @@ cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
 
 cudaError_t cudaFreeHost(void* address) {
   REFUSE_IF_FORKED();
+  wait_for_backlog();
   forget(address);
   std::free(address);
   return cudaSuccess;
@@ -134,6 +147,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/) {
   RUNTIME_CALL(cudaMemcpy, v3020);
+  wait_while_held_up(nullptr);
   return copy(call, to, from, bytes, nullptr);
 }
 

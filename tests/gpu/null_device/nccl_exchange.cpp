@@ -153,7 +153,7 @@ void enqueue(const Call& call, cudaStream_t handle, Work work, std::vector<Trans
   stream.tail.follow({now()});
   stream.tail.settle();
   PendingWork pending{stream.tail, std::move(transfers), std::make_shared<cupti::Times>()};
-  stream.tail.collectives.push_back(pending.times);
+  stream.tail.pending = {pending.times};
   work.device = stream.device;
   work.stream = stream.id;
   work.correlation = call.correlation();

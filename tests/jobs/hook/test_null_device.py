@@ -49,6 +49,7 @@ def recorded(tmp_path_factory):
         *HANGS,
         "hang_between_steps:2",
         "killed_while_idle:2",
+        "runs_ahead:2",
         "exit_in_flight",
         *ORDINARY,
         *COUNTING,
@@ -187,6 +188,25 @@ def test_a_collective_that_all_entered_hangs_though_no_range_is_open(recorded):
     assert {"hang", "collective_mismatch"} <= alarms(recorded.report("hang_between_steps:2")).keys()
     # That one's collective has ended, so its ranks stand in their own code.
     assert alarms(recorded.report("killed_while_idle:2"))["hang"]["cause"] == "own_code"
+
+
+def test_a_host_runs_ahead_of_a_pending_collective_until_its_queue_is_full(recorded):
+    early, late = recorded.facts("runs_ahead:2")
+    assert late["launched"] == 1024
+    assert early["total"] == late["total"] == 2 * (4 + 1500)
+
+
+@pytest.mark.parametrize("flags", [["--no-cupti"], ["--steps", "1:3"]], ids=["no_cupti", "outside_window"])
+def test_hangs_have_their_cause_without_kernels(flags, tmp_path):
+    expected = {
+        "hang_in_dataset:3": ("never_called", [1]),
+        "hang_in_allreduce:2": ("never_called", [1]),
+        "hang_between_steps:2": ("mismatch", []),
+    }
+    launch = Launch(tmp_path, list(expected), flags, device="cuda")
+    hangs = {label: alarms(launch.report(label))["hang"] for label in expected}
+    assert {label: (hang["cause"], hang["ranks"]) for label, hang in hangs.items()} == expected
+    assert hangs["hang_in_dataset:3"]["phase"] == "data"
 
 
 @pytest.mark.parametrize("loop", OVERFLOWS)

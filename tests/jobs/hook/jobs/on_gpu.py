@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from loops import STEPS, loss_of, network, rank, scaled, sgd, spread, unscaled
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 # Each kernel lasts this long, so the host is many steps ahead.
 LAGGING = {"NULL_DEVICE_KERNEL_US": "2000"}
@@ -250,3 +250,51 @@ def rest_after_a_collective():
 
 
 killed_while_idle = given(rest_after_a_collective, hangs=True)
+
+
+def stuck_dataset():
+    """Rank 1 never gets the batch of step 5."""
+
+    def batches():
+        for step in range(STEPS):
+            if step == 5:
+                signal.alarm(5 + round(15 * (time.monotonic() - began[-1])))
+                if rank() == 1:
+                    signal.pause()
+            began.append(time.monotonic())
+            yield torch.randn(16)
+
+    class Batches(IterableDataset):
+        __iter__ = staticmethod(batches)
+
+    began, model = [], spread(network())
+    optimizer = sgd(model)
+    for batch in DataLoader(Batches()):
+        loss = loss_of(model, torch.float32, batch)
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    sys.exit("the loop did not hang")
+
+
+hang_in_dataset = given(stuck_dataset, hangs=True)
+
+
+def runs_ahead():
+    """Rank 1 joins an allreduce only once rank 0 has stopped launching work behind it."""
+    store, total = dist.distributed_c10d._get_default_store(), ones(4)
+    dist.all_reduce(total)
+    torch.cuda.synchronize()
+    launched = 0
+    if rank() == 1:
+        store.wait(["launching"])
+        while launched < 1000 or launched != store.add("launched", 0):
+            launched = store.add("launched", 0)
+            time.sleep(1)
+    dist.all_reduce(total)
+    store.set("launching", "")
+    for _ in range(1500):
+        total += 1
+        store.add("launched", 1 - rank())
+    dist.all_reduce(total)
+    return {"model": network(), "launched": launched, "total": total[0].item()}
