@@ -18,6 +18,7 @@ def test_a_moved_bundle_runs_every_check_even_after_a_failure(tmp_path):
     bundle = tmp_path / "moved"
     shutil.move(tmp_path / "gpu-bundle", bundle)
     assert any(path.name.startswith("libsqlite3") for path in (bundle / "libraries").iterdir())
+    assert sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) < 30 * 2**20
     (bundle / "bin" / "ampscope-trainer").write_text("#!/bin/sh\nexit 9\n")
 
     run(TORCH_PYTHON, bundle / "tests" / "gpu" / "run", "trainer", "doctor", cwd=tmp_path, expect=1)
