@@ -7,6 +7,7 @@
 
 #include "instrumented_trainer/training/forward_pass.hpp"
 #include "instrumented_trainer/training/replay_state.hpp"
+#include "instrumented_trainer/training/step_clock.hpp"
 #include "instrumented_trainer/workload/recomputation.hpp"
 
 namespace ampscope::trainer {
@@ -70,8 +71,8 @@ class Link {
 class Pipeline {
  public:
   Pipeline(const PipelineOptions& options, Cluster& cluster, const ForwardPass& layers,
-           const Injector& faults)
-      : options_(options), device_(cluster.device()), layers_(layers), faults_(faults) {
+           const Injector& faults, StepClock& clock)
+      : options_(options), device_(cluster.device()), layers_(layers), faults_(faults), clock_(clock) {
     Group& world = cluster.world();
     if (world.rank() > 0) previous_.emplace(world, world.rank() - 1, device_);
     if (world.rank() + 1 < world.size()) next_.emplace(world, world.rank() + 1, device_);
@@ -121,7 +122,7 @@ class Pipeline {
   }
 
   at::Tensor forward(Chunk& chunk, bool recomputed, Attempt attempt, Probe* probe) const {
-    const auto range = annotate::forward();
+    const auto range = clock_.forward();
     faults_.stall(Phase::forward, attempt);
     if (probe != nullptr) {
       probe->begin_micro_batch(chunk.index);
@@ -134,7 +135,7 @@ class Pipeline {
   }
 
   void recompute(Chunk& chunk, Attempt attempt, Probe* probe) const {
-    const auto range = annotate::backward();
+    const auto range = clock_.backward();
     const Recomputation again;
     RandomState afterwards(device_);
     chunk.random_state->restore();
@@ -144,7 +145,7 @@ class Pipeline {
 
   /// The last stage has no `gradient`, and starts from its scaled loss.
   void backward(const Chunk& chunk, const at::Tensor& gradient, Attempt attempt, double scale) const {
-    const auto range = annotate::backward();
+    const auto range = clock_.backward();
     faults_.stall(Phase::backward, attempt);
     const std::optional<double> poison = faults_.poison(Phase::backward, attempt);
     if (!gradient.defined()) return chunk.output.mul(poison.value_or(scale)).backward();
@@ -155,6 +156,7 @@ class Pipeline {
   at::Device device_;
   const ForwardPass& layers_;
   const Injector& faults_;
+  StepClock& clock_;
   std::optional<Link> previous_;
   std::optional<Link> next_;
 };

@@ -23,6 +23,7 @@
 #include "instrumented_trainer/training/replay_state.hpp"
 #include "instrumented_trainer/training/safetensors.hpp"
 #include "instrumented_trainer/training/stages.hpp"
+#include "instrumented_trainer/training/step_clock.hpp"
 #include "instrumented_trainer/training/weight_samples.hpp"
 #include "instrumented_trainer/workload/datasets.hpp"
 #include "instrumented_trainer/workload/loader.hpp"
@@ -126,7 +127,7 @@ class Trainer {
                   [this](const annotate::Update& update) { bad_batches_.judge(update); }),
         loader_([this](std::int64_t step) { return read_batches(step); }, options.steps, options.workers) {
     if (options.pipeline) {
-      pipeline_.emplace(*options.pipeline, cluster, layers_, faults_);
+      pipeline_.emplace(*options.pipeline, cluster, layers_, faults_, clock_);
     } else {
       cluster.world().broadcast(optimizer_->state());
     }
@@ -148,7 +149,10 @@ class Trainer {
   }
 
   /// Call once all ranks have ended their training.
-  void finish() { bad_batches_.settle_doubt(); }
+  void finish() {
+    clock_.publish();
+    bad_batches_.settle_doubt();
+  }
 
   void save(const std::string& path) const {
     std::vector<NamedTensor> tensors;
@@ -168,6 +172,7 @@ class Trainer {
  private:
   void run_step(std::int64_t step) {
     const auto range = annotate::step(step);
+    clock_.step_begins();
     load_batches(step);
     bad_batches_.step_begins(step);
     reduction_->begin_step();
@@ -181,6 +186,7 @@ class Trainer {
       start->restore();
       outcome = run_attempt({step, attempt}, start);
     }
+    clock_.step_ends(step);
   }
 
   /// Runs on the loader's threads.
@@ -197,7 +203,7 @@ class Trainer {
   }
 
   void load_batches(std::int64_t step) {
-    const auto range = annotate::data();
+    const auto range = clock_.data();
     faults_.stall(Phase::data, {step});
     batches_ = loader_.next();
     for (Batch& batch : batches_) batch = batch.to(cluster_.device());
@@ -211,7 +217,7 @@ class Trainer {
     const at::Tensor loss = compute_gradients(attempt, sample ? &*sample : nullptr);
     marks_gradients_ = false;
 
-    const auto range = annotate::optimizer();
+    const auto range = clock_.optimizer();
     faults_.stall(Phase::optimizer, attempt);
     const double scale = scale_.value();
     AttemptValues values = unscale(loss);
@@ -309,7 +315,7 @@ class Trainer {
   }
 
   at::Tensor forward(const Batch& batch, Attempt attempt, Probe* probe) {
-    const auto range = annotate::forward();
+    const auto range = clock_.forward();
     if (&batch == &batches_.front()) {
       faults_.stall(Phase::forward, attempt);
       reduction_->clear_gradients();
@@ -323,7 +329,7 @@ class Trainer {
   }
 
   void backward(const at::Tensor& loss, Attempt attempt, bool reduces) {
-    const auto range = annotate::backward();
+    const auto range = clock_.backward();
     const double factor = faults_.poison(Phase::backward, attempt).value_or(scale_.value());
     const auto run = [&] { loss.mul(factor).backward(); };
     if (!reduces) return run();
@@ -360,12 +366,14 @@ class Trainer {
   void stop_profiler() {
     cluster_.synchronize();
     progress_.flush();
+    clock_.publish();
     call_cuda_profiler("cudaProfilerStop");
   }
 
   const Options& options_;
   Cluster& cluster_;
   int rank_;
+  StepClock clock_{cluster_.device()};
   Injector faults_;
   std::unique_ptr<Dataset> dataset_;
   Model model_;

@@ -61,6 +61,21 @@ def test_a_late_rank_and_an_overflow_are_named(tmp_path):
     ] == [(9, 1, "hidden1", "forward")]
 
 
+def test_timing_its_steps_never_makes_the_trainer_wait(tmp_path):
+    """From step 2 on: DDP waits in step 1, as it rebuilds its buckets."""
+    job = [TRAINER, "--device", "cuda", "--threads", 1, "--steps", 12, "--loss-scale", 128]
+    record = [AMPSCOPE, "record", "-o", tmp_path / "run.db", "--"]
+    run(*on_null_device(tmp_path), *record, *job, env={"NULL_DEVICE_KERNEL_US": "2000"})
+    calls = rows(
+        tmp_path / "run.db",
+        "SELECT text, count(*) FROM api_call_records c JOIN strings s ON s.id = name_id WHERE EXISTS "
+        "(SELECT 1 FROM range_records r JOIN strings n ON n.id = r.name_id WHERE n.text = 'step' "
+        "AND r.value > 1 AND c.start_ns BETWEEN r.start_ns AND r.end_ns) GROUP BY 1",
+    )
+    assert dict(calls)["cudaEventRecord"] >= 10 * 9
+    assert not [name for name, _ in calls if "Synchronize" in name]
+
+
 SWEEP = "--mode allreduce_sweep --max-size 1KiB --inject hang:rank=1:step=5 --collective"
 HANGS = {
     "allreduce": "--inject hang:rank=1:step=5",

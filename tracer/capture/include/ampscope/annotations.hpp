@@ -209,6 +209,28 @@ inline void update(const Update& attempt) {
            .field("clipped", attempt.clipped));
 }
 
+/// A step's times on the device's clock, from CUDA events. Send it late, once a query finds them complete.
+struct StepTiming {
+  std::int64_t step = 0;
+  /// From the event at the end of the step before, or for a first step at its start, to the one at its end.
+  std::int64_t duration_ns = 0;
+  /// Each is the sum of the times between the events at that phase's edges.
+  std::optional<std::int64_t> data_ns;
+  std::optional<std::int64_t> forward_ns;
+  std::optional<std::int64_t> backward_ns;
+  std::optional<std::int64_t> optimizer_ns;
+};
+
+inline void timing(const StepTiming& times) {
+  mark(Message("timing")
+           .field("step", times.step)
+           .field("duration_ns", times.duration_ns)
+           .field("data_ns", times.data_ns)
+           .field("forward_ns", times.forward_ns)
+           .field("backward_ns", times.backward_ns)
+           .field("optimizer_ns", times.optimizer_ns));
+}
+
 /// This rank found a non-finite gradient in that attempt, whatever it then did. May be sent late.
 inline void overflow(std::int64_t step, int attempt, int scaler = 0) {
   mark(Message("overflow").field("step", step).field("attempt", attempt).field("scaler", scaler));
