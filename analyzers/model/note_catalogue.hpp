@@ -32,6 +32,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"nesting_too_deep", NoteKind::loss, "threads nested ranges more than 10,000 deep, and the deeper ones were dropped"},
     {"nvtx_unavailable", NoteKind::loss, "processes have no steps or ranges, because another profiler was receiving their NVTX annotations"},
     {"recording_stopped", NoteKind::loss, "processes stopped recording before they ended, as on a full disk"},
+    {"cupti_lent", NoteKind::loss, "times the job's own profiler had CUPTI, so the steps that it traced have no kernels here"},
     {"cupti_displaced", NoteKind::loss, "processes lack their later kernels, because another profiler took over CUPTI"},
     {"cupti_unavailable", NoteKind::loss, "processes have no kernels: libcupti is missing, is held by another tool, or refused"},
     {"gpu_buffers_exhausted", NoteKind::loss, "processes stopped recording kernels because CUPTI's buffers reached their limit"},

@@ -131,19 +131,33 @@ def graphs(host):
     return compare_with_torch_profiler(host, "--graph")
 
 
-@check(weight=2)
+@check(weight=4)
 def beside_torch_profiler(host):
-    work = host.job("train.py", "--steps", 5, "--torch-profiler")
-    theirs = figures_of(host.record("left.db", work, "--no-cupti"))["kernels"]
+    """The profiler traces steps 10 to 14. Without the hook, nothing tells the library that it starts."""
+    work = host.job("train.py", "--steps", 5, "--torch-profiler", "--then", 5)
+
+    def names_in(output):
+        return collections.Counter(name for name, _ in figures_of(output)["kernels"])
+
+    alone = names_in(host.run(*work))
+    for name, flags in [("shared.db", []), ("left.db", ["--no-cupti"])]:
+        theirs = names_in(host.record(name, work, *flags))
+        assert theirs == alone, (name, theirs - alone, alone - theirs)
     host.record("contested.db", work, "--no-hook")
-    losses = host.losses("contested.db")
-    [(ours,)] = host.rows("contested.db", "SELECT count(*) FROM kernels WHERE range_name = 'step'")
-    if host.has_cuda:
-        assert theirs, "torch.profiler saw no kernels under --no-cupti"
-        assert ours > 0 or losses.keys() & {"cupti_displaced", "cupti_unavailable"}, (
-            "kernels were lost in silence"
-        )
-    return f"--no-cupti: torch.profiler has {len(theirs)} kernels; else we have {ours}, with {list(losses)}"
+    if not host.has_cuda:
+        return "no kernels"
+    assert alone, "torch.profiler saw no kernels"
+    ours = dict(host.rows("shared.db", "SELECT step, count(*) FROM kernels WHERE step NOT NULL GROUP BY 1"))
+    assert not ours.keys() & {11, 12, 13, 14} and ours.keys() >= {9, 16, 17, 18}, ours
+    [(kept,)] = host.rows("contested.db", "SELECT count(*) FROM kernels WHERE range_name = 'step'")
+    assert kept or host.losses("contested.db").keys() & {"cupti_displaced", "cupti_unavailable"}, (
+        "kernels were lost in silence"
+    )
+    # Kineto leaves its own clock with CUPTI.
+    [(early,)] = host.rows("shared.db", "SELECT max(launch_ns - start_ns) FROM kernels WHERE step > 15")
+    assert early < 20_000, f"after the profiler, a kernel starts {early} ns before its launch"
+    host.need_hardware("that the real CUPTI changes hands")
+    return f"torch.profiler has the same {sum(alone.values())} kernels, and the later steps are ours again"
 
 
 @check(weight=4)

@@ -122,10 +122,12 @@ def check_resuming(titan, stopped, resumed):
 
 
 def check_own_traces(titan):
-    """Each attempt profiles one step. Its kernels are not looked for, as `record` holds CUPTI."""
+    """Each attempt profiles one step. It has kernels only if `record` gave CUPTI up."""
     for step, rank in itertools.product((titan.interval, 2 * titan.interval), RANKS):
         path = titan.folder / "outputs" / "profile_traces" / f"iteration_{step}" / f"rank{rank}_trace.json"
-        names = {event.get("name") for event in json.loads(path.read_text())["traceEvents"]}
+        events = json.loads(path.read_text())["traceEvents"]
+        assert any(event.get("cat") == "kernel" for event in events), path
+        names = {event.get("name") for event in events}
         expected = {f"ProfilerStep#{step - 1}", "Optimizer.step#AdamW.step", "nccl:_reduce_scatter_base"}
         assert expected <= names, (path, expected - names)
 

@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int)
 parser.add_argument("--graph", action="store_true", help="replay each step from a CUDA graph")
 parser.add_argument("--torch-profiler", action="store_true")
+parser.add_argument("--then", type=int, default=0, help="steps after the profiler has stopped")
 parser.add_argument("--time", action="store_true", help="list no kernels")
 parser.add_argument("--run-ahead", action="store_true", help="wait for the device only at the end")
 options = parser.parse_args()
@@ -64,6 +65,8 @@ with window:
             if not options.run_ahead:
                 synchronize()
         durations.append(time.perf_counter_ns() - start)
+for _ in range(options.then):
+    run_step()
 synchronize()
 
 kernels = []

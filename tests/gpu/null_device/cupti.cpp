@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <utility>
 #include <vector>
@@ -42,25 +44,43 @@ struct Buffer {
   }
 };
 
-struct State {
-  std::recursive_mutex mutex;
-  std::mutex delivery_mutex;
-  Behaviour behaviour;
+using Request = std::function<void(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records)>;
+using Complete = std::function<void(std::uint8_t* buffer, std::size_t size, std::size_t used)>;
+
+struct Client {
   CUpti_CallbackFunc subscriber = nullptr;
   void* subscriber_argument = nullptr;
   std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
-  std::atomic<CUpti_TimestampCallbackFunc> clock = nullptr;
-  std::atomic<Time> wall_clock_step = 0;
-  ClockPair clock_origin;
   bool system_thread_ids = false;
   std::optional<bool> buffer_for_each_thread;
-  CUpti_BuffersCallbackRequestFunc request = nullptr;
-  CUpti_BuffersCallbackCompleteFunc complete = nullptr;
+  Request request;
+  Complete complete;
   std::set<CUpti_ActivityKind> enabled;
   std::map<pid_t, Buffer> open;
   std::list<Buffer> full;
-  std::uint32_t next_correlation = 1;
   std::size_t dropped = 0;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  std::mutex delivery_mutex;
+  Behaviour behaviour{
+      .version = static_cast<std::uint32_t>(setting("NULL_DEVICE_CUPTI_VERSION", CUPTI_API_VERSION))};
+  /// The first stands for all who make the unversioned calls, and each other for a subscriber of the `_v2`
+  /// ones.
+  std::list<Client> clients{1};
+  std::atomic<CUpti_TimestampCallbackFunc> clock = nullptr;
+  std::atomic<Time> wall_clock_step = 0;
+  ClockPair clock_origin;
+  std::uint32_t next_correlation = 1;
+
+  bool is_shared() const {
+    return std::ranges::any_of(clients | std::views::drop(1),
+                               [](const Client& each) { return each.subscriber; });
+  }
+  bool has_buffer_for_each_thread(const Client& client) const {
+    return client.buffer_for_each_thread.value_or(behaviour.version >= 130000);
+  }
 };
 State& state() { return immortal<State>(); }
 
@@ -68,6 +88,17 @@ template <typename Change>
 CUptiResult locked(Change change) {
   const std::scoped_lock lock(state().mutex);
   change(state());
+  return CUPTI_SUCCESS;
+}
+
+Client& client_of(CUpti_SubscriberHandle handle) { return *reinterpret_cast<Client*>(handle); }
+
+/// The two kinds of call exclude each other.
+template <typename Change>
+CUptiResult unversioned(Change change) {
+  const std::scoped_lock lock(state().mutex);
+  if (state().is_shared()) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  change(state().clients.front());
   return CUPTI_SUCCESS;
 }
 
@@ -122,26 +153,23 @@ void write_times(const Buffer& buffer, ClockPair origin) {
 }
 
 template <typename Record>
-void add(const Record& record, const std::shared_ptr<const Times>& times = nullptr) {
-  locked([&](State& own) {
-    if (!own.enabled.contains(record.kind) || own.request == nullptr) return;
-    const bool apart = own.buffer_for_each_thread.value_or(own.behaviour.version >= 130000);
-    Buffer& buffer = own.open[apart ? ::gettid() : 0];
-    if (std::size_t most = 0; buffer.data == nullptr) own.request(&buffer.data, &buffer.size, &most);
-    if (buffer.data == nullptr) {
-      ++own.dropped;
-      return;
-    }
-    std::uint8_t* const place = buffer.data + buffer.used;
-    std::memcpy(place, &record, sizeof record);
-    if constexpr (requires { record.start; }) {
-      if (times) buffer.untimed.push_back({place + offsetof(Record, start), times});
-    }
-    buffer.used += sizeof record;
-    constexpr std::size_t kLargestRecord = 512;
-    if (++buffer.records == own.behaviour.records_a_buffer || buffer.size - buffer.used < kLargestRecord)
-      own.full.push_back(std::exchange(buffer, {}));
-  });
+void add_to(Client& own, const Record& record, const std::shared_ptr<const Times>& times = nullptr) {
+  if (!own.enabled.contains(record.kind) || !own.request) return;
+  Buffer& buffer = own.open[state().has_buffer_for_each_thread(own) ? ::gettid() : 0];
+  if (std::size_t most = 0; buffer.data == nullptr) own.request(&buffer.data, &buffer.size, &most);
+  if (buffer.data == nullptr) {
+    ++own.dropped;
+    return;
+  }
+  std::uint8_t* const place = buffer.data + buffer.used;
+  std::memcpy(place, &record, sizeof record);
+  if constexpr (requires { record.start; }) {
+    if (times) buffer.untimed.push_back({place + offsetof(Record, start), times});
+  }
+  buffer.used += sizeof record;
+  constexpr std::size_t kLargestRecord = 512;
+  if (++buffer.records == behaviour().records_a_buffer || buffer.size - buffer.used < kLargestRecord)
+    own.full.push_back(std::exchange(buffer, {}));
 }
 
 enum class Flush { full_buffers, ended_buffers, forced };
@@ -149,35 +177,72 @@ enum class Flush { full_buffers, ended_buffers, forced };
 /// Newest first, since CUPTI promises no order.
 void hand_over(Flush flush) {
   const std::scoped_lock one_at_a_time(state().delivery_mutex);
-  std::vector<Buffer> leaving;
-  CUpti_BuffersCallbackCompleteFunc complete = nullptr;
+  std::vector<std::pair<Buffer, Complete>> leaving;
   ClockPair origin;
-  locked([&](State& own) {
-    complete = own.complete;
-    origin = own.clock_origin;
-    const auto take = [&](Buffer& buffer) {
-      if (flush != Flush::forced && (own.behaviour.withholds || !buffer.has_ended())) return false;
-      if (buffer.data != nullptr) leaving.push_back(std::move(buffer));
-      return true;
-    };
-    own.full.remove_if(take);
-    for (auto entry = own.open.begin(); flush != Flush::full_buffers && entry != own.open.end();)
-      entry = take(entry->second) ? own.open.erase(entry) : std::next(entry);
+  locked([&](State& all) {
+    origin = all.clock_origin;
+    for (Client& own : all.clients) {
+      const auto take = [&](Buffer& buffer) {
+        if (flush != Flush::forced && (all.behaviour.withholds || !buffer.has_ended())) return false;
+        if (buffer.data != nullptr) leaving.emplace_back(std::move(buffer), own.complete);
+        return true;
+      };
+      own.full.remove_if(take);
+      for (auto entry = own.open.begin(); flush != Flush::full_buffers && entry != own.open.end();)
+        entry = take(entry->second) ? own.open.erase(entry) : std::next(entry);
+    }
   });
   for (; !leaving.empty(); leaving.pop_back()) {
-    const Buffer& buffer = leaving.back();
+    const auto& [buffer, complete] = leaving.back();
     write_times(buffer, origin);
-    complete(nullptr, 0, buffer.data, buffer.size, buffer.used);
+    complete(buffer.data, buffer.size, buffer.used);
   }
 }
 
 void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
-  CUpti_CallbackFunc subscriber = nullptr;
-  locked([&](State& own) {
-    if (own.callbacks.contains({domain, id})) subscriber = own.subscriber;
+  std::vector<std::pair<CUpti_CallbackFunc, void*>> listeners;
+  locked([&](State& all) {
+    for (const Client& own : all.clients) {
+      if (own.callbacks.contains({domain, id}))
+        listeners.emplace_back(own.subscriber, own.subscriber_argument);
+    }
   });
   const CUpti_CallbackData data{.callbackSite = site};
-  if (subscriber != nullptr) subscriber(state().subscriber_argument, domain, id, &data);
+  for (const auto& [listener, argument] : listeners) listener(argument, domain, id, &data);
+}
+
+void subscribe(Client& own, CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* argument) {
+  own.subscriber = callback;
+  own.subscriber_argument = argument;
+  if (handle != nullptr) *handle = reinterpret_cast<CUpti_SubscriberHandle>(&own);
+}
+
+void set_attribute(Client& own, int attribute, const void* value) {
+  constexpr int kThreadIdType = 21;
+  if (attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER)
+    own.buffer_for_each_thread = *static_cast<const std::uint8_t*>(value) != 0;
+  if (attribute == kThreadIdType)
+    own.system_thread_ids =
+        *static_cast<const CUpti_ActivityThreadIdType*>(value) == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+}
+
+void register_buffers(Client& own, Request request, Complete complete) {
+  own.request = std::move(request);
+  own.complete = std::move(complete);
+  if (state().clock_origin.ours == 0) state().clock_origin = read_both_clocks();
+}
+
+void enable(Client& own, CUpti_ActivityKind kind) {
+  // These would run kernels one at a time, or hide those of a graph.
+  if (kind == CUPTI_ACTIVITY_KIND_KERNEL || kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) std::abort();
+  own.enabled.insert(kind);
+  for (int device = 0; kind == CUPTI_ACTIVITY_KIND_DEVICE && device < kDevices; ++device) {
+    add_to(own, CUpti_ActivityDevice5{.kind = kind,
+                                      .id = static_cast<std::uint32_t>(device),
+                                      .uuid = {{1, static_cast<char>(device)}},
+                                      .name = kDeviceName,
+                                      .isCudaVisible = 1});
+  }
 }
 
 }  // namespace
@@ -191,15 +256,21 @@ ApiCall::ApiCall(CUpti_CallbackDomain domain, CUpti_CallbackId id) : domain_(dom
 }
 
 ApiCall::~ApiCall() {
-  const auto thread = state().system_thread_ids ? static_cast<pthread_t>(::gettid()) : ::pthread_self();
-  add(CUpti_ActivityAPI{.kind = domain_ == CUPTI_CB_DOMAIN_DRIVER_API ? CUPTI_ACTIVITY_KIND_DRIVER
-                                                                      : CUPTI_ACTIVITY_KIND_RUNTIME,
-                        .cbid = id_,
-                        .start = start_,
-                        .end = client_time(),
-                        .processId = static_cast<std::uint32_t>(::getpid()),
-                        .threadId = static_cast<std::uint32_t>(thread),
-                        .correlationId = correlation_});
+  locked([this](State& all) {
+    for (Client& own : all.clients) {
+      if (own.enabled.empty()) continue;
+      const auto thread = own.system_thread_ids ? static_cast<pthread_t>(::gettid()) : ::pthread_self();
+      add_to(own,
+             CUpti_ActivityAPI{.kind = domain_ == CUPTI_CB_DOMAIN_DRIVER_API ? CUPTI_ACTIVITY_KIND_DRIVER
+                                                                             : CUPTI_ACTIVITY_KIND_RUNTIME,
+                               .cbid = id_,
+                               .start = start_,
+                               .end = client_time(),
+                               .processId = static_cast<std::uint32_t>(::getpid()),
+                               .threadId = static_cast<std::uint32_t>(thread),
+                               .correlationId = correlation_});
+    }
+  });
   notify(domain_, id_, CUPTI_API_EXIT);
 }
 
@@ -210,7 +281,9 @@ void trace(const Work& work, const std::shared_ptr<const Times>& times) {
     record.streamId = work.stream;
     record.correlationId = work.correlation;
     record.graphId = work.graph;
-    add(record, times);
+    locked([&](State& all) {
+      for (Client& own : all.clients) add_to(own, record, times);
+    });
   };
   const auto direction = static_cast<std::uint8_t>(work.direction);
   switch (work.kind) {
@@ -236,7 +309,15 @@ void skip_to_correlation(std::uint32_t next) {
 void step_wall_clock(Time by) { state().wall_clock_step += by; }
 
 void lose_records(std::size_t count) {
-  locked([&](State& own) { own.dropped += count; });
+  locked([&](State& own) { own.clients.back().dropped += count; });
+}
+
+std::size_t switches_on() {
+  std::size_t count = 0;
+  locked([&](State& all) {
+    for (const Client& own : all.clients) count += own.enabled.size() + own.callbacks.size();
+  });
+  return count;
 }
 
 void load_injection() {
@@ -272,71 +353,62 @@ CUptiResult cuptiGetTimestamp(std::uint64_t* time) {
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* /*handle*/, CUpti_CallbackFunc callback, void* argument) {
-  if (state().subscriber != nullptr) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  return locked([&](State& own) {
-    own.subscriber = callback;
-    own.subscriber_argument = argument;
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* argument) {
+  if (state().clients.front().subscriber != nullptr) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  return unversioned([&](Client& own) { subscribe(own, handle, callback, argument); });
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  return locked([&](State&) {
+    client_of(handle).subscriber = nullptr;
+    client_of(handle).callbacks.clear();
   });
 }
 
-CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle /*handle*/) {
-  return locked([](State& own) {
-    own.subscriber = nullptr;
-    own.callbacks.clear();
-  });
-}
-
-CUptiResult cuptiEnableCallback(std::uint32_t enable, CUpti_SubscriberHandle /*handle*/,
+CUptiResult cuptiEnableCallback(std::uint32_t enable, CUpti_SubscriberHandle handle,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  return locked([&](State& own) {
-    own.callbacks.erase({domain, id});
-    if (enable != 0) own.callbacks.emplace(domain, id);
+  return locked([&](State&) {
+    client_of(handle).callbacks.erase({domain, id});
+    if (enable != 0) client_of(handle).callbacks.emplace(domain, id);
   });
 }
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
-  return locked([&](State& own) { own.system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM; });
+  return unversioned(
+      [&](Client& own) { own.system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM; });
+}
+
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, std::size_t* /*size*/, void* value) {
+  if (attribute != CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER) return CUPTI_ERROR_INVALID_PARAMETER;
+  return unversioned([&](Client& own) {
+    *static_cast<std::uint8_t*>(value) = state().has_buffer_for_each_thread(own) ? 1 : 0;
+  });
 }
 
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, std::size_t* /*size*/, void* value) {
-  if (attribute != CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER) return CUPTI_SUCCESS;
-  return locked([&](State& own) { own.buffer_for_each_thread = *static_cast<std::uint8_t*>(value) != 0; });
+  return unversioned([&](Client& own) { set_attribute(own, attribute, value); });
 }
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
-  return locked([&](State& own) {
-    own.clock = clock;
-    own.clock_origin = read_both_clocks();
+  return unversioned([&](Client&) {
+    state().clock = clock;
+    state().clock_origin = read_both_clocks();
   });
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
-  return locked([&](State& own) {
-    own.request = request;
-    own.complete = complete;
-    if (own.clock_origin.ours == 0) own.clock_origin = read_both_clocks();
+  return unversioned([&](Client& own) {
+    register_buffers(own, request, [complete](auto... buffer) { complete(nullptr, 0, buffer...); });
   });
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  // These would run kernels one at a time, or hide those of a graph.
-  if (kind == CUPTI_ACTIVITY_KIND_KERNEL || kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) std::abort();
-  locked([&](State& own) { own.enabled.insert(kind); });
-  if (kind != CUPTI_ACTIVITY_KIND_DEVICE) return CUPTI_SUCCESS;
-  for (int device = 0; device < null_device::kDevices; ++device) {
-    add(CUpti_ActivityDevice5{.kind = kind,
-                              .id = static_cast<std::uint32_t>(device),
-                              .uuid = {{1, static_cast<char>(device)}},
-                              .name = null_device::kDeviceName,
-                              .isCudaVisible = 1});
-  }
-  return CUPTI_SUCCESS;
+  return unversioned([&](Client& own) { enable(own, kind); });
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
-  return locked([&](State& own) { own.enabled.erase(kind); });
+  return unversioned([&](Client& own) { own.enabled.erase(kind); });
 }
 
 CUptiResult cuptiActivityFlushAll(std::uint32_t flag) {
@@ -346,5 +418,69 @@ CUptiResult cuptiActivityFlushAll(std::uint32_t flag) {
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext /*context*/, std::uint32_t /*stream*/,
                                               std::size_t* dropped) {
-  return locked([&](State& own) { *dropped = std::exchange(own.dropped, 0); });
+  return unversioned([&](Client& own) { *dropped = std::exchange(own.dropped, 0); });
 }
+
+// The calls of CUDA 13.3 that let tools share CUPTI. Only the first is in the headers of 13.0.
+extern "C" {
+
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* argument,
+                              CUpti_SubscriberParams* parameters) {
+  // Sharing is asked for by the byte that follows the fields of 13.0.
+  constexpr std::size_t kAllowsOthersAt = 32;
+  if (parameters == nullptr || parameters->structSize <= kAllowsOthersAt ||
+      reinterpret_cast<const char*>(parameters)[kAllowsOthersAt] == 0)
+    return cuptiSubscribe(handle, callback, argument);
+  const std::scoped_lock lock(state().mutex);
+  if (!behaviour().driver_shares || state().clients.front().subscriber != nullptr)
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  subscribe(state().clients.emplace_back(), handle, callback, argument);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp_v2(CUpti_SubscriberHandle /*handle*/, std::uint64_t* time) {
+  return cuptiGetTimestamp(time);
+}
+
+CUptiResult cuptiActivitySetAttribute_v2(CUpti_SubscriberHandle handle, CUpti_ActivityAttribute attribute,
+                                         std::size_t* /*size*/, void* value) {
+  return locked([&](State&) { set_attribute(client_of(handle), attribute, value); });
+}
+
+CUptiResult cuptiActivityRegisterCallbacks_v2(CUpti_SubscriberHandle handle, SharedRequest request,
+                                              SharedComplete complete) {
+  return locked([&](State&) {
+    register_buffers(
+        client_of(handle), [request](auto... buffer) { request(buffer..., nullptr); },
+        [complete](auto... buffer) { complete(buffer..., nullptr); });
+  });
+}
+
+CUptiResult cuptiActivityEnable_v2(CUpti_SubscriberHandle handle, CUpti_ActivityKind kind, void* /*fields*/) {
+  return locked([&](State&) { enable(client_of(handle), kind); });
+}
+
+CUptiResult cuptiActivityDisable_v2(CUpti_SubscriberHandle handle, CUpti_ActivityKind kind,
+                                    void* /*fields*/) {
+  return locked([&](State&) { client_of(handle).enabled.erase(kind); });
+}
+
+CUptiResult cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle /*handle*/, std::uint8_t* buffer,
+                                          std::size_t valid, CUpti_Activity** record) {
+  return cuptiActivityGetNextRecord(buffer, valid, record);
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords_v2(CUpti_SubscriberHandle handle, CUcontext /*context*/,
+                                                 std::uint32_t /*stream*/, std::size_t* dropped) {
+  return locked([&](State&) { *dropped = std::exchange(client_of(handle).dropped, 0); });
+}
+
+// Every call is recorded, as by the early releases that lack a filter.
+CUptiResult cuptiActivityEnableRuntimeApi_v2(CUpti_SubscriberHandle, CUpti_CallbackId, std::uint8_t) {
+  return CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityEnableDriverApi_v2(CUpti_SubscriberHandle, CUpti_CallbackId, std::uint8_t) {
+  return CUPTI_SUCCESS;
+}
+
+}  // extern "C"

@@ -15,6 +15,8 @@ struct Behaviour {
   std::size_t records_a_buffer = 4096;
   /// Every buffer is kept, as behind a kernel that has not ended, until a forced flush.
   bool withholds = false;
+  /// From r610, tools can share a CUPTI of 13.3 or later.
+  bool driver_shares = true;
 };
 /// To be changed before any tool attaches.
 Behaviour& behaviour();
@@ -67,6 +69,17 @@ void skip_to_correlation(std::uint32_t next);
 void step_wall_clock(Time by);
 
 void lose_records(std::size_t count);
+
+/// How many kinds of activity and callbacks are enabled.
+std::size_t switches_on();
+
+using SharedRequest = void (*)(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records,
+                               void* info);
+using SharedComplete = void (*)(std::uint8_t* buffer, std::size_t size, std::size_t used, void* info);
+extern "C" CUptiResult cuptiActivityRegisterCallbacks_v2(CUpti_SubscriberHandle handle, SharedRequest request,
+                                                         SharedComplete complete);
+extern "C" CUptiResult cuptiActivityEnable_v2(CUpti_SubscriberHandle handle, CUpti_ActivityKind kind,
+                                              void* fields);
 
 /// Does what the driver does as it starts: calls the tool that CUDA_INJECTION64_PATH names.
 void load_injection();

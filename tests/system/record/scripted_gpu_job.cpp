@@ -161,21 +161,71 @@ void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_c
   annotate::update({.step = step, .outcome = annotate::Outcome::applied, .scale = 1024});
 }
 
+/// Another tool, which counts the kernels that it is given.
+namespace other_tool {
+
+std::atomic<int> kernels = 0;
+
+void lend(std::uint8_t** buffer, std::size_t* size, std::size_t* /*most*/) {
+  *buffer = new std::uint8_t[*size = 1 << 16];
+}
+
+void count(std::uint8_t* buffer, std::size_t used) {
+  for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS;)
+    kernels += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ? 1 : 0;
+  delete[] buffer;
+}
+
+void ignore_call(void* /*argument*/, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId /*id*/,
+                 const void* /*data*/) {}
+
 /// What torch.profiler does when it cannot subscribe: it takes the buffers all the same.
-void start_another_profiler() {
+void start_unannounced() {
   cuptiActivityFlushAll(0);
-  cuptiActivityRegisterCallbacks([](std::uint8_t** buffer, std::size_t* size,
-                                    std::size_t*) { *buffer = new std::uint8_t[*size = 1 << 16]; },
+  cuptiActivityRegisterCallbacks(lend,
                                  [](CUcontext, std::uint32_t, std::uint8_t*, std::size_t, std::size_t) {});
 }
 
+/// As Kineto under the hook: it stays the subscriber, and leaves a clock that does not count nanoseconds.
+void start_alone() {
+  annotate::mark(annotate::Message("profiler").field("active", 1));
+  if (cupti::switches_on() > 0 || cuptiSubscribe(nullptr, ignore_call, nullptr) != CUPTI_SUCCESS) return;
+  cuptiActivityRegisterTimestampCallback([] { return static_cast<std::uint64_t>(3 * null_device::now()); });
+  cuptiActivityRegisterCallbacks(lend, [](CUcontext, std::uint32_t, std::uint8_t* buffer, std::size_t,
+                                          std::size_t used) { count(buffer, used); });
+  cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+}
+
+void stop_alone() {
+  cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  annotate::mark(annotate::Message("profiler").field("active", 0));
+}
+
+void start_sharing() {
+  struct {
+    CUpti_SubscriberParams older{};
+    std::uint8_t allows_others = 1;
+  } parameters;
+  parameters.older.structSize = sizeof parameters;
+  CUpti_SubscriberHandle handle = nullptr;
+  if (cuptiSubscribe_v2(&handle, ignore_call, nullptr, &parameters.older) != CUPTI_SUCCESS) return;
+  cupti::cuptiActivityRegisterCallbacks_v2(
+      handle,
+      [](std::uint8_t** buffer, std::size_t* size, std::size_t* most, void*) { lend(buffer, size, most); },
+      [](std::uint8_t* buffer, std::size_t, std::size_t used, void*) { count(buffer, used); });
+  cupti::cuptiActivityEnable_v2(handle, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, nullptr);
+}
+
+}  // namespace other_tool
 }  // namespace
 
 int main(int argc, char** argv) {
   const int rank = std::stoi(argv[1]);
-  std::map<std::string, int> options{{"steps", 6},       {"nccl", 22809},      {"annotate", 1},
-                                     {"cupti", 130001},  {"records", 7},       {"profile-from", -1},
-                                     {"profile-to", -1}, {"displaced-at", -1}, {"blocking", 1}};
+  std::map<std::string, int> options{
+      {"steps", 6},         {"nccl", 22809},    {"annotate", 1},      {"cupti", 130001}, {"records", 7},
+      {"profile-from", -1}, {"profile-to", -1}, {"displaced-at", -1}, {"blocking", 1},   {"lend-from", -1},
+      {"lend-to", -1},      {"share-from", -1}, {"unfinished-in", -1}};
   for (int index = 2; index < argc; ++index) {
     const std::string word = argv[index];
     options[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
@@ -183,6 +233,7 @@ int main(int argc, char** argv) {
   cupti::behaviour().version = static_cast<std::uint32_t>(options["cupti"]);
   cupti::behaviour().records_a_buffer = static_cast<std::size_t>(options["records"]);
   cupti::behaviour().withholds = options["withhold"] != 0;
+  cupti::behaviour().driver_shares = options["old-driver"] == 0;
   nccl::behaviour() = {.version = options["nccl"], .reports_from_callback = options["callback"] != 0};
   if (options["subscribed"] != 0)
     cuptiSubscribe(nullptr, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
@@ -197,7 +248,13 @@ int main(int argc, char** argv) {
     if (step == options["profile-to"]) driver(CUPTI_DRIVER_TRACE_CBID_cuProfilerStop);
     // Step 8 gets the ids of step 0 again.
     if (options["wrap"] != 0) cupti::skip_to_correlation(1 + (static_cast<std::uint32_t>(step) << 29));
-    if (step == options["displaced-at"]) start_another_profiler();
+    if (step == options["displaced-at"]) other_tool::start_unannounced();
+    if (step == options["unfinished-in"])
+      kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "long", 7, null_device::now(),
+             null_device::kNever);
+    if (step == options["lend-from"]) other_tool::start_alone();
+    if (step == options["lend-to"]) other_tool::stop_alone();
+    if (step == options["share-from"]) other_tool::start_sharing();
     run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0);
   }
   cupti::step_wall_clock(options["set-clock-ms"] * kMillisecond);
@@ -205,6 +262,10 @@ int main(int argc, char** argv) {
   if (options["unfinished"] != 0)
     kernel(runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000), "hung", 7, null_device::now(),
            null_device::kNever);
+  if (options["tell"] != 0) {
+    cuptiActivityFlushAll(0);
+    std::printf("kernels=%d on=%zu\n", other_tool::kernels.load(), cupti::switches_on());
+  }
   if (options["fork"] != 0 && ::fork() == 0) std::exit(0);
   if (options["hang"] != 0) {
     std::puts("ready");

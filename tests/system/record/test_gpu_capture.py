@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,16 @@ def check_known_figures(result, steps=6):
 
 @pytest.mark.parametrize(
     "options",
-    ["nccl=22703", "nccl=22809", "nccl=22902", "callback=1", "annotate=0", "fork=1 cupti=18"],
+    [
+        "nccl=22703",
+        "nccl=22809",
+        "nccl=22902",
+        "callback=1",
+        "annotate=0",
+        "fork=1 cupti=18",
+        "cupti=130300",
+        "cupti=130300 old-driver=1",
+    ],
 )
 def test_three_witnesses_make_one_collective_with_the_scripts_figures(recording, options):
     recording.record(*two_ranks(options))
@@ -214,6 +224,51 @@ def test_a_later_profiler_that_takes_the_buffers_is_noticed(recording):
     assert "--no-cupti" in recording.record(JOB, 1, "displaced-at=3").stderr
     assert recording.losses() == {"cupti_displaced": 1}
     assert set(steps_with_a_split(recording.report())) - {2} == {0, 1}
+
+
+@pytest.mark.parametrize("version", [18, 130001, 130100, 130300])
+def test_the_jobs_profiler_gets_all_its_kernels_and_the_later_steps_are_ours_again(recording, version):
+    result = recording.record(JOB, 1, f"cupti={version}", "lend-from=2", "lend-to=4", "tell=1")
+    assert result.stdout.startswith("kernels=14 ")
+    assert recording.losses() == {"cupti_lent": 1}
+    per_step = recording.rows("SELECT step, count(*) FROM kernels GROUP BY step")
+    assert per_step == [(step, 7) for step in (0, 1, 4, 5)]
+    compute = [step["compute_ns"] for step in recording.report()["steps"]]
+    assert compute[2:4] == [None, None] and [compute[0], compute[5]] == [near(11 * MS)] * 2
+
+
+def test_a_windows_edges_leave_the_jobs_profiler_alone(recording):
+    result = recording.record(JOB, 1, "lend-from=1", "lend-to=5", "tell=1", flags=["--steps", "2:4"])
+    assert result.stdout == "kernels=28 on=0\n"
+    assert (recording.losses(), steps_with_a_split(recording.report())) == ({"cupti_lent": 1}, [])
+
+
+def test_a_step_whose_kernel_was_running_as_the_profiler_started_has_no_split(recording):
+    recording.record(JOB, 1, "steps=8", "unfinished-in=2", "lend-from=4", "lend-to=5")
+    split = set(steps_with_a_split(recording.report()))
+    assert split >= {0, 6, 7} and not split & {2, 3, 4}
+
+
+def test_cupti_is_not_taken_back_from_a_profiler_that_finalises_it(recording):
+    result = recording.record(JOB, 1, "lend-from=2", "lend-to=4", "tell=1", env={"TEARDOWN_CUPTI": "1"})
+    assert result.stdout == "kernels=14 on=0\n" and "TEARDOWN_CUPTI" in result.stderr
+    assert recording.losses() == {"cupti_lent": 1, "cupti_displaced": 1}
+
+
+def test_a_tool_that_shares_cupti_traces_beside_us(recording):
+    assert recording.record(JOB, 1, "cupti=130300", "share-from=2", "tell=1").stdout.startswith("kernels=28 ")
+    assert (recording.losses(), recording.value("SELECT count(*) FROM kernels")) == ({}, 42)
+
+
+def test_after_a_window_cupti_is_off_and_a_kill_loses_no_kernel(recording):
+    assert recording.record(JOB, 1, "tell=1", flags=["--steps", "2:4"]).stdout == "kernels=0 on=0\n"
+    job = recording.start(JOB, 1, "hang=1", "records=4096", flags=["--force", "--steps", "2:4"])
+    deadline = time.monotonic() + 30
+    while "gpu_records_unflushed" in quality(report(recording.spool)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    recording.kill(job)
+    result = report(recording.spool)
+    assert "gpu_records_unflushed" not in quality(result) and steps_with_a_split(result) == [2, 3]
 
 
 @pytest.mark.parametrize("version", [17, 140000])

@@ -1,4 +1,7 @@
-// What CUDA calls as it starts. Nothing here synchronises, or makes a CUDA event or context.
+// What CUDA calls as it starts, and the session that follows: CUPTI's activities are on while a window is
+// open and the job's own profiler is idle. Nothing here synchronises, or makes a CUDA event or context.
+#include "tracer/capture/library/cupti_injection.hpp"
+
 #include <cupti_driver_cbid.h>
 #include <cupti_runtime_cbid.h>
 
@@ -7,14 +10,13 @@
 #include <cstdlib>
 #include <memory>
 
+#include "tracer/capture/library/cupti_buffers.hpp"
 #include "tracer/capture/library/cupti_decoder.hpp"
 #include "tracer/capture/library/guest.hpp"
 
 namespace ampscope::capture {
 namespace {
 
-constexpr std::size_t kBufferBytes = 1 << 20;
-constexpr std::size_t kMaxBuffers = 128;
 constexpr std::chrono::seconds kFlushPeriod{1};
 /// CUDA 12.9. Earlier releases are not known to survive a refused request for a buffer.
 constexpr std::uint32_t kFirstToAcceptRefusal = 27;
@@ -25,46 +27,77 @@ constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 
                                          CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
                                          CUPTI_ACTIVITY_KIND_RUNTIME,           CUPTI_ACTIVITY_KIND_DRIVER};
 
+/// The job's profiler may start before CUDA does, and so before the session.
+enum class JobsProfiler { unused, active, idle };
+std::atomic<JobsProfiler> jobs_profiler{JobsProfiler::unused};
+
+/// Set while CUPTI hands this thread a buffer, when it may hold locks of its own.
+thread_local bool is_taking_buffer = false;
+
+/// Kineto then finalises CUPTI from a thread of its own, in some later CUDA call, which another client's
+/// calls must not meet.
+bool profiler_finalises_cupti() {
+  const char* const value = std::getenv("TEARDOWN_CUPTI");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
 class Session {
  public:
-  Session(const CuptiApi& api, Recorder& recorder)
-      : api_(api), recorder_(recorder), decoder_(api_, recorder) {}
+  Session(std::unique_ptr<CuptiApi> api, Recorder& recorder)
+      : api_(std::move(api)), recorder_(recorder), decoder_(*api_, recorder) {}
 
-  void start();
-
- private:
   /// CUPTI's callbacks carry no argument of ours. A forked child must leave the parent's session alone.
   template <typename Work>
   static void with_session(Work work) {
     Session* const session = current_;
-    if (session->recorder_.pid() == static_cast<std::uint64_t>(::getpid())) guarded([&] { work(*session); });
+    if (session != nullptr && session->recorder_.pid() == static_cast<std::uint64_t>(::getpid()))
+      guarded([&] { work(*session); });
   }
 
-  CUptiResult attach();
-  void refuse(CUptiResult result);
-  void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call);
+  void start();
+  void give_way();
+  void resume();
+
+ private:
+  // These need `switch_mutex_`.
+  void attach();
+  void follow_window();
   void set_enabled(bool enabled);
-  std::uint8_t* lend_buffer();
+  void refuse(CUptiResult result);
+
+  void on_window(bool open);
+  void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call);
+  std::span<std::uint8_t> lend_buffer();
   void take_back(std::span<std::uint8_t> filled);
-  void count_dropped();
+
+  // These need `flush_mutex_`.
+  void flush(std::uint32_t flag);
+  void notice_displacement();
+
   bool flush_once();
   void finish();
+  auto unflushed_since() { return recorder_.file().header(&spool::ProcessHeader::gpu_unflushed_since); }
 
   static inline std::atomic<Session*> current_{nullptr};
 
-  const CuptiApi api_;
+  const std::unique_ptr<CuptiApi> api_;
   Recorder& recorder_;
-  const std::int64_t started_ = recorder_.now();
-  CUpti_SubscriberHandle subscriber_ = nullptr;
-  std::atomic<bool> enabled_{false};
-  std::atomic<bool> given_up_{false};
+  CuptiBuffers buffers_;
+  std::atomic<bool> exhausted_{false};
+  std::atomic<bool> window_open_{false};
   std::atomic<std::int64_t> last_synchronised_{0};
 
-  std::mutex pool_mutex_;
-  std::vector<std::unique_ptr<std::uint64_t[]>> buffers_;
-  std::vector<std::uint8_t*> free_;
-  bool exhausted_ = false;
-  std::atomic<bool> over_cap_{false};
+  /// Taken after `flush_mutex_`, and never held through a flush, so that a window's edge waits for none.
+  std::mutex switch_mutex_;
+  std::atomic<bool> attached_{false};
+  std::atomic<bool> enabled_{false};
+  bool given_up_ = false;
+  bool misses_window_ = false;
+  bool has_asked_for_devices_ = false;
+  /// CUDA has just started, so no work can have been missed.
+  bool is_starting_ = true;
+  std::int64_t first_enabled_ = 0;
+  std::int64_t last_enabled_ = 0;
 
   std::mutex decoder_mutex_;
   CuptiDecoder decoder_;
@@ -76,19 +109,14 @@ class Session {
 
 void Session::start() {
   current_ = this;
-  const CUpti_CallbackFunc callback = [](void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
-                                         const void* data) {
-    with_session(
-        [&](Session& self) { self.on_call(domain, id, *static_cast<const CUpti_CallbackData*>(data)); });
-  };
-  // Activities need no subscriber, but only subscribing tells whether another tool is here.
-  if (const CUptiResult result = api_.subscribe(&subscriber_, callback, nullptr)) return refuse(result);
-  if (const CUptiResult result = attach()) {
-    api_.unsubscribe(subscriber_);
-    return refuse(result);
+  recorder_.watch_window([](bool open) { current_.load()->on_window(open); });
+  {
+    const std::scoped_lock lock(switch_mutex_);
+    if (jobs_profiler != JobsProfiler::active) attach();
+    is_starting_ = false;
+    if (given_up_) return;
+    if (!enabled_) recorder_.mark("gpu_capture_stop", recorder_.now());
   }
-  recorder_.file().header(&spool::ProcessHeader::gpu_unflushed_since) = started_;
-  recorder_.watch_window([](bool open) { current_.load()->set_enabled(open); });
   std::atexit([] { with_session([](Session& self) { self.finish(); }); });
   start_background_thread("ampscope-cupti", [this] {
     guarded([this] {
@@ -98,41 +126,48 @@ void Session::start() {
   });
 }
 
-CUptiResult Session::attach() {
-  const auto request = [](std::uint8_t** buffer, std::size_t* bytes, std::size_t* max_records) {
-    *buffer = nullptr;
-    with_session([&](Session& self) { *buffer = self.lend_buffer(); });
-    *bytes = *buffer != nullptr ? kBufferBytes : 0;
-    *max_records = 0;
-  };
-  const auto complete = [](CUcontext, std::uint32_t, std::uint8_t* buffer, std::size_t, std::size_t filled) {
-    with_session([&](Session& self) { self.take_back({buffer, filled}); });
-  };
-  const auto clock = [] { return static_cast<std::uint64_t>(current_.load()->recorder_.now()); };
-
-  // Without these two, no kernel could be joined to a range.
-  if (!api_.takes_a_clock()) {
+void Session::attach() {
+  const bool follows_profiler = jobs_profiler != JobsProfiler::unused;
+  if (follows_profiler && profiler_finalises_cupti()) {
+    given_up_ = true;
+    return recorder_.note_and_warn(
+        "cupti_displaced",
+        "with TEARDOWN_CUPTI=1 the job's profiler shuts CUPTI down, so no later kernels "
+        "are recorded; unset it to keep them");
+  }
+  const CuptiApi::Client client{
+      .on_call =
+          [](void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+            with_session([&](Session& self) {
+              self.on_call(domain, id, *static_cast<const CUpti_CallbackData*>(data));
+            });
+          },
+      .clock = [] { return static_cast<std::uint64_t>(current_.load()->recorder_.now()); },
+      .lend_buffer =
+          [] {
+            std::span<std::uint8_t> buffer;
+            with_session([&](Session& self) { buffer = self.lend_buffer(); });
+            return buffer;
+          },
+      .take_back =
+          [](std::span<std::uint8_t> filled) {
+            with_session([&](Session& self) { self.take_back(filled); });
+          }};
+  if (const CUptiResult result = api_->attach(client, follows_profiler)) return refuse(result);
+  attached_ = true;
+  {
+    const std::scoped_lock decoding(decoder_mutex_);
     decoder_.compare_clocks();
-  } else if (const CUptiResult result = api_.register_clock(clock)) {
-    return result;
   }
-  if (const CUptiResult result = api_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) return result;
-  // NCCL launches each group of a non-blocking communicator from a new thread, and a buffer for each would
-  // drain the pool. Before CUDA 12.3 this fails, and threads share their buffers anyway.
-  std::uint8_t buffer_for_each_thread = 0;
-  std::size_t attribute_bytes = sizeof buffer_for_each_thread;
-  api_.set_attribute(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, &attribute_bytes,
-                     &buffer_for_each_thread);
-  if (const CUptiResult result = api_.register_buffers(request, complete)) return result;
-  api_.enable(CUPTI_ACTIVITY_KIND_DEVICE);
-  api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RUNTIME_API,
-                       CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020);
-  if (recorder_.file().request().window != spool::Window::cuda_profiler_api) return CUPTI_SUCCESS;
-  for (const auto id : {CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop}) {
-    if (const CUptiResult result = api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id))
-      return result;
+  // Devices are described as CUDA starts, which may be long before the first window.
+  if (!std::exchange(has_asked_for_devices_, true)) api_->set_activity(CUPTI_ACTIVITY_KIND_DEVICE, true);
+  if (recorder_.file().request().window == spool::Window::cuda_profiler_api) {
+    for (const auto id : {CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop}) {
+      if (const CUptiResult result = api_->set_callback(CUPTI_CB_DOMAIN_DRIVER_API, id, true))
+        return refuse(result);
+    }
   }
-  return CUPTI_SUCCESS;
+  follow_window();
 }
 
 void Session::refuse(CUptiResult result) {
@@ -140,7 +175,7 @@ void Session::refuse(CUptiResult result) {
   const std::string cause =
       result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
           ? "another tool, such as nsys or torch.profiler, holds CUPTI; record without it, or pass --no-cupti"
-          : "CUPTI cannot start (" + api_.describe(result) +
+          : "CUPTI cannot start (" + api_->describe(result) +
                 "); `ampscope doctor` says what this machine lacks";
   recorder_.note_and_warn("cupti_unavailable",
                           "kernels are not recorded, but ranges and collectives are: " + cause);
@@ -157,59 +192,105 @@ void Session::on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CU
   }
 }
 
+void Session::on_window(bool open) {
+  window_open_ = open;
+  // Decoding a buffer may close the window. CUPTI must not be switched from there, so the next flush does it.
+  if (is_taking_buffer) return;
+  const std::scoped_lock lock(switch_mutex_);
+  follow_window();
+}
+
+void Session::follow_window() {
+  const bool is_wanted = window_open_ && !given_up_;
+  const bool is_lent = jobs_profiler == JobsProfiler::active;
+  if (!std::exchange(misses_window_, is_wanted && is_lent) && misses_window_) {
+    recorder_.note(
+        "cupti_lent",
+        "times the job's own profiler had CUPTI, so the steps that it traced have no kernels here");
+  }
+  set_enabled(is_wanted && attached_ && !is_lent);
+}
+
+/// The marks lie inside the time that activities are on.
 void Session::set_enabled(bool enabled) {
-  if ((enabled && given_up_) || enabled_.exchange(enabled) == enabled) return;
+  if (enabled_.exchange(enabled) == enabled) return;
+  if (!enabled) recorder_.mark("gpu_capture_stop", recorder_.now());
+  if (enabled && unflushed_since() == 0) unflushed_since() = recorder_.now();
+  api_->set_callback(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020,
+                     enabled);
   for (const CUpti_ActivityKind kind : kKinds) {
-    const CUptiResult result = enabled ? api_.enable(kind) : api_.disable(kind);
+    const CUptiResult result = api_->set_activity(kind, enabled);
     if (enabled && result != CUPTI_SUCCESS) {
       // Kernels without their launches, or the reverse, would only mislead.
       set_enabled(false);
       return refuse(result);
     }
   }
-  if (!enabled || api_.enable_runtime_call == nullptr || api_.enable_driver_call == nullptr) return;
-  for (const auto id : CuptiDecoder::trivial_calls(CUPTI_CB_DOMAIN_RUNTIME_API))
-    api_.enable_runtime_call(id, 0);
-  for (const auto id : CuptiDecoder::trivial_calls(CUPTI_CB_DOMAIN_DRIVER_API))
-    api_.enable_driver_call(id, 0);
+  if (!enabled) {
+    api_->set_activity(CUPTI_ACTIVITY_KIND_DEVICE, false);
+    return;
+  }
+  for (const auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
+    for (const auto id : CuptiDecoder::trivial_calls(domain)) api_->leave_out(domain, id);
+  }
+  last_enabled_ = recorder_.now();
+  if (first_enabled_ == 0) first_enabled_ = last_enabled_;
+  if (!is_starting_) recorder_.mark("gpu_capture_start", last_enabled_);
 }
 
-std::uint8_t* Session::lend_buffer() {
-  const std::scoped_lock lock(pool_mutex_);
-  const bool at_cap = free_.empty() && buffers_.size() >= kMaxBuffers;
-  const bool refusing = at_cap && api_.version >= kFirstToAcceptRefusal;
+void Session::give_way() {
+  const std::scoped_lock flushing(flush_mutex_);
+  if (finished_ || !attached_) return;
+  {
+    const std::scoped_lock lock(switch_mutex_);
+    follow_window();
+    api_->set_activity(CUPTI_ACTIVITY_KIND_DEVICE, false);
+  }
+  flush(0);
+  // The profiler's records must not go to a buffer of ours, so we take even those with unfinished kernels.
+  // Waiting for these would change the job's timing. They are lost, and capture ended when the buffer began.
+  const std::optional<std::int64_t> incomplete_from = buffers_.held_since();
+  if (incomplete_from) flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  const std::scoped_lock lock(switch_mutex_);
+  if (incomplete_from) {
+    recorder_.mark("gpu_capture_stop", *incomplete_from);
+    if (last_enabled_ >= *incomplete_from) recorder_.mark("gpu_capture_stop", last_enabled_ + 1);
+  }
+  unflushed_since() = 0;
+  attached_ = false;
+  api_->detach();
+}
+
+void Session::resume() {
+  const std::scoped_lock flushing(flush_mutex_);
+  const std::scoped_lock lock(switch_mutex_);
+  if (finished_ || attached_ || given_up_) return;
+  attach();
+}
+
+std::span<std::uint8_t> Session::lend_buffer() {
+  const std::span<std::uint8_t> buffer =
+      buffers_.lend(recorder_.now(), api_->version() >= kFirstToAcceptRefusal);
   // The analyzers must not take the hole for idle time.
-  if (std::exchange(exhausted_, refusing) != refusing && recorder_.in_window()) {
-    recorder_.mark(refusing ? "gpu_capture_stop" : "gpu_capture_start", recorder_.now());
-  }
-  if (refusing) return nullptr;
-  if (at_cap) over_cap_ = true;
-  if (free_.empty()) {
-    buffers_.push_back(std::make_unique_for_overwrite<std::uint64_t[]>(kBufferBytes / sizeof(std::uint64_t)));
-    return reinterpret_cast<std::uint8_t*>(buffers_.back().get());
-  }
-  std::uint8_t* const buffer = free_.back();
-  free_.pop_back();
+  if (exhausted_.exchange(buffer.empty()) != buffer.empty() && enabled_)
+    recorder_.mark(buffer.empty() ? "gpu_capture_stop" : "gpu_capture_start", recorder_.now());
   return buffer;
 }
 
 void Session::take_back(std::span<std::uint8_t> filled) {
-  {
-    const std::scoped_lock lock(pool_mutex_);
-    const auto is_it = [&](const auto& buffer) { return static_cast<void*>(buffer.get()) == filled.data(); };
-    // It may be another client's, whose callbacks we replaced.
-    if (std::ranges::none_of(buffers_, is_it)) return;
-  }
-  {
+  if (!buffers_.owns(filled.data())) return;
+  is_taking_buffer = true;
+  guarded([&] {
     const std::scoped_lock lock(decoder_mutex_);
     decoder_.decode(filled);
-  }
-  const std::scoped_lock lock(pool_mutex_);
-  free_.push_back(filled.data());
+  });
+  is_taking_buffer = false;
+  buffers_.take_back(filled.data());
 }
 
-void Session::count_dropped() {
-  if (std::size_t dropped = 0; api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped > 0) {
+void Session::flush(std::uint32_t flag) {
+  api_->flush(flag);
+  if (const std::size_t dropped = api_->dropped_records(); dropped > 0) {
     any_dropped_ = true;
     recorder_.note(
         "gpu_records_dropped",
@@ -220,42 +301,56 @@ void Session::count_dropped() {
 }
 
 bool Session::flush_once() {
-  const std::scoped_lock lock(flush_mutex_);
+  const std::scoped_lock flushing(flush_mutex_);
   if (finished_) return false;
-  if ((recorder_.stopped() || over_cap_) && !given_up_.exchange(true)) {
-    recorder_.end_window();
-    recorder_.note("gpu_buffers_exhausted", "CUPTI held over 128 MiB of buffers, so GPU capture ended early");
+  // The job's profiler has CUPTI, and even a flush would reach into its trace.
+  if (!attached_) return !recorder_.stopped();
+  {
+    const std::scoped_lock lock(switch_mutex_);
+    if ((recorder_.stopped() || buffers_.is_over_cap()) && !std::exchange(given_up_, true))
+      recorder_.note("gpu_buffers_exhausted",
+                     "CUPTI held over 128 MiB of buffers, so GPU capture ended early");
+    follow_window();
   }
-  api_.flush(0);
-  count_dropped();
+  const std::int64_t began = recorder_.now();
+  const bool was_enabled = enabled_;
+  if (was_enabled || unflushed_since() != 0 || buffers_.held_since()) flush(0);
+  {
+    const std::scoped_lock lock(switch_mutex_);
+    if (!was_enabled && last_enabled_ < began && !buffers_.held_since() && !recorder_.stopped())
+      unflushed_since() = 0;
+  }
   const std::scoped_lock decoding(decoder_mutex_);
   decoder_.compare_clocks();
   return !recorder_.stopped();
 }
 
 void Session::finish() {
-  const std::scoped_lock lock(flush_mutex_);
+  const std::scoped_lock flushing(flush_mutex_);
   finished_ = true;
-  api_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  count_dropped();
+  if (!attached_) return;
+  if (unflushed_since() != 0 || buffers_.held_since()) flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   if (recorder_.stopped()) return;
-  recorder_.file().header(&spool::ProcessHeader::gpu_unflushed_since) = 0;
+  unflushed_since() = 0;
+  notice_displacement();
+}
 
-  // Every cudaDeviceSynchronize makes a record, and torch.profiler calls it as it ends.
-  const std::scoped_lock decoding(decoder_mutex_);
-  if (!any_dropped_ && last_synchronised_ > decoder_.latest_call()) {
-    recorder_.mark("detail_dropped", decoder_.latest_call() != 0 ? decoder_.latest_call() : started_);
-    recorder_.note_and_warn("cupti_displaced",
-                            "CUPTI's records stopped coming, as when the job starts torch.profiler, so later "
-                            "kernels are missing; pass --no-cupti, or turn that profiler off");
-  }
+/// For a profiler that started unannounced. Every cudaDeviceSynchronize makes a record, and torch.profiler
+/// calls it as it ends.
+void Session::notice_displacement() {
+  const std::scoped_lock lock(switch_mutex_, decoder_mutex_);
+  if (any_dropped_ || last_synchronised_ <= decoder_.latest_call()) return;
+  recorder_.mark("detail_dropped", std::max(decoder_.latest_call(), first_enabled_));
+  recorder_.note_and_warn("cupti_displaced",
+                          "CUPTI's records stopped coming, as when the job starts torch.profiler without the "
+                          "hook, so later kernels are missing; pass --no-cupti, or turn that profiler off");
 }
 
 void start_session() {
   Recorder* const recorder = Recorder::get();
   if (recorder == nullptr) return;
-  if (const std::optional<CuptiApi> api = CuptiApi::load()) {
-    (new Session(*api, *recorder))->start();
+  if (std::unique_ptr<CuptiApi> api = CuptiApi::load()) {
+    (new Session(std::move(api), *recorder))->start();
   } else {
     recorder->note_and_warn(
         "cupti_unavailable",
@@ -265,6 +360,14 @@ void start_session() {
 }
 
 }  // namespace
+
+void follow_jobs_profiler(std::string_view mark) {
+  const bool starts = mark == "profiler active=1";
+  if (!starts && mark != "profiler active=0") return;
+  const SystemCalls unnoticed;
+  jobs_profiler = starts ? JobsProfiler::active : JobsProfiler::idle;
+  Session::with_session([starts](Session& self) { starts ? self.give_way() : self.resume(); });
+}
 
 AMPSCOPE_ENTRY_POINT int InitializeInjection() {
   static std::atomic<bool> started{false};

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "tracer/capture/library/cupti_injection.hpp"
 #include "tracer/capture/library/guest.hpp"
 #include "tracer/capture/library/nvtx_names.hpp"
 #include "tracer/capture/library/thread_log.hpp"
@@ -89,6 +90,7 @@ void append(ThreadLog& log, Kind kind, const Body& body, const Event& event) {
 }
 
 void mark(ThreadLog& log, const Event& event) {
+  if (event.domain == spool::kAnnotationDomainId) follow_jobs_profiler(event.text);
   if (admit(log, event)) append(log, Kind::mark, spool::Instant{log.recorder.now()}, event);
 }
 

@@ -18,7 +18,7 @@ from .core.job import spool
 from .core.probes import GRADIENTS, OTHER, PARAMETERS, UNKNOWN, Collective, Intent, Probe, Target
 from .endings import exits, standstills
 from .frameworks import deepspeed
-from .loop import backward, data, forward, operators, pauses, scalers, updates
+from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
 from .numerics import bad_batches, norms
 
 
@@ -47,9 +47,10 @@ def _loop() -> Iterator[Target]:
     for name, probe in scalers.METHODS.items():
         yield Target(compat.GRAD_SCALER, f"GradScaler.{name}", probe)
 
-    give_way = Probe(operators.give_way)
-    yield from _in("torch.autograd.profiler", give_way, "_prepare_profiler", "_enable_profiler")
-    yield Target("torch.autograd.profiler_legacy", "profile._start_trace", give_way)
+    yield Target("torch.autograd.profiler", "_prepare_profiler", Probe(own_profiler.prepared))
+    yield Target("torch.autograd.profiler", "_enable_profiler", Probe(own_profiler.enabled))
+    yield Target("torch.autograd.profiler", "_disable_profiler", Probe(own_profiler.disabled))
+    yield Target("torch.autograd.profiler_legacy", "profile._start_trace", Probe(operators.give_way))
 
 
 def _pauses() -> Iterator[Target]:

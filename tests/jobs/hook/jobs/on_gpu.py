@@ -298,3 +298,36 @@ def runs_ahead():
         store.add("launched", 1 - rank())
     dist.all_reduce(total)
     return {"model": network(), "launched": launched, "total": total[0].item()}
+
+
+def with_own_profiler(starts_first=False):
+    """Its schedule traces steps 3 and 4, and 8 and 9, each after a step of warm-up. Step 4 overflows."""
+    traces = []
+
+    def keep(profiler):
+        on_gpu = [each for each in profiler.events() if each.device_type == torch.autograd.DeviceType.CUDA]
+        traces.append(sorted(each.name for each in on_gpu))
+
+    if starts_first:
+        with torch.profiler.profile(on_trace_ready=keep):
+            ones(4).sum().item()
+    model = network()
+    optimizer, scaler = sgd(model), torch.amp.GradScaler("cuda", init_scale=256)
+    schedule = torch.profiler.schedule(wait=2, warmup=1, active=2, repeat=2)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=keep) as profiler:
+        for step in range(STEPS + 2):
+            optimizer.zero_grad()
+            scaler.scale(loss_of(model) * (1e9 if step == 4 else 1)).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            scaler.step(optimizer)
+            scaler.update()
+            profiler.step()
+    return {"model": model, "traces": traces}
+
+
+def profiled_from_the_start():
+    return with_own_profiler(starts_first=True)
+
+
+profiled_on_newer_cupti = given(with_own_profiler, NULL_DEVICE_CUPTI_VERSION="130300")

@@ -21,6 +21,14 @@ class _Copy(NamedTuple):
     done: Any
 
 
+class JobsTrace:
+    """While the job's own profiler traces the GPU, a kernel or a copy of the hook's would be in its trace."""
+
+    is_running = False
+    # How many times a value was left unread for that reason.
+    refusals = 0
+
+
 def is_plain(value: Any) -> bool:
     """Whether this is a dense tensor with data of its own, which can be read with no collective."""
     torch = sys.modules.get("torch")
@@ -40,6 +48,11 @@ def stored_in(mapping: Any) -> dict[Any, Any]:
 
 def can_read(tensor: Any) -> bool:
     if not is_plain(tensor):
+        return False
+    if JobsTrace.is_running and tensor.is_cuda:
+        JobsTrace.refusals += 1
+        message = "processes left losses, scales and samples unread while their own profiler traced the GPU"
+        nvtx.note("values_not_read", message, once=True)
         return False
     if tensor.is_cpu or (tensor.is_cuda and not sys.modules["torch"].cuda.is_current_stream_capturing()):
         return True
@@ -61,8 +74,11 @@ def _start_copy(values: Any) -> tuple[Any, Any]:
     return host, done
 
 
-def snapshot(value: Any) -> Any:
-    """A scalar as it is now: a float, a copy on its device, or None if it cannot be read."""
+def snapshot(value: Any, is_final: bool = False) -> Any:
+    """A scalar as it is now: a float, a copy on its device, or None if it cannot be read.
+
+    One that `is_final` is not expected to change, and can wait for the end of the job's trace.
+    """
     # By far the commonest case on a CPU, for which the checks below would cost more than the reading.
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
         try:
@@ -71,6 +87,8 @@ def snapshot(value: Any) -> Any:
             return None
     if not hasattr(value, "is_cpu"):
         return None if value is None else float(value)
+    if JobsTrace.is_running and is_final and is_plain(value) and value.is_cuda and value.numel() == 1:
+        return None if sys.modules["torch"].cuda.is_current_stream_capturing() else value.detach().reshape(())
     if value.numel() != 1 or not can_read(value):
         return None
     if _is_on_host(value):
@@ -85,11 +103,14 @@ class Readback:
     def __init__(self) -> None:
         self._waiting: collections.deque[tuple[Values, list[_Copy], Callable[[Values], None]]]
         self._waiting = collections.deque()
+        self._postponed: list[Callable[[], None]] = []
         # Until a value has come from a device, there is nothing to poll.
         self.has_copied = False
 
     def request(self, scalars: Sequence[Any], then: Callable[[Values], None]) -> None:
         """`scalars` are snapshots, or fp32 scalars that nothing else will change."""
+        if JobsTrace.is_running and (self._postponed or not HOST_TYPES.issuperset(map(type, scalars))):
+            return self._postponed.append(lambda: self.request(list(map(snapshot, scalars)), then))
         if not self._waiting and HOST_TYPES.issuperset(map(type, scalars)):
             return then(list(scalars))
         values: Values = []
@@ -108,12 +129,21 @@ class Readback:
 
     def request_elements(self, vector: Any, then: Callable[[Values], None]) -> None:
         """Nothing else may change the vector."""
+        if JobsTrace.is_running and (self._postponed or not _is_on_host(vector)):
+            return self._postponed.append(lambda: self.request_elements(vector, then))
         if _is_on_host(vector):
             self._waiting.append((vector.tolist(), [], then))
         else:
             places = list(range(len(vector)))
             self._waiting.append(([None] * len(places), [_Copy(places, *_start_copy(vector))], then))
         self.poll()
+
+    def catch_up(self) -> None:
+        """The job's trace has ended."""
+        JobsTrace.is_running = False
+        postponed, self._postponed = self._postponed, []
+        for request in postponed:
+            request()
 
     def poll(self) -> None:
         while self._waiting:
@@ -135,6 +165,7 @@ class Readback:
     def drain(self, seconds: float = 5) -> None:
         """For the end of the job. A device that hangs must not keep the process alive."""
         deadline = time.monotonic() + seconds
+        self.catch_up()
         self.poll()
         while self._waiting and time.monotonic() < deadline:
             time.sleep(0.001)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..core.readback import snapshot
+from ..core.readback import JobsTrace, snapshot
 
 _MOST_WAITING = 64
 _MOST_PARTS = 64
@@ -22,6 +22,7 @@ class Losses:
         # Set by a framework that averages the gradients of its micro-batches.
         self.divisor: int | None = None
         self._parts: list[Any] = []
+        self._refusals = JobsTrace.refusals
         # What a scaler has scaled may yet go to autograd.grad(), as for a gradient penalty.
         self._waiting: collections.deque[Any] = collections.deque(maxlen=_MOST_WAITING)
         self._results: collections.deque[weakref.ref[Any]] = collections.deque(maxlen=_MOST_WAITING)
@@ -65,6 +66,10 @@ class Losses:
 
     def take_total(self) -> Any:
         """A snapshot, or None. The next update begins with no passes."""
+        if JobsTrace.refusals != self._refusals:
+            # Some of its parts may be missing.
+            self.discard()
+            return None
         total, divisor = self._parts.pop() if len(self._parts) == 1 else self._add_up(), self.divisor
         if total is None and self._waiting:
             self._parts += self._waiting
@@ -76,4 +81,4 @@ class Losses:
         self._parts.clear()
         self._waiting.clear()
         self._results.clear()
-        self.passes, self.divisor = 0, None
+        self.passes, self.divisor, self._refusals = 0, None, JobsTrace.refusals

@@ -80,7 +80,10 @@ def _parts_of_update(scaler: Any) -> dict[Tracked, Part]:
         known = tracked.through_scaler or type(scaler).step.__module__.startswith("torch.")
         if not known:
             nvtx.note("scaler_unknown", "steps ran under a scaler with a step() of its own")
-        parts[tracked] = tracked.as_part(list(map(snapshot, record["found_inf_per_device"].values())), known)
+        flags = record["found_inf_per_device"].values()
+        # update() adds all other flags to the first.
+        is_final = len(flags) == len(scaler._per_optimizer_states) == 1
+        parts[tracked] = tracked.as_part([snapshot(flag, is_final) for flag in flags], known)
     return parts
 
 

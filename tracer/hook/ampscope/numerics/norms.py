@@ -53,7 +53,7 @@ class State:
         self.norms: list[tuple[Norm, Set[int]]] = []
 
     def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
-        value, parts = snapshot(getattr(total, "_local_tensor", total)), _parts_of(total)
+        value, parts = snapshot(getattr(total, "_local_tensor", total), is_final=True), _parts_of(total)
         if parts > 1 and any(getattr(placement, "norm_type", 2) != 2 for placement in total.placements):
             return
         if value is None:
