@@ -17,9 +17,15 @@ ampscope_module(ampscope_cli
     options/output_pattern.cpp
     options/shared_options.cpp
     output/database_output.cpp
+    output/growing_database.cpp
     output/gzip_output.cpp
     output/new_attempt.cpp
     output/output_file.cpp
+    output/pending_records.cpp
+    output/process_feed.cpp
+    output/reducer.cpp
+    output/size_keeper.cpp
+    output/thinning.cpp
     process/child_process.cpp
     process/interruption.cpp
     process/job_environment.cpp

@@ -39,6 +39,7 @@ ampscope_module(ampscope_reports
     sections/throughput.cpp
     sections/topic.cpp
     sections/unfinished.cpp
+    sections/windows.cpp
     wording/benchmarks.cpp
     wording/comparisons.cpp
     wording/compute.cpp

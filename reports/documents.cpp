@@ -1,5 +1,7 @@
 #include "reports/documents.hpp"
 
+#include <algorithm>
+
 #include "reports/sections/topic.hpp"
 
 namespace ampscope::reports {
@@ -7,18 +9,30 @@ namespace {
 
 /// Scripts may count on the order of CSV's tables, so new ones come last.
 constexpr const Topic* kInDataOrder[] = {
-    &kSummary,  &kFindings,   &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,    &kBuckets,
-    &kPipeline, &kRanks,      &kUnfinished, &kQuality,   &kCommunication, &kPrediction,  &kRunTime,
-    &kModules,  &kThroughput, &kLearning,   &kRanges,    &kAttempts,      &kCriticalPath};
+    &kSummary,  &kFindings,   &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,     &kBuckets,
+    &kPipeline, &kRanks,      &kUnfinished, &kQuality,   &kCommunication, &kPrediction,   &kRunTime,
+    &kModules,  &kThroughput, &kLearning,   &kRanges,    &kAttempts,      &kCriticalPath, &kWindows};
 constexpr const Topic* kInPageOrder[] = {
     &kFindings,      &kUnfinished, &kAttempts,     &kRunTime,   &kSteps,    &kThroughput, &kModules,
     &kCommunication, &kPipeline,   &kCriticalPath, &kTimelines, &kLearning, &kOverflows,  &kRanges,
-    &kBandwidth,     &kBuckets,    &kPrediction,   &kHotspots,  &kRanks,    &kQuality};
+    &kBandwidth,     &kBuckets,    &kPrediction,   &kHotspots,  &kRanks,    &kWindows,    &kQuality};
+/// These need kernels or single collectives.
+constexpr const Topic* kFromWindows[] = {&kModules,   &kCommunication, &kPipeline,   &kCriticalPath,
+                                         &kBandwidth, &kBuckets,       &kPrediction, &kHotspots};
 
 Page page_of(const Report& report, Length length) {
   Page page{"ampscope report: " + subject_of(report)};
   PageWriter writer(page, length);
-  for (const Topic* topic : kInPageOrder) topic->add_to_page(writer, report);
+  const std::string basis = basis_of_detail(report);
+  for (const Topic* topic : kInPageOrder) {
+    const std::size_t before = page.sections.size();
+    topic->add_to_page(writer, report);
+    if (basis.empty() || std::ranges::count(kFromWindows, topic) == 0) continue;
+    for (std::size_t index = before; index < page.sections.size(); ++index) {
+      std::string& lead = page.sections[index].lead;
+      lead += (lead.empty() ? "" : "; ") + basis;
+    }
+  }
   return page;
 }
 

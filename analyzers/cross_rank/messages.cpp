@@ -17,7 +17,7 @@ std::optional<std::ptrdiff_t> unnamed_in_a_step(const Rank& rank) {
   std::optional<std::ptrdiff_t> count;
   int steps = 0;
   for (const Step& step : rank.steps) {
-    if (!step.steady) continue;
+    if (!step.is_steady_detail()) continue;
     const auto own = std::ranges::count_if(rank.collectives.launched_in(step.host), is_unnamed_kernel);
     if (count && own != count) return std::nullopt;
     count = own;

@@ -15,9 +15,23 @@ struct OnAnyRank {
 
 using StepsByNumber = std::map<std::int64_t, OnAnyRank>;
 
+/// Turning CUPTI on or off takes time, which is no fault of the job's. A short window has no step to spare.
+bool is_at_edge_of_window(const std::vector<Step>& steps, std::size_t index) {
+  constexpr std::size_t kLongEnough = 5;
+  if (index == 0 || steps[index].has_detail == steps[index - 1].has_detail) return false;
+  if (!steps[index].has_detail) return index >= kLongEnough && steps[index - kLongEnough].has_detail;
+  return index + kLongEnough <= steps.size() && steps[index + kLongEnough - 1].has_detail;
+}
+
+/// Where the device timed most steps, the few that only the host did are not to be mixed with them.
+bool is_mostly_on_own_clock(const std::vector<Step>& steps) {
+  return 10 * std::ranges::count(steps, StepClock::own, &Step::clock) >= 9 * std::ssize(steps);
+}
+
 StepsByNumber steps_of(const std::vector<Rank>& ranks) {
   StepsByNumber steps;
   for (const Rank& rank : ranks) {
+    const bool can_spare_host_times = is_mostly_on_own_clock(rank.steps);
     for (std::size_t index = 0; index < rank.steps.size(); ++index) {
       const Step& step = rank.steps[index];
       if (step.cut_short) continue;
@@ -27,7 +41,8 @@ StepsByNumber steps_of(const std::vector<Rank>& ranks) {
       // Compiling and allocating are what warm-up consists of.
       any.paused =
           std::max(any.paused, pauses.total() - pauses[Pause::compilation] - pauses[Pause::allocator]);
-      any.sampled = any.sampled || rank.usage_in(index).sampled;
+      any.sampled = any.sampled || rank.usage_in(index).sampled || is_at_edge_of_window(rank.steps, index) ||
+                    (can_spare_host_times && step.clock != StepClock::own);
     }
   }
   return steps;

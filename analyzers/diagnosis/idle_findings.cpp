@@ -27,7 +27,7 @@ Nanoseconds gpu_idle(const Figures& figures, IdleCause cause) {
 std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
   std::vector<Nanoseconds> times;
   for (const Step& step : result.rank->steps) {
-    if (step.steady) times.push_back(step.phases[Phase::data]);
+    if (step.is_steady_detail()) times.push_back(step.phases[Phase::data]);
   }
   return result.lane->device ? std::nullopt : lower_quantile(std::move(times), 1 - kMostSteps);
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
-
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "analyzers/base/statistics.hpp"
@@ -30,13 +30,22 @@ struct Candidate {
   const Rank* rank = nullptr;
   std::vector<std::size_t> steps;
   std::vector<Nanoseconds> slack;
+  std::vector<double> weights;  ///< How many of the run's steps each of them stands for.
   double mean_slack = 0;
 
-  Nanoseconds mean_of(auto part) const {
+  double weighted_mean(auto value_at) const {
     double sum = 0;
-    for (const std::size_t step : steps)
-      sum += static_cast<double>(part(rank->steps[step], *rank->split_of(step)));
-    return std::llround(sum / static_cast<double>(steps.size()));
+    double total = 0;
+    for (std::size_t index = 0; index < steps.size(); ++index) {
+      sum += weights[index] * static_cast<double>(value_at(index));
+      total += weights[index];
+    }
+    return share(sum, total);
+  }
+
+  Nanoseconds mean_of(auto part) const {
+    return std::llround(weighted_mean(
+        [&](std::size_t index) { return part(rank->steps[steps[index]], *rank->split_of(steps[index])); }));
   }
   Nanoseconds mean_of(Nanoseconds Split::* part) const {
     return mean_of([part](const Step& /*step*/, const Split& split) { return split.*part; });
@@ -59,7 +68,7 @@ std::set<std::int64_t> stalled_steps(const Figures& figures) {
 }
 
 /// The latest first.
-std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& ranks, Slack slack,
+std::vector<Candidate> comparable(const Figures& figures, const std::vector<RankIndex>& ranks, Slack slack,
                                   const std::set<std::int64_t>& stalled) {
   std::vector<Candidate> candidates;
   std::map<std::int64_t, std::size_t> ranks_with_step;
@@ -69,7 +78,7 @@ std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& 
            !stalled.contains(rank.steps[step].number);
   };
   for (const RankIndex index : ranks) {
-    const Rank& rank = run[index];
+    const Rank& rank = figures.run[index];
     bool any = false;
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {
       if (!counts(rank, step)) continue;
@@ -83,29 +92,31 @@ std::vector<Candidate> comparable(const Run& run, const std::vector<RankIndex>& 
     for (std::size_t step = 0; step < rank.steps.size(); ++step) {
       if (!counts(rank, step) || ranks_with_step[rank.steps[step].number] < candidates.size()) continue;
       candidate.steps.push_back(step);
+      candidate.weights.push_back(figures.summary.windows.weight_of(rank.steps[step].number));
       // A pause has a finding of its own.
       candidate.slack.push_back(slack(rank.steps[step], *rank.split_of(step)) +
                                 rank.pauses.in_step(step).total());
     }
-    candidate.mean_slack = mean(candidate.slack);
+    candidate.mean_slack = candidate.weighted_mean([&](std::size_t index) { return candidate.slack[index]; });
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::mean_slack);
   return candidates;
 }
 
 /// Whether the leads, one a step, are there in most steps, and more than chance.
-bool is_habit(const std::vector<Nanoseconds>& leads, double threshold) {
-  const auto share_beyond = [&leads](double limit) {
-    return share(
-        std::ranges::count_if(leads, [=](Nanoseconds lead) { return static_cast<double>(lead) > limit; }),
-        leads.size());
+bool is_habit(const Candidate& late, const std::vector<Nanoseconds>& leads, double threshold) {
+  const auto lead = [&leads](std::size_t index) { return static_cast<double>(leads[index]); };
+  const auto share_beyond = [&](double limit) {
+    return late.weighted_mean([&](std::size_t index) { return lead(index) > limit; });
   };
   if (leads.size() < kEnoughSteps) return share_beyond(threshold) >= 0.75;
-  const double average = mean(leads);
-  double squares = 0;
-  for (const Nanoseconds lead : leads) squares += std::pow(static_cast<double>(lead) - average, 2);
-  const auto count = static_cast<double>(leads.size());
-  return share_beyond(average / 3) >= kMostSteps && average > 3.5 * std::sqrt(squares / (count - 1) / count);
+  const double average = late.weighted_mean(lead);
+  const double variance =
+      late.weighted_mean([&](std::size_t index) { return std::pow(lead(index) - average, 2); });
+  // Unequal weights leave fewer steps' worth of evidence. This is Kish's effective sample size.
+  const double count = std::accumulate(late.weights.begin(), late.weights.end(), 0.0) /
+                       late.weighted_mean([&](std::size_t index) { return late.weights[index]; });
+  return share_beyond(average / 3) >= kMostSteps && average > 3.5 * std::sqrt(variance / (count - 1));
 }
 
 void count_arrivals(const Run& run, const Rank& rank, Straggler& details) {
@@ -201,7 +212,7 @@ class LateRankSearch {
 
  private:
   void search(const std::vector<RankIndex>& set, Slack slack, std::optional<Nanoseconds> beyond_schedule) {
-    const std::vector<Candidate> ranks = comparable(figures_.run, set, slack, stalled_);
+    const std::vector<Candidate> ranks = comparable(figures_, set, slack, stalled_);
     if (ranks.size() < 2 || ranks.front().steps.empty()) return;
     const Candidate& usual = ranks[(ranks.size() + 1) / 2];
     const Nanoseconds step =
@@ -216,10 +227,10 @@ class LateRankSearch {
       std::vector<Nanoseconds> leads(late->slack.size());
       std::ranges::transform(usual.slack, late->slack, leads.begin(), std::minus());
       const bool few = leads.size() < kEnoughSteps;
-      double cost = few ? static_cast<double>(*median(leads)) : mean(leads);
+      double cost = few ? static_cast<double>(*median(leads)) : usual.mean_slack - late->mean_slack;
       if (beyond_schedule) cost = std::min(cost, static_cast<double>(*beyond_schedule) + usual.mean_slack);
       // With so few steps, only the ranks that are about as late as the latest stand out.
-      if (cost < threshold || (few && cost < worst / 2) || !is_habit(leads, threshold)) continue;
+      if (cost < threshold || (few && cost < worst / 2) || !is_habit(*late, leads, threshold)) continue;
       worst = std::max(worst, cost);
       const Nanoseconds loss = std::llround(cost);
       Finding finding{.id = FindingId::straggler,

@@ -169,7 +169,7 @@ Communication measure_communication(const Run& run, QualityNotes& notes) {
   Meter meter(run);
   for (const Rank& rank : run.ranks) {
     for (std::size_t index = 0; index < rank.steps.size(); ++index) {
-      if (rank.steps[index].steady) meter.add(rank, rank.steps[index], rank.split_of(index));
+      if (rank.steps[index].is_steady_detail()) meter.add(rank, rank.steps[index], rank.split_of(index));
     }
   }
   return meter.finish(notes);

@@ -43,6 +43,8 @@ void add_rank(JobStep& job, const Rank& rank, std::size_t index) {
   job.warm_up = step.warm_up;
   job.steady = step.steady;
   job.skipped = job.skipped || step.outcome == Outcome::skipped;
+  job.is_hosts_time = job.is_hosts_time || step.clock != StepClock::own;
+  job.has_detail = job.has_detail || step.has_detail;
   job.replay = std::max(job.replay, step.replay_time);
   keep_longest(job.pauses, pauses);
   if (pauses.total() <= job.paused) return;

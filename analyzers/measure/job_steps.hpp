@@ -13,6 +13,8 @@ struct JobStep {
   bool warm_up = false;
   bool steady = false;
   bool skipped = false;
+  bool has_detail = false;     ///< On any rank.
+  bool is_hosts_time = false;  ///< Of a GPU's host, on some rank.
   /// The longest on any rank.
   Nanoseconds replay = 0;
   Nanoseconds paused = 0;

@@ -236,7 +236,7 @@ StepSample sample_steps(const Rank& rank) {
   constexpr std::size_t kMostWithoutSteps = 10'000;
   StepSample sample;
   for (const Step& step : rank.steps) {
-    if (!step.steady) continue;
+    if (!step.is_steady_detail()) continue;
     std::ranges::move(rank.collectives.launched_in(step.host), std::back_inserter(sample.collectives));
     if (++sample.steps == kMostSteps) break;
   }

@@ -4,6 +4,7 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/measure/pace_changes.hpp"
+#include "analyzers/measure/phase_delays.hpp"
 
 namespace ampscope {
 namespace {
@@ -28,6 +29,7 @@ Pace::Pace(const Run& run, const JobSteps& job)
   weigh_batches();
   find_stretches();
   find_delays();
+  find_delays_by_phases();
   for (Stretch& stretch : stretches_) settle(stretch);
 }
 
@@ -106,12 +108,16 @@ std::vector<OwnTime> Pace::own_times(const Rank& rank, const Stretch& stretch) c
   std::vector<OwnTime> times;
   const auto [begin, end] =
       steps_between(rank, job_.steps[stretch.begin].number, job_.steps[stretch.end - 1].number);
+  std::vector<std::size_t> steps;
+  for (std::size_t step = begin; step < end; ++step) {
+    if (rank.steps[step].is_steady_detail()) steps.push_back(step);
+  }
   // An odd stride does not fall in with ranks that stall in turn.
   constexpr std::size_t kEnough = 10'000;
-  const std::size_t stride = ((end - begin) / kEnough) | 1U;
-  for (std::size_t step = begin; step < end; step += stride) {
+  for (std::size_t index = 0; index < steps.size(); index += (steps.size() / kEnough) | 1U) {
+    const std::size_t step = steps[index];
     std::optional<OwnTime> own = own_time(rank, step);
-    if (!own || !rank.steps[step].steady) continue;
+    if (!own) continue;
     own->total -= batch_cost_.extra(rank, step);
     times.push_back(*own);
   }
@@ -145,6 +151,27 @@ void Pace::find_delays() {
     load.growth = growth_between(usual, *own_time(rank, own_step), rank);
     load.retried_allocation = rank.usage_in(own_step).allocator_retries > 0;
   });
+}
+
+void Pace::find_delays_by_phases() {
+  for (const Stretch& stretch : stretches_) {
+    const Stretch& judge = stretches_[stretch.judged_by];
+    std::optional<PhaseDelays> delays;
+    for (std::size_t step = stretch.begin; step < stretch.end; ++step) {
+      StepLoad& load = loads_[step];
+      const Nanoseconds excess = net_time(step) - judge.pace;
+      if (load.least_delay || job_.steps[step].warm_up || excess <= noticeable(judge.pace)) continue;
+      if (!delays) delays.emplace(run_, job_.steps[judge.begin].number, job_.steps[judge.end - 1].number);
+      const std::optional<PhaseDelay> found = delays->in_step(job_.steps[step].number, excess);
+      if (!found) continue;
+      load.delay = found->time;
+      load.least_delay = found->is_on_all_ranks ? found->time : 0;
+      load.delayed_rank = found->rank;
+      load.growth.phase = found->phase;
+      load.retried_allocation = found->retried_allocation;
+      load.is_from_phases = true;
+    }
+  }
 }
 
 /// Where another rank stalls in each step, no step shows the pace, and it is what the stalls leave.

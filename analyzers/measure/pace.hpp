@@ -33,6 +33,7 @@ struct StepLoad {
   RankNumber delayed_rank;
   Growth growth;
   bool retried_allocation = false;
+  bool is_from_phases = false;  ///< The step has no split, so only its phases have shown the delay.
 };
 
 class Pace {
@@ -55,6 +56,7 @@ class Pace {
   void weigh_batches();
   void find_stretches();
   void find_delays();
+  void find_delays_by_phases();
   void settle(Stretch& stretch) const;
   /// A step's time without its pauses and replays, as with mean batches.
   Nanoseconds net_time(std::size_t step) const;

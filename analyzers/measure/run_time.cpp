@@ -135,7 +135,8 @@ class Accountant {
     const std::optional<Phase> phase = found.growth.phase;
     // The hook's own work in the passes of a sampled step is no fault of the job's.
     const bool may_be_ours = !step.steady && (!phase || phase == Phase::forward || phase == Phase::backward);
-    if (rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
+    // A host that has run ahead waits for its GPU now and then, and no time is lost by that.
+    if (!step.is_hosts_time && rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
       const std::optional<Cause> pause = pause_around(found, lost);
       if (!pause) stall = stalls_[index] = found;
       lost[pause.value_or(stall.cause)] += rest;
@@ -250,6 +251,10 @@ class Accountant {
     for (std::size_t step = 0; step < job_.steps.size(); ++step)
       add(Cause::uneven_batches, pace_.load(step).fullest_rank, pace_.load(step).uneven);
     if (stalls_.empty()) return;
+    for (const auto& [step, stall] : stalls_) {
+      if (stall.rank && pace_.load(step).is_from_phases)
+        add(stall.cause, *stall.rank, pace_.load(step).delay);
+    }
     pace_.for_each_delay([&](const Rank& rank, std::size_t /*own_step*/, std::size_t step, Nanoseconds delay,
                              const OwnTime& /*usual*/) {
       const auto stall = stalls_.find(step);
@@ -264,7 +269,8 @@ class Accountant {
     for (const bool calm_only : {true, false}) {
       for (const Stretch& stretch : pace_.stretches()) {
         for (std::size_t step = stretch.begin; step < stretch.end && !stretch.slower_than; ++step) {
-          if (job_.steps[step].steady && !(calm_only && result_.steps[step].is_slow))
+          if (job_.steps[step].steady && job_.steps[step].has_detail &&
+              !(calm_only && result_.steps[step].is_slow))
             numbers.push_back(job_.steps[step].number);
         }
       }

@@ -57,6 +57,7 @@ StepSummary summarize_steps(const Run& run) {
     }
   }
   summary.split = statistics_of(splits);
+  summary.windows = find_windows(run);
 
   const auto steady = slowest_durations(run.ranks, true);
   summary.steps = std::ssize(slowest_durations(run.ranks, false));
@@ -69,11 +70,13 @@ StepSummary summarize_steps(const Run& run) {
   if (!summary.duration) return summary;
 
   const Nanoseconds typical = summary.duration->p50;
+  const auto has_detail = [&summary](const auto& each) { return summary.windows.hold(each.first); };
   summary.typical_step = std::ranges::min_element(steady, {}, [=](const auto& each) {
-                           return std::abs(each.second - typical);
+                           return std::pair(!has_detail(each), std::abs(each.second - typical));
                          })->first;
-  summary.worst_step =
-      std::ranges::max_element(steady, {}, [](const auto& each) { return each.second; })->first;
+  summary.worst_step = std::ranges::max_element(steady, {}, [=](const auto& each) {
+                         return std::pair(has_detail(each), each.second);
+                       })->first;
 
   const std::optional<double> samples = run.job.samples_per_step;
   if (samples && outcomes_known) {

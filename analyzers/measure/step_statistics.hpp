@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "analyzers/base/statistics.hpp"
-#include "analyzers/model/run.hpp"
+#include "analyzers/measure/windows.hpp"
 
 namespace ampscope {
 
@@ -28,6 +28,8 @@ struct StepSummary {
   std::optional<SplitStatistics> split;  ///< Over the steady steps of all ranks.
   /// Samples of applied steps, over the time of all steady steps.
   std::optional<double> useful_samples_per_second;
+  Windows windows;
+  /// Among the steps with detail, if there are any.
   std::optional<std::int64_t> typical_step;
   std::optional<std::int64_t> worst_step;
 

@@ -49,19 +49,20 @@ struct Collective {
   CollectiveOp op = CollectiveOp::unknown;
   bool timed = true;  ///< False when its kernel is not in the trace.
   bool open = false;
+  bool is_outside_windows = false;  ///< It is among its rank's last, which are kept only to tell of a hang.
   Purpose purpose = Purpose::other;
   bool purpose_known = false;       ///< From a mark or its group's description. If not, it is a guess.
   int sharing = 1;                  ///< How many collectives share its kernel.
   std::optional<MatchIndex> match;  ///< Set if it was found on another rank too.
 
   bool reduces_gradients() const { return purpose == Purpose::gradients; }
-  bool measured() const { return timed && !open; }
+  bool measured() const { return timed && !open && !is_outside_windows; }
 };
 
 /// All but `match`, which is known later and kept beside the packed rows.
 template <>
 struct Packing<Collective> {
-  static constexpr std::size_t kColumns = 24;
+  static constexpr std::size_t kColumns = 25;
   static void columns(auto& row, auto& column) {
     column(row.launch);
     column(row.time.start, row.launch);
@@ -84,6 +85,7 @@ struct Packing<Collective> {
     column(row.op);
     column(row.timed);
     column(row.open);
+    column(row.is_outside_windows);
     column(row.purpose);
     column(row.purpose_known);
     column(row.unit);

@@ -32,7 +32,8 @@ MergedCollective CollectiveRows::operator()(const Rank& rank, const Collective& 
   if (collective.timed) row.start = collective.time.start;
   if (const auto match = run_.match_of(collective)) {
     row.end = collective.time.end;
-    row.match = static_cast<int>(collective.match ? collective.match->get() : next_lone_++);
+    row.match = first_match_id_ +
+                static_cast<std::int64_t>(collective.match ? collective.match->get() : next_lone_++);
     row.wait = match->wait_of(collective.time.length());
     row.transfer = match->transfer;
     row.ranks = match->ranks;

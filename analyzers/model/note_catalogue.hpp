@@ -28,7 +28,8 @@ struct NoteEntry {
 inline constexpr NoteEntry kNoteCatalogue[] = {
     // While recording.
     {"capture_window_missed", NoteKind::loss, "processes never reached --steps or --capture-range"},
-    {"detail_dropped", NoteKind::loss, "ranges, kernels and calls were dropped once the spool passed --max-size"},
+    {"detail_dropped", NoteKind::loss, "stretches of detail were not recorded, or were removed, to stay within --max-size"},
+    {"summaries_dropped", NoteKind::loss, "stretches of old steps were removed, because the summaries alone passed --max-size"},
     {"nesting_too_deep", NoteKind::loss, "threads nested ranges more than 10,000 deep, and the deeper ones were dropped"},
     {"nvtx_unavailable", NoteKind::loss, "processes have no steps or ranges, because another profiler was receiving their NVTX annotations"},
     {"recording_stopped", NoteKind::loss, "processes stopped recording before they ended, as on a full disk"},
@@ -91,6 +92,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"collectives_launched_elsewhere", NoteKind::guess, "kernels were launched by another thread than their call's, as on a non-blocking communicator, and are paired with it by order"},
     {"collectives_paired_by_order", NoteKind::guess, "collectives were launched together on several communicators, and are paired with their kernels by order"},
     {"collectives_without_kernel", NoteKind::loss, "collectives have no kernel in the trace, and so no duration: their group has one rank, or the kernel ran outside the capture or never ended"},
+    {"host_times_only", NoteKind::guess, "steps on a GPU have only the host's times, which may run ahead of it, so stalls are not judged there. The Python hook, or the mark `timing`, gives the GPU's"},
     {"impossible_durations", NoteKind::loss, "events have an impossible duration, and are left out of every figure"},
     {"last_step_cut_short", NoteKind::loss, "last steps were cut short when the profiler stopped; statistics leave them out"},
     {"no_gpu_activity", NoteKind::loss, "processes used a GPU, but the trace holds no kernel, so their overlap is unknown. Record with CUPTI on, `nsys -t cuda,nvtx` or ProfilerActivity.CUDA"},

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tracer/records/text.hpp"
+
 namespace ampscope {
 
 Split& Split::operator+=(const Split& more) {
@@ -11,6 +13,11 @@ Split& Split::operator+=(const Split& more) {
   idle += more.idle;
   overlapped += more.overlapped;
   return *this;
+}
+
+void CollectiveSum::add(std::int64_t more_count, std::optional<std::int64_t> more_bytes) {
+  count = saturating_add(count, more_count);
+  bytes = bytes && more_bytes ? std::optional(saturating_add(*bytes, *more_bytes)) : std::nullopt;
 }
 
 const Lane* main_lane_of(const std::vector<Lane>& lanes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -57,20 +58,35 @@ struct TimeBy {
   Enum longest() const { return static_cast<Enum>(std::ranges::max_element(times) - times.begin()); }
 };
 
+/// What a step's end rests on.
+enum class StepClock : std::uint8_t {
+  own,   ///< The device that does the work: a GPU's kernels or events, or a CPU's ranges.
+  host,  ///< Only the host of a GPU, which may run ahead of it.
+  mean,  ///< The same, where the host is seen to run ahead, so that the step has the mean of its neighbours.
+};
+template <>
+inline constexpr auto kNames<StepClock> = names("own", "host", "mean");
+
 struct Step {
   std::int64_t number = 0;
   Interval time;           ///< Steps tile time. On a GPU, a step ends with the last work that it launched.
   Interval host;           ///< The same tiling on the host: work launched in here belongs to the step.
   bool cut_short = false;  ///< The profiler stopped before it had recorded the whole step.
   bool warm_up = false;
-  bool steady = false;  ///< Neither of those nor sampled by the hook, so statistics count it.
+  bool steady = false;     ///< Neither of those nor sampled by the hook, so statistics count it.
+  bool has_detail = true;  ///< It lies in a window. The others have only a summary.
+  StepClock clock = StepClock::own;
   Outcome outcome = Outcome::unknown;
   int replays = 0;
   Nanoseconds replay_time = 0;
   std::optional<double> loss_scale;
   std::optional<double> loss;
-  /// The rank's own time, which is all but exposed comm, by the phase that caused it.
+  /// The rank's own time, which is all but exposed comm, by the phase that caused it. In a step with no
+  /// split, each phase also holds its waits for other ranks.
   TimeBy<Phase> phases;
+
+  /// Whether statistics of kernels and collectives count it.
+  bool is_steady_detail() const { return steady && has_detail; }
 };
 
 struct Lane {
@@ -202,6 +218,15 @@ struct ModuleTime {
   std::optional<std::int64_t> likeness;
 };
 
+/// The collectives of all a rank's steps that have one purpose, or none that is known.
+struct CollectiveSum {
+  std::int64_t count = 0;
+  std::optional<std::int64_t> bytes = 0;
+
+  void add(std::int64_t more_count, std::optional<std::int64_t> more_bytes);
+};
+using CollectiveSums = std::map<std::optional<Purpose>, CollectiveSum>;
+
 /// A source that has no times: a training log, a dump, or a benchmark's output.
 struct Log {
   Process process;
@@ -235,7 +260,8 @@ struct Rank {
   std::vector<Usage> usage;  ///< Beside `steps`, or empty.
   ModuleSource module_source = ModuleSource::none;
   std::vector<ModuleTime> modules;  ///< A parent comes before its children.
-  Collectives collectives;
+  Collectives collectives;          ///< Those of the windows, and the last ones.
+  CollectiveSums collective_sums;
   std::vector<Update> updates;  ///< In order.
   NumericRecords numerics;
   std::vector<GradientMark> gradients;

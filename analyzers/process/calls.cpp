@@ -11,6 +11,7 @@
 #include "analyzers/process/evaluations.hpp"
 #include "analyzers/process/flops.hpp"
 #include "analyzers/process/step_cuts.hpp"
+#include "analyzers/process/summaries.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
 namespace ampscope {
@@ -23,7 +24,8 @@ constexpr NoteId kGuessed = "step_end_guessed";
 using Waiting =
     std::tuple<std::deque<Update>, std::deque<Usage>, std::deque<SchedulerTick>, std::deque<Overflow>,
                std::deque<Origin>, std::deque<Magnitude>, std::deque<WeightSample>, std::deque<LayerSample>,
-               std::deque<ExponentCounts>, std::deque<Gradient>, std::deque<SavedBatch>>;
+               std::deque<ExponentCounts>, std::deque<Gradient>, std::deque<SavedBatch>,
+               std::deque<StepTimes>, std::deque<CollectiveTotal>>;
 
 template <typename Kind>
 concept Waits = []<typename... Lists>(std::tuple<Lists...>* /*unused*/) {
@@ -36,8 +38,11 @@ std::optional<std::int64_t> if_any(double sum) {
 
 class CallReader : public ProcessSink {
  public:
-  CallReader(std::unique_ptr<ProcessSink> next, const StringPool& strings)
-      : next_(std::move(next)), strings_(strings) {}
+  CallReader(std::unique_ptr<ProcessSink> next, const StringPool& strings, std::int64_t* shift)
+      : next_(std::move(next)),
+        strings_(strings),
+        shift_(shift),
+        loop_{.shift = shift != nullptr ? *shift : 0} {}
 
   void add(const Record& record) override {
     if (std::visit([this](const auto& typed) { return take(typed); }, record)) next_->add(record);
@@ -45,6 +50,7 @@ class CallReader : public ProcessSink {
 
   void finish(const Process& process) override {
     const StepCuts cuts = cut();
+    if (shift_ != nullptr) *shift_ = cuts.next_shift;
     for (const Range& step : cuts.steps) next_->add(step);
     renumber(cuts);
     if (!models_.empty()) read_model_calls(cuts.steps);
@@ -91,10 +97,8 @@ class CallReader : public ProcessSink {
   }
 
   bool take(const QualityNote& note) {
-    guesses_are_noted_ = guesses_are_noted_ || note.id == kGuessed.entry().id;
-    if (note.id != kDiscarded.entry().id) return true;
-    earlier_notes_.push_back(note);
-    return false;
+    noted_.insert(note.id);
+    return true;
   }
 
   template <typename Kind>
@@ -119,7 +123,7 @@ class CallReader : public ProcessSink {
 
   /// A record of one scaler's update goes where that update went.
   void renumber(const StepCuts& cuts) {
-    if (cuts.step_of_call.empty()) return;
+    if (cuts.step_of_call.empty() && cuts.shifts.empty()) return;
     std::map<std::pair<std::int64_t, int>, std::int64_t> step_of_update;
     const auto call_of = [&cuts](const Update& update) {
       return update.call && update.step ? cuts.step_of_call.find(*update.call) : cuts.step_of_call.end();
@@ -152,9 +156,17 @@ class CallReader : public ProcessSink {
     std::apply([&](auto&... lists) { (renumber_all(lists), ...); }, waiting_);
   }
 
+  /// A database keeps only what was made of the calls of a summarised step.
+  bool has_lost_its_calls(const Range& step) const {
+    const auto model = std::ranges::lower_bound(models_, step.start, {}, &ModelCall::start);
+    const auto pass = std::ranges::lower_bound(loop_.backwards, step.start);
+    return (model == models_.end() || model->start >= step.end) &&
+           (pass == loop_.backwards.end() || *pass >= step.end);
+  }
+
   void read_model_calls(std::vector<Range> steps) {
-    std::erase_if(steps, [](const Range& step) { return step.open; });
     std::ranges::stable_sort(models_, {}, &ModelCall::start);
+    std::erase_if(steps, [this](const Range& step) { return step.open || has_lost_its_calls(step); });
     std::vector<StepCalls> calls(steps.size() + 1);
     std::size_t step = 0;
     for (const ModelCall& call : std::exchange(models_, {})) {
@@ -194,6 +206,9 @@ class CallReader : public ProcessSink {
     auto& records = std::get<std::deque<Usage>>(waiting_);
     std::map<std::int64_t, Usage*> first;
     for (Usage& usage : records) {
+      if (!std::ranges::binary_search(steps, static_cast<double>(usage.step), {},
+                                      [](const Range& step) { return *step.value; }))
+        continue;
       usage.samples = usage.elements = usage.tokens = std::nullopt;
       usage.flops.reset();
       first.try_emplace(usage.step, &usage);
@@ -215,12 +230,12 @@ class CallReader : public ProcessSink {
     }
   }
 
-  /// A database has these already. Its steps have been cut, so only the first reading knows its guesses.
+  /// A database has these already, from the first reading, which saw every call.
   void send_notes(const StepCuts& cuts) {
-    const auto count = std::ranges::count_if(loop_.updates, &UpdateCall::discarded);
-    if (count > 0) next_->add(kDiscarded.counted(count));
-    if (cuts.guessed_ends > 0 && !guesses_are_noted_) next_->add(kGuessed.counted(cuts.guessed_ends));
-    if (loop_.updates.empty()) send(earlier_notes_);
+    const std::int64_t discards = std::ranges::count_if(loop_.updates, &UpdateCall::discarded);
+    for (const auto& [note, count] : {std::pair(kDiscarded, discards), {kGuessed, cuts.guessed_ends}}) {
+      if (count > 0 && !noted_.contains(note.entry().id)) next_->add(note.counted(count));
+    }
   }
 
   template <typename Kind>
@@ -230,12 +245,12 @@ class CallReader : public ProcessSink {
 
   std::unique_ptr<ProcessSink> next_;
   const StringPool& strings_;
+  std::int64_t* shift_;
   LoopCalls loop_;
   std::vector<ModelCall> models_;
   std::map<std::int64_t, Operator> operators_;
   Waiting waiting_;
-  std::deque<QualityNote> earlier_notes_;
-  bool guesses_are_noted_ = false;
+  std::set<std::string, std::less<>> noted_;
 };
 
 class CallSink : public Sink {
@@ -243,7 +258,7 @@ class CallSink : public Sink {
   explicit CallSink(Sink& next) : next_(next) {}
 
   std::unique_ptr<ProcessSink> begin_process(const StringPool& strings) override {
-    return std::make_unique<CallReader>(next_.begin_process(strings), strings);
+    return reading_calls(next_.begin_process(strings), strings, nullptr);
   }
 
  private:
@@ -252,11 +267,16 @@ class CallSink : public Sink {
 
 }  // namespace
 
+std::unique_ptr<ProcessSink> reading_calls(std::unique_ptr<ProcessSink> next, const StringPool& strings,
+                                           std::int64_t* shift) {
+  return std::make_unique<CallReader>(summarising(std::move(next), strings), strings, shift);
+}
+
 std::vector<Source> with_calls_read(std::vector<Source> sources) {
   for (Source& source : sources) {
     source.read = [read = std::move(source.read)](const ReadContext& context) {
       CallSink sink(context.sink);
-      read({sink, context.threads, context.progress});
+      read({sink, context.threads, context.progress, context.wanted});
     };
   }
   return sources;

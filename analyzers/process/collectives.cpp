@@ -98,6 +98,7 @@ class Batches {
     if (!std::ranges::is_sorted(batch, {}, order)) std::ranges::stable_sort(batch, {}, order);
     for (Collective& collective : batch) {
       collective.step = step_launching(steps_, collective.launch);
+      collective.is_outside_windows = trace_.summarised.holds(collective.launch);
       collective.ready = collective.launch;
       collective.awaited = collective.time.length();
 

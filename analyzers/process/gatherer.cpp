@@ -53,6 +53,7 @@ void Gatherer::take_frame(const Range& frame) {
 }
 
 void Gatherer::take(const Range& range) {
+  if (gaps_.take(range, strings_)) return;
   const Interval time{range.start, range.end};
   const std::optional<Nanoseconds> progress_before =
       gathered_.trace.span ? std::optional(gathered_.last_progress) : std::nullopt;
@@ -116,11 +117,8 @@ void Gatherer::take(const Range& range) {
 }
 
 void Gatherer::take(const Mark& mark) {
-  if (!accept({mark.time, mark.time}) || strings_[mark.domain] != kAnnotationDomain) return;
-  const std::string_view name = strings_[mark.name];
-  if (name == "gpu_capture_start") capture_switches_.emplace_back(mark.time, true);
-  if (name == "gpu_capture_stop") capture_switches_.emplace_back(mark.time, false);
-  if (name == "detail_dropped") dropped_from_ = std::min(dropped_from_, mark.time);
+  // The capture library writes these on its own schedule, so they show no progress of the job.
+  if (!gaps_.take(mark, strings_)) accept({mark.time, mark.time});
 }
 
 void Gatherer::take(const ApiCall& call) {
@@ -185,6 +183,23 @@ void Gatherer::take(const Gradient& gradient) {
     gathered_.gradients.push_back(gradient);
 }
 
+void Gatherer::take(const StepTimes& times) {
+  const auto is_sound = [](std::optional<Nanoseconds> time) {
+    return is_possible(Interval{0, time.value_or(0)});
+  };
+  if (std::ranges::all_of(
+          std::array{times.duration, times.data, times.forward, times.backward, times.optimizer}, is_sound)) {
+    gathered_.trace.step_times.push_back(times);
+  } else {
+    gathered_.notes.add("impossible_durations");
+  }
+}
+
+void Gatherer::take(const CollectiveTotal& total) {
+  if (total.count > 0 && total.bytes.value_or(0) >= 0)
+    gathered_.collective_sums[total.purpose].add(total.count, total.bytes);
+}
+
 void Gatherer::take(const Setting& setting) {
   (setting.scope == SettingScope::config ? gathered_.config : gathered_.environment)[setting.key] =
       setting.value;
@@ -231,7 +246,13 @@ std::array<IntervalSet, kPhaseCount> Gatherer::take_phases() {
 
 std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
   const ProcessTrace& trace = gathered_.trace;
-  const IntervalSet training = trace.phase(Phase::backward).joined(trace.phase(Phase::optimizer));
+  // A summarised step has no ranges for its phases, and has trained by its end.
+  IntervalSet step_ends;
+  for (const RoleRange& step : trace.ranges[RangeRole::annotated_step]) {
+    if (trace.summarised.holds(step.time.end - 1)) step_ends.append({step.time.end - 1, step.time.end});
+  }
+  const IntervalSet training =
+      trace.phase(Phase::backward).joined(trace.phase(Phase::optimizer)).joined(step_ends);
   const std::size_t steps =
       std::max(trace.ranges[RangeRole::profiler_step].size(), trace.ranges[RangeRole::optimizer_step].size());
   std::array<IntervalSet, kPauseCount> seen;
@@ -249,23 +270,12 @@ std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
   return separate_pauses(std::move(seen), training);
 }
 
-IntervalSet Gatherer::uncaptured_time() {
-  std::ranges::sort(capture_switches_);
-  std::vector<Interval> off{{dropped_from_, kPossibleTimes.end}};
-  std::optional<Nanoseconds> off_since;
-  if (!capture_switches_.empty() && capture_switches_.front().second) off_since = kPossibleTimes.start;
-  for (const auto& [time, on] : capture_switches_) {
-    if (on && off_since) off.push_back({*off_since, time});
-    off_since = on ? std::nullopt : std::optional(off_since.value_or(time));
-  }
-  if (off_since) off.push_back({*off_since, kPossibleTimes.end});
-  return IntervalSet(std::move(off));
-}
-
 Totals Gatherer::totals() {
   for (const GpuWork& work : gathered_.trace.gpu.work) {
     const bool is_kernel = work.activity != Activity::copy && work.reach == CopyReach::none;
-    if (is_kernel) facts_of(work.name).as_kernel += {1, work.time.length()};
+    // Outside windows only some kinds of kernel may have been kept, which would skew the shares.
+    if (is_kernel && !gathered_.trace.uncaptured.holds(work.launch))
+      facts_of(work.name).as_kernel += {1, work.time.length()};
   }
   Totals totals;
   for (StringId id = 0; id < facts_.size(); ++id) {
@@ -290,7 +300,10 @@ Gathered Gatherer::finish(const Process& process) && {
     if (gathered_.stop.stack && gathered_.stop.stack->cause == StackCause::exception)
       gathered_.stop.stack.reset();
   }
-  gathered_.window_closed = !capture_switches_.empty() && !std::ranges::max(capture_switches_).second;
+  trace.summarised = gaps_.summarised();
+  trace.uncaptured = gaps_.uncaptured();
+  gathered_.window_closed = gaps_.ends_switched_off();
+  std::ranges::stable_sort(trace.step_times, {}, &StepTimes::step);
   std::ranges::sort(trace.allreduce_requests);
   trace.phases = take_phases();
   trace.pauses = take_pauses();
@@ -307,7 +320,6 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.tensor_operators = tensor_operators_.take();
   trace.synchronising = synchronising_.take();
   trace.coalescing = coalescing_.take();
-  trace.uncaptured = uncaptured_time();
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);
 

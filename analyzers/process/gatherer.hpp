@@ -3,6 +3,7 @@
 #include "analyzers/model/run.hpp"
 #include "analyzers/process/collectives.hpp"
 #include "analyzers/process/copy_engines.hpp"
+#include "analyzers/process/gaps.hpp"
 #include "analyzers/process/process_trace.hpp"
 
 namespace ampscope {
@@ -18,6 +19,7 @@ struct Gathered {
   StopRecords stop;
   std::vector<Gradient> gradients;  ///< By time.
   std::deque<Usage> usage;
+  CollectiveSums collective_sums;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
   std::vector<BandwidthSample> samples;
   std::vector<LoggedSteps> timed_steps;
@@ -84,6 +86,8 @@ class Gatherer {
   void take(const LoggedSteps& steps) { gathered_.timed_steps.push_back(steps); }
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }
   void take(const Usage& usage) { gathered_.usage.push_back(usage); }
+  void take(const StepTimes& times);
+  void take(const CollectiveTotal& total);
   void take(const Group& group) { gathered_.groups.push_back(group); }
   void take(const Device& device) { gathered_.trace.device_names[device.device] = device.name; }
   void take(const ThreadName& /*unused*/) {}
@@ -96,7 +100,6 @@ class Gatherer {
   void take_frame(const Range& frame);
   std::array<IntervalSet, kPhaseCount> take_phases();
   std::array<IntervalSet, kPauseCount> take_pauses();
-  IntervalSet uncaptured_time();
   Totals totals();
 
   const Classifier& classifier_;
@@ -112,8 +115,7 @@ class Gatherer {
   IntervalGatherer tensor_operators_;
   IntervalGatherer synchronising_;
   IntervalGatherer coalescing_;
-  std::vector<std::pair<Nanoseconds, bool>> capture_switches_;
-  Nanoseconds dropped_from_ = kPossibleTimes.end;
+  Gaps gaps_;
 };
 
 }  // namespace ampscope

@@ -87,18 +87,23 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   };
   Nanoseconds measured_until = kPossibleTimes.start;
   const auto measure_between_steps = [&](Nanoseconds until) {
-    if (until <= measured_until) return;
+    if (until <= measured_until || trace.summarised.holds(until - 1)) return;
     Split split = measure({measured_until, until}).split(0);
     split.idle = 0;
     lane.total += split;
   };
   for (const Step& step : tiling.steps) {
     measure_between_steps(step.time.start);
+    measured_until = step.time.end;
+    if (!step.has_detail) {
+      lane.steps.emplace_back();
+      result.phases.emplace_back();
+      continue;
+    }
     const LaneActivity during = measure(step.time);
     const Split split = during.split(step.time.length());
     lane.steps.emplace_back(split);
     lane.total += split;
-    measured_until = step.time.end;
 
     const IntervalSet not_own = during.comm.without(during.compute).joined(trace.paused.within(step.time));
     TimeBy<Phase>& phases = result.phases.emplace_back();
@@ -109,6 +114,9 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   measure_between_steps(kPossibleTimes.end);
   if (!extent) return {};
   lane.total.idle = extent->length() - lane.total.compute - lane.total.exposed_comm;
+  for (const Step& step : tiling.steps) {
+    if (!step.has_detail) lane.total.idle -= std::max<Nanoseconds>(0, step.time.clipped_to(*extent).length());
+  }
   // Between a profiler's cycles, nothing was recorded.
   if (tiling.source == StepSource::profiler_steps) lane.total.idle -= trace.uncaptured.length_within(*extent);
   result.lanes.push_back(std::move(lane));
@@ -147,7 +155,8 @@ Lane measure_gpu(const ProcessTrace& trace, const std::vector<Step>& steps, cons
   }
   for (const Step& step : steps) {
     // A capture window opens and closes a moment inside the steps that it is meant to cover.
-    const bool captured = trace.uncaptured.length_within(step.host) <= step.host.length() / 20;
+    const bool captured =
+        step.has_detail && trace.uncaptured.length_within(step.host) <= step.host.length() / 20;
     lane.steps.push_back(captured ? std::optional(activity.within(step.time).split(step.time.length()))
                                   : std::nullopt);
   }
@@ -232,7 +241,8 @@ LaneMeasures measure_lanes(const ProcessTrace& trace, const StepTiling& tiling,
   if (trace.names_a_gpu || !trace.gpu.launches.empty() ||
       !std::ranges::all_of(collectives, &Collective::timed)) {
     // Its host ranges show only how long launches took, so a CPU lane would mislead.
-    notes.add("no_gpu_activity");
+    if (tiling.steps.empty() || std::ranges::any_of(tiling.steps, &Step::has_detail))
+      notes.add("no_gpu_activity");
     return {};
   }
   return measure_cpu(trace, tiling, collectives);

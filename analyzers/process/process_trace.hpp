@@ -109,8 +109,10 @@ struct ProcessTrace {
   IntervalSet operators;
   IntervalSet tensor_operators;  ///< Those that work on tensors themselves, and do not only call others.
   IntervalSet synchronising;
-  IntervalSet coalescing;  ///< When PyTorch launched a batch of operations as one.
-  IntervalSet uncaptured;  ///< When GPU work or detail was not being recorded.
+  IntervalSet coalescing;            ///< When PyTorch launched a batch of operations as one.
+  IntervalSet uncaptured;            ///< When GPU work or detail was not being recorded.
+  IntervalSet summarised;            ///< The part of that which lies outside the windows of detail.
+  std::deque<StepTimes> step_times;  ///< By step.
 
   const IntervalSet& phase(Phase which) const { return phases[static_cast<std::size_t>(which)]; }
   const IntervalSet& pause(Pause which) const { return pauses[static_cast<std::size_t>(which)]; }

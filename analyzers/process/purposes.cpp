@@ -30,11 +30,13 @@ std::pair<std::vector<Collective>, int> sample_of(const PackedList<Collective>& 
                                                   const std::vector<Step>& steps) {
   constexpr std::size_t kMostSteps = 8;
   constexpr std::size_t kMostCollectives = 1 << 16;
-  std::vector<Interval> windows;
-  for (std::size_t index = steps.size() > 1 ? 1 : 0; index < steps.size();
-       index += steps.size() / kMostSteps | 1) {
-    if (!steps[index].cut_short) windows.push_back(steps[index].host);
+  std::vector<Interval> eligible;
+  for (std::size_t index = steps.size() > 1 ? 1 : 0; index < steps.size(); ++index) {
+    if (!steps[index].cut_short && steps[index].has_detail) eligible.push_back(steps[index].host);
   }
+  std::vector<Interval> windows;
+  for (std::size_t index = 0; index < eligible.size(); index += (eligible.size() + 1) / kMostSteps | 1)
+    windows.push_back(eligible[index]);
   if (windows.empty()) windows.push_back({kBeforeTheTrace, kPossibleTimes.end});
   std::vector<Collective> sample;
   for (const Interval window : windows) {

@@ -8,6 +8,7 @@
 #include "analyzers/process/outcomes.hpp"
 #include "analyzers/process/pauses.hpp"
 #include "analyzers/process/purposes.hpp"
+#include "analyzers/process/step_times.hpp"
 #include "analyzers/process/timeline.hpp"
 #include "analyzers/process/usage.hpp"
 #include "analyzers/process/work_sample.hpp"
@@ -109,6 +110,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   PackedList<Collective> found = find_collectives(std::move(gathered.sightings), trace, tiling.steps, notes);
   LaneMeasures measures = measure_lanes(trace, tiling, found, notes);
   tiling.steps = with_phases(std::move(tiling.steps), std::exchange(measures.phases, {}));
+  add_summarised_phases(trace, main_lane_of(measures.lanes), tiling);
+  gathered.trace.step_times = {};
   rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
   const LaunchedWork readiness = readiness_of(trace, main_lane_of(measures.lanes), found, rank.gradients);
 
@@ -132,6 +135,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
 
   rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
   rank.usage = std::move(usage);
+  rank.collective_sums = std::move(gathered.collective_sums);
   rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);
   rank.work = sample_work(trace, tiling.steps, measures, collectives.size(), process.world_size.value_or(1),
                           timeline.steps, shared_id);

@@ -153,9 +153,10 @@ class KernelJoin {
 };
 
 /// With no kernel to merge them by, sightings belong together if their spans on one thread overlap.
-void add_untimed(Calls calls, std::vector<Collective>& collectives, QualityNotes& notes) {
+void add_untimed(const ProcessTrace& trace, Calls calls, std::vector<Collective>& collectives,
+                 QualityNotes& notes) {
   std::ranges::stable_sort(calls, {}, &CollectiveCall::thread);
-  const std::size_t before = collectives.size();
+  std::int64_t unexpected = 0;
   for (auto next = calls.begin(); next != calls.end();) {
     const ThreadId thread = (*next)->thread;
     Testimony testimony;
@@ -168,10 +169,11 @@ void add_untimed(Calls calls, std::vector<Collective>& collectives, QualityNotes
     for (Collective& collective : combine(testimony)) {
       collective.time.end = collective.time.start;
       collective.timed = false;
+      unexpected += trace.summarised.holds(collective.launch) ? 0 : 1;
       collectives.push_back(collective);
     }
   }
-  notes.add("collectives_without_kernel", static_cast<std::int64_t>(collectives.size() - before));
+  notes.add("collectives_without_kernel", unexpected);
 }
 
 }  // namespace
@@ -209,7 +211,7 @@ std::vector<Collective> merge_sightings(const ProcessTrace& trace, std::span<Col
     return joined.length_within({call->start, call->end + 1}) > 0 || join.attach_to_next_launch(*call);
   });
   join.emit();
-  add_untimed(std::move(without_kernel), collectives, notes);
+  add_untimed(trace, std::move(without_kernel), collectives, notes);
   return collectives;
 }
 

@@ -146,7 +146,9 @@ void find_ends(const LoopCalls& loop, const StringPool& strings, std::vector<Cal
 /// Makes the steps' ranges, one provisional range at a time.
 class Cutter {
  public:
-  explicit Cutter(const LoopCalls& loop) : loop_(loop) {}
+  explicit Cutter(const LoopCalls& loop) : loop_(loop), number_(loop.shift) {
+    if (loop.shift != 0) cuts_.shifts[std::numeric_limits<std::int64_t>::min()] = loop.shift;
+  }
 
   void begin_range(const Range& range) {
     // A jump in the job's numbers means that steps were not recorded, and stays one.
@@ -185,6 +187,7 @@ class Cutter {
     const Range& last = loop_.provisional.back();
     if (start_ && (*start_ <= last.start || any_between(loop_.backwards, *start_, last.end)))
       end_step(last, last.end, last.open);
+    cuts_.next_shift = number_ - (*provisional_ + 1);
     return std::move(cuts_);
   }
 
@@ -193,7 +196,7 @@ class Cutter {
   StepCuts cuts_;
   std::optional<Nanoseconds> start_;  ///< Of the step under way.
   std::optional<std::int64_t> provisional_;
-  std::int64_t number_ = 0;
+  std::int64_t number_;
   std::int64_t last_in_range_ = 0;
 };
 
@@ -206,7 +209,8 @@ std::int64_t StepCuts::step_for(std::int64_t provisional) const {
 
 StepCuts cut_steps(const LoopCalls& loop, const StringPool& strings) {
   std::vector<Call> calls = calls_in_ranges(loop);
-  if (calls.empty()) return {.steps = loop.provisional};
+  if (loop.provisional.empty() || (calls.empty() && loop.shift == 0))
+    return {.steps = loop.provisional, .next_shift = loop.shift};
   find_dropped_steps(loop, calls);
   find_ends(loop, strings, calls);
 

@@ -21,6 +21,7 @@ struct LoopCalls {
   std::vector<Nanoseconds> batches;    ///< When each fetch of a batch began.
   std::vector<Nanoseconds> backwards;  ///< When each backward pass began.
   std::set<std::int64_t> not_finite;   ///< The serials of the calls whose loss was Inf or NaN.
+  std::int64_t shift = 0;              ///< What cutting the steps before these added to the numbers.
 };
 
 struct StepCuts {
@@ -30,6 +31,7 @@ struct StepCuts {
   /// What to add to a provisional number, from that number on.
   std::map<std::int64_t, std::int64_t> shifts;
   std::int64_t guessed_ends = 0;
+  std::int64_t next_shift = 0;  ///< For the steps that follow.
 
   /// The step that holds the end of a provisional one.
   std::int64_t step_for(std::int64_t provisional) const;

@@ -9,6 +9,7 @@
 
 #include "analyzers/model/notes.hpp"
 #include "analyzers/process/outline.hpp"
+#include "tracer/records/coverage.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -110,6 +111,7 @@ class ProcessFilter : public ProcessSink {
   }
   bool keeps(const Gradient& gradient) const { return cut_.times.holds(gradient.time); }
   bool keeps(const Range& range) const {
+    if (is_about_coverage(range, strings_)) return true;
     return range.open ? cut_.times.until == kHighest : cut_.times.holds(range.start);
   }
   bool keeps(const ModelCall& call) const { return keeps(Range{.start = call.start, .open = call.open}); }
@@ -120,9 +122,7 @@ class ProcessFilter : public ProcessSink {
                      : was_launched(cut_.launches, cut_.times, call.correlation, call.start);
   }
   bool keeps(const Mark& mark) const {
-    // Whether capture was on follows from all its switches.
-    const std::string_view name = strings_[mark.name];
-    return cut_.times.holds(mark.time) || name.starts_with("gpu_capture_") || name == "detail_dropped";
+    return cut_.times.holds(mark.time) || is_about_coverage(mark, strings_);
   }
   bool keeps(const Update& update) const {
     return cut_.updates_by_time ? cut_.times.holds(update.order)
@@ -173,7 +173,7 @@ Outlines outline(const std::vector<Source>& sources, const StepWindow& window, c
       NumberingSink sink([&](std::size_t /*process*/, const StringPool& strings) {
         return outlining_sink(strings, classifier, window, outlines[index].emplace_back());
       });
-      sources[index].read({sink, context.threads, context.progress});
+      sources[index].read({sink, context.threads, context.progress, window});
     };
   }
   NumberingSink unused({});
@@ -232,12 +232,12 @@ std::vector<Source> cut_to_window(std::vector<Source> sources, const StepWindow&
   for (std::size_t index = 0; index < sources.size(); ++index) {
     std::vector<Cut> cuts;
     for (const Outline& each : outlines[index]) cuts.push_back(cut_of(each, wanted));
-    sources[index].read = [cuts, whole = std::move(sources[index].read)](const ReadContext& context) {
+    sources[index].read = [cuts, window, whole = std::move(sources[index].read)](const ReadContext& context) {
       NumberingSink sink([&](std::size_t process, const StringPool& strings) {
         return std::make_unique<ProcessFilter>(context.sink.begin_process(strings), strings,
                                                process < cuts.size() ? cuts[process] : Cut{});
       });
-      whole({sink, context.threads, context.progress});
+      whole({sink, context.threads, context.progress, window});
     };
   }
   return sources;

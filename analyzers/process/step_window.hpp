@@ -10,15 +10,6 @@
 
 namespace ampscope {
 
-/// With nothing set, it is the whole run.
-struct StepWindow {
-  std::optional<std::int64_t> from;   ///< The first step's number.
-  std::optional<std::int64_t> until;  ///< The number after the last step's.
-  std::optional<std::int64_t> last;   ///< How many of the run's last steps.
-
-  bool is_whole_run() const { return !from && !until && !last; }
-};
-
 using ReadSources = std::function<void(const std::vector<Source>&, Sink&)>;
 
 /// Sources that give only the records of the window's steps, so that no sink ever holds the rest. Records

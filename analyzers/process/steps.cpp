@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/process/gaps.hpp"
+#include "analyzers/process/step_times.hpp"
 
 namespace ampscope {
 namespace {
@@ -86,7 +88,10 @@ std::optional<Nanoseconds> end_of_unseen_work(const ProcessTrace& trace, const S
   return queued ? std::optional(first->time.start) : std::nullopt;
 }
 
-void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& steps) {
+void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
+  std::vector<Step>& steps = tiling.steps;
+  const bool uses_a_gpu =
+      tiling.source == StepSource::annotations && (trace.names_a_gpu || !trace.gpu.work.empty());
   // For each step: the last end of the work that it launched, and of that launched in a gap before it.
   std::vector<std::optional<Nanoseconds>> own(steps.size());
   std::vector<std::optional<Nanoseconds>> before(steps.size());
@@ -109,9 +114,16 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, std::vector<Step>& st
     if (index == 0 && trace.excerpt) start = trace.excerpt->gpu_start.value_or(start);
     // Where GPU capture stopped inside a step, its last recorded work is not its last work.
     const bool captured = trace.uncaptured.length_within(step.host) <= step.host.length() / 2;
-    Nanoseconds end = own[index] && captured ? *own[index] : step.host.end;
-    if (!captured && index + 1 < steps.size() && steps[index + 1].host.start == step.host.end)
-      end = end_of_unseen_work(trace, steps[index + 1]).value_or(end);
+    Nanoseconds end = step.host.end;
+    if (own[index] && captured) {
+      end = *own[index];
+    } else if (const auto by_events = end_by_events(trace, tiling, step, start)) {
+      end = *by_events;
+    } else {
+      if (uses_a_gpu && (!captured || trace.gpu.work.empty())) step.clock = StepClock::host;
+      if (!captured && index + 1 < steps.size() && steps[index + 1].host.start == step.host.end)
+        end = end_of_unseen_work(trace, steps[index + 1]).value_or(end);
+    }
     step.time = {start, std::max(start, end)};
   }
   steps.back().cut_short = is_last_cut_short(steps, kernels);
@@ -164,7 +176,11 @@ StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, Q
   if (tiling.numbers_replaced) notes.add("steps_renumbered", std::ssize(steps));
   if (tiling.source >= StepSource::scaler_updates) notes.add("steps_from_updates", std::ssize(steps));
 
-  move_boundaries_to_the_gpu(trace, steps);
+  for (Step& step : steps) step.has_detail = !is_summarised(step.host, trace.summarised);
+  move_boundaries_to_the_gpu(trace, tiling);
+  even_out_host_times(trace, steps);
+  notes.add("host_times_only",
+            std::ranges::count_if(steps, [](const Step& each) { return each.clock != StepClock::own; }));
   if (tiling.source != StepSource::profiler_steps) steps.back().cut_short = false;
   if (steps.back().cut_short) notes.add("last_step_cut_short");
 

@@ -18,8 +18,10 @@ constexpr std::size_t kMostPieces = 400'000;
 /// tenth. A longer stride's steps are among a shorter one's, so ranks that choose differently still share
 /// some.
 std::vector<std::size_t> even_sample(const std::vector<Step>& steps, std::size_t most) {
-  std::vector<std::size_t> chosen(steps.size());
-  std::iota(chosen.begin(), chosen.end(), 0);
+  std::vector<std::size_t> chosen;
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    if (steps[index].has_detail) chosen.push_back(index);
+  }
   for (std::int64_t stride = 3; chosen.size() > most; stride *= 3) {
     std::vector<std::size_t> fewer = chosen;
     std::erase_if(fewer, [&](std::size_t index) { return steps[index].number % stride != stride / 2; });
@@ -176,8 +178,10 @@ WorkSample sample_work(const ProcessTrace& trace, const std::vector<Step>& steps
     chosen.push_back(*whole);
     sample.steps.push_back({.time = whole->time, .host = whole->host, .in_even_sample = true});
   } else {
+    const auto with_detail = static_cast<std::size_t>(std::ranges::count_if(steps, &Step::has_detail));
     const std::size_t in_a_step =
-        8 + (trace.gpu.work.size() + trace.operators.parts().size() + 2 * collectives) / steps.size();
+        8 + (trace.gpu.work.size() + trace.operators.parts().size() + 2 * collectives) /
+                std::max<std::size_t>(1, with_detail);
     const std::size_t affordable =
         kMostPieces / static_cast<std::size_t>(std::max(1, world_size)) / in_a_step;
     const std::vector<std::size_t> even = even_sample(steps, std::clamp<std::size_t>(affordable, 9, 128));

@@ -7,13 +7,12 @@
 #include <limits>
 #include <memory>
 
-#include "analyzers/process/calls.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/options/output_pattern.hpp"
 #include "cli/options/step_option.hpp"
 #include "cli/options/typed_command.hpp"
-#include "cli/output/database_output.hpp"
 #include "cli/output/new_attempt.hpp"
+#include "cli/output/reducer.hpp"
 #include "cli/process/interruption.hpp"
 #include "cli/process/job_process.hpp"
 #include "cli/process/shared_library.hpp"
@@ -31,6 +30,7 @@ namespace fs = std::filesystem;
 
 struct RecordOptions {
   std::string output = "run.db";
+  std::string detail = "auto";
   std::string steps;
   std::string capture_range;
   std::string spool_dir;
@@ -49,7 +49,11 @@ spool::Manifest request_from(const RecordOptions& options) {
   const std::optional<std::int64_t> limit = parse_byte_size(options.max_size);
   if (!limit || *limit <= 0)
     throw InputError("--max-size " + options.max_size, "give a size such as 500MiB or 10GiB.");
-  spool::Manifest request{.max_bytes = static_cast<std::uint64_t>(*limit)};
+  // An empty database takes most of a MiB, and each process's open files some more.
+  constexpr std::int64_t kSmallestLimit = 4 << 20;
+  if (*limit < kSmallestLimit) say("--max-size is raised to 4 MiB, the least that holds a recording");
+  spool::Manifest request{.max_bytes = static_cast<std::uint64_t>(std::max(*limit, kSmallestLimit))};
+  if (options.detail == "all") request.window = spool::Window::whole_run;
   if (!options.capture_range.empty()) request.window = spool::Window::cuda_profiler_api;
   if (options.steps.empty()) return request;
 
@@ -85,20 +89,19 @@ void say_what_was_saved(std::size_t processes, const std::string& output) {
 }
 
 /// Turns the spool into the database. If that fails, the user is told, and the spool stays.
-void save(NewAttempt& attempt, const std::string& output, bool keep_spool) try {
+void save(NewAttempt& attempt, Reducer& reducer, const std::string& output, bool keep_spool) try {
   const std::string& spool = attempt.spool();
   if (!is_spool(spool)) throw InputError(spool, "was removed while the job ran");
   std::optional<UnfinishedWork> unsaved(way_to_recover(attempt));
   wait_for_orphans(spool);
   const bool still_written = spool::count_writers(spool) > 0;
-  const std::vector<Source> sources = with_calls_read(open_spool(spool));
   attempt.renew_claim();
-  write_database(sources, attempt.database());
+  const std::size_t processes = reducer.write_database(attempt.database());
 
   // The database is complete, so ignore signals: one would only leave the spool half deleted.
   const HeldSignals too_late;
   unsaved.reset();
-  say_what_was_saved(sources.size(), sources.empty() ? attempt.database() : output);
+  say_what_was_saved(processes, processes == 0 ? attempt.database() : output);
   if (still_written)
     say(fmt::format("some processes are still recording to {}, so it is not deleted", spool));
   if (!still_written && !keep_spool) spool::remove_spool(spool);
@@ -148,7 +151,7 @@ std::optional<Environment> environment_to_record(const RecordOptions& options,
 
 /// Starts the job and waits for it. Returns its status from waitpid, with `signals` still held.
 int run_job(const std::vector<std::string>& command, const RecordOptions& options, NewAttempt& attempt,
-            const HeldSignals& signals) try {
+            std::optional<Reducer>& reducer, const HeldSignals& signals) try {
   const std::optional<Environment> environment = environment_to_record(options, attempt);
   if (!environment) {
     say("the job runs without being recorded");
@@ -159,6 +162,7 @@ int run_job(const std::vector<std::string>& command, const RecordOptions& option
   adopt_orphans();
   const pid_t job = spawn(command, *environment, signals);
   attempt.confirm();
+  reducer.emplace(attempt.spool(), attempt.database());
   return wait_for_job(job, command, signals, attempt.spool());
 } catch (const InputError&) {
   attempt.withdraw();
@@ -178,12 +182,14 @@ int record(const RecordOptions& options) {
   const spool::Manifest request = request_from(options);
   const std::string output = output_from(options, current_environment());
   NewAttempt attempt(output, options.spool_dir, request, options.force);
-  const int status = run_job(command, options, attempt, *signals);
+  std::optional<Reducer> reducer;
+  const int status = run_job(command, options, attempt, reducer, *signals);
 
   // A sender that goes from process to process may reach this one after its signal has ended the job.
   disregard_interruptions(std::chrono::milliseconds(500));
   signals.reset();
-  save(attempt, output, options.keep_spool);
+  save(attempt, *reducer, output, options.keep_spool);
+  reducer.reset();
   return end_as_job_did(status);
 }
 
@@ -202,14 +208,22 @@ std::function<int()> define_record(Parser& parser) {
                            .add_option("--steps", options->steps,
                                        "Record kernels and ranges only from step A up to, not including, B")
                            .value_name("A:B");
+  const Option detail = parser
+                            .add_option("--detail", options->detail,
+                                        "Which steps have kernels, ranges and single collectives. auto: the "
+                                        "first 200, under 1% of the rest, and some after a change of pace")
+                            .one_of({"auto", "all"})
+                            .show_default()
+                            .excludes(steps);
   const Option no_cupti =
       parser.add_flag("--no-cupti", options->no_cupti,
-                      "Do not record GPU kernels, for a job that runs torch.profiler itself");
+                      "Leave CUPTI alone, and record no GPU kernels");
   parser
       .add_option("--capture-range", options->capture_range,
                   "Record kernels and ranges only between cudaProfilerStart and cudaProfilerStop")
       .one_of({"cudaProfilerApi"})
       .excludes(steps)
+      .excludes(detail)
       .excludes(no_cupti);
   parser
       .add_option(
@@ -219,7 +233,7 @@ std::function<int()> define_record(Parser& parser) {
   parser.add_flag("--keep-spool", options->keep_spool, "Keep the spool once the database is written");
   parser
       .add_option("--max-size", options->max_size,
-                  "Once the spool is this large, record only steps, collectives and loss scaling")
+                  "Keep the spool and the database within this, by thinning out older windows of detail")
       .value_name("SIZE")
       .show_default();
   parser.add_flag("--locate-overflow", options->locate_overflow,
@@ -232,8 +246,8 @@ std::function<int()> define_record(Parser& parser) {
   parser.add_flag("--no-hook", options->no_hook, "Do not instrument Python processes");
   Option annotate_only = parser.add_flag("--annotate-only", options->annotate_only,
                                          "Only add NVTX annotations, for running under nsys; record nothing");
-  for (const char* other : {"--output", "--force", "--steps", "--no-cupti", "--capture-range", "--spool-dir",
-                            "--keep-spool", "--max-size", "--no-hook"}) {
+  for (const char* other : {"--output", "--force", "--detail", "--steps", "--no-cupti", "--capture-range",
+                            "--spool-dir", "--keep-spool", "--max-size", "--no-hook"}) {
     annotate_only.excludes(other);
   }
   parser.add_option("COMMAND", options->command, "The job, after --").required();

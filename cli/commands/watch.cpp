@@ -1,4 +1,6 @@
+#include <fmt/format.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -16,10 +18,12 @@
 #include "cli/options/gate.hpp"
 #include "cli/options/shared_options.hpp"
 #include "cli/output/output_file.hpp"
+#include "cli/process/shell_word.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "cli/reading.hpp"
 #include "cli/recordings.hpp"
 #include "reports/live/outputs.hpp"
+#include "tracer/spool/directory.hpp"
 #include "tracer/spool/follower.hpp"
 
 namespace ampscope::cli {
@@ -32,6 +36,7 @@ using Clock = std::chrono::steady_clock;
 struct WatchOptions {
   std::vector<std::string> spools;
   int last = 100;
+  int trace = 0;
   bool once = false;
   std::string prometheus;
   std::string format = "text";
@@ -94,10 +99,25 @@ void draw(const reports::JobStatus& status, bool is_last) {
   std::cout << screen << "\x1b[J";
 }
 
+/// For each process. A large job is followed by its summaries alone.
+std::size_t detail_records_for(std::size_t processes) {
+  constexpr std::size_t kMostProcesses = 64;
+  constexpr std::size_t kInAll = 600'000;
+  return processes > kMostProcesses ? 0 : kInAll / std::max<std::size_t>(1, processes);
+}
+
+void allow_most_open_files() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 class Watcher {
  public:
   explicit Watcher(const WatchOptions& options)
       : options_(options), hang_after_(parse_duration_option("--hang-after", options.hang_after)) {
+    allow_most_open_files();
     if (!options.prometheus.empty()) check_metrics_file(options.prometheus);
     const Clock::time_point deadline = Clock::now() + (options.once ? 0s : 5s);
     for (const std::string& path : find_spools(options.spools, deadline)) {
@@ -114,6 +134,7 @@ class Watcher {
           std::ranges::any_of(followers_, [](const auto& each) { return each.second.is_live(); });
       const bool is_last = options_.once || !is_live || options_.gate.is_sure_to_fail(report);
       show(status_.update(report, is_live, is_last), is_last);
+      if (options_.trace > 0 && !has_asked_ && (status_.progress.step || is_last)) ask_for_detail(is_live);
       if (is_last) return options_.gate.exit_code(report);
       // About once a step, and with most of a core left to the job.
       const Clock::duration step = std::chrono::nanoseconds(status_.progress.step_time.value_or(0));
@@ -126,13 +147,32 @@ class Watcher {
   Report refresh() {
     Collector collector;
     std::optional<Nanoseconds> longest;
+    std::size_t processes = 0;
+    for (auto& [path, follower] : followers_) processes += follower.find_processes();
     for (auto& [path, follower] : followers_) {
-      for (const Source& source : with_calls_read(follower.refresh())) source.read({collector});
+      for (const Source& source : with_calls_read(follower.refresh(detail_records_for(processes))))
+        source.read({collector});
       longest = std::max(longest, follower.longest_step());
     }
     // As `report` would, which sees every step.
     const auto usual = longest ? std::optional(default_hang_after(*longest)) : std::nullopt;
     return analyze(collector.take_run(), {}, {}, hang_after_ ? hang_after_ : usual);
+  }
+
+  /// Every machine's `record` must have seen the request before the first of its steps begins.
+  void ask_for_detail(bool is_live) {
+    constexpr Nanoseconds kNotice = 2'000'000'000;
+    constexpr std::int64_t kRunAhead = 3;
+    has_asked_ = true;
+    const std::string& name = options_.spools.front();
+    if (!is_live) throw InputError(name, "has ended, so --trace comes too late. Use `ampscope report`.");
+    const Nanoseconds step_time = std::max<Nanoseconds>(1, status_.progress.step_time.value_or(kNotice));
+    const std::int64_t first = status_.progress.step.value_or(0) + kRunAhead + kNotice / step_time;
+    for (const auto& [path, follower] : followers_)
+      spool::ask_for_detail(path, {first, first + options_.trace});
+    say(fmt::format(
+        "asked for the detail of steps {0}:{1}. After those: ampscope report {2}{3} --steps {0}:{1}", first,
+        first + options_.trace, shell_word(name), options_.spools.size() > 1 ? " ..." : ""));
   }
 
   void show(const std::vector<reports::LiveChange>& changes, bool is_last) {
@@ -173,6 +213,7 @@ class Watcher {
   std::map<fs::path, SpoolFollower> followers_;
   reports::JobStatus status_;
   Clock::time_point next_summary_;
+  bool has_asked_ = false;
   std::optional<std::int64_t> printed_step_;
 };
 
@@ -187,6 +228,9 @@ std::function<int()> define_watch(Parser& parser) {
       .between(2, kMostSteps)
       .value_name("N")
       .show_default();
+  parser.add_option("--trace", options->trace, "Ask the running job for a window of N steps with detail")
+      .between(1, kMostSteps)
+      .value_name("N");
   parser.add_flag("--once", options->once, "Print the job's current state and exit");
   parser
       .add_option("--prometheus", options->prometheus,

@@ -1,8 +1,6 @@
 #include "cli/output/database_output.hpp"
 
-#include "analyzers/model/merged_rows.hpp"
 #include "cli/reading.hpp"
-#include "tracer/store/database_writer.hpp"
 
 namespace ampscope::cli {
 namespace {
@@ -53,24 +51,27 @@ void in_batches(std::size_t count, auto make_row, auto write) {
 }
 
 void add_analysis(const Run& run, store::DatabaseWriter& database) {
-  CollectiveRows collective_row(run);
+  MergedWriter merged(run, database, 0);
   for (const Rank& rank : run.ranks) {
-    const int number = rank.number.value;
-    for (const Log& log : rank.logs) database.add_rank(log.process.serial, number, {}, {});
+    for (const Log& log : rank.logs) database.set_rank(database.id_of(log.process), rank.number.value);
     if (!rank.traced) continue;
-    const std::int64_t serial = rank.traced->serial;
-    database.add_rank(serial, number, {}, {});
-    in_batches<MergedStep>(
-        rank.steps.size(), [&](std::size_t index) { return merged_step(rank, StepIndex(index)); },
-        [&](const auto& rows) { database.add_rank(serial, number, rows, {}); });
-    in_batches<MergedCollective>(
-        rank.collectives.size(),
-        [&](std::size_t index) { return collective_row(rank, rank.collectives[index]); },
-        [&](const auto& rows) { database.add_rank(serial, number, {}, rows); });
+    const store::ProcessId process = database.id_of(*rank.traced);
+    database.set_rank(process, rank.number.value);
+    merged.add(rank, {process}, {process});
   }
 }
 
 }  // namespace
+
+void MergedWriter::add(const Rank& rank, store::Place steps, store::Place collectives) {
+  in_batches<MergedStep>(
+      rank.steps.size(), [&](std::size_t index) { return merged_step(rank, StepIndex(index)); },
+      [&](const std::vector<MergedStep>& rows) { database_.add_merged(steps, rows); });
+  in_batches<MergedCollective>(
+      rank.collectives.size(),
+      [&](std::size_t index) { return collective_row_(rank, rank.collectives[index]); },
+      [&](const std::vector<MergedCollective>& rows) { database_.add_merged(collectives, rows); });
+}
 
 void write_database(const std::vector<Source>& sources, const std::string& path,
                     const CollectOptions& options) {

@@ -74,6 +74,9 @@ struct ChangeAsText {
     return fmt::format("{} {}: {} {}", name_of(finding.severity), name_of(finding.id), finding.message,
                        finding.advice);
   }
+  std::string operator()(const QualityNote& note) const {
+    return fmt::format("{}: {} {}", note.id, note.count, note.message);
+  }
   std::string operator()(const JobEnded& /*unused*/) const { return "the job has ended"; }
 };
 
@@ -115,6 +118,9 @@ struct ChangeAsJson {
     json.values("ranks", finding.ranks.empty() && finding.rank ? std::vector{*finding.rank} : finding.ranks);
     json.values("evidence", finding.evidence);
   }
+  void operator()(const QualityNote& note) const {
+    json.fields({{"event", "recording"}, {"id", note.id}, {"count", note.count}, {"message", note.message}});
+  }
   void operator()(const JobEnded& /*unused*/) const { json.value("event", "ended"); }
 };
 
@@ -124,12 +130,15 @@ Page screen_of(const JobStatus& status, std::size_t width) {
   constexpr std::size_t kMostShown = 4;
   const Progress& progress = status.progress;
   Page page{status.is_running ? status.title : status.title + " (ended)"};
+  for (const QualityNote& note : status.troubles)
+    page.sections.push_back({"Recording", fmt::format("{} {}", note.count, note.message)});
   Section pace{"Speed", pace_text(progress)};
   if (const std::span times(progress.step_times); !times.empty())
     pace.blocks.emplace_back(Paragraph{bars_of(times.last(std::min(times.size(), width - 4)))});
   if (progress.split)
     pace.blocks.emplace_back(
-        Paragraph{fmt::format("Over the last {}: {}.", counted(std::ssize(progress.step_times), "step"),
+        Paragraph{fmt::format("Over the last {}{}: {}.", counted(progress.split_steps, "step"),
+                              progress.split_steps < std::ssize(progress.step_times) ? " with detail" : "",
                               split_text(*progress.split))});
   page.sections.push_back(std::move(pace));
   if (const std::string numbers = numbers_text(progress); !numbers.empty())

@@ -33,6 +33,7 @@ Progress progress_of(const Report& report) {
   if (const auto& split = report.summary.split)
     progress.split =
         Split{split->compute.mean, split->exposed_comm.mean, split->exposed_copy.mean, split->idle.mean};
+  progress.split_steps = report.summary.windows.steps_with_detail;
   std::optional<Nanoseconds> still;
   for (const Rank& rank : report.run.traced_ranks()) {
     const Nanoseconds own = rank.last_seen() - rank.last_progress;
@@ -44,6 +45,7 @@ Progress progress_of(const Report& report) {
 
 RankState state_of(const Rank& rank, Nanoseconds limit) {
   if (!rank.stop.ending.exception.empty()) return RankState::failed;
+  if (!rank.traced->shows.liveness) return RankState::unknown;
   if (rank.traced->state == ProcessState::abandoned) return RankState::killed;
   if (rank.traced->state == ProcessState::finished)
     return has_failed(rank) ? RankState::failed : RankState::finished;
@@ -88,12 +90,22 @@ std::vector<LiveChange> JobStatus::update(const Report& report, bool is_live, bo
   std::vector<LiveChange> changes;
   progress = progress_of(report);
 
+  update_troubles(report, changes);
   update_ranks(report, changes);
   update_findings(report, is_last || progress.step >= kSettlingSteps, changes);
   if (!report.run.ranks.empty()) title = "ampscope watch: " + subject_of(report, false);
   is_running = is_live;
   if (!is_live) changes.emplace_back(JobEnded{});
   return changes;
+}
+
+void JobStatus::update_troubles(const Report& report, std::vector<LiveChange>& changes) {
+  for (const auto& [id, note] : report.run.notes.by_id()) {
+    if (note.id != "recording_stopped" && note.id != "spool_damaged") continue;
+    if (std::ranges::count(troubles, note.id, &QualityNote::id) > 0) continue;
+    troubles.push_back(note);
+    changes.emplace_back(note);
+  }
 }
 
 void JobStatus::update_ranks(const Report& report, std::vector<LiveChange>& changes) {

@@ -21,14 +21,16 @@ enum class RankState {
   still,
   finished,
   failed,
-  killed
+  killed,
+  unknown  ///< Its recording has stopped, or is damaged.
 };
 
 }  // namespace ampscope::reports
 
 template <>
-inline constexpr auto ampscope::kNames<ampscope::reports::RankState> = names(
-    "starting", "training", "checkpoint", "evaluation", "compiling", "still", "finished", "failed", "killed");
+inline constexpr auto ampscope::kNames<ampscope::reports::RankState> =
+    names("starting", "training", "checkpoint", "evaluation", "compiling", "still", "finished", "failed",
+          "killed", "unknown");
 
 namespace ampscope::reports {
 
@@ -37,6 +39,7 @@ struct Progress {
   std::optional<std::int64_t> step;      ///< The last that any rank has ended.
   std::optional<Nanoseconds> step_time;  ///< The median of the last ten.
   std::optional<Split> split;
+  std::int64_t split_steps = 0;
   std::optional<double> loss;
   std::optional<double> gradient_norm;
   std::optional<double> loss_scale;
@@ -57,7 +60,7 @@ struct SeenFinding : Finding, Wording {
 };
 
 struct JobEnded {};
-using LiveChange = std::variant<Progress, RanksInState, SeenFinding, JobEnded>;
+using LiveChange = std::variant<Progress, RanksInState, SeenFinding, QualityNote, JobEnded>;
 
 class JobStatus {
  public:
@@ -70,9 +73,11 @@ class JobStatus {
   std::vector<RanksInState> states;
   std::vector<SeenFinding> findings;  ///< The latest last.
   std::vector<RanksWithStack> stacks;
+  std::vector<QualityNote> troubles;  ///< Of the recording itself.
 
  private:
   void update_ranks(const Report& report, std::vector<LiveChange>& changes);
+  void update_troubles(const Report& report, std::vector<LiveChange>& changes);
   void update_findings(const Report& report, bool has_settled, std::vector<LiveChange>& changes);
 
   std::map<RankNumber, RankState> known_states_;

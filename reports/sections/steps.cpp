@@ -105,6 +105,8 @@ struct StepRow : MergedStep {
   Usage usage;
   std::optional<double> gradient_norm;
   bool is_timed = true;
+  bool has_detail = true;
+  StepClock clock = StepClock::own;
 };
 
 DataTable steps_data(const Report& report) {
@@ -127,13 +129,16 @@ DataTable steps_data(const Report& report) {
        {"peak_memory_bytes", [](const StepRow& step) { return step.usage.peak_memory; }},
        {"allocator_retries", [](const StepRow& step) { return step.usage.allocator_retries; }},
        {"tokens", [](const StepRow& step) { return step.usage.tokens; }},
-       {"gradient_norm", &StepRow::gradient_norm}}};
+       {"gradient_norm", &StepRow::gradient_norm},
+       {"has_detail", &StepRow::has_detail},
+       {"clock", &StepRow::clock}}};
   return table.data([&report](const auto& take) {
     for (const Rank& rank : report.run.ranks) {
       for (std::size_t step = 0; step < rank.steps.size(); ++step)
         take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step),
               report.learning.norm_of(rank.number, rank.steps[step].number),
-              rank.traced || !rank.steps[step].cut_short});
+              rank.traced || !rank.steps[step].cut_short, rank.traced && rank.steps[step].has_detail,
+              rank.steps[step].clock});
     }
   });
 }
@@ -233,9 +238,11 @@ void add_to_page(PageWriter& page, const Report& report) {
 
   if (page.is_full()) add_figure(section, lane_bars(report, per_step));
   page.add_table(section, lanes_text(page, report, per_step), report.lanes.size(), "device");
+  const std::string basis = basis_of_detail(report);
   section.blocks.emplace_back(
-      Paragraph{fmt::format("{}. Exposed comm is communication that no compute overlaps.",
-                            per_step ? "Mean time per step" : "Total time over the whole trace")});
+      Paragraph{fmt::format("{}{}. Exposed comm is communication that no compute overlaps.",
+                            per_step ? "Mean time per step" : "Total time over the whole trace",
+                            basis.empty() ? "" : ", " + basis)});
   if (const auto& exposure = report.exposure; exposure && exposure->reductions > 0 && report.has_buckets()) {
     if (std::string text = exposure_text(*exposure); !text.empty())
       section.blocks.emplace_back(Paragraph{std::move(text)});

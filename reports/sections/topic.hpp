@@ -58,6 +58,10 @@ extern const Topic kThroughput;
 extern const Topic kLearning;
 extern const Topic kRanges;
 extern const Topic kAttempts;
+extern const Topic kWindows;
+
+/// "from the 230 steps with detail", or nothing if every step has it.
+std::string basis_of_detail(const Report& report);
 
 /// What the run is, for a first line: "2 ranks on CPU, 30 steps, bf16".
 std::string subject_of(const Report& report, bool with_steps = true);

@@ -7,3 +7,6 @@ target_link_libraries(simulated_run PRIVATE ampscope_store)
 add_executable(simulated_sweeps simulated_sweeps.cpp)
 target_include_directories(simulated_sweeps PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulated_sweeps PRIVATE ampscope_analyzers fmt::fmt)
+
+add_executable(week_job week_job.cpp)
+target_link_libraries(week_job PRIVATE scripted_cupti ampscope_annotations)

@@ -1,6 +1,7 @@
 """CPU time and peak memory of the commands that read, on runs with many ranks, steps or collectives.
 
-Arguments choose parts: ranks, steps, week, wide, peer. week and wide need 20 GB in TMPDIR.
+Arguments choose parts: ranks, steps, week, wide, peer, and from long_runs.py recording, watch and report.
+week, wide and recording need 20 GB in TMPDIR.
 """
 
 import sys
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from bench_import import beside_the_peer
+from long_runs import long_recording, wide_report, wide_watch
 from support import AMPSCOPE, TEST_PROGRAMS, run
 from support.cost import measure
 from support.goals import Goals
@@ -36,7 +38,18 @@ def reading_costs(folder, ranks, steps, collectives, rounds=1):
 
 def recording_cost(folder, steps, collectives):
     database = folder / "recorded.db"
-    cost = measure(AMPSCOPE, "record", "-o", database, "--", TEST_PROGRAMS / "long_job", steps, collectives)
+    cost = measure(
+        AMPSCOPE,
+        "record",
+        "--detail",
+        "all",
+        "-o",
+        database,
+        "--",
+        TEST_PROGRAMS / "long_job",
+        steps,
+        collectives,
+    )
     database.unlink()
     print(f"  {'record':14} {cost}", flush=True)
     return cost
@@ -62,6 +75,9 @@ PARTS = {
     "steps": lambda folder, goals: one_long_rank(folder, goals, 50_000, 300),
     "week": lambda folder, goals: one_long_rank(folder, goals, 500_000, 1000),
     "wide": lambda folder, goals: judge_memory(goals, reading_costs(folder, 1024, 100, 400).values(), 2000),
+    "recording": long_recording,
+    "watch": wide_watch,
+    "report": wide_report,
     "peer": beside_the_peer,
 }
 

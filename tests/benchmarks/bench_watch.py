@@ -7,11 +7,7 @@ from pathlib import Path
 
 from support import AMPSCOPE
 from support.goals import Goals
-from support.watching import obedient_job, started
-
-
-def cpu_seconds(process):
-    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+from support.watching import cpu_seconds, obedient_job, started
 
 
 def refreshes(process):

@@ -1,9 +1,10 @@
-// simulated_run FILE RANKS STEPS COLLECTIVES: writes the database of a made-up data-parallel run on CPUs.
-// Its times are as long and as noisy as a real job's, which decides how well they pack.
+// simulated_run FILE RANKS STEPS COLLECTIVES [DETAILED]: writes the database of a made-up data-parallel run
+// on CPUs. The steps after the first DETAILED have only their summaries. Its times are as long and as noisy
+// as a real job's, which decides how well they pack.
 #include <random>
 #include <string>
 
-#include "tracer/records/nvtx_events.hpp"
+#include "tracer/records/coverage.hpp"
 #include "tracer/store/database_writer.hpp"
 
 namespace ampscope {
@@ -15,6 +16,7 @@ struct Shape {
   int ranks;
   std::int64_t steps;
   int collectives;
+  std::int64_t detailed_steps;
 };
 
 void write_rank(Sink& sink, int rank, const Shape& shape) {
@@ -44,9 +46,10 @@ void write_rank(Sink& sink, int rank, const Shape& shape) {
   for (std::int64_t step = 0; step < shape.steps; ++step) {
     const Nanoseconds start = (step + 1) * 1000 * kMs + rank / 8 * kMs;
     const Nanoseconds backward = start + kForward;
-    range("data", start, start + kMs);
-    range("forward", start + kMs, backward);
-    for (int bucket = 0; bucket < shape.collectives; ++bucket) {
+    const bool has_detail = step < shape.detailed_steps;
+    if (step == shape.detailed_steps)
+      writer.add(Mark{start, 1, writer.intern(kDetailStop), writer.intern(kAnnotationDomain)});
+    for (int bucket = 0; has_detail && bucket < shape.collectives; ++bucket) {
       const Nanoseconds launch = backward + bucket * spacing + noise(spacing / 4);
       range("blocked", launch, launch + noise(spacing / 20));
       writer.add(CollectiveCall{.start = launch,
@@ -62,8 +65,17 @@ void write_rank(Sink& sink, int rank, const Shape& shape) {
                                 .bucket = bucket});
     }
     const Nanoseconds end = start + 990 * kMs + noise(9 * kMs);
-    range("backward", backward, backward + kBackward);
-    range("optimizer", backward + kBackward, end);
+    if (has_detail) {
+      range("data", start, start + kMs);
+      range("forward", start + kMs, backward);
+      range("backward", backward, backward + kBackward);
+      range("optimizer", backward + kBackward, end);
+    } else {
+      writer.add(StepTimes{step, {}, {}, kMs, kForward - kMs, kBackward, end - backward - kBackward});
+      writer.add(CollectiveTotal{step, Purpose::gradients, shape.collectives,
+                                 std::int64_t{25 << 20} * shape.collectives});
+      writer.add(Usage{.step = step, .samples = 8, .peak_memory = 1 << 30, .held_memory = 1 << 29});
+    }
     range("step", start, end, static_cast<double>(step));
     writer.add(Update{.order = end,
                       .step = step,
@@ -78,8 +90,9 @@ void write_rank(Sink& sink, int rank, const Shape& shape) {
 }  // namespace
 }  // namespace ampscope
 
-int main(int /*argc*/, char** argv) {
-  const ampscope::Shape shape{std::stoi(argv[2]), std::stoll(argv[3]), std::stoi(argv[4])};
+int main(int argc, char** argv) {
+  const ampscope::Shape shape{std::stoi(argv[2]), std::stoll(argv[3]), std::stoi(argv[4]),
+                              std::stoll(argv[argc > 5 ? 5 : 3])};
   ampscope::store::DatabaseWriter database(argv[1], argv[1]);
   for (int rank = 0; rank < shape.ranks; ++rank) ampscope::write_rank(database, rank, shape);
   database.commit();

@@ -3,10 +3,17 @@
 import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
 from support import AMPSCOPE, BUILD, ROOT
 
 OBEDIENT_JOB = ROOT / "tests" / "system" / "watch" / "obedient.py"
+
+
+def cpu_seconds(process):
+    """Of all its threads."""
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
 
 
 @contextlib.contextmanager

@@ -10,8 +10,9 @@ ampscope_module(ampscope_capture_headers USES ampscope_spool)
 # other modules.
 function(ampscope_capture_library name)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library)
-  set(sources clock.cpp cupti_api.cpp cupti_clock.cpp cupti_decoder.cpp cupti_injection.cpp mapping.cpp nccl_plugin.cpp
-              nvtx_injection.cpp nvtx_names.cpp process_file.cpp recorder.cpp thread_log.cpp)
+  set(sources clock.cpp collective_tally.cpp cupti_api.cpp cupti_clock.cpp cupti_decoder.cpp cupti_injection.cpp mapping.cpp nccl_plugin.cpp
+              nvtx_injection.cpp nvtx_names.cpp recorder.cpp
+              detail_schedule.cpp process_files.cpp spool_file.cpp thread_log.cpp)
   list(TRANSFORM sources PREPEND ${folder}/)
   add_library(${name} MODULE ${sources})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ampscope_capture CXX_VISIBILITY_PRESET hidden

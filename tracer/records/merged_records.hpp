@@ -43,7 +43,7 @@ struct MergedCollective {
   Nanoseconds launch = 0;
   std::optional<Nanoseconds> start;
   std::optional<Nanoseconds> end;
-  std::optional<int> match;
+  std::optional<std::int64_t> match;
   std::optional<Nanoseconds> wait;
   std::optional<Nanoseconds> transfer;
 };

@@ -317,16 +317,37 @@ std::optional<Record> read_usage(const StepMark& mark) {
                .sampled = fields.flag("sampled").value_or(false)};
 }
 
+std::optional<Record> read_timing(const StepMark& mark) {
+  const auto time = [&mark](std::string_view key) { return mark.fields.number<Nanoseconds>(key); };
+  if (!time("duration_ns")) return std::nullopt;
+  return StepTimes{.step = mark.step,
+                   .duration = time("duration_ns"),
+                   .seen = mark.time,
+                   .data = time("data_ns"),
+                   .forward = time("forward_ns"),
+                   .backward = time("backward_ns"),
+                   .optimizer = time("optimizer_ns")};
+}
+
+std::optional<Record> read_collectives(const StepMark& mark) {
+  const auto count = mark.fields.number<std::int64_t>("count");
+  if (!count) return std::nullopt;
+  return CollectiveTotal{mark.step, from_name<Purpose>(mark.fields.text("purpose")), *count,
+                         mark.fields.number<std::int64_t>("bytes")};
+}
+
 struct MarkOfStep {
   std::string_view kind;
   std::optional<Record> (*read)(const StepMark&);  ///< Nothing if a field that it needs is missing.
 };
 
-constexpr MarkOfStep kMarksOfSteps[] = {
-    {"update", read_update},       {"overflow", read_overflow}, {"scheduler", read_scheduler},
-    {"checksum", read_checksum},   {"gradient", read_gradient}, {"origin", read_origin},
-    {"magnitude", read_magnitude}, {"layer", read_layer},       {"usage", read_usage},
-    {"exponents", read_exponents}, {"weight", read_weight},     {"saved_batch", read_saved_batch}};
+constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},       {"overflow", read_overflow},
+                                        {"scheduler", read_scheduler}, {"checksum", read_checksum},
+                                        {"gradient", read_gradient},   {"origin", read_origin},
+                                        {"magnitude", read_magnitude}, {"layer", read_layer},
+                                        {"usage", read_usage},         {"exponents", read_exponents},
+                                        {"weight", read_weight},       {"saved_batch", read_saved_batch},
+                                        {"timing", read_timing},       {"collectives", read_collectives}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();

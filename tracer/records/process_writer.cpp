@@ -21,8 +21,9 @@ void mask(QualityNote& note) { note.message = masked(note.message); }
 
 ProcessWriter::ProcessWriter(Sink& sink, Process process)
     : process_(std::move(process)), sink_(sink.begin_process(strings_)) {
-  // A sink cannot add names, and the analyzers give these to the ranges that they derive.
-  for (const std::string_view name : {"ampscope", "forward", "evaluation"}) strings_.intern(name);
+  // A sink cannot add names, and some give these to the ranges that they derive.
+  for (const std::string_view name : {"ampscope", "forward", "evaluation", "detail_removed"})
+    strings_.intern(name);
 }
 
 void ProcessWriter::add(const Record& record) {

@@ -373,6 +373,27 @@ struct Usage {
   bool sampled = false;  ///< It was looked into more closely, which took time.
 };
 
+/// A step's time and phases as totals, for the steps that have no kernels or ranges to show them.
+struct StepTimes {
+  std::int64_t step = 0;
+  /// Between the device's events at the ends of two steps. With none, the phases are the host's.
+  std::optional<Nanoseconds> duration;
+  std::optional<Nanoseconds> seen;  ///< When the host found that the device had ended the step.
+  /// Each holds the waits for other ranks that fall in it.
+  std::optional<Nanoseconds> data;
+  std::optional<Nanoseconds> forward;
+  std::optional<Nanoseconds> backward;
+  std::optional<Nanoseconds> optimizer;
+};
+
+/// The collectives that a step called for one purpose.
+struct CollectiveTotal {
+  std::int64_t step = 0;
+  std::optional<Purpose> purpose;
+  std::int64_t count = 0;
+  std::optional<std::int64_t> bytes;
+};
+
 /// A digest of the weights after a step, which data-parallel ranks should share.
 struct Checksum {
   std::int64_t step = 0;
@@ -502,11 +523,12 @@ struct QualityNote {
   std::string message;
 };
 
-using Record = std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient,
-                            Checksum, BandwidthSample, Setting, Device, ThreadName, QualityNote,
-                            SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage,
-                            ExponentCounts, WeightSample, SavedBatch, Ending, Stack, PendingCollective,
-                            GroupProgress, LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator>;
+using Record =
+    std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient, Checksum,
+                 StepTimes, CollectiveTotal, BandwidthSample, Setting, Device, ThreadName, QualityNote,
+                 SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
+                 WeightSample, SavedBatch, Ending, Stack, PendingCollective, GroupProgress, LoggedSteps,
+                 LoggedFailure, UpdateCall, ModelCall, Operator>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

@@ -27,12 +27,23 @@ class Sink {
   virtual std::unique_ptr<ProcessSink> begin_process(const StringPool& strings) = 0;
 };
 
+/// With nothing set, it is the whole run.
+struct StepWindow {
+  std::optional<std::int64_t> from;   ///< The first step's number.
+  std::optional<std::int64_t> until;  ///< The number after the last step's.
+  std::optional<std::int64_t> last;   ///< How many of the run's last steps.
+
+  bool is_whole_run() const { return !from && !until && !last; }
+};
+
 struct ReadContext {
   Sink& sink;
   /// How many threads this source may keep busy.
   unsigned threads = 1;
   /// Takes the bytes done since the last call, out of Source::bytes. Thread-safe.
   std::function<void(std::uint64_t)> progress = [](std::uint64_t) {};
+  /// A source that is stored in parts may pass over those far from these steps.
+  StepWindow wanted = {};
 };
 
 /// A part of an input that can be read beside the others: a file, or one process of it.

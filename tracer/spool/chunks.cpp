@@ -27,8 +27,7 @@ class ChunkWalker {
   }
 
   Damage walk() {
-    const auto size =
-        static_cast<std::uint64_t>(std::max<off_t>(::lseek(file_.descriptor(), 0, SEEK_END), 0));
+    const std::uint64_t size = file_.size();
     for (std::uint64_t offset = kBlockBytes; offset < size;) {
       const std::uint64_t bytes = take_chunk(offset).value_or(kBlockBytes);
       if (judges_file()) visitor_.progress(std::min(bytes, size - offset));
@@ -54,8 +53,9 @@ class ChunkWalker {
   bool is_wanted(const ChunkHeader& chunk) const {
     return (chunk.stream == kProcessStream) == (streams_ == Streams::process);
   }
+  /// Later versions have the chunks of version 2.
   bool may_hold(std::uint32_t version) const {
-    return process_.header_is_damaged || process_.header.version == version;
+    return process_.header_is_damaged || std::min(process_.header.version, 2U) == version;
   }
 
   std::int64_t chunks_expected() const {
@@ -162,6 +162,20 @@ class ChunkWalker {
 };
 
 }  // namespace
+
+bool is_sound(const ProcessHeader& header) {
+  constexpr std::uint32_t kMostSegments = 1 << 24;
+  if (std::ranges::max(header.segments) > kMostSegments) return false;
+  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
+  if (header.magic != kProcessMagic || (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) ||
+      header.unix_offset < -kFarNs || header.unix_offset > kFarNs) {
+    return false;
+  }
+  if (header.version == 1) return header.exited <= 1 && header.identity_crc == 0;
+  return header.version >= 2 && header.version <= kVersion && header.identity_crc == identity_crc(header) &&
+         header.heartbeat == checked_heartbeat(header.heartbeat) &&
+         (header.exited == 0 || header.exited == kExited) && header.chunks_begun >= header.chunks_ready;
+}
 
 bool load_checked_chunk(const File& file, std::uint64_t offset, const CheckedChunkHeader& header,
                         std::string& bytes) {

@@ -54,6 +54,8 @@ inline std::string host_of(const ProcessHeader& header) {
   return {header.host, ::strnlen(header.host, sizeof header.host)};
 }
 
+bool is_sound(const ProcessHeader& header);
+
 inline bool is_sized(const ChunkHeader& chunk) {
   return chunk.bytes > 0 && chunk.bytes % kBlockBytes == 0 && chunk.bytes <= kMaxChunkBytes;
 }
@@ -108,6 +110,9 @@ class ClockMap {
 
   /// Throws DamagedRecord for a time that no clock could give.
   std::int64_t operator()(std::int64_t time) const;
+
+  /// Whether the times up to this one lie between two points, so that no later point changes them.
+  bool reaches(std::int64_t time) const { return !points_.empty() && points_.back().time >= time; }
 
  private:
   std::vector<ClockPoint> points_;

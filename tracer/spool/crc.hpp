@@ -61,6 +61,10 @@ inline std::uint32_t identity_crc(const ProcessHeader& header) {
   return crc;
 }
 
+inline std::uint32_t crc_of(const LastCollective& slot) {
+  return crc_of_words(kCrcStart, &slot.start, sizeof slot - offsetof(LastCollective, start));
+}
+
 /// A heartbeat changes in one store, so its lowest bits, worth 66 microseconds, check the others.
 inline constexpr std::int64_t kHeartbeatCheckBits = 0xffff;
 

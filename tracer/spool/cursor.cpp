@@ -42,9 +42,9 @@ bool ChunkCursor::visit_rest(const File& file, Place& place, const std::function
 void ChunkCursor::visit_new(const File& file, const StoredProcess& process,
                             const std::function<void(RawRecord&)>& visit) {
   // A stream goes on right after its last chunk, or else in new space. Of that, a writer holds little in
-  // reserve, all of it near the end of the file.
-  constexpr std::uint64_t kReserveBytes = 2 << 20;
-  const auto size = static_cast<std::uint64_t>(std::max<off_t>(::lseek(file.descriptor(), 0, SEEK_END), 0));
+  // reserve, all of it near the last chunk.
+  constexpr std::uint64_t kReserveBytes = 256 << 10;
+  const std::uint64_t size = file.size();
   const std::uint64_t reserve_begins = farthest_ - std::min(farthest_ - kBlockBytes, kReserveBytes);
   const auto some_are_missing = [&] {
     return chunks_found_ + chunks_given_up_ < process.header.chunks_ready;
@@ -57,7 +57,7 @@ void ChunkCursor::visit_new(const File& file, const StoredProcess& process,
       offset += note_chunk_at(file, offset);
     }
   }
-  if (some_are_missing()) search(file, reserve_begins, size);
+  if (some_are_missing()) search(file, reserve_begins, std::min(size, farthest_ + kReserveBytes));
   if (some_are_missing()) search(file, kBlockBytes, size);
   // They are damaged, or on their way over a network file system.
   chunks_given_up_ = process.header.chunks_ready - std::min(process.header.chunks_ready, chunks_found_);

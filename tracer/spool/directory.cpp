@@ -29,12 +29,15 @@ Owner read_owner(const std::string& spool) {
   Owner owner;
   if (std::error_code ignored; !fs::is_regular_file(manifest_path(spool), ignored)) return owner;
   std::ifstream file(manifest_path(spool), std::ios::binary);
-  file.seekg(sizeof(Manifest));
+  file.seekg(read_manifest(spool).value_or(Manifest()).version < 3 ? kVersion2ManifestBytes
+                                                                   : sizeof(Manifest));
   std::getline(file, owner.host);
   std::getline(file, owner.open_manifest);
   std::getline(file, owner.distant_database, '\0');
   return owner;
 }
+
+std::string request_path(const std::string& spool) { return fs::path(spool) / "request"; }
 
 bool may_grow(const std::string& path) { return take_snapshot(path, File(path, O_RDONLY)).may_grow; }
 
@@ -51,6 +54,31 @@ std::vector<std::string> files_ending_in(const std::string& spool, std::string_v
 }  // namespace
 
 std::string manifest_path(const std::string& spool) { return fs::path(spool) / kManifestName; }
+
+std::optional<Manifest> read_manifest(const std::string& spool) {
+  // Not blocking, in case a pipe has that name.
+  const File file(manifest_path(spool), O_RDONLY | O_NONBLOCK);
+  std::array<char, kVersion2ManifestBytes> head{};
+  Manifest manifest;
+  if (!file.read_at(0, head)) return std::nullopt;
+  std::memcpy(static_cast<void*>(&manifest), head.data(), head.size());
+  if (manifest.magic != kManifestMagic) return std::nullopt;
+  if (manifest.version >= 3) file.read_at(0, manifest);
+  return manifest;
+}
+
+std::map<std::string, std::uint64_t> bytes_by_process(const std::string& spool) {
+  std::map<std::string, std::uint64_t> bytes;
+  std::error_code error;
+  for (fs::directory_iterator entry(spool, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const fs::path own =
+        entry->path().parent_path() / (name.substr(0, name.find('.')) + std::string(kProcessSuffix));
+    std::error_code gone;
+    if (const std::uint64_t size = entry->file_size(gone); !gone) bytes[own] += size;
+  }
+  return bytes;
+}
 
 std::vector<std::string> process_files(const std::string& spool) {
   return files_ending_in(spool, kProcessSuffix);
@@ -112,12 +140,39 @@ std::optional<File> create_spool(const std::string& spool, const Manifest& reque
     remove_spool(spool);
     throw refuse(error);
   }
+  // A network file system may remember for a minute that a file does not exist.
+  const File empty_request(request_path(spool), O_WRONLY | O_CREAT);
   return manifest;
 }
 
+void ask_for_detail(const std::string& spool, AskedSteps steps) {
+  const std::optional<Manifest> manifest = read_manifest(spool);
+  if (!manifest || manifest->version < 3 || manifest->window == Window::cuda_profiler_api) {
+    throw InputError(spool,
+                     "takes no request for detail: it is recorded with --capture-range, or by an earlier "
+                     "ampscope. Watch it without --trace.");
+  }
+  if (!File(request_path(spool), O_WRONLY).write_at(0, steps)) {
+    throw InputError(request_path(spool), std::string("cannot be written: ") + std::strerror(errno) +
+                                              ". Run `watch --trace` as the user who runs `record`.");
+  }
+}
+
+void pass_on_asked_steps(const std::string& spool) {
+  if (AskedSteps steps; File(request_path(spool), O_RDONLY | O_NONBLOCK).read_at(0, steps))
+    File(manifest_path(spool), O_WRONLY).write_at(offsetof(Manifest, asked_first_step), steps);
+}
+
+std::string growing_database_path(const std::string& spool) { return fs::path(spool) / "database.partial"; }
+
 void remove_spool(const std::string& spool) {
-  for (const std::string& path : process_files(spool)) ::unlink(path.c_str());
-  for (const std::string& path : files_ending_in(spool, kLastWordsSuffix)) ::unlink(path.c_str());
+  for (const std::string_view suffix : {kProcessSuffix, kLastWordsSuffix}) {
+    for (const std::string& path : files_ending_in(spool, suffix)) ::unlink(path.c_str());
+  }
+  for (const std::string_view suffix : kSuffixesOfSegments) {
+    for (const std::string& path : files_ending_in(spool, suffix)) ::unlink(path.c_str());
+  }
+  ::unlink(request_path(spool).c_str());
   ::unlink(manifest_path(spool).c_str());
   ::rmdir(spool.c_str());
 }

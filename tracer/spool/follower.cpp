@@ -1,122 +1,59 @@
 #include "tracer/spool/follower.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
-#include <deque>
 
 #include "tracer/spool/cursor.hpp"
 #include "tracer/spool/directory.hpp"
 #include "tracer/spool/process.hpp"
+#include "tracer/spool/recent_records.hpp"
 
 namespace ampscope {
 namespace {
 
-/// Holds a process's records for as long as they belong to its last steps.
-class RecentRecords {
- public:
-  RecentRecords(const StringPool& strings, std::size_t steps) : strings_(strings), most_steps_(steps) {}
+using spool::File;
+using spool::Shelf;
 
-  void add(const Record& record) {
-    if (std::visit([this](const auto& typed) { return is_lasting(typed); }, record)) {
-      lasting_.push_back(record);
-      return;
-    }
-    recent_.push_back(record);
-    if (const Range* range = std::get_if<Range>(&record); range != nullptr && is_step(*range)) {
-      if (!steps_.empty()) longest_step = std::max(longest_step.value_or(0), range->end - steps_.back().end);
-      steps_.push_back({static_cast<std::int64_t>(*range->value), range->end});
-      if (steps_.size() > most_steps_ + 1) steps_.pop_front();
-    }
-    // Streams are read one after the other, so old records come late too, and a sweep must pass over all.
-    if (recent_.size() >= 2 * size_after_sweep_) sweep();
-  }
-
-  void sweep() {
-    constexpr std::size_t kFewest = 1 << 12;
-    constexpr std::size_t kMost = 1 << 21;
-    if (steps_.size() > most_steps_)
-      std::erase_if(recent_, [this](const Record& record) {
-        return std::visit([this](const auto& typed) { return is_old(typed); }, record);
-      });
-    // A process may record for ever without a step.
-    if (recent_.size() > kMost) recent_.erase(recent_.begin(), recent_.end() - kMost);
-    size_after_sweep_ = std::max(kFewest, recent_.size());
-  }
-
-  void send_to(ProcessSink& sink) const {
-    for (const Record& record : lasting_) sink.add(record);
-    for (const Record& record : recent_) sink.add(record);
-    if (steps_.size() > most_steps_) sink.add(Excerpt{steps_[1].number, steps_.front().end});
-  }
-
-  std::optional<Nanoseconds> longest_step;
-
- private:
-  struct EndedStep {
-    std::int64_t number = 0;
-    Nanoseconds end = 0;
-  };
-
-  bool is_step(const Range& range) const {
-    return range.value && std::abs(*range.value) < 0x1p53 && strings_[range.name] == "step" &&
-           strings_[range.domain] == kAnnotationDomain;
-  }
-
-  template <typename Kind>
-  bool is_lasting(const Kind& record) const {
-    if constexpr (std::is_same_v<Kind, Mark>) return strings_[record.name].starts_with("gpu_capture_");
-    return std::is_same_v<Kind, Setting> || std::is_same_v<Kind, Group> || std::is_same_v<Kind, Device> ||
-           std::is_same_v<Kind, Ending> || std::is_same_v<Kind, SavedBatch>;
-  }
-
-  template <typename Kind>
-  bool is_old(const Kind& record) const {
-    const EndedStep& before = steps_.front();
-    if constexpr (requires { record.step; }) {
-      return record.step <= before.number;
-    } else if constexpr (requires { record.start; }) {
-      return record.start < before.end;
-    } else if constexpr (requires { record.time; }) {
-      return record.time < before.end;
-    }
-    return true;
-  }
-
-  const StringPool& strings_;
-  std::size_t most_steps_;
-  std::deque<EndedStep> steps_;  ///< The last ones, after the one before them.
-  std::vector<Record> lasting_;
-  std::vector<Record> recent_;
-  std::size_t size_after_sweep_ = 1;
-};
+/// A file stays open between refreshes, since `record` removes the spool as soon as the job has ended. Near
+/// the limit on open files it is opened anew each time.
+void close_if_scarce(std::optional<File>& file) {
+  constexpr rlim_t kSpare = 24;
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  if (file && (!*file || static_cast<rlim_t>(file->descriptor()) + kSpare > limit.rlim_cur)) file.reset();
+}
 
 }  // namespace
 
 /// It is the sink of its own reader.
 class SpoolFollower::FollowedProcess : Sink {
  public:
-  FollowedProcess(const std::string& spool, const std::string& path, std::size_t steps)
-      : file_(path, O_RDONLY),
-        snapshot_(spool::take_snapshot(path, file_)),
-        steps_(steps),
-        reader_(spool, snapshot_, *this) {}
+  FollowedProcess(const std::string& spool, spool::StoredProcess snapshot, std::size_t steps)
+      : snapshot_(std::move(snapshot)), steps_(steps), reader_(spool, snapshot_, *this) {}
 
-  /// A file is made before its header is written.
-  bool is_readable() const { return !snapshot_.header_is_damaged && snapshot_.header.version > 1; }
   bool is_running() const { return snapshot_.may_grow; }
+  std::optional<Nanoseconds> longest_step() const { return records_->longest_step(); }
 
-  std::optional<Nanoseconds> longest_step() const { return records_->longest_step; }
-
-  Source refresh() {
-    snapshot_ = spool::take_snapshot(snapshot_.path, file_);
-    cursor_.visit_new(file_, snapshot_, [this](spool::RawRecord& record) { reader_.read_next(record); });
+  Source refresh(std::size_t detail_records) {
+    if (!file_) file_.emplace(snapshot_.path, O_RDONLY);
+    records_->limit_detail(detail_records);
+    if (*file_) read_what_is_new(detail_records > 0);
     records_->sweep();
     ending_.clear();
     is_describing_ = true;
-    const Process process = reader_.describe_now();
+    Process process = reader_.describe_now(*file_);
     is_describing_ = false;
-    if (cursor_.damaged_places() > 0)
-      ending_.emplace_back(
-          QualityNote{"spool_damaged", cursor_.damaged_places(), "places in the spool are damaged"});
+    // Nothing shows how a process fares whose recording has stopped, or whose spool has gone unread.
+    const bool has_gone_unread = !*file_ && snapshot_.state == ProcessState::running;
+    if (is_cut_ || snapshot_.header.stop_error != 0 || has_gone_unread) process.shows.liveness = false;
+    if (!*file_) snapshot_.may_grow = false;
+    close_if_scarce(file_);
+    if (const std::int64_t places = damaged_places(); places > 0) {
+      ending_.emplace_back(QualityNote{"spool_damaged", places,
+                                       "places in the spool are damaged or cut off, such as in " +
+                                           snapshot_.path + ", so what is shown may be out of date"});
+    }
     return {snapshot_.path, 0, [this, process](const ReadContext& context) {
               const std::unique_ptr<ProcessSink> sink = context.sink.begin_process(*strings_);
               records_->send_to(*sink);
@@ -135,20 +72,108 @@ class SpoolFollower::FollowedProcess : Sink {
     FollowedProcess& owner;
   };
 
+  /// Where the reading of a shelf stands.
+  struct Place {
+    spool::Segment segment;
+    std::optional<File> file;
+    spool::ChunkCursor cursor;
+  };
+
   std::unique_ptr<ProcessSink> begin_process(const StringPool& strings) override {
     strings_ = &strings;
     records_.emplace(strings, steps_);
     return std::make_unique<Intake>(*this);
   }
 
-  spool::File file_;  ///< Kept open, since `record` removes the spool as soon as the job has ended.
+  std::int64_t damaged_places() const {
+    return (is_cut_ ? 1 : 0) + damaged_in_segments_ + cursor_.damaged_places() +
+           summaries_.cursor.damaged_places() + detail_.cursor.damaged_places();
+  }
+
+  void read_what_is_new(bool with_detail) {
+    spool::StoredProcess now = spool::take_snapshot(snapshot_.path, *file_);
+    is_cut_ = is_cut_ || now.header_is_damaged || file_->size() < now.header.file_bytes;
+    if (now.header_is_damaged) {
+      snapshot_.may_grow = false;
+      return;
+    }
+    snapshot_ = std::move(now);
+    cursor_.visit_new(*file_, snapshot_, [this](spool::RawRecord& record) { reader_.read_next(record); });
+    if (snapshot_.header.version < 3) return;
+    pass_over_old_steps();
+    read_segments(summaries_);
+    if (!with_detail) return records_->lose_detail_until(std::numeric_limits<std::int64_t>::max());
+    pass_over_old_detail();
+    read_segments(detail_);
+  }
+
+  std::uint32_t last_number(const Place& place) const {
+    return spool::segment_count(snapshot_.header, place.segment.shelf);
+  }
+
+  std::optional<std::int64_t> first_step_of(Shelf shelf, std::uint32_t number) const {
+    const auto header = spool::read_segment_header(snapshot_.path, {shelf, number});
+    return header ? std::optional(header->first_step) : std::nullopt;
+  }
+
+  void pass_over_old_steps() {
+    std::uint32_t number = last_number(summaries_);
+    if (number <= summaries_.segment.number + 1) return;
+    const std::int64_t wanted =
+        first_step_of(Shelf::steps, number).value_or(0) - static_cast<std::int64_t>(steps_) - 2;
+    while (number > summaries_.segment.number && first_step_of(Shelf::steps, number) > wanted) --number;
+    if (number > summaries_.segment.number) jump(summaries_, number);
+  }
+
+  void pass_over_old_detail() {
+    constexpr std::uint32_t kMostBehind = 8;
+    if (last_number(detail_) < detail_.segment.number + kMostBehind) return;
+    jump(detail_, last_number(detail_) - kMostBehind / 2);
+    // A step's kernels may have been written to the segment before the one in which it began.
+    records_->lose_detail_until(first_step_of(Shelf::detail, detail_.segment.number).value_or(0) + 1);
+  }
+
+  void jump(Place& place, std::uint32_t number) {
+    reader_.skip_segment(place.segment.shelf);
+    move_on(place, number);
+  }
+
+  void move_on(Place& place, std::uint32_t number) {
+    damaged_in_segments_ += std::exchange(place.cursor, {}).damaged_places();
+    place.segment.number = number;
+    place.file.reset();
+  }
+
+  void read_segments(Place& place) {
+    for (; place.segment.number <= last_number(place); move_on(place, place.segment.number + 1)) {
+      if (!place.file) place.file.emplace(spool::open_segment(snapshot_.path, place.segment));
+      const spool::StoredProcess stored = spool::as_segment_of(snapshot_, *place.file);
+      if (*place.file) {
+        is_cut_ = is_cut_ || stored.header_is_damaged || place.file->size() < stored.header.file_bytes;
+        place.cursor.visit_new(*place.file, stored,
+                               [this](spool::RawRecord& record) { reader_.read_next(record); });
+      } else {
+        // `record` has thinned it out, or has removed the whole spool.
+        reader_.skip_segment(place.segment.shelf);
+        if (place.segment.shelf == Shelf::detail)
+          records_->lose_detail_until(first_step_of(Shelf::detail, place.segment.number + 1).value_or(0) + 1);
+      }
+      if (place.segment.number == last_number(place) && *place.file) return close_if_scarce(place.file);
+    }
+  }
+
+  std::optional<File> file_;
   spool::StoredProcess snapshot_;
   std::size_t steps_;
   const StringPool* strings_ = nullptr;
-  std::optional<RecentRecords> records_;
+  std::optional<spool::RecentRecords> records_;
   std::vector<Record> ending_;  ///< What holds only as of the last refresh, such as open ranges.
   bool is_describing_ = false;
+  bool is_cut_ = false;
+  std::int64_t damaged_in_segments_ = 0;
   spool::ChunkCursor cursor_;
+  Place summaries_{{Shelf::steps, 1}};
+  Place detail_{{Shelf::detail, 1}};
   spool::ProcessReader reader_;
 };
 
@@ -163,19 +188,41 @@ std::optional<Nanoseconds> SpoolFollower::longest_step() const {
   return longest;
 }
 
-std::vector<Source> SpoolFollower::refresh() {
+std::size_t SpoolFollower::find_processes() {
   // Before the files, so that nothing is written after a refresh that found the spool at rest.
   is_live_ = spool::has_owner(spool_);
+  const std::set<std::string> were_unreadable = std::exchange(unreadable_, {});
+  lost_.clear();
   for (const std::string& path : spool::process_files(spool_)) {
     if (processes_.contains(path)) continue;
-    auto process = std::make_unique<FollowedProcess>(spool_, path, steps_);
-    if (process->is_readable()) processes_[path] = std::move(process);
+    spool::StoredProcess snapshot = spool::take_snapshot(path, File(path, O_RDONLY));
+    if (!snapshot.header_is_damaged && snapshot.header.version > 1) {
+      processes_[path] = std::make_unique<FollowedProcess>(spool_, std::move(snapshot), steps_);
+      continue;
+    }
+    unreadable_.insert(path);
+    // A file is made a moment before its header is written.
+    if (!is_live_ || were_unreadable.contains(path)) lost_.push_back(path);
   }
+  return processes_.size();
+}
+
+std::vector<Source> SpoolFollower::refresh(std::size_t detail_records) {
   std::vector<Source> sources;
   for (auto& [path, process] : processes_) {
-    sources.push_back(process->refresh());
+    sources.push_back(process->refresh(detail_records));
     is_live_ = is_live_ || process->is_running();
   }
+  if (lost_.empty()) return sources;
+  sources.push_back(
+      {spool_, 0, [this](const ReadContext& context) {
+         ProcessWriter writer(context.sink, {.source = spool_, .format = "recording"});
+         writer.note("spool_damaged",
+                     "processes cannot be followed, because their files are damaged or unreadable, such as " +
+                         lost_.front(),
+                     std::ssize(lost_));
+         writer.finish();
+       }});
   return sources;
 }
 

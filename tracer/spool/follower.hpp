@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,14 +18,17 @@ class SpoolFollower {
   SpoolFollower(SpoolFollower&&) noexcept;
   ~SpoolFollower();
 
-  /// One source for each process, valid until the next call. Files that have been removed are read to their
-  /// end.
-  std::vector<Source> refresh();
+  /// Call it before each refresh. Returns how many processes there are.
+  std::size_t find_processes();
+
+  /// One source for each process, valid until the next call. Each keeps up to `detail_records` of its latest
+  /// detail, and with 0 reads none.
+  std::vector<Source> refresh(std::size_t detail_records);
 
   /// Whether `record` or any process was still writing at the last refresh.
   bool is_live() const { return is_live_; }
 
-  /// From the end of one step to the end of the next, in the whole spool.
+  /// From the end of one step to the end of the next, among those that were read.
   std::optional<Nanoseconds> longest_step() const;
 
  private:
@@ -33,6 +37,8 @@ class SpoolFollower {
   std::string spool_;
   std::size_t steps_;
   std::map<std::string, std::unique_ptr<FollowedProcess>> processes_;  ///< By path.
+  std::set<std::string> unreadable_;
+  std::vector<std::string> lost_;  ///< Those that have been so for long enough to tell.
   bool is_live_ = false;
 };
 

@@ -1,17 +1,20 @@
-// The spool's layout, versions 1 and 2: see docs/reference/spool-format.md. A record never changes: new
+// The spool's layout, versions 1 to 3: see docs/reference/spool-format.md. A record never changes: new
 // facts get a new Kind, which older readers skip.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <string>
 #include <string_view>
 
 namespace ampscope::spool {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t kVersion = 2;
+inline constexpr std::uint32_t kVersion = 3;
 inline constexpr const char* kPathVariable = "AMPSCOPE_SPOOL";
 inline constexpr std::string_view kLibraryName = "libampscope_capture.so";
 inline constexpr std::string_view kManifestName = "manifest";
@@ -38,32 +41,69 @@ inline constexpr std::size_t kMaxTextBytes = 64 << 10;
 inline constexpr std::size_t kMaxNesting = 10'000;
 inline constexpr std::int64_t kHeartbeatNs = 100'000'000;
 
-enum class Window : std::uint32_t { whole_run, steps, cuda_profiler_api };
+/// Which steps have detail.
+enum class Window : std::uint32_t { whole_run, steps, cuda_profiler_api, automatic };
 
-/// What `record` asks for. Every process maps it, to share the last two fields.
+inline constexpr std::int64_t kNoStep = std::numeric_limits<std::int64_t>::min();
+
+/// What `record` asks for. Every process maps it, to share the fields from `used_bytes` on.
 struct Manifest {
   std::uint64_t magic = kManifestMagic;
   std::uint32_t version = kVersion;
-  Window window = Window::whole_run;
+  Window window = Window::automatic;
   std::int64_t first_step = 0;
   std::int64_t end_step = 0;
   std::uint64_t max_bytes = 0;
+  /// Processes add what they write, with the room that it will take in the database.
   std::uint64_t used_bytes = 0;
   std::uint64_t warned = 0;  ///< A bit for each warning that some process has printed.
+  // Versions 1 and 2 end here. A process that decides on a window tells the others of its machine.
+  std::int64_t first_window_end = kNoStep;
+  std::int64_t change_window_start = kNoStep;
+  // Only `record` writes the rest.
+  std::int64_t asked_first_step = 0;  ///< By `watch --trace`.
+  std::int64_t asked_end_step = 0;
+  std::int64_t correction_bytes = 0;  ///< What reducing and thinning have made of `used_bytes`.
 };
+inline constexpr std::size_t kVersion2ManifestBytes = offsetof(Manifest, first_window_end);
 
-/// The start of a process's file, updated in place. Times are on the process's clock (see ClockPoint).
+/// A byte of the spool counts this many times against the limit until `record` has reduced it.
+inline constexpr std::uint64_t kCostOfRawByte = 2;
+
+/// From version 3, a process has its own file for what lasts, and numbered segments for the other two. The
+/// number of a stream, modulo 3, is its shelf.
+enum class Shelf : std::uint16_t {
+  lasting,  ///< What describes the process as a whole.
+  steps,    ///< What every step has.
+  detail,   ///< What only the steps of a window have.
+};
+inline constexpr std::uint32_t kShelfCount = 3;
+inline constexpr std::array kSegmentedShelves{Shelf::steps, Shelf::detail};
+
+constexpr Shelf shelf_of_stream(std::uint32_t stream) { return static_cast<Shelf>(stream % kShelfCount); }
+
+/// `process_path` is that of the process's own file. Segments count from 1.
+inline std::string segment_path(std::string_view process_path, Shelf shelf, std::uint32_t number) {
+  process_path.remove_suffix(kProcessSuffix.size());
+  return std::string(process_path) + '.' + std::to_string(number) +
+         (shelf == Shelf::steps ? ".steps" : ".detail");
+}
+
+/// The start of a process's file and of each segment, updated in place. Times are on the process's clock (see
+/// ClockPoint).
 struct ProcessHeader {
   std::uint64_t magic = kProcessMagic;
   std::uint32_t version = kVersion;
   std::uint32_t exited = 0;  ///< kExited, or in version 1 the number 1, once it has.
   std::int64_t pid = 0;
-  std::int64_t unix_offset = 0;     ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
-  std::int64_t heartbeat = 0;       ///< From version 2, as checked_heartbeat() gives it.
-  std::int64_t stop_error = 0;      ///< The errno that ended the recording early, or 0.
-  std::int64_t dropping_since = 0;  ///< When the spool passed its size limit, or 0.
+  std::int64_t unix_offset = 0;  ///< CLOCK_REALTIME less CLOCK_MONOTONIC.
+  std::int64_t heartbeat = 0;    ///< From version 2, as checked_heartbeat() gives it.
+  std::int64_t stop_error = 0;   ///< The errno that ended the recording early, or 0.
+  // Versions 1 and 2 dropped all detail past the size limit: since when, how many records, and the lowest
+  // correlation among the GPU work.
+  std::int64_t dropping_since = 0;
   std::int64_t dropped_detail = 0;
-  std::int64_t first_dropped_correlation = 0;  ///< The lowest among the GPU work dropped, or 0.
+  std::int64_t first_dropped_correlation = 0;
   std::int64_t gpu_unflushed_since = 0;  ///< While CUPTI may hold records, when it was turned on; else 0.
   std::uint64_t file_bytes = 0;          ///< A shorter file has been cut.
   char host[128] = {};
@@ -71,7 +111,25 @@ struct ProcessHeader {
   std::uint32_t chunks_begun = 0;
   std::uint32_t chunks_ready = 0;
   std::uint64_t identity_crc = 0;
+  // The rest is zero before version 3. These two are of the process's own file.
+  std::uint32_t segments[kShelfCount] = {};  ///< How many each shelf has had.
+  std::uint32_t last_collectives_block = 0;  ///< Where its LastCollectives are, or 0.
+  // These are of a segment.
+  std::int64_t first_step = 0;  ///< The steps under way as it was begun, and as it was sealed.
+  std::int64_t last_step = 0;
+  std::int64_t sealed = 0;  ///< When its writers were told to go on in the next, or 0.
 };
+
+/// Outside windows, an annotated collective takes the place of an older one among these.
+struct LastCollective {
+  std::int64_t end = 0;   ///< 0 while its range is open.
+  std::uint32_t crc = 0;  ///< Of all that follows. It is wrong while the slot is being replaced.
+  std::uint32_t unused = 0;
+  std::int64_t start = 0;
+  std::int64_t thread = 0;
+  char text[224] = {};  ///< The annotation, and zeros.
+};
+inline constexpr std::size_t kLastCollectives = 512;
 
 /// A stream is the records of one writer, in order, over any number of chunks.
 inline constexpr std::uint32_t kProcessStream = 0;
@@ -247,8 +305,8 @@ struct Device {
   std::uint8_t uuid[16] = {};
 };
 
-static_assert(sizeof(Manifest) == 56 && sizeof(ProcessHeader) == 232 && sizeof(CheckedChunkHeader) == 40 &&
-              sizeof(ChunkHeader) == 24 && sizeof(RecordHeader) == 8 && sizeof(NcclCall) == 56 &&
-              sizeof(Kernel) == 48 && sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
+static_assert(sizeof(Manifest) == 96 && sizeof(ProcessHeader) == 272 && sizeof(LastCollective) == 256 &&
+              sizeof(CheckedChunkHeader) == 40 && sizeof(ChunkHeader) == 24 && sizeof(RecordHeader) == 8 &&
+              sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 && sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 
 }  // namespace ampscope::spool

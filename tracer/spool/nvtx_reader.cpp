@@ -76,8 +76,8 @@ void NvtxReader::read_event(RawRecord& record) {
     if (timeline_.is_live()) return;  // It was defined after the definitions were read.
     throw DamagedRecord();
   }
-  Edge edge{timeline_.clock(raw.time), record.chunk.thread, record.domain, std::string(record.rest),
-            std::move(extras)};
+  Edge edge{timeline_.clock(raw.time), record.chunk.thread, record.domain,
+            std::string(record.rest),  std::move(extras),   shelf_of_stream(record.chunk.stream)};
   timeline_.latest = std::max(timeline_.latest, edge.time);
   if (std::exchange(stream.follows_gap, false)) last_gap_end_ = std::max(last_gap_end_, edge.time);
   if (record.rest.size() >= kMaxTextBytes) writer_.note("text_truncated", "range names were cut at 64 KiB");
@@ -89,7 +89,7 @@ void NvtxReader::read_event(RawRecord& record) {
     if (stack.size() >= kMaxNesting) throw DamagedRecord();
     stack.push_back(std::move(edge));
   } else if (stack.empty()) {
-    note_unpaired(writer_, 1);
+    if (!has_skipped_segments_) note_unpaired(writer_, 1);
   } else {
     close(stack.back(), edge);
     stack.pop_back();
@@ -126,6 +126,13 @@ void NvtxReader::send(const Edge& begin, std::optional<Nanoseconds> end, bool op
 
 void NvtxReader::skip_gap(std::uint32_t stream) { streams_[stream] = {.follows_gap = true}; }
 
+void NvtxReader::skip_segment(Shelf shelf) {
+  has_skipped_segments_ = true;
+  std::erase_if(streams_, [shelf](const auto& each) { return shelf_of_stream(each.first) == shelf; });
+  for (auto* edges : {&starts_, &ends_})
+    std::erase_if(*edges, [shelf](const auto& each) { return each.second.shelf == shelf; });
+}
+
 void NvtxReader::forget_open_ranges() {
   streams_.clear();
   starts_.clear();
@@ -143,7 +150,7 @@ void NvtxReader::send_open_ranges(Nanoseconds last_alive) {
 }
 
 void NvtxReader::finish() {
-  if (!timeline_.is_live()) note_unpaired(writer_, std::ssize(ends_));
+  if (!timeline_.is_live() && !has_skipped_segments_) note_unpaired(writer_, std::ssize(ends_));
   for (const auto& [thread, name] : thread_names_) writer_.add(ThreadName{thread, name});
   nccl_.finish();
 }

@@ -21,6 +21,9 @@ class NvtxReader {
 
   /// Records of the stream were lost, so the ranges that were open before may have ended among them.
   void skip_gap(std::uint32_t stream);
+  /// The same for all streams of a shelf, one of whose segments is not read. The ends that this leaves
+  /// without a start are no fault.
+  void skip_segment(Shelf shelf);
   /// For when the last records of any stream may be lost.
   void forget_open_ranges();
 
@@ -40,6 +43,7 @@ class NvtxReader {
     std::uint16_t domain = 0;
     std::string text;
     Extras extras;
+    Shelf shelf = Shelf::lasting;
   };
   struct StreamState {
     Extras next;
@@ -67,6 +71,7 @@ class NvtxReader {
   std::map<std::uint64_t, Edge> starts_;
   std::map<std::uint64_t, Edge> ends_;
   Nanoseconds last_gap_end_ = 0;
+  bool has_skipped_segments_ = false;
   std::map<ThreadId, std::string> thread_names_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tracer/records/coverage_names.hpp"
 #include "tracer/spool/crc.hpp"
 #include "tracer/spool/directory.hpp"
 #include "tracer/spool/last_words.hpp"
@@ -28,18 +29,6 @@ bool is_running(std::optional<bool> locked, const ProcessHeader& header) {
   return std::abs(read_clock(CLOCK_REALTIME) - header.unix_offset - header.heartbeat) < kFreshNs;
 }
 
-bool is_sound(const ProcessHeader& header) {
-  constexpr std::int64_t kFarNs = std::int64_t{1} << 62;
-  if (header.magic != kProcessMagic || (header.heartbeat != 0 && !is_possible_time(header.heartbeat)) ||
-      header.unix_offset < -kFarNs || header.unix_offset > kFarNs) {
-    return false;
-  }
-  if (header.version == 1) return header.exited <= 1 && header.identity_crc == 0;
-  return header.version == kVersion && header.identity_crc == identity_crc(header) &&
-         header.heartbeat == checked_heartbeat(header.heartbeat) &&
-         (header.exited == 0 || header.exited == kExited) && header.chunks_begun >= header.chunks_ready;
-}
-
 std::pair<std::string_view, std::string_view> split(std::string_view text, char separator) {
   const std::size_t at = text.find(separator);
   if (at == std::string_view::npos) throw DamagedRecord();
@@ -58,6 +47,7 @@ StoredProcess take_snapshot(const std::string& path, const File& file) {
   if (!file.read_at(0, header) || !is_sound(header)) {
     header = {};
     snapshot.header_is_damaged = true;
+    count_segments_by_name(path, header);
     snapshot.state = ProcessState::abandoned;
   } else if (header.exited == 0) {
     snapshot.state = is_running(locked, header) ? ProcessState::running : ProcessState::abandoned;
@@ -82,7 +72,13 @@ ProcessReader::ProcessReader(const std::string& spool, const StoredProcess& snap
       nvtx_(writer_, timeline_),
       gpu_(writer_, timeline_, header_) {}
 
-void ProcessReader::read_whole(const std::function<void(std::uint64_t)>& progress) {
+RecordVisitor ProcessReader::visitor(const std::function<void(std::uint64_t)>& progress) {
+  return {.record = [this](RawRecord& record) { read(record); },
+          .gap = [this](std::uint32_t stream) { nvtx_.skip_gap(stream); },
+          .progress = progress};
+}
+
+void ProcessReader::read_whole(const ReadContext& context) {
   const File file(snapshot_.path, O_RDONLY);
   if (!file) {
     throw InputError(snapshot_.path, std::string("cannot be read: ") + std::strerror(errno) +
@@ -93,19 +89,103 @@ void ProcessReader::read_whole(const std::function<void(std::uint64_t)>& progres
   visit_records(file, snapshot_, Streams::process, {[this](RawRecord& record) {
                   if (record.kind == Kind::clock) timeline_.clock.add(record.take<ClockPoint>());
                 }});
-  const RecordVisitor visitor{.record = [this](RawRecord& record) { read(record); },
-                              .gap = [this](std::uint32_t stream) { nvtx_.skip_gap(stream); },
-                              .progress = progress};
-  const Damage in_description = visit_records(file, snapshot_, Streams::process, visitor);
-  const Damage in_events = visit_records(file, snapshot_, Streams::others, visitor);
+  const Damage in_description = visit_records(file, snapshot_, Streams::process, visitor(context.progress));
+  const Damage in_events = visit_records(file, snapshot_, Streams::others, visitor(context.progress));
+  // From version 3, no range but NCCL's few is in this file.
+  damage_ = {in_description.places + in_events.places, in_events.ends_are_lost && header_.segments[1] == 0};
+  read_segments(context);
+  finish(file);
+}
+
+void ProcessReader::read_segments(const ReadContext& context) {
+  std::vector<Segment> segments;
+  std::vector<StoredSteps> steps;
+  for (const Shelf shelf : kSegmentedShelves) {
+    for (Segment each{shelf, 1}; each.number <= segment_count(header_, shelf); ++each.number) {
+      segments.push_back(each);
+      if (!context.wanted.is_whole_run()) steps.push_back(steps_in(snapshot_.path, each, steps));
+    }
+  }
+  const NeededParts needed = parts_needed_for(context.wanted, steps);
+  for (std::size_t index = 0; index < segments.size(); ++index) {
+    if (steps.empty() || needed.parts[index]) {
+      read_segment(segments[index], context.progress);
+    } else {
+      skip_segment(segments[index].shelf);
+    }
+  }
+  needed.note_the_rest(writer_);
+}
+
+void ProcessReader::read_segment(Segment segment, const std::function<void(std::uint64_t)>& progress) {
+  const File file = open_segment(snapshot_.path, segment);
+  if (!file) {
+    skip_segment(segment.shelf);
+    const std::optional<RemovedTime> removed = removed_.find(snapshot_.path, segment);
+    if (!removed) return count_damage(1);
+    if (segment.shelf == Shelf::detail) {
+      add_nvtx_event(writer_, {.domain = kAnnotationDomain,
+                               .text = kDetailRemoved,
+                               .thread = header_.pid,
+                               .start = removed->start,
+                               .end = removed->end});
+    }
+    const QualityNote note = note_of_removal(segment.shelf);
+    return writer_.note(note.id, note.message);
+  }
+  const StoredProcess stored = as_segment_of(snapshot_, file);
+  const Damage found = visit_records(file, stored, Streams::others, visitor(progress));
+  count_damage(found.places + (stored.header_is_damaged ? 1 : 0));
+  if (!found.ends_are_lost) return;
+  skip_segment(segment.shelf);
+  if (segment.shelf == Shelf::steps && segment.number == segment_count(header_, Shelf::steps))
+    damage_.ends_are_lost = true;
+}
+
+bool ProcessReader::is_settled(const ProcessHeader& segment) const {
+  // A thread may have been in the middle of a record when the segment was sealed.
+  constexpr std::int64_t kGraceNs = 500'000'000;
+  return !snapshot_.may_grow ||
+         (is_possible_time(segment.sealed) && timeline_.clock.reaches(segment.sealed + kGraceNs));
+}
+
+void ProcessReader::finish(const File& file) {
+  if (snapshot_.state != ProcessState::running) timeline_.cut = std::numeric_limits<std::int64_t>::max();
+  writer_.process().state = snapshot_.state;
+  send_last_collectives(file, send_ending());
   writer_.note("spool_damaged",
                "places in the spool are damaged, so steps, ranges and kernels may be missing, such as in " +
                    snapshot_.path + ". If this is a copy, copy it again",
-               (snapshot_.header_is_damaged ? 1 : 0) + in_description.places + in_events.places);
-  send_ending(in_events.ends_are_lost);
+               damage_.places + (snapshot_.header_is_damaged ? 1 : 0));
   nvtx_.finish();
   gpu_.finish();
   writer_.finish();
+}
+
+void ProcessReader::send_last_collectives(const File& file, Nanoseconds last_alive) {
+  if (header_.last_collectives_block == 0) return;
+  const auto slots = std::make_unique<std::array<LastCollective, kLastCollectives>>();
+  if (!file.read_at(std::uint64_t{header_.last_collectives_block} * kBlockBytes, *slots))
+    return count_damage(1);
+  std::ranges::sort(*slots, {}, &LastCollective::start);
+  for (const LastCollective& slot : *slots) {
+    if (slot.start == 0 && slot.crc == 0) continue;
+    if (slot.crc != crc_of(slot) || !is_possible_time(slot.start) ||
+        (slot.end != 0 && !is_possible_time(slot.end))) {
+      // Any other process may have been replacing it.
+      if (snapshot_.state == ProcessState::finished) count_damage(1);
+      continue;
+    }
+    const bool is_open = slot.end == 0 || slot.end > timeline_.cut;
+    if (slot.start > timeline_.cut || (is_open && damage_.ends_are_lost)) continue;
+    const Nanoseconds start = timeline_.clock(slot.start);
+    add_nvtx_event(writer_, {.domain = kAnnotationDomain,
+                             .text = {slot.text, ::strnlen(slot.text, sizeof slot.text)},
+                             .thread = slot.thread,
+                             .start = start,
+                             .end = std::max(start, is_open ? last_alive : timeline_.clock(slot.end)),
+                             .open = is_open});
+  }
 }
 
 void ProcessReader::read_next(RawRecord& record) {
@@ -115,9 +195,13 @@ void ProcessReader::read_next(RawRecord& record) {
   read(record);
 }
 
-Process ProcessReader::describe_now() {
+Process ProcessReader::describe_now(const File& file) {
+  constexpr Nanoseconds kStillNs = 1'000'000'000;
   writer_.process().state = snapshot_.state;
-  send_ending(false);
+  const Nanoseconds last_alive = send_ending();
+  // They tell only of a process that has stopped, and are most of what there is to read.
+  if (snapshot_.state != ProcessState::running || last_alive - timeline_.latest > kStillNs)
+    send_last_collectives(file, last_alive);
   writer_.send_summary();
   return writer_.process();
 }
@@ -142,7 +226,9 @@ void ProcessReader::read(RawRecord& record) {
   }
 }
 
-void ProcessReader::send_ending(bool ends_are_lost) {
+/// Returns when the process was last seen.
+Nanoseconds ProcessReader::send_ending() {
+  const bool ends_are_lost = damage_.ends_are_lost;
   // The time whose records are lost must not look like a standstill.
   if (ends_are_lost) nvtx_.forget_open_ranges();
   Nanoseconds last_alive = std::max(timeline_.latest, ends_are_lost ? 0 : time_or_zero(header_.heartbeat));
@@ -168,15 +254,16 @@ void ProcessReader::send_ending(bool ends_are_lost) {
         "no split of their time; raise it, or record fewer steps with --steps",
         header_.dropped_detail);
     const Nanoseconds since = time_or_zero(header_.dropping_since);
-    mark("detail_dropped", std::min(since, gpu_.first_dropped_launch().value_or(since)));
+    mark(kDetailDropped, std::min(since, gpu_.first_dropped_launch().value_or(since)));
   }
   if (header_.gpu_unflushed_since != 0) {
     writer_.note("gpu_records_unflushed",
                  "processes are running or were killed, so CUPTI had not handed over their last kernels");
     // Unlike gpu_capture_stop, this holds even if a window opens later.
-    mark("detail_dropped",
+    mark(kDetailDropped,
          std::max(gpu_.complete_until().value_or(0), time_or_zero(header_.gpu_unflushed_since)));
   }
+  return last_alive;
 }
 
 Nanoseconds ProcessReader::time_or_zero(std::int64_t time) const {

@@ -1,9 +1,7 @@
 #include "tracer/spool/reader.hpp"
 
 #include <algorithm>
-
 #include <cstring>
-#include <filesystem>
 
 #include "tracer/spool/directory.hpp"
 #include "tracer/spool/process.hpp"
@@ -11,14 +9,6 @@
 namespace ampscope {
 namespace spool {
 namespace {
-
-std::optional<Manifest> read_manifest(const std::string& spool) {
-  Manifest manifest;
-  // Not blocking, in case a pipe has that name.
-  const File file(manifest_path(spool), O_RDONLY | O_NONBLOCK);
-  if (!file || !file.read_at(0, manifest) || manifest.magic != kManifestMagic) return std::nullopt;
-  return manifest;
-}
 
 bool is_process_file(const std::string& path) {
   std::uint64_t magic = 0;
@@ -40,14 +30,13 @@ std::vector<Source> open_spool(const std::string& path) {
                                ", from a later ampscope. Upgrade ampscope to read it.");
   }
   std::vector<Source> sources;
+  std::map<std::string, std::uint64_t> bytes = spool::bytes_by_process(path);
   for (const std::string& file : spool::process_files(path)) {
-    std::error_code error;
-    const std::uint64_t bytes = std::filesystem::file_size(file, error);
     const spool::File opened(file, O_RDONLY);
     if (!opened) throw InputError(file, std::string("cannot be read: ") + std::strerror(errno));
-    sources.push_back({file, error ? 0 : bytes,
+    sources.push_back({file, bytes[file],
                        [path, snapshot = spool::take_snapshot(file, opened)](const ReadContext& context) {
-                         spool::ProcessReader(path, snapshot, context.sink).read_whole(context.progress);
+                         spool::ProcessReader(path, snapshot, context.sink).read_whole(context);
                        }});
   }
   return sources;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <ctime>
 #include <string>
@@ -15,6 +16,7 @@ namespace ampscope::spool {
 class File {
  public:
   File(const std::string& path, int flags) : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  explicit File(int descriptor) : descriptor_(descriptor) {}
   File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   File& operator=(File&&) = delete;
   ~File() {
@@ -27,6 +29,16 @@ class File {
   template <typename Struct>
   bool read_at(std::uint64_t offset, Struct& into) const {
     return ::pread(descriptor_, &into, sizeof into, static_cast<off_t>(offset)) == sizeof into;
+  }
+
+  template <typename Struct>
+  bool write_at(std::uint64_t offset, const Struct& from) const {
+    return ::pwrite(descriptor_, &from, sizeof from, static_cast<off_t>(offset)) == sizeof from;
+  }
+
+  /// 0 if it is not open.
+  std::uint64_t size() const {
+    return static_cast<std::uint64_t>(std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0));
   }
 
  private:

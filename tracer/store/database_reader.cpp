@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <limits>
 #include <map>
 #include <unordered_map>
 #include <utility>
 
+#include "tracer/records/needed_parts.hpp"
 #include "tracer/records/process_writer.hpp"
 #include "tracer/sqlite/connection_pool.hpp"
 #include "tracer/sqlite/sqlite.hpp"
@@ -29,14 +32,22 @@ class Connection {
  public:
   explicit Connection(const std::string& path)
       : database(sqlite::Database::read_only(path)), text(database, "SELECT text FROM strings WHERE id = ?") {
-    if (database.has_table(kDigestTable)) {
-      digests.emplace(database, fmt::format("SELECT table_name, column_count, row_count, digest FROM {} "
-                                            "WHERE process_id = ?",
-                                            kDigestTable));
+    constexpr std::string_view kDigestColumns[] = {"table_name", "column_count", "row_count", "digest",
+                                                   "part"};
+    if (database.has_table(kDigestTable))
+      digests.emplace(database,
+                      database.select_present(kDigestTable, kDigestColumns) + " WHERE process_id = ?");
+    if (database.has_table(kPartsTable)) {
+      parts.emplace(
+          database,
+          fmt::format(
+              "SELECT part, first_step, end_step, is_detail FROM {} WHERE process_id = ? ORDER BY part",
+              kPartsTable));
     }
   }
 
-  /// Takes a process's id, and gives its rows. Null if the file lacks the table.
+  /// Takes a process's id and, but for its own row, the bounds of a part's ids. Null if the file lacks the
+  /// table.
   template <typename Row>
   sqlite::Statement* rows() {
     constexpr std::string_view kName = kTable<Row>.name;
@@ -44,8 +55,9 @@ class Connection {
     if (!database.has_table(kName)) return nullptr;
     std::vector<std::string_view> columns;
     kTable<Row>.for_each_column([&](const auto& column) { columns.push_back(column.name); });
-    const char* const filter =
-        std::is_same_v<Row, Process> ? " WHERE id = ?" : " WHERE process_id = ? ORDER BY id";
+    const char* const filter = std::is_same_v<Row, Process>
+                                   ? " WHERE id = ?"
+                                   : " WHERE process_id = ? AND id BETWEEN ? AND ? ORDER BY id";
     return &rows_.try_emplace(kName, database, database.select_present(kName, columns) + filter)
                 .first->second;
   }
@@ -53,6 +65,7 @@ class Connection {
   sqlite::Database database;
   sqlite::Statement text;
   std::optional<sqlite::Statement> digests;
+  std::optional<sqlite::Statement> parts;
 
  private:
   std::map<std::string_view, sqlite::Statement> rows_;
@@ -64,17 +77,22 @@ class ProcessReader {
       : connection_(connection), id_(id), writer_(sink, {}) {}
 
   /// `damage` is what is wrong with the file as a whole, if anything.
-  void read(const std::string& damage) {
+  void read(const std::string& damage, const StepWindow& wanted) {
     if (!damage.empty()) note_damage(damage);
     read_digests();
-    read_rows<Process>([this](Process process) {
+    pass_over_unwanted_parts(wanted);
+    read_rows<Process>(0, [this](Process process) {
       if (!connection_.database.has_column(kTable<Process>.name, "shows_times"))
         process.shows = capabilities_in_version_1(process.format);
       writer_.process() = std::move(process);
     });
     writer_.process().database = connection_.database.path();
-    for_each_record_kind(
-        [this]<typename Row>(const Row&) { read_rows<Row>([this](const Row& row) { writer_.add(row); }); });
+    for_each_record_kind([this]<typename Row>(const Row&) {
+      for (const auto& [part, tables] : written_) {
+        if (part == 0 || tables.contains(kTable<Row>.name))
+          read_rows<Row>(part, [this](const Row& row) { writer_.add(row); });
+      }
+    });
     writer_.finish();
   }
 
@@ -100,14 +118,34 @@ class ProcessReader {
     if (!connection_.digests) return;
     sqlite::Statement& query = *connection_.digests;
     query.bind(0, id_);
-    while (query.next())
-      written_[std::string(query.text(0))] = {query.integer(1), query.integer(2), query.integer(3)};
+    while (query.next()) {
+      const std::int64_t part =
+          std::clamp<std::int64_t>(query.integer(4), 0, std::numeric_limits<std::int32_t>::max());
+      written_[part][std::string(query.text(0))] = {query.integer(1), query.integer(2), query.integer(3)};
+    }
   }
 
-  void check(std::string_view table, int columns, const Digest& found) {
+  void pass_over_unwanted_parts(const StepWindow& wanted) {
+    if (!connection_.parts || wanted.is_whole_run()) return;
+    std::vector<std::int64_t> numbers;
+    std::vector<StoredSteps> parts;
+    sqlite::Statement& query = *connection_.parts;
+    for (query.bind(0, id_); query.next();) {
+      numbers.push_back(query.integer(0));
+      parts.push_back({query.integer(1), query.integer(2), query.integer(3) != 0});
+    }
+    const NeededParts needed = parts_needed_for(wanted, parts);
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      if (!needed.parts[index] && numbers[index] != 0) written_.erase(numbers[index]);
+    }
+    needed.note_the_rest(writer_);
+  }
+
+  void check(std::int64_t part, std::string_view table, int columns, const Digest& found) {
     if (!connection_.digests) return;
-    const auto entry = written_.find(table);
-    const Written written = entry != written_.end() ? entry->second : Written{};
+    const auto& tables = written_.at(part);
+    const auto entry = tables.find(table);
+    const Written written = entry != tables.end() ? entry->second : Written{};
     if (found.rows() != written.rows) {
       note_damage(
           fmt::format("{} has {} rows of process {}, and had {}", table, found.rows(), id_, written.rows));
@@ -118,10 +156,14 @@ class ProcessReader {
   }
 
   template <typename Row, typename Take>
-  void read_rows(Take take) {
+  void read_rows(std::int64_t part, Take take) {
     Digest digest;
     sqlite::Statement* const query = connection_.rows<Row>();
     if (query != nullptr) query->bind(0, id_);
+    if (query != nullptr && !std::is_same_v<Row, Process>) {
+      query->bind(1, part == 0 ? std::numeric_limits<std::int64_t>::min() : part << kRowBits);
+      query->bind(2, part << kRowBits | ((std::int64_t{1} << kRowBits) - 1));
+    }
     while (query != nullptr && query->next()) {
       Row row;
       int index = 0;
@@ -132,7 +174,7 @@ class ProcessReader {
       digest.end_row();
       take(std::move(row));
     }
-    check(kTable<Row>.name, kTable<Row>.kColumns, digest);
+    check(part, kTable<Row>.name, kTable<Row>.kColumns, digest);
   }
 
   template <typename Value>
@@ -175,7 +217,8 @@ class ProcessReader {
   Connection& connection_;
   std::int64_t id_;
   ProcessWriter writer_;
-  std::map<std::string, Written, std::less<>> written_;
+  std::map<std::int64_t, std::map<std::string, Written, std::less<>>> written_{
+      {0, {}}};  ///< By part and table.
   std::unordered_map<std::int64_t, Name> names_;
 };
 
@@ -223,8 +266,9 @@ std::vector<Source> open_database(const std::string& path) {
     // The first process tells of the file's damage.
     sources.push_back(
         {path, bytes / ids.size(), [pool, id, told = std::exchange(damage, {})](const ReadContext& context) {
-           pool->read_source(
-               [&](Connection& connection) { ProcessReader(connection, id, context.sink).read(told); });
+           pool->read_source([&](Connection& connection) {
+             ProcessReader(connection, id, context.sink).read(told, context.wanted);
+           });
          }});
   }
   return sources;

@@ -31,7 +31,7 @@ struct Names {
 
 /// The rows that a process has in one table so far.
 struct Written {
-  std::int64_t process = 0;
+  Place place;
   std::int64_t rows = 0;
   Digest* digest = nullptr;  ///< None for the merged rows, which are not read back.
 };
@@ -50,6 +50,11 @@ struct BatchesOf<std::variant<Kinds...>> {
   using Type = std::tuple<Batch<Kinds>...>;
 };
 
+std::string rows_of(Place place) {
+  return fmt::format("process_id = {} AND id >= {} AND id < {}", place.process, place.part << kRowBits,
+                     (place.part + 1) << kRowBits);
+}
+
 }  // namespace
 
 class DatabaseWriter::Connection {
@@ -59,7 +64,7 @@ class DatabaseWriter::Connection {
     // A file that is not finished is thrown away, so it needs no journal.
     database.execute(
         "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = "
-        "-4096; BEGIN");
+        "-4096; PRAGMA secure_delete = OFF; BEGIN");
     create_tables(database);
   }
 
@@ -71,8 +76,8 @@ class DatabaseWriter::Connection {
       sqlite::Statement& statement = insert_statement(kTable<Row>.name, kTable<Row>.kColumns + 2, count);
       int parameter = 0;
       for (const Row& row : rows.first(count)) {
-        statement.bind(parameter++, written.process);
-        statement.bind(parameter++, written.rows++);
+        statement.bind(parameter++, written.place.process);
+        statement.bind(parameter++, (written.place.part << kRowBits) + written.rows++);
         bind_row(row, {statement, parameter, written.digest}, names);
         parameter += kTable<Row>.kColumns;
       }
@@ -89,32 +94,39 @@ class DatabaseWriter::Connection {
     Digest digest;
     bind_row(process, {statement, 2, &digest}, none);
     statement.next();
-    insert_digest<Process>(id, digest);
-    merged_by_serial[process.serial] = {.steps = {id}, .collectives = {id}};
+    insert_digest<Process>({id}, digest);
+    ids_by_serial[process.serial] = id;
   }
 
   template <typename Row>
-  void insert_digest(std::int64_t process, const Digest& digest) {
+  void insert_digest(Place place, const Digest& digest) {
     if (digest.rows() == 0) return;
-    sqlite::Statement& statement = insert_statement(kDigestTable, 5, 1);
-    statement.bind(0, process);
+    sqlite::Statement& statement = insert_statement(kDigestTable, 6, 1);
+    statement.bind(0, place.process);
     statement.bind(1, kTable<Row>.name);
     statement.bind(2, std::int64_t{kTable<Row>.kColumns});
     statement.bind(3, digest.rows());
     statement.bind(4, digest.value());
+    statement.bind(5, place.part);
     statement.next();
   }
 
-  struct MergedRows {
-    Written steps;
-    Written collectives;
-    std::optional<int> rank;
-  };
+  /// Goes on after the rows that the place has.
+  template <typename Row>
+  void append_merged(Place place, std::span<const Row> rows) {
+    Written written{place,
+                    database
+                        .integer(fmt::format("SELECT id + 1 - {} FROM {} WHERE {} ORDER BY id DESC LIMIT 1",
+                                             place.part << kRowBits, kTable<Row>.name, rows_of(place)))
+                        .value_or(0)};
+    Names none;
+    insert(rows, written, none);
+  }
 
   sqlite::Database database;
   std::mutex mutex;
   std::int64_t processes = 0;
-  std::map<std::int64_t, MergedRows> merged_by_serial;
+  std::map<std::int64_t, ProcessId> ids_by_serial;
 
  private:
   sqlite::Statement& insert_statement(std::string_view table, int columns, std::size_t rows) {
@@ -191,8 +203,8 @@ class DatabaseWriter::Connection {
 
 class DatabaseWriter::ProcessRows : public ProcessSink {
  public:
-  ProcessRows(Connection& connection, const StringPool& strings, std::int64_t id)
-      : connection_(connection), names_{&strings}, id_(id) {}
+  ProcessRows(Connection& connection, const StringPool& strings, Place place)
+      : connection_(connection), names_{&strings}, place_(place) {}
 
   void add(const Record& record) override {
     std::visit(
@@ -209,14 +221,14 @@ class DatabaseWriter::ProcessRows : public ProcessSink {
   void finish(const Process& process) override {
     const std::scoped_lock lock(connection_.mutex);
     std::apply([this](auto&... batch) { (close(batch), ...); }, batches_);
-    connection_.insert_process(id_, process);
+    if (place_.part == 0) connection_.insert_process(place_.process, process);
   }
 
  private:
   // The callers of these two hold the connection's lock.
   template <typename Row>
   void flush(Batch<Row>& batch) {
-    Written written{id_, batch.digest.rows(), &batch.digest};
+    Written written{place_, batch.digest.rows(), &batch.digest};
     connection_.insert<Row>(batch.waiting, written, names_);
     batch.waiting.clear();
   }
@@ -224,12 +236,12 @@ class DatabaseWriter::ProcessRows : public ProcessSink {
   template <typename Row>
   void close(Batch<Row>& batch) {
     flush(batch);
-    connection_.insert_digest<Row>(id_, batch.digest);
+    connection_.insert_digest<Row>(place_, batch.digest);
   }
 
   Connection& connection_;
   Names names_;
-  std::int64_t id_;
+  Place place_;
   BatchesOf<Record>::Type batches_;
 };
 
@@ -239,26 +251,66 @@ DatabaseWriter::DatabaseWriter(const std::string& path, const std::string& shown
 DatabaseWriter::~DatabaseWriter() = default;
 
 std::unique_ptr<ProcessSink> DatabaseWriter::begin_process(const StringPool& strings) {
-  const std::scoped_lock lock(connection_->mutex);
-  return std::make_unique<ProcessRows>(*connection_, strings, ++connection_->processes);
+  return begin_part({new_process()}, strings);
 }
 
-void DatabaseWriter::add_rank(std::int64_t serial, int rank, std::span<const MergedStep> steps,
-                              std::span<const MergedCollective> collectives) {
+ProcessId DatabaseWriter::new_process() {
   const std::scoped_lock lock(connection_->mutex);
-  Connection::MergedRows& merged = connection_->merged_by_serial.at(serial);
-  if (merged.rank != rank) {
-    connection_->database.execute(
-        fmt::format("UPDATE processes SET rank = {} WHERE id = {}", rank, merged.steps.process));
-    merged.rank = rank;
-  }
-  Names none;
-  connection_->insert(steps, merged.steps, none);
-  connection_->insert(collectives, merged.collectives, none);
+  return ++connection_->processes;
+}
+
+std::unique_ptr<ProcessSink> DatabaseWriter::begin_part(Place place, const StringPool& strings) {
+  return std::make_unique<ProcessRows>(*connection_, strings, place);
+}
+
+ProcessId DatabaseWriter::id_of(const Process& finished) const {
+  return connection_->ids_by_serial.at(finished.serial);
+}
+
+void DatabaseWriter::describe_part(Place place, const StoredSteps& steps) {
+  connection_->database.execute(fmt::format("INSERT INTO {} VALUES ({}, {}, {}, {}, {:d})", kPartsTable,
+                                            place.process, place.part, steps.first, steps.end,
+                                            steps.is_detail));
+}
+
+void DatabaseWriter::remove_part(Place place) {
+  const sqlite::Database& database = connection_->database;
+  const auto remove_rows = [&]<typename Row>(const Row& /*kind*/) {
+    database.execute(fmt::format("DELETE FROM {} WHERE {}", kTable<Row>.name, rows_of(place)));
+  };
+  for_each_record_kind(remove_rows);
+  remove_rows(MergedStep());
+  remove_rows(MergedCollective());
+  for (const std::string_view table : {kDigestTable, kPartsTable})
+    database.execute(
+        fmt::format("DELETE FROM {} WHERE process_id = {} AND part = {}", table, place.process, place.part));
+}
+
+void DatabaseWriter::set_rank(ProcessId process, int rank) {
+  connection_->database.execute(fmt::format("UPDATE processes SET rank = {} WHERE id = {}", rank, process));
+}
+
+void DatabaseWriter::add_merged(Place place, std::span<const MergedStep> steps) {
+  connection_->append_merged(place, steps);
+}
+
+void DatabaseWriter::add_merged(Place place, std::span<const MergedCollective> collectives) {
+  connection_->append_merged(place, collectives);
+}
+
+void DatabaseWriter::write_out() {
+  create_indexes(connection_->database);
+  connection_->database.execute("COMMIT; BEGIN");
+}
+
+std::uint64_t DatabaseWriter::bytes_in_use() const {
+  return static_cast<std::uint64_t>(
+      *connection_->database.integer("SELECT (page_count - freelist_count) * page_size FROM "
+                                     "pragma_page_count, pragma_freelist_count, pragma_page_size"));
 }
 
 void DatabaseWriter::commit() {
-  create_indexes_and_views(connection_->database);
+  create_indexes(connection_->database);
   connection_->database.execute("COMMIT");
   connection_.reset();
 }

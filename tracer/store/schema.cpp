@@ -109,6 +109,10 @@ SELECT p.rank, c.device, c.stream, c.kind, c.bytes, c.start_ns + p.clock_offset_
   c.end_ns - c.start_ns AS duration_ns
 FROM copy_records c JOIN processes p ON p.id = c.process_id;
 
+CREATE VIEW collective_totals AS
+SELECT p.rank, t.step, t.purpose, t.count, t.bytes
+FROM collective_total_records t JOIN processes p ON p.id = t.process_id;
+
 CREATE VIEW settings AS
 SELECT DISTINCT p.rank, s.scope, s.key, s.value
 FROM setting_records s JOIN processes p ON p.id = s.process_id;
@@ -128,21 +132,29 @@ void create_tables(const sqlite::Database& database) {
   for_each_record_kind([&]<typename Row>(const Row&) { create_table<Row>(database); });
   database.execute(fmt::format(
       "CREATE TABLE {} (\n  process_id INTEGER REFERENCES processes,\n  table_name TEXT,\n  column_count "
-      "INTEGER,\n  row_count INTEGER,\n  digest INTEGER,\n  PRIMARY KEY (process_id, table_name)\n) WITHOUT "
+      "INTEGER,\n  row_count INTEGER,\n  digest INTEGER,\n  part INTEGER,\n  PRIMARY KEY (process_id, part, "
+      "table_name)\n) WITHOUT "
       "ROWID",
       kDigestTable));
+  database.execute(fmt::format(
+      "CREATE TABLE {} (\n  process_id INTEGER REFERENCES processes,\n  part INTEGER,\n  first_step "
+      "INTEGER,\n  "
+      "end_step INTEGER,\n  is_detail INTEGER,\n  PRIMARY KEY (process_id, part)\n) WITHOUT ROWID",
+      kPartsTable));
   create_table<MergedStep>(database);
   create_table<MergedCollective>(database);
+  database.execute(kViews);
 }
 
-void create_indexes_and_views(const sqlite::Database& database) {
-  database.execute("CREATE INDEX api_calls_by_correlation ON api_call_records (process_id, correlation)");
-  database.execute("CREATE INDEX steps_by_end ON merged_steps (process_id, host_end_ns)");
+void create_indexes(const sqlite::Database& database) {
+  database.execute(
+      "CREATE INDEX IF NOT EXISTS api_calls_by_correlation ON api_call_records (process_id, correlation)");
+  database.execute("CREATE INDEX IF NOT EXISTS steps_by_end ON merged_steps (process_id, host_end_ns)");
   // Only the view of kernels needs this, and it is the largest.
   if (database.integer("SELECT 1 FROM kernel_records LIMIT 1")) {
-    database.execute("CREATE INDEX ranges_by_thread ON range_records (process_id, thread, start_ns)");
+    database.execute(
+        "CREATE INDEX IF NOT EXISTS ranges_by_thread ON range_records (process_id, thread, start_ns)");
   }
-  database.execute(kViews);
 }
 
 }  // namespace ampscope::store

@@ -17,6 +17,11 @@ inline constexpr int kFormatVersion = 4;
 /// SQLite would store NaN as NULL, which means "unknown" here.
 inline constexpr std::string_view kNotANumber = "NaN";
 
+/// A long recording is written in parts, so that some can be removed or passed over. A row's id is its part's
+/// number above these bits, and its own number below. Everything else has only part 0.
+inline constexpr int kRowBits = 32;
+inline constexpr std::string_view kPartsTable = "parts";
+
 template <typename Access>
 struct Column {
   std::string_view name;
@@ -112,6 +117,10 @@ AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step)
 AMPSCOPE_TABLE(Usage, "usage_records", C("step", step), C("samples", samples), C("tokens", tokens),
     C("elements", elements), C("padding", padding), C("flops", flops), C("peak_memory_bytes", peak_memory),
     C("held_memory_bytes", held_memory), C("allocator_retries", allocator_retries), C("sampled", sampled));
+AMPSCOPE_TABLE(StepTimes, "step_time_records", C("step", step), C("duration_ns", duration), C("seen_ns", seen),
+    C("data_ns", data), C("forward_ns", forward), C("backward_ns", backward), C("optimizer_ns", optimizer));
+AMPSCOPE_TABLE(CollectiveTotal, "collective_total_records", C("step", step), C("purpose", purpose),
+    C("count", count), C("bytes", bytes));
 AMPSCOPE_TABLE(Checksum, "checksum_records", C("step", step), C("value", value), C("agrees", agrees));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));

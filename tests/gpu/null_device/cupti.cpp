@@ -298,6 +298,11 @@ void trace(const Work& work, const std::shared_ptr<const Times>& times) {
   }
 }
 
+bool traces_kernels() {
+  const std::scoped_lock lock(state().mutex);
+  return state().enabled.contains(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+}
+
 void trace(const Work& work, Time start, Time end) { trace(work, std::make_shared<Times>(start, end)); }
 
 void deliver_full_buffers() { hand_over(Flush::full_buffers); }

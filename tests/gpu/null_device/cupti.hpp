@@ -59,6 +59,9 @@ struct Times {
 void trace(const Work& work, const std::shared_ptr<const Times>& times);
 void trace(const Work& work, Time start, Time end);
 
+/// Whether a tool would get the record of a kernel.
+bool traces_kernels();
+
 /// Hands the full buffers over from the calling thread, as CUPTI's own thread does.
 void deliver_full_buffers();
 

@@ -8,10 +8,12 @@
 
 #include <ampscope/annotations.hpp>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "cupti.hpp"
 #include "nccl_tools.hpp"
@@ -112,8 +114,29 @@ Time start_of_step(int rank, bool meets) {
   return std::max(own, other);
 }
 
-void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_collectives, bool meets) {
+/// What has gone wrong by a step.
+struct Faults {
+  bool is_late = false;  ///< Its batch takes 24 ms.
+  bool is_slow = false;  ///< Its GPU takes twice as long.
+  bool is_nan = false;
+  bool hangs = false;  ///< In fetching its batch.
+};
+
+/// What the hook would say of CUDA's events.
+void send_timing(std::int64_t step, Time start, Time end) {
+  static Time last_end = start;
+  annotate::mark(annotate::Message("timing")
+                     .field("step", step)
+                     .field("duration_ns", end - std::exchange(last_end, end)));
+}
+
+void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_collectives, bool meets,
+              Faults faults, int more_kernels) {
   const auto scope = annotate::step(step);
+  if (faults.is_late || faults.hangs) {
+    const auto fetching = annotate::data();
+    std::this_thread::sleep_for(faults.hangs ? std::chrono::hours(1) : std::chrono::milliseconds(24));
+  }
   const auto launch_in = [](const annotate::Scope&, CUpti_CallbackId id) {
     runtime(CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020);
     return runtime(id);
@@ -121,6 +144,8 @@ void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_c
   const std::uint32_t input = launch_in(annotate::data(), CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyAsync_v3020);
   const std::uint32_t forward =
       launch_in(annotate::forward(), CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
+  std::vector<std::uint32_t> more(static_cast<std::size_t>(more_kernels));
+  for (std::uint32_t& id : more) id = runtime(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
   std::uint32_t backward = 0;
   std::uint32_t bucket = 0;
   // PyTorch runs the backward pass, and so the first bucket's allreduce, on a thread of its own.
@@ -140,25 +165,36 @@ void run_step(Communicator& world, int rank, std::int64_t step, bool annotates_c
       launch_in(annotate::optimizer(), CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000);
 
   // The GPU starts once all is launched, so a slow host cannot bend the timeline.
+  const Time own_origin = null_device::now();
   const Time origin = start_of_step(rank, meets);
-  const auto at = [origin](double ms) { return origin + static_cast<Time>(ms * kMillisecond); };
+  // A rank that is a late one's peer computes at once, and waits in its first allreduce.
+  const Time lead = origin - own_origin > 20 * kMillisecond ? origin - own_origin : 0;
+  const auto at = [=](double ms) {
+    return origin + static_cast<Time>(ms * kMillisecond * (faults.is_slow ? 2 : 1));
+  };
   while (null_device::now() < at(16)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   // CUPTI's own thread delivers the work in no order, and apart from its launches.
   std::jthread worker([&] {
     kernel(graph, "clip", kComputeStream, at(15), at(15.5), 3);
     kernel(graph, "sgd", kComputeStream, at(15.5), at(16), 3);
     kernel(gather, "ncclDevKernel_AllGather_RING_LL", kCommStream, at(14), at(15));
-    kernel(bucket, kAllReduceKernel, kCommStream, at(rank == 0 ? 6 : 7), at(9));
+    kernel(bucket, kAllReduceKernel, kCommStream, at(rank == 0 ? 6 : 7) - lead, at(9));
     kernel(pair, kAllReduceKernel, kCommStream, at(10), at(14));
-    kernel(backward, "_Z8backwardIfEvPT_", kComputeStream, at(5), at(11));
-    kernel(forward, "forward", kComputeStream, at(1), at(5));
+    kernel(backward, "_Z8backwardIfEvPT_", kComputeStream, at(5) - lead, at(11) - lead);
+    kernel(forward, "forward", kComputeStream, at(1) - lead, at(5) - lead);
+    // They run beside it, so they change no time.
+    for (const std::uint32_t id : more) kernel(id, "more", id, at(2), at(3));
     copy(input, CUPTI_ACTIVITY_KIND_MEMCPY, 4096, at(0), at(0.5));
     copy(input, CUPTI_ACTIVITY_KIND_MEMCPY2, 512, at(0.5), at(0.75));
     copy(input, CUPTI_ACTIVITY_KIND_MEMSET, 64, at(0.75), at(1));
     cupti::deliver_full_buffers();
   });
   runtime(CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020);
-  annotate::update({.step = step, .outcome = annotate::Outcome::applied, .scale = 1024});
+  send_timing(step, origin, at(16));
+  annotate::update({.step = step,
+                    .outcome = annotate::Outcome::applied,
+                    .scale = 1024,
+                    .loss = faults.is_nan ? NAN : 1 + 100.0 / static_cast<double>(100 + step)});
 }
 
 /// Another tool, which counts the kernels that it is given.
@@ -255,7 +291,14 @@ int main(int argc, char** argv) {
     if (step == options["lend-from"]) other_tool::start_alone();
     if (step == options["lend-to"]) other_tool::stop_alone();
     if (step == options["share-from"]) other_tool::start_sharing();
-    run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0);
+    const auto has_begun = [&](const char* fault) {
+      return options.contains(fault) && step >= options[fault];
+    };
+    run_step(world, rank, step, options["annotate"] != 0, options["meet"] != 0,
+             {has_begun("late-from"), has_begun("slow-from"),
+              has_begun("nan-from") && !has_begun("nan-until"), has_begun("hang-from")},
+             options["more-kernels"]);
+    if (options["tell"] != 0) ::dprintf(STDOUT_FILENO, "%s%d\n", step == 0 ? "ready\n" : "", step);
   }
   cupti::step_wall_clock(options["set-clock-ms"] * kMillisecond);
   cupti::lose_records(static_cast<std::size_t>(options["lose"]));

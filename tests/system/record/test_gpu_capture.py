@@ -112,14 +112,6 @@ def test_a_launch_from_another_thread_joins_its_call(recording):
     assert counts == [(48, 48, 12)]
 
 
-def test_past_the_size_limit_an_earlier_lap_of_ids_keeps_its_steps(recording):
-    kept = []
-    for options in ([], ["wrap=1"]):
-        recording.record(JOB, 1, "steps=60", *options, flags=["--force", "--max-size", "300KiB"])
-        kept.append(len(steps_with_a_split(recording.report())))
-    assert 12 < kept[1] < 60 and kept[1] == pytest.approx(kept[0], abs=6)
-
-
 def test_a_new_thread_for_each_launch_loses_no_record(recording):
     # Each buffer stays open until the flush of each second, by when there have been 300 threads.
     recording.record(*two_ranks("blocking=0 records=4096 steps=70"))
@@ -167,20 +159,6 @@ def test_a_capture_window(recording, flags, options):
     result = recording.report()
     assert (len(result["steps"]), steps_with_a_split(result)) == (6, [2, 3])
     assert recording.value("SELECT count(*) FROM collectives WHERE op = 'allgather' AND bytes = 6000000") == 2
-
-
-def test_past_the_size_limit_bandwidth_stays_right_and_overlap_is_withheld(recording):
-    recording.record(JOB, 1, "steps=30", flags=["--max-size", "100KiB"])
-    result = recording.report()
-    assert quality(result)["detail_dropped"] > 0
-    assert recording.value("SELECT count(*) FROM kernels WHERE name LIKE 'nccl%' AND step NOT NULL") == 90
-    assert (
-        recording.value("SELECT count(*) FROM collectives WHERE protocol = 'SIMPLE' AND duration_ns > 0")
-        == 120
-    )
-    split = [step["compute_ns"] for step in result["steps"] if step["compute_ns"] is not None]
-    assert 0 < len(split) < 20
-    assert split == [near(11 * MS)] * len(split)
 
 
 def test_lost_and_unfinished_records_are_counted(recording):

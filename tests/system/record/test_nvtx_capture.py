@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from support import AMPSCOPE, BUILD, TEST_PROGRAMS, find_nsys, quality, report, run
+from support import AMPSCOPE, BUILD, TEST_PROGRAMS, find_nsys, report, run
 
 pytestmark = pytest.mark.alone
 
@@ -142,19 +142,6 @@ def test_the_jobs_own_sigbus_still_reaches_it(recording, has_handler, exit_code)
 
     recording.record(JOB, "bus-error", has_handler, expect=exit_code, preexec_fn=no_core)
     assert recording.counts() == {"before": 1}
-
-
-def test_past_the_size_limit_steps_collectives_and_updates_are_kept(recording):
-    recording.record(JOB, "steps", 500, flags=["--max-size", "256KiB"])
-    kept = recording.counts()["detail"]
-    assert 0 < kept < 256 * 1024 / 32
-    result = recording.report()
-    assert quality(result)["detail_dropped"] == 500 * 100 - kept
-    assert [step["outcome"] for step in result["steps"]] == ["applied"] * 500
-    assert recording.value("SELECT count(*) FROM collectives") == 500
-    assert recording.value("SELECT sum(open) FROM ranges") == 0
-    dropped_at = recording.value("SELECT time_ns FROM marks WHERE name = 'detail_dropped'")
-    assert recording.value("SELECT max(start_ns) FROM ranges WHERE name = 'detail'") < dropped_at
 
 
 def test_a_window_of_steps_limits_the_detail(recording):

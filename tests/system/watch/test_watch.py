@@ -152,3 +152,18 @@ def test_bad_requests_are_refused_and_nothing_is_overwritten(job, tmp_path):
     assert "not a duration" in ampscope("watch", job.database, "--hang-after=soon", expect=2).stderr
     job.end()
     assert "ampscope report" in ampscope("watch", job.database, "--once", expect=2).stderr
+
+
+@pytest.mark.parametrize(("pattern", "size"), [("*.events", 0), ("*.events", 8192), ("*.steps", 0)])
+def test_a_recording_that_is_cut_off_is_told_and_is_no_failure_of_the_job(job, pattern, size):
+    job.train(20, 0.01)
+    with started(AMPSCOPE, "watch", job.database, "--format=json") as watch:
+        events = events_until(watch, lambda event: event["event"] == "ranks")
+        [path] = job.database.resolve().glob(pattern)
+        os.truncate(path, size)
+        job.train(50, 0.01)
+        events += events_until(watch, lambda event: event["event"] == "recording")
+        job.end()
+        events += events_until(watch, lambda event: False)
+    assert {event["id"] for event in events if "id" in event} <= {"spool_damaged", "recording_stopped"}
+    assert "unknown" in [event.get("state") for event in events]

@@ -4,20 +4,13 @@
 #include <cupti_runtime_cbid.h>
 
 #include <algorithm>
-#include <cctype>
-
-#include "tracer/records/text.hpp"
-#include "tracer/spool/correlation.hpp"
 
 namespace ampscope::capture {
 namespace {
 
 using spool::Direction;
 using spool::Kind;
-using spool::ProcessHeader;
 
-constexpr std::size_t kMaxKernelNameBytes = 8 << 20;
-constexpr std::size_t kHeldLaunches = 1 << 17;
 /// Calls' names have ids from here on, and kernels' names below.
 constexpr std::uint64_t kFirstCallName = std::uint64_t{1} << 32;
 
@@ -26,17 +19,6 @@ static_assert(offsetof(CUpti_ActivityKernel9, start) == 16 &&
               offsetof(CUpti_ActivityKernel9, name) == 104 &&
               offsetof(CUpti_ActivityKernel9, graphId) == 156 &&
               offsetof(CUpti_ActivityKernel10, graphId) == 156);
-
-/// Errs towards yes, because it decides only what outlives the size limit.
-bool may_communicate(std::string_view name) {
-  std::string letters;
-  for (const unsigned char c : name) {
-    if (c != '_') letters += static_cast<char>(std::tolower(c));
-  }
-  constexpr std::string_view kWords[] = {"nccl",          "msccl",    "allreduce",         "allgather",
-                                         "reducescatter", "alltoall", "crossdevicereduce", "multimem"};
-  return std::ranges::any_of(kWords, [&](std::string_view word) { return contains(letters, word); });
-}
 
 Direction direction_of(std::uint8_t kind) {
   switch (kind) {
@@ -112,7 +94,6 @@ std::span<const CUpti_CallbackId> CuptiDecoder::trivial_calls(CUpti_CallbackDoma
 
 void CuptiDecoder::decode(std::span<std::uint8_t> buffer) {
   if (buffer.empty() || recorder_.stopped()) return;
-  recorder_.check_size_limit();
   compare_clocks();
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
@@ -150,46 +131,41 @@ void CuptiDecoder::decode(const CUpti_Activity& record) {
 
 void CuptiDecoder::add_kernel(const CUpti_ActivityKernel9& kernel) {
   if (!is_timed(kernel.start, kernel.end)) return;
-  const spool::GpuWork work = work_of(kernel);
-  const KernelName name = kernel_name(kernel.name != nullptr ? kernel.name : "");
-  if (is_past_limit(work.start)) {
-    if (!name.communicates) return drop(work);
-    keep_launch_of(work.correlation);
-  }
-  stream_.append(Kind::kernel,
-                 spool::Kernel{work, name.id, std::int64_t{kernel.gridX} * kernel.gridY * kernel.gridZ});
+  prepare_stream();
+  const std::uint64_t name = kernel_name(kernel.name != nullptr ? kernel.name : "");
+  stream_.append(Kind::kernel, spool::Kernel{work_of(kernel), name,
+                                             std::int64_t{kernel.gridX} * kernel.gridY * kernel.gridZ});
 }
 
 template <typename Transfer>
 void CuptiDecoder::add_copy(const Transfer& transfer, Direction direction) {
   if (!is_timed(transfer.start, transfer.end)) return;
-  const spool::GpuWork work = work_of(transfer);
-  if (is_past_limit(work.start)) return drop(work);
-  stream_.append(Kind::copy, spool::Copy{work, static_cast<std::int64_t>(transfer.bytes), direction});
+  prepare_stream();
+  stream_.append(Kind::copy,
+                 spool::Copy{work_of(transfer), static_cast<std::int64_t>(transfer.bytes), direction});
 }
 
 void CuptiDecoder::add_call(const CUpti_ActivityAPI& call, CUpti_CallbackDomain domain) {
   const CUpti_CallbackId id = call.cbid;
   if (std::ranges::count(trivial_calls(domain), id) > 0 || !is_timed(call.start, call.end)) return;
-  const spool::ApiCall record{clock_.convert(call.start), clock_.convert(call.end), call.threadId,
-                              call.correlationId, call_name(domain, id)};
-  latest_call_ = std::max(latest_call_, record.end);
-  if (is_past_limit(record.start)) {
-    HeldLaunch& held = held_launch(record.correlation);
-    if (!held.wanted || held.call.correlation != record.correlation) {
-      held = {record};
-      ++recorder_.file().header(&ProcessHeader::dropped_detail);
-      return;
-    }
-  }
-  stream_.append(Kind::api_call, record);
+  latest_call_ = std::max(latest_call_, clock_.convert(call.end));
+  prepare_stream();
+  stream_.append(Kind::api_call, spool::ApiCall{clock_.convert(call.start), clock_.convert(call.end),
+                                                call.threadId, call.correlationId, call_name(domain, id)});
 }
 
 void CuptiDecoder::add_device(const CUpti_ActivityDevice5& device) {
   if (device.isCudaVisible == 0) return;
   spool::Device record{.device = device.id};
   std::memcpy(record.uuid, &device.uuid, sizeof record.uuid);
-  stream_.append(Kind::device, record, device.name != nullptr ? device.name : "");
+  recorder_.append(Kind::device, record, device.name != nullptr ? device.name : "");
+}
+
+void CuptiDecoder::prepare_stream() {
+  if (!recorder_.follow_segments(stream_)) return;
+  // Each segment has its own names, so that it can be read without the others.
+  kernel_names_.clear();
+  call_names_.clear();
 }
 
 bool CuptiDecoder::is_timed(std::uint64_t start, std::uint64_t end) {
@@ -198,46 +174,12 @@ bool CuptiDecoder::is_timed(std::uint64_t start, std::uint64_t end) {
   return timed;
 }
 
-bool CuptiDecoder::is_past_limit(std::int64_t time) const {
-  const std::int64_t since = recorder_.dropping_since();
-  return since != 0 && time >= since;
-}
-
-void CuptiDecoder::drop(const spool::GpuWork& work) {
-  ++recorder_.file().header(&ProcessHeader::dropped_detail);
-  // Work may have been launched well before it ran. The reader finds out when from this.
-  const auto first = recorder_.file().header(&ProcessHeader::first_dropped_correlation);
-  const bool is_earlier = first == 0 || correlation_distance(first, work.correlation) < 0;
-  if (work.correlation != 0 && is_earlier) first = work.correlation;
-}
-
-CuptiDecoder::HeldLaunch& CuptiDecoder::held_launch(std::uint32_t correlation) {
-  held_launches_.resize(kHeldLaunches);
-  return held_launches_[correlation % kHeldLaunches];
-}
-
-void CuptiDecoder::keep_launch_of(std::uint32_t correlation) {
-  HeldLaunch& held = held_launch(correlation);
-  if (!held.wanted && held.call.start != 0 && held.call.correlation == correlation) {
-    stream_.append(Kind::api_call, held.call);
-    --recorder_.file().header(&ProcessHeader::dropped_detail);
-  }
-  held = {.call = {.correlation = correlation}, .wanted = true};
-}
-
-CuptiDecoder::KernelName CuptiDecoder::kernel_name(std::string_view name) {
+std::uint64_t CuptiDecoder::kernel_name(std::string_view name) {
   if (const auto found = kernel_names_.find(name); found != kernel_names_.end()) return found->second;
-  // A job that keeps compiling kernels must not grow. The spool lets an id be defined again.
-  constexpr std::size_t kEntryBytes = 96;
-  kernel_name_bytes_ += name.size() + kEntryBytes;
-  if (kernel_name_bytes_ > kMaxKernelNameBytes) {
-    kernel_names_.clear();
-    kernel_name_bytes_ = 0;
-  }
-  const KernelName added{kernel_names_.size(), may_communicate(name)};
-  kernel_names_.emplace(name, added);
-  stream_.append(Kind::gpu_name, spool::Id{added.id}, name);
-  return added;
+  const std::uint64_t id = kernel_names_.size();
+  kernel_names_.emplace(name, id);
+  stream_.append(Kind::gpu_name, spool::Id{id}, name);
+  return id;
 }
 
 std::uint64_t CuptiDecoder::call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id) {

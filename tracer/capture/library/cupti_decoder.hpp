@@ -5,7 +5,6 @@
 #include <span>
 #include <string>
 #include <unordered_map>
-#include <vector>
 
 #include "tracer/capture/library/cupti_api.hpp"
 #include "tracer/capture/library/cupti_clock.hpp"
@@ -18,7 +17,7 @@ namespace ampscope::capture {
 class CuptiDecoder {
  public:
   CuptiDecoder(const CuptiApi& api, Recorder& recorder)
-      : api_(api), recorder_(recorder), stream_(recorder.new_stream(0)) {}
+      : api_(api), recorder_(recorder), stream_(recorder.new_stream(spool::Shelf::detail, 0)) {}
 
   void decode(std::span<std::uint8_t> buffer);
 
@@ -32,18 +31,8 @@ class CuptiDecoder {
   static std::span<const CUpti_CallbackId> trivial_calls(CUpti_CallbackDomain domain);
 
  private:
-  struct KernelName {
-    std::uint64_t id = 0;
-    bool communicates = false;
-  };
   struct TextHash : std::hash<std::string_view> {
     using is_transparent = void;
-  };
-  /// A launch that the size limit dropped, in case its kernel proves to communicate; or such a kernel's
-  /// correlation, when it came first.
-  struct HeldLaunch {
-    spool::ApiCall call;
-    bool wanted = false;
   };
 
   void decode(const CUpti_Activity& record);
@@ -56,21 +45,16 @@ class CuptiDecoder {
   template <typename Record>
   spool::GpuWork work_of(const Record& record) const;
   bool is_timed(std::uint64_t start, std::uint64_t end);
-  bool is_past_limit(std::int64_t time) const;
-  void drop(const spool::GpuWork& work);
-  void keep_launch_of(std::uint32_t correlation);
-  HeldLaunch& held_launch(std::uint32_t correlation);
-  KernelName kernel_name(std::string_view name);
+  void prepare_stream();
+  std::uint64_t kernel_name(std::string_view name);
   std::uint64_t call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id);
 
   const CuptiApi& api_;
   Recorder& recorder_;
   Stream stream_;
   CuptiClock clock_;
-  std::unordered_map<std::string, KernelName, TextHash, std::equal_to<>> kernel_names_;
-  std::size_t kernel_name_bytes_ = 0;
+  std::unordered_map<std::string, std::uint64_t, TextHash, std::equal_to<>> kernel_names_;
   std::map<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>, std::uint64_t> call_names_;
-  std::vector<HeldLaunch> held_launches_;
   std::int64_t latest_call_ = 0;
   std::int64_t untimed_ = 0;
 };

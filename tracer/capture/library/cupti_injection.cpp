@@ -161,7 +161,7 @@ void Session::attach() {
   }
   // Devices are described as CUDA starts, which may be long before the first window.
   if (!std::exchange(has_asked_for_devices_, true)) api_->set_activity(CUPTI_ACTIVITY_KIND_DEVICE, true);
-  if (recorder_.file().request().window == spool::Window::cuda_profiler_api) {
+  if (recorder_.request().window == spool::Window::cuda_profiler_api) {
     for (const auto id : {CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop}) {
       if (const CUptiResult result = api_->set_callback(CUPTI_CB_DOMAIN_DRIVER_API, id, true))
         return refuse(result);

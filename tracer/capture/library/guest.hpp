@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <sys/syscall.h>
 
 #include <cerrno>
 #include <csignal>
@@ -48,16 +47,6 @@ inline void warn(std::string_view message) noexcept {
   if (const timespec no_wait{}; printed < 0 && errno == EPIPE)
     ::sigtimedwait(&broken_pipe, nullptr, &no_wait);
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-}
-
-/// Gives the calling thread an empty table of descriptors of its own. False before Linux 5.9.
-inline bool leave_the_jobs_descriptors() {
-#ifdef SYS_close_range
-  constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE
-  return ::syscall(SYS_close_range, 0U, ~0U, kUnshare) == 0;
-#else
-  return false;
-#endif
 }
 
 /// A thread that lives as long as the process and takes none of the job's signals.

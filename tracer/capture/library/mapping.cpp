@@ -76,9 +76,6 @@ Mapping::Mapping(const spool::File& file, std::uint64_t offset, std::size_t byte
     throw std::system_error(errno, std::generic_category());
   }
   ::madvise(data, bytes, MADV_DONTFORK);
-  // One call instead of a fault for each page. Kernels before 5.14 refuse it, which is harmless.
-  constexpr int kPopulateWrite = 23;
-  ::madvise(data, bytes, kPopulateWrite);
   data_ = static_cast<char*>(data);
   slot_->bytes = bytes;
   slot_->data = data_;
@@ -98,6 +95,14 @@ Mapping::~Mapping() {
   ::munmap(data_, slot_->bytes);
   slot_->taken = false;
 }
+
+void Mapping::bring_in(char* part, std::size_t bytes) {
+  // Kernels before 5.14 refuse it, which is harmless.
+  constexpr int kPopulateWrite = 23;
+  ::madvise(part, bytes, kPopulateWrite);
+}
+
+void Mapping::let_go(char* part, std::size_t bytes) { ::madvise(part, bytes, MADV_DONTNEED); }
 
 bool Mapping::faulted() { return any_faulted; }
 

@@ -24,6 +24,11 @@ class Mapping {
 
   char* data() const { return data_; }
 
+  /// One call instead of a fault for each page.
+  static void bring_in(char* part, std::size_t bytes);
+  /// The pages stay in the file, and no longer count as this process's memory.
+  static void let_go(char* part, std::size_t bytes);
+
   static bool faulted();
   static void forget_all_after_fork();
 

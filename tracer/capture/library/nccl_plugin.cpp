@@ -59,12 +59,14 @@ void locate(spool::NcclCall& call, const ThreadLog& log, std::uint64_t group) {
 
 void report(ThreadLog& log, spool::NcclCall call, std::uintptr_t parent,
             std::initializer_list<const char*> texts) {
-  if ((parent & (kCaptured | kPartOfCollective)) != 0 || !log.recorder.admits(Importance::communication))
-    return;
+  if ((parent & (kCaptured | kPartOfCollective)) != 0 || log.recorder.stopped()) return;
+  log.recorder.collectives().add_unannotated(text_of(*texts.begin()), call, log.thread, log.recorder.now(),
+                                             log.recorder.in_window());
+  if (!log.recorder.in_window()) return;
   locate(call, log, parent >> kFlagBits);
   std::string joined;
   for (const char* text : texts) (joined += text_of(text)) += '\0';
-  log.stream.append(spool::Kind::nccl_call, call, joined);
+  log.stream(spool::Shelf::detail).append(spool::Kind::nccl_call, call, joined);
 }
 
 std::uintptr_t begin_group(ThreadLog& log, bool captured) {
@@ -145,8 +147,9 @@ nccl::Result stop_event(void* handle) {
     const std::int64_t now = log->recorder.now();
     if ((bits & kEndsPlan) != 0) {
       state.previous_plan_end = now;
-    } else if (state.unreported_calls > 0 && log->recorder.admits(Importance::communication)) {
-      log->stream.append(spool::Kind::nccl_group, spool::NcclGroup{state.group_start, now, state.group});
+    } else if (state.unreported_calls > 0 && log->recorder.in_window()) {
+      log->stream(spool::Shelf::detail)
+          .append(spool::Kind::nccl_group, spool::NcclGroup{state.group_start, now, state.group});
     }
   });
   return nccl::kSuccess;

@@ -1,5 +1,6 @@
 // The functions that NVTX calls in place of its own empty ones.
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <span>
 
@@ -13,6 +14,7 @@ namespace ampscope::capture {
 namespace {
 
 using spool::Kind;
+using spool::Shelf;
 using Payloads = std::span<const nvtxPayloadData_t>;
 
 std::string_view text_of(const char* text) { return text != nullptr ? text : std::string_view(); }
@@ -54,63 +56,115 @@ Payloads payloads_of(const nvtxPayloadData_t* first, std::size_t count) {
   return first != nullptr ? Payloads(first, std::min(count, kMaxPayloads)) : Payloads();
 }
 
-Importance importance_of(const Event& event) {
-  if (event.domain == spool::kAnnotationDomainId) return Importance::annotation;
-  if (event.domain != spool::kNcclDomainId) return Importance::detail;
-  // A communicator is described once, usually long before a capture window opens.
-  return event.text.starts_with("ncclComm") ? Importance::annotation : Importance::communication;
+Shelf shelf_of_annotation(std::string_view text) {
+  const std::string_view kind = take_until(text, ' ');
+  if (kind == "collective" || kind == "blocked" || kind == "module" || kind == "gradient")
+    return Shelf::detail;
+  const bool lasts = kind == "process" || kind == "config" || kind == "group" || kind == "operators" ||
+                     kind == "start" || kind == "exit";
+  return lasts ? Shelf::lasting : Shelf::steps;
 }
 
-bool admit(ThreadLog& log, const Event& event) {
-  constexpr std::string_view kStep = "step n=";
-  if (event.domain == spool::kAnnotationDomainId && event.text.starts_with(kStep)) {
-    const std::string_view rest = event.text.substr(kStep.size());
-    if (const auto step = parse_number<std::int64_t>(rest.substr(0, rest.find(' ')))) {
-      log.recorder.step_begins(*step);
-    }
-  }
-  log.recorder.check_size_limit();
-  return log.recorder.admits(importance_of(event));
+Shelf shelf_of(const Event& event) {
+  // A communicator is described once, usually long before a window opens.
+  if (event.domain == spool::kNcclDomainId && event.text.starts_with("ncclComm")) return Shelf::lasting;
+  return event.domain == spool::kAnnotationDomainId ? shelf_of_annotation(event.text) : Shelf::detail;
 }
 
-[[gnu::noinline]] void append_extras(ThreadLog& log, Event event) {
-  if (event.value) log.stream.append(Kind::value, spool::Value{*event.value});
+bool admits(const Recorder& recorder, Shelf shelf) {
+  return shelf == Shelf::detail ? recorder.in_window() : !recorder.stopped();
+}
+
+[[gnu::noinline]] void append_extras(Stream& stream, Event event) {
+  if (event.value) stream.append(Kind::value, spool::Value{*event.value});
   for (const nvtxPayloadData_t& data : event.payloads) {
     // A size of SIZE_MAX leaves the length to the schema, and cannot be copied blindly.
     if (data.payload == nullptr || data.size > spool::kMaxTextBytes) continue;
-    log.stream.append(Kind::payload, spool::Payload{data.schemaId},
-                      {static_cast<const char*>(data.payload), data.size}, event.domain);
+    stream.append(Kind::payload, spool::Payload{data.schemaId},
+                  {static_cast<const char*>(data.payload), data.size}, event.domain);
   }
 }
 
 template <typename Body>
-void append(ThreadLog& log, Kind kind, const Body& body, const Event& event) {
-  if (event.value || !event.payloads.empty()) append_extras(log, event);
-  log.stream.append(kind, body, event.text, event.domain);
+void append(Stream& stream, Kind kind, const Body& body, const Event& event) {
+  if (event.value || !event.payloads.empty()) append_extras(stream, event);
+  stream.append(kind, body, event.text, event.domain);
+}
+
+/// Does what the start of one of our own ranges means to the recorder.
+[[gnu::noinline]] void act_on_start(ThreadLog& log, std::string_view text, RangeFate& fate) {
+  Recorder& recorder = log.recorder;
+  const std::string_view kind = take_until(text, ' ');
+  if (kind == "step" && text.starts_with("n=")) {
+    text.remove_prefix(2);
+    const auto step = parse_number<std::int64_t>(take_until(text, ' '));
+    if (!step) return;
+    fate.role = RangeFate::Role::step;
+    recorder.step_begins(*step);
+  } else if (kind == "collective") {
+    const auto slot = recorder.collectives().add(text, log.thread, recorder.now(), fate.is_recorded);
+    if (!slot) return;
+    fate.role = RangeFate::Role::collective;
+    fate.slot = *slot;
+  } else if (kind == "checkpoint" || kind == "evaluation" || kind == "compilation") {
+    fate.role = RangeFate::Role::pause;
+    recorder.pause_passes();
+  }
+}
+
+[[gnu::noinline]] void act_on_end(ThreadLog& log, RangeFate fate) {
+  Recorder& recorder = log.recorder;
+  if (fate.role == RangeFate::Role::collective) recorder.collectives().end(fate.slot, recorder.now());
+  if (fate.role == RangeFate::Role::pause) recorder.pause_passes();
+  if (fate.role != RangeFate::Role::step) return;
+  for (const std::string& text : recorder.collectives().take_totals(recorder.step())) {
+    log.stream(Shelf::steps)
+        .append(Kind::mark, spool::Instant{recorder.now()}, text, spool::kAnnotationDomainId);
+  }
+}
+
+RangeFate begin_range(ThreadLog& log, const Event& event) {
+  const Shelf shelf = shelf_of(event);
+  RangeFate fate{.is_recorded = admits(log.recorder, shelf), .shelf = shelf};
+  if (event.domain == spool::kAnnotationDomainId && !log.recorder.stopped())
+    act_on_start(log, event.text, fate);
+  return fate;
+}
+
+template <typename MakeBody>
+void end_range(ThreadLog& log, RangeFate fate, Kind kind, MakeBody body, const Event& event) {
+  if (log.recorder.stopped()) return;
+  if (fate.role != RangeFate::Role::plain) act_on_end(log, fate);
+  if (!fate.is_recorded) return;
+  const auto fixed = body(log.recorder.now());
+  append(log.stream(fate.shelf), kind, fixed, event);
 }
 
 void mark(ThreadLog& log, const Event& event) {
   if (event.domain == spool::kAnnotationDomainId) follow_jobs_profiler(event.text);
-  if (admit(log, event)) append(log, Kind::mark, spool::Instant{log.recorder.now()}, event);
+  const Shelf shelf = shelf_of(event);
+  if (!admits(log.recorder, shelf)) return;
+  const spool::Instant now{log.recorder.now()};
+  append(log.stream(shelf), Kind::mark, now, event);
 }
 
 int push(ThreadLog& log, const Event& event) {
   ThreadLog::Nesting& nesting = log.nesting(event.domain);
   const std::size_t level = nesting.depth++;
   if (level >= spool::kMaxNesting) {
-    if (level == spool::kMaxNesting && nesting.recorded.size() == level) {
-      nesting.recorded.push_back(0);
+    if (level == spool::kMaxNesting && nesting.fates.size() == level) {
+      nesting.fates.emplace_back();
       log.recorder.note("nesting_too_deep",
                         "a thread nested over 10000 ranges; the deeper ones were dropped");
     }
     return static_cast<int>(level);
   }
-  if (level == nesting.recorded.size()) nesting.recorded.push_back(0);
-  nesting.recorded[level] = admit(log, event);
-  if (nesting.recorded[level] != 0) {
+  if (level == nesting.fates.size()) nesting.fates.emplace_back();
+  const RangeFate fate = nesting.fates[level] = begin_range(log, event);
+  if (fate.is_recorded) {
     const std::int64_t now = log.recorder.now();
     if (event.domain == spool::kNcclDomainId && level == 0) log.in_nccl_since = now;
-    append(log, Kind::push, spool::Instant{now}, event);
+    append(log.stream(fate.shelf), Kind::push, spool::Instant{now}, event);
   }
   return static_cast<int>(level);
 }
@@ -120,21 +174,27 @@ int pop(ThreadLog& log, const Event& event) {
   if (nesting.depth == 0) return -1;
   const std::size_t level = --nesting.depth;
   if (event.domain == spool::kNcclDomainId && level == 0) log.in_nccl_since = 0;
-  if (level < spool::kMaxNesting && nesting.recorded[level] != 0 && !log.recorder.stopped()) {
-    append(log, Kind::pop, spool::Instant{log.recorder.now()}, event);
-  }
+  if (level < spool::kMaxNesting)
+    end_range(
+        log, nesting.fates[level], Kind::pop, [](std::int64_t now) { return spool::Instant{now}; }, event);
   return static_cast<int>(level);
 }
 
-/// A range's id begins with the id of the process that recorded its start, if any did.
-constexpr int kProcessShift = 40;
+/// A range may end on any thread, so its id carries what its end needs.
+struct RangeId {
+  std::uint64_t serial : 26;
+  std::uint64_t fate : 16;
+  std::uint64_t pid : 22;  ///< A forked child must leave its parent's ranges alone. Linux has no higher one.
+};
 
 nvtxRangeId_t start(ThreadLog& log, const Event& event) {
   static std::atomic<std::uint64_t> count{0};
-  const std::uint64_t number = count.fetch_add(1, std::memory_order_relaxed) % (1ULL << kProcessShift);
-  if (!admit(log, event)) return number | 1;
-  const nvtxRangeId_t id = log.recorder.pid() << kProcessShift | number;
-  append(log, Kind::start, spool::RangeEdge{log.recorder.now(), id}, event);
+  const RangeFate fate = begin_range(log, event);
+  const auto id = std::bit_cast<nvtxRangeId_t>(RangeId{
+      count.fetch_add(1, std::memory_order_relaxed), std::bit_cast<std::uint16_t>(fate), log.recorder.pid()});
+  if (!fate.is_recorded) return id;
+  const spool::RangeEdge edge{log.recorder.now(), id};
+  append(log.stream(fate.shelf), Kind::start, edge, event);
   return id;
 }
 
@@ -199,9 +259,11 @@ void end_with_payloads(nvtxDomainHandle_t domain, nvtxRangeId_t id, const nvtxPa
                        std::size_t count) {
   guarded([&] {
     ThreadLog* const log = ThreadLog::get();
-    if (log == nullptr || id >> kProcessShift != log->recorder.pid() || log->recorder.stopped()) return;
-    append(*log, Kind::end, spool::RangeEdge{log->recorder.now(), id},
-           {.domain = id_of(domain), .payloads = payloads_of(payloads, count)});
+    const auto parts = std::bit_cast<RangeId>(id);
+    if (log == nullptr || parts.pid != log->recorder.pid()) return;
+    end_range(*log, std::bit_cast<RangeFate>(static_cast<std::uint16_t>(parts.fate)), Kind::end,
+              [id](std::int64_t now) { return spool::RangeEdge{now, id}; },
+              {.domain = id_of(domain), .payloads = payloads_of(payloads, count)});
   });
 }
 
@@ -215,7 +277,7 @@ void name_thread(std::uint32_t thread, const Char* name) {
     if (log == nullptr || log->recorder.stopped()) return;
     // NVTX asks for gettid(), but many programs pass pthread_self().
     const bool is_self = thread == static_cast<std::uint32_t>(::pthread_self());
-    log->stream.append(Kind::thread_name, spool::Thread{is_self ? log->thread : thread}, text_of(name));
+    log->recorder.append(Kind::thread_name, spool::Thread{is_self ? log->thread : thread}, text_of(name));
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "tracer/capture/library/guest.hpp"
 #include "tracer/capture/library/thread_log.hpp"
+#include "tracer/records/coverage_names.hpp"
 #include "tracer/records/credentials.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/text.hpp"
@@ -15,6 +16,10 @@ namespace {
 
 using spool::Kind;
 using spool::ProcessHeader;
+
+// Of --max-size. `record` thins older windows well before these, unless it has fallen behind.
+constexpr double kShareThatClosesWindows = 0.9;
+constexpr double kShareThatOpensWindows = 0.8;
 
 struct Definition {
   Kind kind;
@@ -72,12 +77,16 @@ Recorder* Recorder::begin() {
 }
 
 Recorder::Recorder(const std::string& path)
-    : file_(path),
-      in_window_(file_.request().window == spool::Window::whole_run),
-      stream_(file_, spool::kProcessStream, ::getpid()) {
-  file_.beat(now());
-  update_threshold();
-  check_size_limit();
+    : files_(path),
+      in_window_(request().window == spool::Window::whole_run ||
+                 request().window == spool::Window::automatic),
+      stream_(spool::kProcessStream, ::getpid()) {
+  files_.make_current(stream_, 0, 0);
+  beat();
+}
+
+void Recorder::beat() const {
+  files_.own().header(&ProcessHeader::heartbeat) = spool::checked_heartbeat(now());
 }
 
 void Recorder::describe_process() {
@@ -98,16 +107,17 @@ void Recorder::describe_process() {
     note("cupti_unavailable",
          "another tool is injected into CUDA, so there are no kernels: record without it");
   }
-  if (!in_window_) mark("gpu_capture_stop", now());
+  if (!in_window_) mark(kDetailStop, now());
 }
 
 void Recorder::beat_forever() {
   constexpr int kBeatsPerClockPoint = 10;
-  for (std::int64_t beat = 0; !stopped(); ++beat) {
+  for (std::int64_t beats = 0; !stopped(); ++beats) {
     std::this_thread::sleep_for(std::chrono::nanoseconds(spool::kHeartbeatNs));
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
-    if (!stopped()) file_.beat(now());
-    if (beat % kBeatsPerClockPoint == 0) append(Kind::clock, clock_.point());
+    if (!stopped()) beat();
+    if (beats % kBeatsPerClockPoint == 0) append(Kind::clock, clock_.point());
+    tend_window();
   }
 }
 
@@ -116,14 +126,16 @@ void Recorder::at_exit(int status, void* /*unused*/) {
   if (recorder == nullptr) return;
   guarded([recorder, status] {
     recorder->mark("exit code=" + std::to_string(status & 255), recorder->now());
-    recorder->file_.header(&ProcessHeader::exited) = spool::kExited;
+    recorder->file().header(&ProcessHeader::exited) = spool::kExited;
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
-    if (!recorder->stopped()) recorder->file_.beat(recorder->now());
+    if (!recorder->stopped()) recorder->beat();
     recorder->append(Kind::clock, recorder->clock_.point());
-    if (recorder->could_open_ && !recorder->has_opened_ && !recorder->in_window_) {
-      recorder->note_and_warn("capture_window_missed",
-                              "the job never reached the --steps or --capture-range given, so only its "
-                              "annotations were recorded");
+    if (recorder->could_open_ && !recorder->has_opened_ && !recorder->in_window_ &&
+        recorder->request().window != spool::Window::automatic &&
+        recorder->request().window != spool::Window::whole_run) {
+      recorder->note_and_warn(
+          "capture_window_missed",
+          "the job never reached the --steps or --capture-range given, so its steps have only summaries");
     }
   });
 }
@@ -132,10 +144,9 @@ void Recorder::stop(const std::exception& cause) noexcept {
   if (given_up.exchange(true)) return;
   if (Recorder* const recorder = active) {
     const auto* const system = dynamic_cast<const std::system_error*>(&cause);
-    recorder->file_.beat(recorder->now());
-    recorder->file_.header(&ProcessHeader::stop_error) = system != nullptr ? system->code().value() : ENOMEM;
-    const std::scoped_lock lock(recorder->threshold_mutex_);
-    recorder->threshold_ = kNothing;
+    recorder->beat();
+    recorder->file().header(&ProcessHeader::stop_error) = system != nullptr ? system->code().value() : ENOMEM;
+    recorder->stopped_ = true;
   }
   char message[1024];
   std::snprintf(message, sizeof message, "recording to %s has stopped (%s); the job goes on",
@@ -150,49 +161,75 @@ void Recorder::define(Kind kind, std::uint16_t domain, std::string content) {
   if (Recorder* const recorder = active) recorder->append(kind, spool::Nothing{}, added.content, domain);
 }
 
-bool Recorder::refuse() {
-  if (in_window_ && !stopped()) {
-    file_.header(&ProcessHeader::dropped_detail).fetch_add(1, std::memory_order_relaxed);
+void Recorder::move_to_current_segment(Stream& stream) {
+  files_.make_current(stream, step(), now());
+  quiet_since_ = now();
+}
+
+void Recorder::tend_window() {
+  // By then CUPTI has handed over the window's last kernels.
+  constexpr std::int64_t kSettledNs = 3'000'000'000;
+  bool has_had_its_share = false;
+  if (request().window == spool::Window::automatic) {
+    const std::scoped_lock lock(schedule_mutex_);
+    has_had_its_share = schedule_.ends_before_steps(files_.detail_bytes());
   }
-  return false;
-}
-
-void Recorder::update_threshold() {
-  const std::scoped_lock lock(threshold_mutex_);
-  if (stopped()) return;
-  const Importance inside = dropping_since_ != 0 ? Importance::communication : Importance::detail;
-  threshold_ = static_cast<int>(in_window_ ? inside : Importance::annotation);
-}
-
-void Recorder::begin_dropping() {
-  std::int64_t unset = 0;
-  if (!dropping_since_.compare_exchange_strong(unset, now())) return;
-  file_.header(&ProcessHeader::dropping_since) = dropping_since_;
-  update_threshold();
+  if (in_window_ && has_had_its_share) {
+    note_and_warn("detail_dropped",
+                  "a process has had 64 MiB of detail outside any step, and gets no more until one begins; "
+                  "pass --detail all to keep it all");
+    set_window(false);
+  } else {
+    const std::scoped_lock lock(window_mutex_);
+    // A job with steps opens it again as one begins, and any other once `record` has made room.
+    if (in_window_ || (is_short_of_room_ && step() == 0)) switch_window(true);
+  }
+  if (!in_window_ && files_.has_open_detail() && now() - quiet_since_ > kSettledNs)
+    files_.seal(step(), now());
 }
 
 void Recorder::set_window(bool open) {
-  if (in_window_ == open) return;
   const std::scoped_lock lock(window_mutex_);
-  if ((open && window_ended_) || in_window_.exchange(open) == open) return;
-  has_opened_ = true;
-  update_threshold();
-  // The marks lie inside the time that CUPTI is on.
-  if (!open) mark("gpu_capture_stop", now());
-  if (window_listener_ != nullptr) window_listener_(open);
-  if (open) mark("gpu_capture_start", now());
+  switch_window(open);
 }
 
-void Recorder::end_window() {
-  window_ended_ = true;
-  set_window(false);
+void Recorder::switch_window(bool open) {
+  const bool lacks_room =
+      open && files_.share_used() > (in_window_ ? kShareThatClosesWindows : kShareThatOpensWindows);
+  if (lacks_room && !is_short_of_room_) {
+    note_and_warn("detail_dropped",
+                  "the recording is near --max-size, so steps have only summaries until there is room; raise "
+                  "it for more detail");
+  }
+  is_short_of_room_ = lacks_room;
+  open = open && !lacks_room;
+  if (in_window_ == open) return;
+  in_window_ = open;
+  has_opened_ = true;
+  quiet_since_ = now();
+  // The marks lie inside the time that CUPTI is on.
+  if (!open) mark(kDetailStop, now());
+  if (window_listener_ != nullptr) window_listener_(open);
+  if (open) mark(kDetailStart, now());
 }
 
 void Recorder::step_begins(std::int64_t step) {
+  using Verdict = DetailSchedule::Verdict;
+  step_ = step;
   could_open_ = true;
-  const spool::Manifest& request = file_.request();
-  if (request.window == spool::Window::steps)
-    set_window(step >= request.first_step && step < request.end_step);
+  if (request().window == spool::Window::cuda_profiler_api) return;
+  std::unique_lock lock(schedule_mutex_);
+  const Verdict verdict = schedule_.step_begins(step, now(), files_.detail_bytes());
+  const bool is_newly_wanted =
+      std::exchange(verdict_, verdict) != verdict && verdict == Verdict::wanted_detail;
+  lock.unlock();
+  set_window(verdict != Verdict::summary);
+  if (is_newly_wanted) mark(kDetailWanted, now());
+}
+
+void Recorder::pause_passes() {
+  const std::scoped_lock lock(schedule_mutex_);
+  schedule_.pause_passes();
 }
 
 void Recorder::watch_window(void (*listener)(bool)) {
@@ -207,7 +244,7 @@ void Recorder::note(std::string_view id, std::string_view message, std::int64_t 
 }
 
 void Recorder::note_and_warn(std::string_view id, std::string_view message) {
-  if (file_.is_first_to_warn(id)) warn(message);
+  if (files_.is_first_to_warn(id)) warn(message);
   note(id, message);
 }
 

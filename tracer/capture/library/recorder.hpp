@@ -8,16 +8,11 @@
 #include <vector>
 
 #include "tracer/capture/library/clock.hpp"
-#include "tracer/capture/library/process_file.hpp"
+#include "tracer/capture/library/collective_tally.hpp"
+#include "tracer/capture/library/detail_schedule.hpp"
+#include "tracer/capture/library/process_files.hpp"
 
 namespace ampscope::capture {
-
-/// How much a record matters. A recorder keeps those at or above some level.
-enum class Importance {
-  detail,         ///< Dropped past the size limit.
-  communication,  ///< Dropped outside the capture window.
-  annotation,     ///< Kept until the recording stops.
-};
 
 /// Never destroyed, because the job's threads may call in until the process is gone. A forked child
 /// leaves its parent's recorder behind and makes its own.
@@ -37,26 +32,31 @@ class Recorder {
 
   std::int64_t now() const { return clock_.now(); }
   std::uint64_t pid() const { return pid_; }
-  ProcessFile& file() { return file_; }
-  Stream new_stream(std::int64_t thread) { return {file_, next_stream_++, thread}; }
+  SpoolFile& file() { return files_.own(); }
+  const spool::Manifest& request() const { return files_.request(); }
+  CollectiveTally& collectives() { return collectives_; }
+  bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
 
-  /// Counts the record if it is lost to the size limit.
-  bool admits(Importance importance) {
-    return static_cast<int>(importance) >= threshold_.load(std::memory_order_relaxed) || refuse();
+  Stream new_stream(spool::Shelf shelf, std::int64_t thread) {
+    return {next_stream_++ * spool::kShelfCount + static_cast<std::uint32_t>(shelf), thread};
   }
-  bool stopped() const { return threshold_.load(std::memory_order_relaxed) == kNothing; }
-  /// When the spool passed its size limit, or 0.
-  std::int64_t dropping_since() const { return dropping_since_; }
-  void check_size_limit() {
-    if (dropping_since_ == 0 && file_.spool_is_over_limit()) begin_dropping();
+  /// Call it before appending to a stream. True if that has moved to another file.
+  bool follow_segments(Stream& stream) {
+    if (files_.is_current(stream)) return false;
+    move_to_current_segment(stream);
+    return true;
   }
 
-  bool in_window() const { return in_window_; }
-  void set_window(bool open);
-  /// Closes it for good.
-  void end_window();
-  /// Opens or closes a window of steps.
+  /// The last one that has begun, or 0.
+  std::int64_t step() const { return step_.load(std::memory_order_relaxed); }
+  /// Opens or closes a window, as the schedule has it.
   void step_begins(std::int64_t step);
+  void pause_passes();
+
+  /// Whether detail is recorded now.
+  bool in_window() const { return in_window_.load(std::memory_order_relaxed) && !stopped(); }
+  /// For cudaProfilerStart and cudaProfilerStop. No window opens while the recording is at its size limit.
+  void set_window(bool open);
   /// `listener` is called now and at each change, with whether the window is open.
   void watch_window(void (*listener)(bool));
 
@@ -67,42 +67,49 @@ class Recorder {
   /// A mark in the annotations' domain.
   void mark(std::string_view text, std::int64_t time);
 
- private:
-  static constexpr int kNothing = static_cast<int>(Importance::annotation) + 1;
-
-  explicit Recorder(const std::string& spool_path);
-  static Recorder* begin();
-  static void at_exit(int status, void* unused);
-
+  /// To the process's own stream.
   template <typename Body>
   void append(spool::Kind kind, const Body& body, std::string_view rest = {}, std::uint16_t domain = 0) {
     const std::scoped_lock lock(stream_mutex_);
     if (!stopped()) stream_.append(kind, body, rest, domain);
   }
 
+ private:
+  explicit Recorder(const std::string& spool_path);
+  static Recorder* begin();
+  static void at_exit(int status, void* unused);
+
   void describe_process();
   void beat_forever();
-  void begin_dropping();
-  bool refuse();
-  void update_threshold();
+  void beat() const;
+  void move_to_current_segment(Stream& stream);
+  /// Closes the window at the size limit, and seals a closed window's segments.
+  void tend_window();
+  /// The caller holds `window_mutex_`.
+  void switch_window(bool open);
 
   Clock clock_;
-  ProcessFile file_;
+  ProcessFiles files_;
+  CollectiveTally collectives_{files_.own()};
   std::uint64_t pid_ = static_cast<std::uint64_t>(::getpid());
-  std::atomic<int> threshold_{0};
+  std::atomic<bool> stopped_{false};
   std::atomic<bool> in_window_;
-  std::atomic<bool> window_ended_{false};
   /// A step or CUDA has been seen, so this process is one whose window should open.
   std::atomic<bool> could_open_{false};
   std::atomic<bool> has_opened_{false};
-  std::atomic<std::int64_t> dropping_since_{0};
-  std::atomic<std::uint32_t> next_stream_{spool::kProcessStream + 1};
+  std::atomic<std::int64_t> step_{0};
+  std::atomic<std::uint32_t> next_stream_{1};
+
+  std::mutex schedule_mutex_;
+  DetailSchedule schedule_{files_.shared()};
+  DetailSchedule::Verdict verdict_ = DetailSchedule::Verdict::summary;
 
   std::mutex stream_mutex_;
   Stream stream_;
 
-  std::mutex threshold_mutex_;
   std::mutex window_mutex_;
+  bool is_short_of_room_ = false;
+  std::atomic<std::int64_t> quiet_since_{0};  ///< The later of when a window last closed, and the last seal.
   void (*window_listener_)(bool) = nullptr;
 };
 

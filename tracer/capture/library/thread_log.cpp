@@ -15,17 +15,26 @@ pthread_once_t key_once = PTHREAD_ONCE_INIT;
 
 }  // namespace
 
+ThreadLog::ThreadLog(Recorder& owner, std::int64_t id)
+    : recorder(owner),
+      thread(id),
+      streams_{owner.new_stream(spool::Shelf::lasting, id), owner.new_stream(spool::Shelf::steps, id),
+               owner.new_stream(spool::Shelf::detail, id)} {}
+
 ThreadLog* ThreadLog::create() {
   Recorder* const recorder = Recorder::get();
   if (recorder == nullptr) return nullptr;
   ::pthread_once(&key_once, [] { ::pthread_key_create(&cleanup_key, destroy); });
   current_ = new ThreadLog(*recorder, ::syscall(SYS_gettid));
   ::pthread_setspecific(cleanup_key, current_);
+  return current_;
+}
 
+void ThreadLog::write_name(Stream& into) {
+  is_named_ = true;
   char name[17] = {};
   ::prctl(PR_GET_NAME, name);
-  current_->stream.append(spool::Kind::thread_name, spool::Thread{0}, name);
-  return current_;
+  into.append(spool::Kind::thread_name, spool::Thread{0}, name);
 }
 
 void ThreadLog::destroy(void* log) {

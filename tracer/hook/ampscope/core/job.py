@@ -19,6 +19,7 @@ from typing import Any
 
 from . import forks, native, nvtx
 from .containment import note_failure, shielded
+from .device_clock import DeviceClock
 from .readback import Readback, Values, snapshot
 from .sampling import samples_of
 
@@ -33,9 +34,11 @@ class Phase:
 
     def __enter__(self) -> None:
         native.begin_phase(self._name)
+        job.phase_changes()
 
     def __exit__(self, *error: object) -> None:
         native.end_phase()
+        job.phase_changes()
 
 
 FORWARD, BACKWARD, OPTIMIZER = Phase("forward"), Phase("backward"), Phase("optimizer")
@@ -64,6 +67,7 @@ class Job:
 
     def reset(self) -> None:
         self.readback = Readback()
+        self._clock: DeviceClock | None = DeviceClock(self.readback)
         self._born = time.monotonic_ns()
         # Compiled or CUDA graphs, whose operators the hook does not see.
         self.has_graphs = False
@@ -139,6 +143,19 @@ class Job:
         if self._span is None and not self.marks_own_steps:
             self._begin_step()
 
+    def phase_changes(self) -> None:
+        if self.device is not None and threading.get_ident() == self.thread:
+            self._on_clock(DeviceClock.phase_changes)
+
+    def _on_clock(self, method: Callable[..., None], *args: object) -> None:
+        """After an error of the GPU every call would fail, and the job must be the one to meet that."""
+        try:
+            if self._clock:
+                method(self._clock, self.device, *args)
+        except Exception as error:
+            self._clock = None
+            note_failure("device clock", error)
+
     def backward_ends(self) -> None:
         self.in_backward = False
         _run_all(self.at_backward_end)
@@ -183,6 +200,8 @@ class Job:
         if self._span is None:
             return
         _run_all(self.at_step_end)
+        if self.device is not None:
+            self._on_clock(DeviceClock.step_ends, self.step)
         self._end_replay()
         self.attempt = 0
         span, self._span = self._span, None

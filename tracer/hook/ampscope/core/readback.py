@@ -145,6 +145,11 @@ class Readback:
         for request in postponed:
             request()
 
+    def after(self, events: Sequence[Any], then: Callable[[], None]) -> None:
+        """The first event is the one that is likely to be passed last."""
+        self._waiting.append(([], [_Copy([], None, event) for event in events], lambda _: then()))
+        self.poll()
+
     def poll(self) -> None:
         while self._waiting:
             values, copies, then = self._waiting[0]
@@ -157,7 +162,7 @@ class Readback:
                 return
             self._waiting.popleft()
             for copy in copies:
-                for place, value in zip(copy.places, copy.host.tolist()):
+                for place, value in zip(copy.places, copy.host.tolist() if copy.places else ()):
                     values[place] = value
             with contained("readback"):
                 then(values)

@@ -22,7 +22,9 @@ _NONE = Samples()
 
 def samples_of(step: int) -> Samples:
     values = 3 <= step <= 7 or (step > 0 and step % 100 == 0)
-    module_times = step in _EARLY_MODULE_STEPS or step % 1000 == 450
+    # These lie in the windows that `record` opens by number.
+    period = 1000 if step < 10_000 else 10_000 if step < 100_000 else 50_000
+    module_times = step in _EARLY_MODULE_STEPS or step % period == 450
     if not (values or module_times or step == _COUNTED_STEP):
         return _NONE
     each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)

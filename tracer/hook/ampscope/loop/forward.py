@@ -150,6 +150,7 @@ def _outermost_call(
         return
     span = native.start(_text_of(name, gradients, eval_mode, has_weights, in_phase, job.has_graphs) + batch)
     native.begin_phase("forward" if in_phase else UNDECIDED)
+    job.phase_changes()
     try:
         if samples and job.samples.operators:
             usage.state.sampled = True
@@ -159,6 +160,7 @@ def _outermost_call(
             yield from _region(callee, name, args, kwargs, samples)
     finally:
         native.end_phase()
+        job.phase_changes()
         native.end(span)
 
 

@@ -1,12 +1,10 @@
-// The writing side of the spool.
+// The writing side of one file of the spool.
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstring>
-#include <deque>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -16,65 +14,66 @@
 
 namespace ampscope::capture {
 
-/// A part of the file that one stream fills with chunks.
+/// A part of a file that one writer fills.
 struct Extent {
-  Mapping mapping;
+  std::shared_ptr<Mapping> slab;
+  char* data = nullptr;
   std::uint64_t offset = 0;
 };
 
-/// This process's file in the spool. It keeps no descriptor, because a job may close them all. Its
-/// methods throw std::system_error. A thread of its own refers to it, so it is never destroyed.
-class ProcessFile {
+/// A process's own file, or a segment. It keeps no descriptor, because a job may close them all. It grows by
+/// slabs, each with one open and one write, since a shared file system pays for every one of those. Its
+/// methods throw std::system_error.
+class SpoolFile {
  public:
-  explicit ProcessFile(const std::string& spool_path);
+  struct Sizes {
+    std::size_t first_slab = 0;
+    std::size_t full = 0;  ///< It grows beyond this only for writers that have yet to notice.
+  };
 
-  /// The request as it was when the file was made.
-  const spool::Manifest& request() const { return request_; }
-  /// As of this file's last growth.
-  bool spool_is_over_limit() const { return over_limit_.load(std::memory_order_relaxed); }
+  /// What it writes is added to `used_bytes`.
+  SpoolFile(std::string path, const spool::ProcessHeader& initial, Sizes sizes, std::uint64_t& used_bytes);
 
-  /// True once for each id, among all the job's processes.
-  bool is_first_to_warn(std::string_view id);
+  const std::string& path() const { return path_; }
+  bool is_full() const { return is_full_.load(std::memory_order_relaxed); }
+  std::uint64_t bytes_taken() const { return taken_; }
 
+  spool::ProcessHeader& header() const {
+    return *reinterpret_cast<spool::ProcessHeader*>(first_slab_->data());
+  }
   /// A field of the header, which readers and other threads see at once.
   template <typename Value>
   std::atomic_ref<Value> header(Value spool::ProcessHeader::* field) const {
-    return std::atomic_ref(reinterpret_cast<spool::ProcessHeader*>(header_.data())->*field);
+    return std::atomic_ref(header().*field);
   }
 
-  void beat(std::int64_t time) const {
-    header(&spool::ProcessHeader::heartbeat) = spool::checked_heartbeat(time);
-  }
-
-  /// Thread-safe. An empty extent that lies past the offset `after`. `bytes` is a multiple of the page size.
-  Extent take_extent(std::size_t bytes, std::uint64_t after);
+  /// Thread-safe. It lies past all earlier ones. `bytes` is a multiple of the page size.
+  Extent take_extent(std::size_t bytes);
 
  private:
-  /// A thread's work: makes extents ahead for busy writers, whom finding fresh pages would slow down.
-  void make_spares() noexcept;
-  void count_against_limit(std::size_t bytes);
-  std::optional<Extent> take_spare(std::uint64_t after);
-  /// The caller holds `growing_`.
-  Extent make_extent(std::size_t bytes);
+  void add_slab(const spool::File& file, std::size_t bytes);
 
-  spool::Manifest request_;
-  std::atomic<bool> over_limit_{false};
-  Mapping manifest_;
   std::string path_;
-  Mapping header_;
-  std::mutex growing_;
-  std::uint64_t size_ = 0;
+  Sizes sizes_;
+  std::uint64_t& used_bytes_;
+  std::shared_ptr<Mapping> first_slab_;
+  std::atomic<bool> is_full_{false};
 
-  std::mutex spares_mutex_;
-  std::condition_variable spare_taken_;
-  std::deque<Extent> spares_;
-  bool spares_wanted_ = false;
+  std::mutex mutex_;
+  std::shared_ptr<Mapping> slab_;
+  std::uint64_t slab_offset_ = 0;
+  std::uint64_t size_ = 0;
+  std::atomic<std::uint64_t> taken_{0};
 };
 
 /// Appends records for one writer at a time. Only its newest extent is in memory.
 class Stream {
  public:
-  Stream(ProcessFile& file, std::uint32_t id, std::int64_t thread) : file_(file), id_(id), thread_(thread) {}
+  Stream(std::uint32_t id, std::int64_t thread) : id_(id), thread_(thread) {}
+
+  spool::Shelf shelf() const { return spool::shelf_of_stream(id_); }
+  const SpoolFile* file() const { return file_.get(); }
+  void move_to(std::shared_ptr<SpoolFile> file);
 
   template <typename Body>
   void append(spool::Kind kind, const Body& body, std::string_view rest = {}, std::uint16_t domain = 0) {
@@ -110,7 +109,7 @@ class Stream {
   char* chunk_ = nullptr;
   std::uint32_t crc_ = 0;
   std::uint32_t chunks_ = 0;
-  ProcessFile& file_;
+  std::shared_ptr<SpoolFile> file_;
   std::uint32_t id_;
   std::int64_t thread_;
   Extent extent_;
