@@ -302,7 +302,9 @@ def pipeline(host):
 def long_trace(host):
     """Before 13.4 Update 1, CUPTI takes ever more CPU as a trace goes on."""
     seconds = 40 if host.has_gpu else 1
-    early, late = figures_of(host.record("run.db", host.job("launches.py", seconds), "--no-hook"))
+    early, late = figures_of(
+        host.record("run.db", host.job("launches.py", seconds), "--no-hook", "--detail", "all")
+    )
     (host.folder / "run.db").unlink()
     host.need_hardware("that a launch costs no more late in a trace than early")
     figures = (
@@ -330,6 +332,70 @@ def overhead(host):
     )
     assert extra["ampscope"] <= 0.01, figures
     return figures
+
+
+@check(weight=12)
+def window_costs(host):
+    """Each step is held against the same step of a run without `record`, as a GPU slows while it warms."""
+    warm_up = 10
+    inside, between, after = range(446, 454), range(220, 440), range(60, 160)
+
+    def work(steps):
+        return host.job("train.py", "--steps", steps - warm_up, "--time")
+
+    def median_of(output, steps):
+        return statistics.median(figures_of(output)["steps_ns"][step - warm_up] for step in steps)
+
+    extra = collections.defaultdict(list)
+    for _ in range(2 if host.has_gpu else 1):
+        alone = host.run(*work(460))
+        by_default = host.record("auto.db", work(460))
+        chosen = host.record("chosen.db", work(160), "--steps", "20:40")
+        for place, output, steps in [
+            ("inside a window", by_default, inside),
+            ("between windows", by_default, between),
+            ("after the last", chosen, after),
+        ]:
+            extra[place].append(median_of(output, steps) / median_of(alone, steps) - 1)
+    detailed = {
+        name: {step["step"] for step in host.report(name)["steps"] if step["has_detail"]}
+        for name in ("auto.db", "chosen.db")
+    }
+    for name in detailed:
+        (host.folder / name).unlink()
+    # A stall may open a window of its own, which a median does not feel.
+    assert detailed["auto.db"] >= set(inside), sorted(detailed["auto.db"])
+    assert len(detailed["auto.db"] & set(between)) < len(between) / 4, sorted(detailed["auto.db"])
+    assert detailed["chosen.db"] == set(range(20, 40)), sorted(detailed["chosen.db"])
+    host.need_hardware("the cost of a step inside a window, between windows and after the last")
+    cost = {place: statistics.mean(shares) for place, shares in extra.items()}
+    figures = ", ".join(f"{place} {share:+.2%}" for place, share in cost.items())
+    assert max(cost["between windows"], cost["after the last"]) <= 0.003, figures
+    return figures
+
+
+@check(weight=2)
+def event_times(host):
+    """The device is behind the host, so the host's times would be wrong, and each step ends with a kernel."""
+    trainer = [*host.trainer, "--model", "transformer", "--steps", 30, "--loss-scale", 128]
+    jobs = {"hook": host.job("train.py", "--steps", 20, "--run-ahead"), "trainer": trainer}
+    errors = {}
+    for name, job in jobs.items():
+        host.record(f"{name}.db", ["env", "NULL_DEVICE_KERNEL_US=1000", *job], "--detail", "all")
+        if not host.has_cuda:
+            continue
+        pairs = host.rows(
+            f"{name}.db",
+            "SELECT events.duration_ns, steps.duration_ns FROM step_time_records events "
+            "JOIN steps USING (step) WHERE step >= 12",
+        )
+        assert len(pairs) == 18, (name, pairs)
+        errors[name] = statistics.median(abs(by_events / by_kernels - 1) for by_events, by_kernels in pairs)
+    figures = ", ".join(f"{name} {error:.2%}" for name, error in errors.items())
+    assert all(error < 0.01 for error in errors.values()), figures
+    if host.has_cuda:
+        host.need_hardware("that a real GPU's events agree with its kernels")
+    return f"a step by its events and by its kernels differs by: {figures or 'no GPU'}"
 
 
 @check(weight=8)

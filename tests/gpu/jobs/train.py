@@ -75,4 +75,4 @@ if options.torch_profiler and not options.time:
         is_work = event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
         if is_work and not event.name().startswith(("Memcpy", "Memset")):
             kernels.append((event.name(), event.duration_ns()))
-print(json.dumps({"step_ns": statistics.median(durations), "kernels": kernels}))
+print(json.dumps({"step_ns": statistics.median(durations), "steps_ns": durations, "kernels": kernels}))
