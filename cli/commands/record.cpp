@@ -216,8 +216,7 @@ std::function<int()> define_record(Parser& parser) {
                             .show_default()
                             .excludes(steps);
   const Option no_cupti =
-      parser.add_flag("--no-cupti", options->no_cupti,
-                      "Leave CUPTI alone, and record no GPU kernels");
+      parser.add_flag("--no-cupti", options->no_cupti, "Leave CUPTI alone, and record no GPU kernels");
   parser
       .add_option("--capture-range", options->capture_range,
                   "Record kernels and ranges only between cudaProfilerStart and cudaProfilerStop")

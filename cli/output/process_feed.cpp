@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzers/process/calls.hpp"
+#include "cli/process/standard_streams.hpp"
 #include "tracer/records/shelves.hpp"
 
 namespace ampscope::cli {
@@ -89,6 +90,9 @@ std::unique_ptr<ProcessSink> ProcessFeed::begin_process(const StringPool& string
 void ProcessFeed::take(const Record& record) {
   std::visit(
       [&]<typename Kind>(const Kind& typed) {
+        if constexpr (std::is_same_v<Kind, QualityNote>) {
+          if (typed.id == "spool_damaged") say(fmt::format("{} {}.", typed.count, typed.message));
+        }
         if (is_lasting(typed, *strings_)) {
           lasting_->add(record);
           return keep_for_later_stretches(record);

@@ -55,6 +55,10 @@ StoredProcess take_snapshot(const std::string& path, const File& file) {
   snapshot.may_grow = snapshot.state == ProcessState::running || locked.value_or(false);
   if (snapshot.state == ProcessState::running && locked == true && host_of(header) == host_name())
     snapshot.alive_at = now;
+  if (header.version < 3) {
+    std::ranges::fill(header.segments, 0);
+    header.last_collectives_block = 0;
+  }
   if (header.version > 1) header.heartbeat &= ~kHeartbeatCheckBits;
   return snapshot;
 }
@@ -97,11 +101,27 @@ void ProcessReader::read_whole(const ReadContext& context) {
   finish(file);
 }
 
+/// The header's count changes in place, and so has no checksum.
+std::uint32_t ProcessReader::checked_segment_count(Shelf shelf) {
+  const std::uint32_t count = segment_count(header_, shelf);
+  const auto was_made = [&](std::uint32_t number) {
+    return read_segment_header(snapshot_.path, {shelf, number}) ||
+           removed_.find(snapshot_.path, {shelf, number});
+  };
+  const bool lacks_last = count > 0 && !was_made(count);
+  if (header_.version < 3 || !(lacks_last || (!snapshot_.may_grow && was_made(count + 1)))) return count;
+  ProcessHeader found;
+  count_segments_by_name(snapshot_.path, found);
+  // One more is looked for, and so counts as damage.
+  return segment_count(found, shelf) + (lacks_last && segment_count(found, shelf) < count ? 1 : 0);
+}
+
 void ProcessReader::read_segments(const ReadContext& context) {
   std::vector<Segment> segments;
   std::vector<StoredSteps> steps;
   for (const Shelf shelf : kSegmentedShelves) {
-    for (Segment each{shelf, 1}; each.number <= segment_count(header_, shelf); ++each.number) {
+    const std::uint32_t count = checked_segment_count(shelf);
+    for (Segment each{shelf, 1}; each.number <= count; ++each.number) {
       segments.push_back(each);
       if (!context.wanted.is_whole_run()) steps.push_back(steps_in(snapshot_.path, each, steps));
     }

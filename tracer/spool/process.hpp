@@ -38,6 +38,7 @@ class ProcessReader {
  private:
   RecordVisitor visitor(const std::function<void(std::uint64_t)>& progress);
   void read(RawRecord& record);
+  std::uint32_t checked_segment_count(Shelf shelf);
   void read_segments(const ReadContext& context);
   void send_last_collectives(const File& file, Nanoseconds last_alive);
   Nanoseconds send_ending();

@@ -300,7 +300,9 @@ void trace(const Work& work, const std::shared_ptr<const Times>& times) {
 
 bool traces_kernels() {
   const std::scoped_lock lock(state().mutex);
-  return state().enabled.contains(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  return std::ranges::any_of(state().clients, [](const Client& each) {
+    return each.enabled.contains(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  });
 }
 
 void trace(const Work& work, Time start, Time end) { trace(work, std::make_shared<Times>(start, end)); }

@@ -86,7 +86,7 @@ def test_ranges_that_are_never_popped_are_bounded(recording):
 
 
 def test_sigkill_loses_no_range_and_shows_the_open_ones(recording):
-    process = recording.start(JOB, "hang", 300)
+    process = recording.start(JOB, "hang", 300, flags=["--detail", "all"])
     deadline = time.monotonic() + 30
     while True:
         live = report(recording.spool)

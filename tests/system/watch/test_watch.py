@@ -165,5 +165,6 @@ def test_a_recording_that_is_cut_off_is_told_and_is_no_failure_of_the_job(job, p
         events += events_until(watch, lambda event: event["event"] == "recording")
         job.end()
         events += events_until(watch, lambda event: False)
-    assert {event["id"] for event in events if "id" in event} <= {"spool_damaged", "recording_stopped"}
+    told = {event["id"] for event in events if "id" in event}
+    assert "spool_damaged" in told and not told & {"rank_failed", "hang"}
     assert "unknown" in [event.get("state") for event in events]

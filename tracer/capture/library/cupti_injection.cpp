@@ -13,6 +13,7 @@
 #include "tracer/capture/library/cupti_buffers.hpp"
 #include "tracer/capture/library/cupti_decoder.hpp"
 #include "tracer/capture/library/guest.hpp"
+#include "tracer/records/coverage_names.hpp"
 
 namespace ampscope::capture {
 namespace {
@@ -115,7 +116,7 @@ void Session::start() {
     if (jobs_profiler != JobsProfiler::active) attach();
     is_starting_ = false;
     if (given_up_) return;
-    if (!enabled_) recorder_.mark("gpu_capture_stop", recorder_.now());
+    if (!enabled_) recorder_.mark(kGpuCaptureStop, recorder_.now());
   }
   std::atexit([] { with_session([](Session& self) { self.finish(); }); });
   start_background_thread("ampscope-cupti", [this] {
@@ -214,7 +215,7 @@ void Session::follow_window() {
 /// The marks lie inside the time that activities are on.
 void Session::set_enabled(bool enabled) {
   if (enabled_.exchange(enabled) == enabled) return;
-  if (!enabled) recorder_.mark("gpu_capture_stop", recorder_.now());
+  if (!enabled) recorder_.mark(kGpuCaptureStop, recorder_.now());
   if (enabled && unflushed_since() == 0) unflushed_since() = recorder_.now();
   api_->set_callback(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020,
                      enabled);
@@ -235,7 +236,7 @@ void Session::set_enabled(bool enabled) {
   }
   last_enabled_ = recorder_.now();
   if (first_enabled_ == 0) first_enabled_ = last_enabled_;
-  if (!is_starting_) recorder_.mark("gpu_capture_start", last_enabled_);
+  if (!is_starting_) recorder_.mark(kGpuCaptureStart, last_enabled_);
 }
 
 void Session::give_way() {
@@ -253,8 +254,8 @@ void Session::give_way() {
   if (incomplete_from) flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   const std::scoped_lock lock(switch_mutex_);
   if (incomplete_from) {
-    recorder_.mark("gpu_capture_stop", *incomplete_from);
-    if (last_enabled_ >= *incomplete_from) recorder_.mark("gpu_capture_stop", last_enabled_ + 1);
+    recorder_.mark(kGpuCaptureStop, *incomplete_from);
+    if (last_enabled_ >= *incomplete_from) recorder_.mark(kGpuCaptureStop, last_enabled_ + 1);
   }
   unflushed_since() = 0;
   attached_ = false;
@@ -273,7 +274,7 @@ std::span<std::uint8_t> Session::lend_buffer() {
       buffers_.lend(recorder_.now(), api_->version() >= kFirstToAcceptRefusal);
   // The analyzers must not take the hole for idle time.
   if (exhausted_.exchange(buffer.empty()) != buffer.empty() && enabled_)
-    recorder_.mark(buffer.empty() ? "gpu_capture_stop" : "gpu_capture_start", recorder_.now());
+    recorder_.mark(buffer.empty() ? kGpuCaptureStop : kGpuCaptureStart, recorder_.now());
   return buffer;
 }
 
@@ -340,7 +341,7 @@ void Session::finish() {
 void Session::notice_displacement() {
   const std::scoped_lock lock(switch_mutex_, decoder_mutex_);
   if (any_dropped_ || last_synchronised_ <= decoder_.latest_call()) return;
-  recorder_.mark("detail_dropped", std::max(decoder_.latest_call(), first_enabled_));
+  recorder_.mark(kDetailDropped, std::max(decoder_.latest_call(), first_enabled_));
   recorder_.note_and_warn("cupti_displaced",
                           "CUPTI's records stopped coming, as when the job starts torch.profiler without the "
                           "hook, so later kernels are missing; pass --no-cupti, or turn that profiler off");
