@@ -298,7 +298,7 @@ int main(int argc, char** argv) {
              {has_begun("late-from"), has_begun("slow-from"),
               has_begun("nan-from") && !has_begun("nan-until"), has_begun("hang-from")},
              options["more-kernels"]);
-    if (options["tell"] != 0) ::dprintf(STDOUT_FILENO, "%s%d\n", step == 0 ? "ready\n" : "", step);
+    if (options["print-steps"] != 0) ::dprintf(STDOUT_FILENO, "%s%d\n", step == 0 ? "ready\n" : "", step);
   }
   cupti::step_wall_clock(options["set-clock-ms"] * kMillisecond);
   cupti::lose_records(static_cast<std::size_t>(options["lose"]));

@@ -34,7 +34,9 @@ def record_two_ranks(folder, fault, detail):
         os.mkfifo(folder / f"to-{rank}")
     recording = Recording(folder)
     first, second = (f"{JOB} {rank} meet=1 steps={STEPS} records=64 {FAULTS[fault][rank]}" for rank in (0, 1))
-    process = recording.start("sh", "-c", f"{second} & {first} tell=1; wait", flags=["--detail", detail])
+    process = recording.start(
+        "sh", "-c", f"{second} & {first} print-steps=1; wait", flags=["--detail", detail]
+    )
     if fault == "hang":
         assert any(line == f"{PLANTED - 1}\n" for line in process.stdout)
         time.sleep(6)
@@ -161,7 +163,7 @@ def test_sigkill_at_any_moment_loses_no_closed_step(tmp_path):
         folder.mkdir()
         recording = Recording(folder)
         process = recording.start(
-            JOB, 1, "steps=100000", "tell=1", flags=["--detail", "all", "--max-size", "24MiB"]
+            JOB, 1, "steps=100000", "print-steps=1", flags=["--detail", "all", "--max-size", "24MiB"]
         )
         time.sleep(seconds)
         os.killpg(process.pid, signal.SIGKILL)
@@ -190,7 +192,7 @@ def bytes_in(folder):
 
 def test_max_size_bounds_the_spool_and_the_database_and_spares_the_first_window_and_a_fault(recording):
     limit, steps = 16 << 20, 1200
-    options = [f"steps={steps}", "tell=1", "nan-from=600", "nan-until=601", "more-kernels=100"]
+    options = [f"steps={steps}", "print-steps=1", "nan-from=600", "nan-until=601", "more-kernels=100"]
     process = recording.start(
         JOB, 1, *options, flags=["--detail", "all", "--max-size", limit, "--keep-spool"]
     )
@@ -224,7 +226,7 @@ def test_summaries_that_pass_max_size_alone_lose_their_oldest_steps(recording):
 
 
 def test_watch_asks_for_a_window(recording):
-    process = recording.start(JOB, 1, "steps=100000", "tell=1", flags=["--steps", "0:2"])
+    process = recording.start(JOB, 1, "steps=100000", "print-steps=1", flags=["--steps", "0:2"])
     said = ampscope("watch", recording.path, "--once", "--trace", 7).stderr
     first, end = map(int, said.split("--steps ")[1].split(":"))
     assert any(int(line) > end + 2 for line in process.stdout)
