@@ -1,6 +1,7 @@
 #include "analyzers/measure/run_time.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "analyzers/measure/pace.hpp"
 
@@ -52,6 +53,18 @@ bool has_planned_pause(const JobStep& step) { return planned_time(step) > 0; }
 /// Such a job has no other rank to wait for and no queued kernels, however fast the rest of a step was.
 bool is_one_cpu_process(const Run& run) {
   return run.world_size == 1 && run.ranks.size() == 1 && run.ranks.front().traced && !run.job.on_gpu;
+}
+
+std::set<std::int64_t> steps_that_sample_weights_on_a_gpu(const Run& run) {
+  std::set<std::int64_t> steps;
+  if (!run.job.on_gpu) return steps;
+  for (const Rank& rank : run.traced_ranks()) {
+    for (const WeightSample& sample : rank.numerics.weights) steps.insert(sample.step);
+    for (const Update& update : rank.updates) {
+      if (update.step && update.weights_changed.has_value()) steps.insert(*update.step);
+    }
+  }
+  return steps;
 }
 
 class Accountant {
@@ -135,8 +148,10 @@ class Accountant {
     const std::optional<Phase> phase = found.growth.phase;
     // The hook's own work in the passes of a sampled step is no fault of the job's.
     const bool may_be_ours = !step.steady && (!phase || phase == Phase::forward || phase == Phase::backward);
+    // Nor are the kernels with which it samples the weights, however long a GPU takes for them.
+    const bool is_ours = phase == Phase::optimizer && sampled_weights_.contains(step.number);
     // A host that has run ahead waits for its GPU now and then, and no time is lost by that.
-    if (!step.is_hosts_time && rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
+    if (!step.is_hosts_time && !is_ours && rest > noticeable + (may_be_ours ? 2 * expected : 0)) {
       const std::optional<Cause> pause = pause_around(found, lost);
       if (!pause) stall = stalls_[index] = found;
       lost[pause.value_or(stall.cause)] += rest;
@@ -312,6 +327,7 @@ class Accountant {
   bool is_benchmark_;  ///< Its steps differ by design.
   bool nothing_hides_pauses_;
   bool pauses_are_rare_;
+  std::set<std::int64_t> sampled_weights_ = steps_that_sample_weights_on_a_gpu(run_);
   std::map<std::size_t, Stall> stalls_;  ///< By step.
   RunTime result_;
 };
