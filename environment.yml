@@ -18,6 +18,7 @@ dependencies:
   - simdjson
   - isa-l
   - libarchive
+  - protobuf-c
   - re2
   - libutf8proc
   - libjpeg-turbo

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "analyzers/process/calls.hpp"
 #include "cli/attempt_files.hpp"
@@ -111,8 +112,9 @@ class Opener {
 
   std::vector<Source> open_all(const std::vector<std::string>& paths) && try {
     for (const std::string& path : paths) is_stream(path) ? open_stream(path) : open({path, path});
+    settle_quiet_files();
     add(import::open_cycles(traces_));
-    // An output must not replace an archive either.
+    // An output must not replace an archive or a quiet log either.
     for (const std::string& path : archives_) sources_.push_back({path, 0, [](const ReadContext&) {}});
     return with_true_names(std::move(sources_), scratch_, std::move(notes_));
   } catch (const InputError& error) {
@@ -159,13 +161,15 @@ class Opener {
     if (found.is_packed) return open_packed(place);
     if (found.formats.empty()) {
       passed_over_.insert(canonical);
-      return refuse(place, found.why_foreign);
+      return found.is_plain_text ? quiet_.push_back({place, found.why_foreign})
+                                 : refuse(place, found.why_foreign);
     }
     if (found.formats.front()->open_input == open_nsys_report && export_is_given(place)) return;
     const bool is_dump = found.formats.front()->matches_file == import::is_flight_recorder_dump;
     const auto rank = is_dump ? import::rank_of_dump(place.name) : import::rank_in_path(place.name);
     if (const auto earlier = duplicates_.earlier(place, found.head_digest, rank))
       return count_once(place.name, *earlier);
+    jobs_.insert(job_of(place));
     for (const Format* format : found.formats) open_as(*format, place);
   }
 
@@ -199,10 +203,35 @@ class Opener {
            (report.depth > 0 ? fs::exists(exported, ignored) : named_.contains(exported));
   }
 
+  /// What a job's two files have in common: job.out and job.err, or train.o4711 and train.e4711.
+  static std::string job_of(const Place& file) {
+    fs::path path = fs::path(file.name).lexically_normal();
+    if (path.extension() == ".gz") path.replace_extension();
+    const std::string extension = path.extension();
+    return path.replace_extension().string() +
+           extension.substr(std::min(extension.find_first_of("0123456789"), extension.size()));
+  }
+
+  /// A job's standard output or error may be empty, or say nothing that is read. It is no mistake to pass it.
+  void settle_quiet_files() {
+    for (const auto& [file, why] : std::exchange(quiet_, {})) {
+      const fs::path extension = fs::path(file.name).extension();
+      if (!jobs_.contains(job_of(file))) {
+        const bool is_output = extension == ".out" || extension == ".err" || extension == ".log";
+        is_output&& found_ > 0 ? skip(file, why) : refuse(file, why);
+      }
+      if (file.depth == 0 && file.archives == 0) archives_.push_back(file.path);
+    }
+  }
+
+  static void skip(const Place& place, const std::string& why) {
+    say("skipping " + place.name + ", which " + why.substr(0, why.find(". ")));
+  }
+
   /// A folder may hold other things than traces.
   static void refuse(const Place& place, const std::string& why) {
     if (place.depth == 0) throw InputError(place.name, why);
-    say("skipping " + place.name + ", which " + why.substr(0, why.find(". ")));
+    skip(place, why);
   }
 
   void open_packed(const Place& file) {
@@ -215,7 +244,14 @@ class Opener {
     }
     const std::string target = scratch_->reserve_for(file.name);
     const auto claim = [this](const std::string& path) { scratch_->remove_when_stopped(path); };
-    if (!import::unpack(file.path, target, allowance_, claim))
+    const import::Unpacked unpacked = import::unpack(file.path, target, allowance_, claim);
+    if (unpacked.links > 0) {
+      notes_.push_back({"archive_members_left_out", unpacked.links,
+                        "members of " + file.name +
+                            " are links, which are not followed. Pack the files themselves, as with `tar -h "
+                            "--hard-dereference`"});
+    }
+    if (!unpacked.is_whole)
       notes_.push_back({"truncated_files", 1,
                         "files end early, such as " + file.name + "; what comes before the cut is used"});
     open({target, file.name, file.depth, file.archives + 1});
@@ -239,14 +275,17 @@ class Opener {
     const std::size_t before = found_;
     for (const std::string& entry : entries)
       open({fs::path(folder.path) / entry, fs::path(folder.name) / entry, folder.depth + 1, folder.archives});
-    if (folder.depth == 0 && found_ == before)
-      throw InputError(folder.name, "holds no trace, log or database that ampscope reads. Check the path.");
+    if (folder.depth > 0 || found_ > before) return;
+    settle_quiet_files();
+    throw InputError(folder.name, "holds no trace, log or database that ampscope reads. Check the path.");
   }
 
   std::shared_ptr<ScratchSpace> scratch_ = std::make_shared<ScratchSpace>();
   std::set<fs::path> named_;
   std::set<fs::path> seen_;
   std::set<fs::path> passed_over_;
+  std::vector<std::pair<Place, std::string>> quiet_;  ///< Text that shows nothing, and the way out.
+  std::set<std::string> jobs_;
   Duplicates duplicates_;
   import::Allowance allowance_;  ///< Of the outermost archive that is being opened.
   std::vector<std::string> archives_;

@@ -23,6 +23,7 @@ ampscope_module(ampscope_reports
     sections/communication.cpp
     sections/comparison.cpp
     sections/critical_path.cpp
+    sections/ending.cpp
     sections/findings.cpp
     sections/hotspots.cpp
     sections/learning.cpp
@@ -51,6 +52,7 @@ ampscope_module(ampscope_reports
     wording/kernel_names.cpp
     wording/late_ranks.cpp
     wording/learning.cpp
+    wording/logged.cpp
     wording/names.cpp
     wording/overflows.cpp
     wording/overlap.cpp

@@ -1,8 +1,10 @@
 #include "analyzers/compare/profile.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzers/measure/bursts.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "tracer/records/environment.hpp"
 #include "tracer/records/vocabulary.hpp"
 
@@ -18,6 +20,16 @@ std::optional<double> overall_busbw(const Run& run) {
     time += burst.time.length();
   });
   return time > 0 ? std::optional(bytes * 1e9 / static_cast<double>(time)) : std::nullopt;
+}
+
+/// The steps of one line of a log all have its mean, which says nothing of how they vary.
+bool has_too_few_times(const Run& run) {
+  const auto is_steady = [&run](const LoggedSteps& line) {
+    const Step* step = run.ranks.front().find_step(line.step);
+    return step != nullptr && step->steady;
+  };
+  return !run.timed_lines.empty() &&
+         std::cmp_less(std::ranges::count_if(run.timed_lines, is_steady), thresholds::kFewestTimes);
 }
 
 /// These name a launch, and say nothing about how it is configured.
@@ -55,6 +67,10 @@ RunProfile profile_of(const Report& report) {
   profile.steps = std::ssize(steps);
   if (!steps.empty()) profile.estimate = estimate_run(steps);
   profile.costs = costs_of(report);
+  if (has_too_few_times(run)) {
+    if (profile.estimate) profile.estimate->variance.reset();
+    for (auto& [unit, cost] : profile.costs.by_unit) cost.variance.reset();
+  }
   profile.benchmark = benchmark_of(report);
   profile.in_a_step = step_breakdown(report);
   profile.in_whole_trace = whole_trace_breakdown(report);

@@ -9,6 +9,7 @@
 #include "analyzers/cross_rank/match_facts.hpp"
 #include "analyzers/cross_rank/matching.hpp"
 #include "analyzers/cross_rank/messages.hpp"
+#include "analyzers/cross_rank/older_logs.hpp"
 #include "analyzers/cross_rank/ranks.hpp"
 #include "analyzers/cross_rank/steady_steps.hpp"
 
@@ -93,12 +94,14 @@ std::unique_ptr<ProcessSink> Collector::begin_process(const StringPool& strings)
 
 Run Collector::take_run() {
   Run run{.totals = std::move(totals_), .strings = std::move(strings_)};
+  std::ranges::for_each(processes_, upgrade_older_log);
   Attempts attempts = split_attempts(std::move(processes_), run.notes);
   run.earlier_attempts = std::move(attempts.earlier);
   std::vector<ReducedProcess> processes = number_ranks(std::move(attempts.last), run.notes);
   run.groups = find_groups(processes, *run.strings);
-  run.ranks = with_unnamed_messages(
-      with_steady_steps(with_logged_steps(join_sources(std::move(processes)), run.notes)));
+  run.ranks = join_sources(std::move(processes));
+  run.timed_lines = add_logged_steps(run.ranks, run.notes);
+  run.ranks = with_unnamed_messages(with_steady_steps(std::move(run.ranks)));
   run.world_size = world_size_of(run.ranks, run.notes);
   run.job = settings_of(run.ranks);
 

@@ -1,102 +1,17 @@
 #include "analyzers/cross_rank/logged_steps.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "analyzers/cross_rank/log_order.hpp"
 #include "analyzers/process/process_trace.hpp"
-#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
 
-constexpr std::int64_t kFarthestStep = std::int64_t{1} << 53;
 /// Past these, a line gives only the step that it names.
 constexpr std::int64_t kMostStepsOfALine = 10'000;
 constexpr std::int64_t kMostSteps = 1'000'000;
-
-bool is_step(std::optional<std::int64_t> number) { return number > -kFarthestStep && number < kFarthestStep; }
-
-struct Coverage {
-  const Log* log = nullptr;
-  std::int64_t first = kFarthestStep;
-  std::int64_t last = -kFarthestStep;
-};
-
-Coverage coverage_of(const Log& log) {
-  Coverage coverage{&log};
-  for (const Update& update : log.updates) {
-    if (!is_step(update.step)) continue;
-    coverage.first = std::min(coverage.first, *update.step);
-    coverage.last = std::max(coverage.last, *update.step);
-  }
-  return coverage;
-}
-
-std::map<std::int64_t, double> losses_of(const Log& log) {
-  std::map<std::int64_t, double> losses;
-  for (const Update& update : log.updates) {
-    if (is_step(update.step) && update.loss) losses[*update.step] = *update.loss;
-  }
-  return losses;
-}
-
-/// The number of steps that both logs show, with losses of which `holds` is true.
-std::int64_t steps_where(const Log& left, const Log& right, bool (*holds)(double, double)) {
-  const std::map<std::int64_t, double> others = losses_of(right);
-  return std::ranges::count_if(losses_of(left), [&](const auto& each) {
-    const auto other = others.find(each.first);
-    return other != others.end() && holds(each.second, other->second);
-  });
-}
-
-/// Whether `later` begins in the middle of `earlier` and has other losses, as after a rollback.
-bool repeats_steps(const Coverage& later, const Coverage& earlier) {
-  if (later.first == earlier.first) return false;
-  const std::map<std::int64_t, double> losses = losses_of(*later.log);
-  const std::int64_t interval =
-      losses.size() > 1 ? std::next(losses.begin())->first - losses.begin()->first : kFarthestStep;
-  return later.first - interval > earlier.first &&
-         steps_where(*later.log, *earlier.log, [](double left, double right) {
-           return std::isfinite(left) != std::isfinite(right) ||
-                  std::abs(left - right) > 1e-3 * (1 + std::abs(right));
-         }) > 0;
-}
-
-/// Ranks share their weights, so a loss that stays NaN in only one of two logs shows two starts of a job.
-bool broke_alone(const Log& log, const Log& other) {
-  constexpr std::int64_t kLasting = 3;
-  const auto is_broken = [](const Update& each) { return each.loss && !std::isfinite(*each.loss); };
-  return log.process.rank_source == RankSource::order && std::ranges::any_of(log.updates, is_broken) &&
-         steps_where(log, other, [](double own, double others) {
-           return !std::isfinite(own) && std::isfinite(others);
-         }) >= kLasting;
-}
-
-/// A log's reader gives the pauses within a line's steps as settings.
-SettingTexts take_pauses(std::vector<Rank>& ranks) {
-  const auto is_pause = [](const auto& setting) { return setting.first.starts_with("logged_pause."); };
-  SettingTexts pauses;
-  for (Rank& rank : ranks) {
-    std::ranges::copy_if(rank.config, std::inserter(pauses, pauses.end()), is_pause);
-    std::erase_if(rank.config, is_pause);
-  }
-  return pauses;
-}
-
-/// Takes them out of the line's mean time.
-TimeBy<Pause> separate_pauses_of(LoggedSteps& line, const SettingTexts& all) {
-  TimeBy<Pause> pauses;
-  for (const Pause pause : {Pause::checkpoint, Pause::evaluation}) {
-    const auto found = all.find(fmt::format("logged_pause.{}.{}.{}", name_of(pause), line.step, line.order));
-    const Nanoseconds time = found != all.end() ? parse_number<Nanoseconds>(found->second).value_or(0) : 0;
-    if (time <= 0 || time > kDay || time / line.count >= line.step_time) continue;
-    pauses[pause] = time;
-    line.step_time -= time / line.count;
-  }
-  return pauses;
-}
 
 /// A mean that is above both its neighbours' is more likely one pause than a change of pace.
 Nanoseconds usual_time(const std::vector<LoggedSteps>& lines, std::size_t index) {
@@ -104,6 +19,29 @@ Nanoseconds usual_time(const std::vector<LoggedSteps>& lines, std::size_t index)
   const Nanoseconds beside = std::max(index > 0 ? lines[index - 1].step_time : 0,
                                       index + 1 < lines.size() ? lines[index + 1].step_time : 0);
   return beside > 0 && own > beside + beside / 20 ? beside : own;
+}
+
+/// Takes the pauses out of the line's mean time. One that the log only names gets what the line has in
+/// excess.
+TimeBy<Pause> separate_pauses(std::vector<LoggedSteps>& lines, std::size_t index) {
+  LoggedSteps& line = lines[index];
+  const std::optional<Nanoseconds> retries =
+      line.allocator_retries > 0 ? std::optional<Nanoseconds>(0) : std::nullopt;
+  const std::array stated{
+      std::pair(Pause::evaluation, line.evaluation), std::pair(Pause::checkpoint, line.checkpoint),
+      std::pair(Pause::compilation, line.compilation), std::pair(Pause::allocator, retries)};
+  TimeBy<Pause> pauses;
+  const auto take = [&](Pause pause, Nanoseconds time) {
+    if (time <= 0 || time > kDay || time / line.count >= line.step_time) return;
+    pauses[pause] = time;
+    line.step_time -= time / line.count;
+  };
+  for (const auto& [pause, time] : stated) take(pause, time.value_or(0));
+  for (const auto& [pause, time] : stated) {
+    if (time == 0 && line.count <= kMostStepsOfALine)
+      take(pause, (line.step_time - usual_time(lines, index)) * line.count);
+  }
+  return pauses;
 }
 
 /// The lines that stand, by step. A restart replaces those of the steps that it repeats.
@@ -116,7 +54,7 @@ std::vector<LoggedSteps> timed_lines(const std::vector<const Log*>& logs, Qualit
       if (!is_step(line.step) || line.count < 1 || line.step_time <= 0 || line.step_time > kDay) continue;
       for (; !lines.empty() && lines.back().step >= line.step; lines.pop_back())
         notes.add("log_lines_superseded");
-      line.count = std::min(line.count, lines.empty() ? kFarthestStep : line.step - lines.back().step);
+      line.count = std::min(line.count, lines.empty() ? kLargestStep : line.step - lines.back().step);
       lines.push_back(line);
     }
   }
@@ -127,21 +65,42 @@ Usage usage_of(const LoggedSteps& line, std::int64_t step) {
   const auto possible = [](auto value, auto most) {
     return value >= 0 && value <= most ? value : std::nullopt;
   };
-  return {.step = step,
-          .samples = possible(line.samples, kFarthestStep),
-          .tokens = possible(line.tokens, kFarthestStep),
-          .flops = possible(line.flops, 1e30),
-          .peak_memory = possible(line.peak_memory, kFarthestStep)};
+  return {
+      .step = step,
+      .samples = possible(line.samples, kLargestStep),
+      .tokens = possible(line.tokens, kLargestStep),
+      .flops = possible(line.flops, 1e30),
+      .peak_memory = possible(line.peak_memory, kLargestStep),
+      .allocator_retries = step == line.step ? possible(line.allocator_retries, kLargestStep) : std::nullopt};
+}
+
+/// Logs that name their ranks are meant to cover the same steps. Others may be of separate runs.
+void note_unused_logs(const std::vector<Rank>& ranks, const std::vector<const Log*>& timed,
+                      const std::vector<const Log*>& counted, QualityNotes& notes) {
+  const auto has_step = [](const Update& each) { return each.step.has_value(); };
+  for (const Rank& rank : ranks) {
+    for (const Log& log : rank.logs) {
+      if (log.process.rank_source != RankSource::order || std::ranges::none_of(log.updates, has_step) ||
+          std::ranges::count(timed, &log) + std::ranges::count(counted, &log) > 0)
+        continue;
+      notes.add("logs_left_out", 1,
+                "logs, such as " + log.process.source +
+                    ", cover the same steps as another log, and their steps are not used. Give separate runs "
+                    "to `ampscope compare`");
+    }
+  }
 }
 
 class StepMaker {
  public:
   explicit StepMaker(QualityNotes& notes) : notes_(notes) {}
 
-  void add_times(std::vector<LoggedSteps> lines, const SettingTexts& all_pauses) {
-    std::vector<TimeBy<Pause>> pauses;
-    pauses.reserve(lines.size());
-    for (LoggedSteps& line : lines) pauses.push_back(separate_pauses_of(line, all_pauses));
+  void add_times(std::vector<LoggedSteps> timed) {
+    lines_ = std::move(timed);
+    const std::vector<LoggedSteps>& lines = lines_;
+    pauses_.reserve(lines.size());
+    for (std::size_t index = 0; index < lines.size(); ++index)
+      pauses_.push_back(separate_pauses(lines_, index));
     constexpr Nanoseconds kLongestRun = 3660 * kDay;
     Nanoseconds total = 0;
     for (std::size_t index = 0; index < lines.size() && total < kLongestRun; ++index) {
@@ -155,19 +114,34 @@ class StepMaker {
       const std::int64_t slow_step = index == 0 ? line.step - count + 1 : line.step;
       for (std::int64_t number = line.step - count + 1; number <= line.step; ++number) {
         const Nanoseconds time = usual + (number == slow_step ? (line.step_time - usual) * count : 0);
-        steps_[number] = {time, {.number = number}, usage_of(line, number)};
+        steps_.push_back({.number = number, .time = time, .line = &line});
         total += time;
       }
       // A job mostly pauses just after a step that it logs.
-      Entry& paused = steps_[line.step - count + 1];
-      paused.pauses = pauses[index];
-      paused.time += paused.pauses.total();
-      total += paused.pauses.total();
+      Entry& paused = *(steps_.end() - count);
+      paused.pauses = &pauses_[index];
+      paused.time += pauses_[index].total();
+      total += pauses_[index].total();
     }
+  }
+
+  /// Steps that have a loss or a norm, and no time.
+  void add_untimed(const std::vector<Update>& updates) {
+    const auto timed = std::ssize(steps_);
+    for (const Update& update : updates) {
+      if (is_step(update.step) && (update.loss || update.gradient_norm) &&
+          !std::ranges::binary_search(steps_.begin(), steps_.begin() + timed, *update.step, {},
+                                      &Entry::number))
+        steps_.push_back({.number = *update.step});
+    }
+    if (std::ssize(steps_) == timed) return;
+    std::ranges::sort(steps_, {}, &Entry::number);
+    steps_.erase(std::ranges::unique(steps_, {}, &Entry::number).begin(), steps_.end());
   }
 
   /// A line does not say which of its steps were skipped. They are taken to be its first.
   void add_outcomes(const std::vector<Update>& updates) {
+    add_untimed(updates);
     std::size_t first = 0;
     std::optional<std::int64_t> previous;
     for (std::size_t index = 0; index < updates.size(); ++index) {
@@ -176,14 +150,15 @@ class StepMaker {
       // One that has the scale that it tried is an overflow's own line, and no progress line.
       if (!is_step(update.step) || update.scale || !ends_a_line) continue;
       add_values(update);
-      const std::int64_t after = previous < update.step && previous ? *previous : -kFarthestStep;
+      const std::int64_t after = previous < update.step && previous ? *previous : -kLargestStep;
       std::int64_t number = *update.step;
       for (std::size_t each = index + 1; each-- > first && number > after;) {
         if (updates[each].outcome == Outcome::replayed) continue;
         const std::int64_t until = number;
         number = std::max(after, number - updates[each].count);
-        for (auto step = steps_.upper_bound(number); step != steps_.end() && step->first <= until; ++step)
-          step->second.step.outcome = updates[each].outcome;
+        for (auto step = std::ranges::upper_bound(steps_, number, {}, &Entry::number);
+             step != steps_.end() && step->number <= until; ++step)
+          step->outcome = updates[each].outcome;
       }
       first = index + 1;
       previous = update.step;
@@ -191,82 +166,61 @@ class StepMaker {
   }
 
   void give_to(Rank& rank) const {
-    const bool has_pauses =
-        std::ranges::any_of(steps_, [](const auto& each) { return each.second.pauses.total() > 0; });
+    const bool has_pauses = std::ranges::any_of(pauses_, [](const auto& each) { return each.total() > 0; });
+    rank.steps.reserve(steps_.size());
+    rank.usage.reserve(steps_.size());
     Nanoseconds now = 0;
-    for (const auto& [number, entry] : steps_) {
-      Step& step = rank.steps.emplace_back(entry.step);
-      step.time = step.host = {now, now + entry.time};
-      step.cut_short = entry.time == 0;
-      rank.usage.push_back(entry.usage);
-      if (has_pauses) rank.pauses.steps.push_back(entry.pauses);
-      now += entry.time;
+    for (const Entry& entry : steps_) {
+      const Interval time{now, now + entry.time};
+      const Update* const values = entry.values;
+      rank.steps.push_back({.number = entry.number,
+                            .time = time,
+                            .host = time,
+                            .cut_short = entry.time == 0,
+                            .outcome = entry.outcome,
+                            .loss_scale = values != nullptr ? values->next_scale : std::nullopt,
+                            .loss = values != nullptr ? values->loss : std::nullopt});
+      rank.usage.push_back(entry.line != nullptr ? usage_of(*entry.line, entry.number) : Usage());
+      if (has_pauses) rank.pauses.steps.push_back(entry.pauses != nullptr ? *entry.pauses : TimeBy<Pause>());
+      now = time.end;
     }
     if (!steps_.empty()) rank.step_source = StepSource::log;
   }
 
  private:
+  /// There may be a million, so each only points to its values.
   struct Entry {
+    std::int64_t number = 0;
     Nanoseconds time = 0;
-    Step step;
-    Usage usage;
-    TimeBy<Pause> pauses;
+    Outcome outcome = Outcome::unknown;
+    const LoggedSteps* line = nullptr;
+    const TimeBy<Pause>* pauses = nullptr;
+    const Update* values = nullptr;
   };
 
   void add_values(const Update& update) {
-    if (!update.loss && !update.gradient_norm && !steps_.contains(*update.step)) return;
-    Step& step = steps_[*update.step].step;
-    step.number = *update.step;
-    step.loss = update.loss;
-    step.loss_scale = update.next_scale;
+    const auto step = std::ranges::lower_bound(steps_, *update.step, {}, &Entry::number);
+    if (step != steps_.end() && step->number == update.step) step->values = &update;
   }
 
   QualityNotes& notes_;
-  std::map<std::int64_t, Entry> steps_;
+  std::vector<LoggedSteps> lines_;
+  std::vector<TimeBy<Pause>> pauses_;  ///< Beside `lines_`.
+  std::vector<Entry> steps_;           ///< By number.
 };
 
 }  // namespace
 
-std::vector<const Log*> successive_logs(std::span<const Rank> ranks, std::size_t (*weight)(const Log&)) {
-  std::vector<Coverage> all;
-  for (const Rank& rank : ranks) {
-    for (const Log& log : rank.logs) {
-      if (const Coverage coverage = coverage_of(log); coverage.first <= coverage.last)
-        all.push_back(coverage);
-    }
-  }
-  std::ranges::stable_sort(all, {}, &Coverage::first);
-  std::vector<Coverage> kept;
-  for (const Coverage& each : all) {
-    // Logs of one start may begin a little apart, as they are printed at different intervals.
-    const bool is_later =
-        kept.empty() || each.first > kept.back().first + (kept.back().last - kept.back().first) / 4;
-    if (kept.empty() || (is_later && each.last > kept.back().last) || repeats_steps(each, kept.back())) {
-      kept.push_back(each);
-    } else if (broke_alone(*each.log, *kept.back().log)) {
-      // Of two starts from one checkpoint, the one that came further is taken to be the later.
-      kept.insert(each.last < kept.back().last ? std::prev(kept.end()) : kept.end(), each);
-    } else if (broke_alone(*kept.back().log, *each.log)) {
-      kept.insert(each.last > kept.back().last ? kept.end() : std::prev(kept.end()), each);
-    } else if (!is_later && weight(*each.log) > weight(*kept.back().log)) {
-      kept.back() = each;
-    }
-  }
-  std::vector<const Log*> logs(kept.size());
-  std::ranges::transform(kept, logs.begin(), &Coverage::log);
-  return logs;
-}
-
-std::vector<Rank> with_logged_steps(std::vector<Rank> ranks, QualityNotes& notes) {
-  const SettingTexts pauses = take_pauses(ranks);
+std::vector<LoggedSteps> add_logged_steps(std::vector<Rank>& ranks, QualityNotes& notes) {
   if (ranks.empty() || std::ranges::any_of(ranks, [](const Rank& rank) { return rank.traced.has_value(); }))
-    return ranks;
+    return {};
+  const auto timed = successive_logs(ranks, [](const Log& log) { return log.timed_steps.size(); });
+  const auto counted = successive_logs(ranks, [](const Log& log) { return log.updates.size(); });
+  note_unused_logs(ranks, timed, counted, notes);
   StepMaker maker(notes);
-  const std::vector<LoggedSteps> lines =
-      timed_lines(successive_logs(ranks, [](const Log& log) { return log.timed_steps.size(); }), notes);
-  maker.add_times(lines, pauses);
-  for (const Log* log : successive_logs(ranks, [](const Log& each) { return each.updates.size(); }))
-    maker.add_outcomes(log->updates);
+  std::vector<LoggedSteps> lines = timed_lines(timed, notes);
+  maker.add_times(lines);
+  for (const Log* log : counted) maker.add_outcomes(log->updates);
   maker.give_to(ranks.front());
 
   const auto is_like_first = [&lines](const LoggedSteps& line) {
@@ -274,7 +228,7 @@ std::vector<Rank> with_logged_steps(std::vector<Rank> ranks, QualityNotes& notes
   };
   if (!lines.empty() && lines.front().samples && std::ranges::all_of(lines, is_like_first))
     ranks.front().config.try_emplace("samples_per_step", std::to_string(*lines.front().samples));
-  return ranks;
+  return lines;
 }
 
 }  // namespace ampscope

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -48,7 +49,7 @@ StepsByNumber steps_of(const std::vector<Rank>& ranks) {
   return steps;
 }
 
-std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway) {
+std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway, bool is_logged) {
   constexpr std::int64_t kMostWarmUp = 10;
   std::vector<Nanoseconds> durations;
   durations.reserve(steps.size());
@@ -58,7 +59,12 @@ std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway)
   auto first = steps.begin();
   for (std::int64_t left = std::min(kMostWarmUp, std::ssize(steps) / 2); left > 0; --left, ++first) {
     const auto& [number, step] = *first;
-    if (number != 0 && static_cast<double>(step.duration - step.paused) <= 1.5 * typical) break;
+    const Nanoseconds own = step.duration - step.paused;
+    const bool settles = is_logged && std::all_of(std::next(first), steps.end(), [own](const auto& later) {
+                           return later.second.duration - later.second.paused < own;
+                         });
+    const double factor = settles ? thresholds::kSettlingFactor : thresholds::kWarmUpFactor;
+    if (number != 0 && static_cast<double>(own) <= factor * typical) break;
     if (begins_midway && number >= kMostWarmUp) break;
   }
   return first->first;
@@ -69,7 +75,8 @@ std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway)
 std::vector<Rank> with_steady_steps(std::vector<Rank> ranks) {
   const StepsByNumber steps = steps_of(ranks);
   if (steps.empty()) return ranks;
-  const std::int64_t first = first_after_warm_up(steps, std::ranges::any_of(ranks, &Rank::begins_midway));
+  const std::int64_t first = first_after_warm_up(steps, std::ranges::any_of(ranks, &Rank::begins_midway),
+                                                 ranks.front().step_source == StepSource::log);
   // A very short run has nothing but its sampled steps to show.
   const bool can_spare_sampled = std::count_if(steps.find(first), steps.end(),
                                                [](const auto& each) { return !each.second.sampled; }) >= 2;

@@ -36,8 +36,9 @@ enum class Needs {
   precision,   ///< Steps with matrix kernels whose names tell their type.
   losses,      ///< Enough values of the loss for one to stand out.
   weights,     ///< Samples of what updates did to the weights.
-  endings,     ///< A recording, which shows how its processes ended.
+  endings,     ///< A recording, or a log that shows how its job ended.
   benchmark,   ///< The output of nccl-tests.
+  log,         ///< A job's output, where its libraries print their warnings.
 };
 
 /// In the order of kFindingCatalogue.
@@ -79,6 +80,9 @@ enum class FindingId {
   rank_failed,
   restart,
   benchmark_failed,
+  bad_resume,
+  recompiles,
+  network_setup,
 };
 
 struct FindingEntry {
@@ -128,6 +132,9 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::rank_failed, "rank_failed", Severity::critical, Needs::endings, "A rank raised an exception, crashed or was killed"},
     {FindingId::restart, "restart", Severity::warning, Needs::endings, "The job failed and was started again"},
     {FindingId::benchmark_failed, "benchmark_failed", Severity::critical, Needs::benchmark, "nccl-tests returned wrong data, died, or ran without any peer"},
+    {FindingId::bad_resume, "bad_resume", Severity::critical, Needs::losses, "The loss jumps right after the job resumes from a checkpoint"},
+    {FindingId::recompiles, "recompiles", Severity::warning, Needs::log, "torch.compile has reached its limit of recompilations, and runs a function uncompiled"},
+    {FindingId::network_setup, "network_setup", Severity::warning, Needs::log, "NCCL uses TCP between hosts that have RDMA devices"},
 };
 // clang-format on
 

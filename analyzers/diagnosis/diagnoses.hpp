@@ -8,8 +8,8 @@ namespace ampscope {
 
 /// A job that stands still, as `stalled` or as `hang`, with the ranks that began it.
 Findings find_hang(const Figures& figures);
-/// The rank that failed first, and the attempts before this one.
-Findings find_failures(const Figures& figures);
+/// Why the job ended, and the attempts before this one. `hang` is what find_hang() gave.
+Findings find_failures(const Figures& figures, Findings hang);
 Findings find_size_mismatch(const Figures& figures);
 
 /// Names the ranks that the others wait for. A rank that is late has less exposed comm than the others,
@@ -40,6 +40,11 @@ Findings find_overflow_trouble(const Figures& figures);
 Findings find_update_trouble(const Figures& figures);
 /// Spikes of the loss, and updates that round away.
 Findings find_learning_trouble(const Figures& figures);
+
+/// What a log itself states: waits for data, allocator retries, a compiler that gave up, a network on TCP.
+Findings find_logged_trouble(const Figures& figures);
+/// Takes out what those findings already count as their consequence.
+Findings without_consequences(Findings findings);
 
 /// Runs of nccl-tests that gave wrong data, died or ran alone.
 std::vector<FailedBenchmark> failed_benchmarks(const Run& run);

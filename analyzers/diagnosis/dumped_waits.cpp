@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/diagnosis/waits.hpp"
+#include "analyzers/endings/standings.hpp"
 
 namespace ampscope {
 namespace {
@@ -152,10 +152,15 @@ class DumpSearch {
   Ranks all_ranks() const {
     // One machine's log has the lines of its own ranks alone, and the first of those is a multiple of 4.
     const int lowest = queues_.begin()->first.value;
-    const int end =
-        run_.world_size.value_or(std::max(queues_.rbegin()->first, run_.ranks.back().number).value + 1);
+    int highest = queues_.rbegin()->first.value;
+    for (const Rank& rank : run_.ranks) {
+      // A log that names no rank is numbered only by its place among the inputs.
+      if (rank.traced || rank.process().rank_source != RankSource::order)
+        highest = std::max(highest, rank.number.value);
+    }
+    const int end = run_.world_size.value_or(highest + 1);
     Ranks members;
-    for (int rank = lowest % 4 == 1 ? lowest - 1 : lowest; rank < std::min(end, RankList::kMostRanks); ++rank)
+    for (int rank = lowest - lowest % 4; rank < std::min(end, RankList::kMostRanks); ++rank)
       members.push_back({rank});
     return members;
   }

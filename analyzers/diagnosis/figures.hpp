@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "analyzers/endings/endings.hpp"
 #include "analyzers/measure/bandwidth.hpp"
 #include "analyzers/measure/communication.hpp"
 #include "analyzers/measure/exposure.hpp"
@@ -47,6 +48,7 @@ struct Figures {
   std::vector<Spike> spikes;
   Rounding rounding;
   Ranges ranges;
+  Endings endings;
   /// --hang-after
   std::optional<Nanoseconds> hang_after;
 

@@ -5,13 +5,16 @@
 #include <variant>
 #include <vector>
 
+#include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/catalogue.hpp"
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/diagnosis/details/benchmarks.hpp"
+#include "analyzers/diagnosis/details/logged.hpp"
 #include "analyzers/diagnosis/details/numerics.hpp"
 #include "analyzers/diagnosis/details/over_run.hpp"
 #include "analyzers/diagnosis/details/stopped.hpp"
 #include "analyzers/diagnosis/details/within_step.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 
@@ -24,7 +27,8 @@ using FindingDetails =
                  OverlapSlowdown, ScaleTrouble, IncurableOverflows, SkipDisagreement, PeriodicSkips,
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
-                 GpusNeverFinished, HostsStopped, RanksStandStill, RankFailure, Restarts, FailedBenchmark>;
+                 GpusNeverFinished, HostsStopped, RanksStandStill, JobEnd, Restarts, FailedBenchmark,
+                 BadResume, CompileLimit, SocketFallback, AllocatorRetries, LoggedDataWait>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -64,15 +68,16 @@ struct Finding {
   std::string module;
   std::string saved_batch;  ///< The file that holds the inputs of `step`.
   std::optional<PredictedGain> gain;
+  std::vector<std::string> hosts;
+  std::optional<Frame> source;  ///< Where in the job's code it arose.
   FindingDetails details;
 };
 
 using Findings = std::vector<Finding>;
 
-/// Every run could be a little faster. Only a large loss is an alarm.
 inline Severity severity_of(Nanoseconds cost, Nanoseconds step) {
-  constexpr Nanoseconds kNoticeable = 5'000'000;
-  return cost >= step / 5 && cost >= kNoticeable ? Severity::warning : Severity::info;
+  const bool is_large = share(cost, step) >= thresholds::kAlarmingShare;
+  return is_large && cost >= thresholds::kNoticeableCost ? Severity::warning : Severity::info;
 }
 
 }  // namespace ampscope

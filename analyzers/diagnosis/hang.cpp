@@ -4,8 +4,8 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/failures.hpp"
-#include "analyzers/diagnosis/standings.hpp"
 #include "analyzers/diagnosis/waits.hpp"
+#include "analyzers/endings/standings.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {

@@ -2,6 +2,7 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/measure/pace.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -40,7 +41,7 @@ Findings find_idle_devices(const Figures& figures) {
   const Nanoseconds step = split.duration.p50;
   Findings findings;
   const auto add = [&](FindingId id, Nanoseconds cost, std::optional<Phase> phase = {}) {
-    if (cost <= 0 || cost < step / 10) return;
+    if (cost <= 0 || share(cost, step) < thresholds::kLargeShare) return;
     findings.push_back({.id = id,
                         .severity = severity_of(cost, step),
                         .cost = cost,

@@ -2,14 +2,19 @@
 #include <cmath>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
-Severity severity_of(const Spike& spike) {
+using namespace thresholds;
+
+Severity severity_of(const Spike& spike, const Run& run) {
   if (!std::isfinite(spike.peak)) return Severity::critical;
   if (spike.signal == Signal::gradient_norm) return Severity::info;
-  const bool ends_far_above = spike.last - spike.usual > std::abs(spike.usual) / 2;
+  // A recording names the batch and the rank to look at. A log's single point is only a hard batch somewhere.
+  if (run.traced_ranks().empty() && spike.readings == 1 && spike.recovered != false) return Severity::info;
+  const bool ends_far_above = spike.last - spike.usual > kDivergedRise * std::abs(spike.usual);
   return spike.recovered == false && ends_far_above ? Severity::critical : Severity::warning;
 }
 
@@ -27,22 +32,47 @@ void add_norms(const Learning& learning, LossSpikes& spikes) {
   spikes.usual_norm = median(std::move(before));
 }
 
-Finding loss_spike(const Figures& figures) {
+/// The last resume that the spike comes right after.
+std::optional<BadResume> resume_before(const Spike& spike, const Figures& figures) {
+  const auto curve = std::ranges::find(figures.learning.losses, spike.scaler, &Curve::scaler);
+  if (spike.signal != Signal::loss || curve == figures.learning.losses.end() || spike.readings < 2)
+    return std::nullopt;
+  std::optional<BadResume> found;
+  for (const std::int64_t step : figures.endings.resumes) {
+    const auto first = std::ranges::upper_bound(curve->readings, step, {}, &Reading::step);
+    const auto later = std::ranges::lower_bound(curve->readings, spike.step, {}, &Reading::step) - first;
+    if (later >= 0 && later < kReadingsAfterAResume) found = {step, spike};
+  }
+  return found;
+}
+
+/// Weights that were not restored spoil the first loss, and a lost optimizer state only the second.
+Finding bad_resume(const BadResume& resume, const Run& run) {
+  const std::int64_t delay = resume.spike.step - resume.step;
+  return {.id = FindingId::bad_resume,
+          .severity = severity_of(resume.spike, run),
+          .step = resume.spike.step,
+          .cause = delay == 1                       ? Cause::weights
+                   : delay <= kReadingsAfterAResume ? Cause::optimizer
+                                                    : Cause::unknown,
+          .details = resume};
+}
+
+Finding loss_spike(const Figures& figures, const std::vector<Spike>& all) {
   constexpr std::size_t kMostOthers = 5;
   // Of those that were not finite, the first is the one to look into.
-  const Spike& worst = *std::ranges::max_element(figures.spikes, {}, [](const Spike& each) {
-    return std::tuple(!std::isfinite(each.peak), severity_of(each),
+  const Spike& worst = *std::ranges::max_element(all, {}, [&figures](const Spike& each) {
+    return std::tuple(!std::isfinite(each.peak), severity_of(each, figures.run),
                       std::isfinite(each.peak) ? each.peak - each.usual : 0);
   });
-  LossSpikes spikes{.worst = worst,
-                    .count = std::ssize(figures.spikes),
-                    .is_clipped = figures.learning.clipped_share.has_value()};
-  for (const Spike& each : figures.spikes) {
+  LossSpikes spikes{
+      .worst = worst, .count = std::ssize(all), .is_clipped = figures.learning.clipped_share.has_value()};
+  for (const Spike& each : all) {
     if (&each != &worst && spikes.first_others.size() < kMostOthers) spikes.first_others.push_back(each);
   }
   add_norms(figures.learning, spikes);
   return {.id = FindingId::loss_spike,
-          .severity = severity_of(worst),
+          .severity = severity_of(worst, figures.run),
           .rank = worst.first_ranks.empty() ? std::nullopt : std::optional(worst.first_ranks.front()),
           .ranks = worst.first_ranks,
           .step = worst.step,
@@ -51,11 +81,9 @@ Finding loss_spike(const Figures& figures) {
 }
 
 std::optional<Finding> updates_lost(const Rounding& rounding) {
-  constexpr double kWorthKnowing = 0.1;
-  constexpr double kHarmful = 0.5;
   constexpr double kNearlyAll = 0.99;
   constexpr std::size_t kMostLayers = 3;
-  if (rounding.avoidable_share < kWorthKnowing) return std::nullopt;
+  if (rounding.avoidable_share < kNotableLostUpdates) return std::nullopt;
   LostUpdates lost{.share = rounding.avoidable_share,
                    .sampled_steps = rounding.sampled_steps,
                    .worst = rounding.layers,
@@ -65,7 +93,7 @@ std::optional<Finding> updates_lost(const Rounding& rounding) {
   std::ranges::stable_sort(lost.worst, std::greater(), &LayerRounding::lost_share);
   lost.worst.resize(std::min(lost.worst.size(), kMostLayers));
   return Finding{.id = FindingId::updates_lost,
-                 .severity = lost.share >= kHarmful ? Severity::warning : Severity::info,
+                 .severity = lost.share >= kHarmfulLostUpdates ? Severity::warning : Severity::info,
                  .module = lost.worst.front().module,
                  .details = lost};
 }
@@ -74,7 +102,15 @@ std::optional<Finding> updates_lost(const Rounding& rounding) {
 
 Findings find_learning_trouble(const Figures& figures) {
   Findings findings;
-  if (!figures.spikes.empty()) findings.push_back(loss_spike(figures));
+  std::vector<Spike> others;
+  for (const Spike& spike : figures.spikes) {
+    if (const auto resume = resume_before(spike, figures)) {
+      findings.push_back(bad_resume(*resume, figures.run));
+    } else {
+      others.push_back(spike);
+    }
+  }
+  if (!others.empty()) findings.push_back(loss_spike(figures, others));
   if (auto finding = updates_lost(figures.rounding)) findings.push_back(std::move(*finding));
   return findings;
 }

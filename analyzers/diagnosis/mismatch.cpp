@@ -2,7 +2,7 @@
 #include <map>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 
 namespace ampscope {
 namespace {

@@ -6,7 +6,7 @@
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/gains.hpp"
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 #include "analyzers/measure/pace_changes.hpp"
 
 namespace ampscope {
@@ -68,15 +68,14 @@ Findings find_no_communication(const Figures& figures) {
   return {{.id = FindingId::no_communication, .details = NoCommunication{}}};
 }
 
-Findings diagnose(const Figures& figures) {
-  Findings findings;
-  for (const auto find :
-       {find_no_communication, find_failures, find_hang, find_size_mismatch, find_stragglers,
-        find_pipeline_losses, find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns,
-        find_slow_compute, find_memory_growth, find_learning_trouble, find_overflow_trouble,
-        find_update_trouble, find_failed_benchmarks})
+Findings diagnose(const Figures& figures, Findings hang) {
+  Findings findings = find_failures(figures, std::move(hang));
+  for (const auto find : {find_no_communication, find_size_mismatch, find_stragglers, find_pipeline_losses,
+                          find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns,
+                          find_slow_compute, find_memory_growth, find_learning_trouble, find_overflow_trouble,
+                          find_update_trouble, find_failed_benchmarks, find_logged_trouble})
     std::ranges::move(find(figures), std::back_inserter(findings));
-  findings = with_gains(std::move(findings), figures);
+  findings = with_gains(without_consequences(std::move(findings)), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
     if (each.step && (needs == Needs::losses || needs == Needs::outcomes))
@@ -126,8 +125,12 @@ bool Report::shows(Needs needs) const {
     case Needs::liveness:
       return shows(Needs::endings) || std::ranges::any_of(run.ranks, has_dump);
     case Needs::endings:
-      return any_rank([](const Rank& rank) {
-        return rank.traced->shows.liveness && (rank.span || rank.stop.ending.time);
+      return endings.last.state != EndState::unknown || any_rank([](const Rank& rank) {
+               return rank.traced->shows.liveness && (rank.span || rank.stop.ending.time);
+             });
+    case Needs::log:
+      return std::ranges::any_of(run.ranks, [](const Rank& rank) {
+        return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.events.empty(); });
       });
     case Needs::losses:
       return std::ranges::any_of(learning.losses, [](const Curve& curve) {
@@ -167,10 +170,11 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional
                std::optional<Nanoseconds> hang_after) {
   Report report{measure(std::move(run), baseline, peak_tflops)};
   report.hang_after = hang_after;
-  report.attempts = failed_attempts(report.run);
-  if (report.run_time) add_attempts(*report.run_time, report.attempts);
+  Findings hang = find_hang(report);
+  report.endings = find_endings(report.run, report.summary.step_time(), standstill_in(hang));
+  if (report.run_time) add_attempts(*report.run_time, report.endings.earlier);
   report.unfinished = unfinished_standings(report.run);
-  report.findings = diagnose(report);
+  report.findings = diagnose(report, std::move(hang));
   report.unexplained = find_unexplained(report, report.findings);
   return report;
 }

@@ -10,7 +10,6 @@ namespace ampscope {
 
 struct Report : Figures {
   std::vector<RankStanding> unfinished;
-  std::vector<FailedAttempt> attempts;
   Findings findings;  ///< Worst first.
   std::vector<Unexplained> unexplained;
 

@@ -1,12 +1,13 @@
 #include <algorithm>
+#include <cmath>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
-constexpr double kLargeShare = 0.1;
-constexpr Nanoseconds kSecond = 1'000'000'000;
+using namespace thresholds;
 
 bool is_planned(Cause cause) { return cause == Cause::checkpoint || cause == Cause::evaluation; }
 
@@ -18,6 +19,9 @@ Severity severity_of_stalls(Cause cause, const Loss& loss, double share_of_run, 
   return share_of_run >= large && recurs && loss.time >= kSecond / 10 ? Severity::warning : Severity::info;
 }
 
+/// A log cannot tell a hiccup or a longer batch from a fault, so a few seconds there are no alarm.
+bool is_too_brief(Nanoseconds lost, const Run& run) { return !run.timed_lines.empty() && lost < kLoggedLoss; }
+
 Finding stalls_finding(const Figures& figures, Cause cause, const Loss& loss) {
   const RunTime& run_time = *figures.run_time;
   Stalls details{share(loss.time, run_time.working_time), loss.steps, run_time.steps_after_warm_up,
@@ -28,6 +32,7 @@ Finding stalls_finding(const Figures& figures, Cause cause, const Loss& loss) {
                   .run_cost = loss.time,
                   .step = loss.worst_step,
                   .cause = cause};
+  if (cause == Cause::unknown && is_too_brief(loss.time, figures.run)) finding.severity = Severity::info;
   Nanoseconds most = 0;
   for (const auto& [rank, time] : loss.by_rank) most = std::max(most, time);
   for (const auto& [rank, time] : loss.by_rank) {
@@ -41,6 +46,31 @@ Finding stalls_finding(const Figures& figures, Cause cause, const Loss& loss) {
   if (loss.by_side[loss.by_side.longest()] > loss.time / 2) details.side = loss.by_side.longest();
   finding.details = details;
   return finding;
+}
+
+/// A log's line is one measurement, however many steps it stands for. Nothing if the lines of the slowdown do
+/// not stand out from the noise between lines. Otherwise the mean of their times, without the stalls.
+std::optional<Nanoseconds> pace_of_lines(const Slowdown& slowdown, const Run& run) {
+  std::vector<Nanoseconds> before;
+  std::vector<Nanoseconds> during;
+  std::vector<Nanoseconds> changes;
+  for (const LoggedSteps& line : run.timed_lines) {
+    if (slowdown.recovered_at && line.step >= *slowdown.recovered_at) break;
+    std::vector<Nanoseconds>& side = line.step < slowdown.first_step ? before : during;
+    if (!side.empty()) changes.push_back(std::abs(line.step_time - side.back()));
+    side.push_back(line.step_time);
+  }
+  if (before.empty() || during.empty()) return std::nullopt;
+  const auto lines = static_cast<double>(std::min(before.size(), during.size()));
+  const Nanoseconds noise =
+      scaled_by(median(std::move(changes)).value_or(0), kNoiseMargin / std::sqrt(lines));
+  const Nanoseconds usual = *median(during);
+  std::erase_if(during, [usual](Nanoseconds time) { return time > 2 * usual; });
+  const Nanoseconds pace = std::llround(mean(std::vector<double>(during.begin(), during.end())));
+  // One fast line just before it is no level.
+  const Nanoseconds level = *median(
+      std::vector(before.end() - std::min<std::ptrdiff_t>(std::ssize(before), kFewestTimes), before.end()));
+  return usual - std::max(level, slowdown.pace_before) > noise ? std::optional(pace) : std::nullopt;
 }
 
 }  // namespace
@@ -72,16 +102,22 @@ Findings find_slowdowns(const Figures& figures) {
   const RunTime& run_time = *figures.run_time;
   const bool on_gpu = figures.run.job.on_gpu;
   Findings findings;
-  for (const Slowdown& slowdown : run_time.slowdowns) {
+  for (Slowdown slowdown : run_time.slowdowns) {
+    if (!figures.run.timed_lines.empty()) {
+      const std::optional<Nanoseconds> pace = pace_of_lines(slowdown, figures.run);
+      if (!pace) continue;
+      slowdown.pace = *pace;
+    }
     const double lost = share(slowdown.time, run_time.working_time);
     const double factor = share(slowdown.pace, slowdown.pace_before);
     if (slowdown.recovered_at && lost < kLargeShare / 3) continue;
     // One that has not ended goes on costing, however late it began.
     const bool is_large =
-        slowdown.recovered_at ? lost >= (on_gpu ? 1 : 2) * kLargeShare : on_gpu || factor >= 1.45;
+        slowdown.recovered_at ? lost >= (on_gpu ? 1 : 2) * kLargeShare : on_gpu || factor >= kCpuSlowdown;
     findings.push_back(
         {.id = FindingId::slowdown,
-         .severity = is_large ? Severity::warning : Severity::info,
+         .severity =
+             is_large && !is_too_brief(slowdown.time, figures.run) ? Severity::warning : Severity::info,
          .rank = slowdown.ranks.size() == 1 ? std::optional(slowdown.ranks.front()) : std::nullopt,
          .ranks = slowdown.ranks,
          .cost = slowdown.time / run_time.steps_after_warm_up,

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -29,7 +30,7 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
   };
   std::vector<Unexplained> open;
   const auto add = [&open](Unexplained::Kind kind, Nanoseconds time, Nanoseconds whole) {
-    if (share(time, whole) >= 0.1) open.push_back({kind, share(time, whole)});
+    if (share(time, whole) >= thresholds::kLargeShare) open.push_back({kind, share(time, whole)});
   };
   const auto has = [&findings](auto holds) { return std::ranges::any_of(findings, holds); };
   using enum FindingId;
@@ -40,7 +41,7 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
        {Cause::checkpoint, Cause::evaluation, Cause::compilation, Cause::garbage_collection})
     lost += run_time.losses.contains(cause) ? run_time.losses.at(cause).time : 0;
   if (!has([](const Finding& each) { return each.id == hang; }))
-    add(Unexplained::Kind::slow_steps, lost - cost_of({stalls, slowdown, uneven_experts}),
+    add(Unexplained::Kind::slow_steps, lost - cost_of({stalls, slowdown, uneven_experts, recompiles}),
         run_time.working_time);
   if (!has([](const Finding& each) { return entry_of(each.id).needs == Needs::outcomes; }))
     add(Unexplained::Kind::thrown_away, run_time.parts[RunPart::thrown_away], run_time.working_time);

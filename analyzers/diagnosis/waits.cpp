@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 
 namespace ampscope {
 namespace {

@@ -4,7 +4,7 @@
 
 namespace ampscope {
 
-/// Why a rank is late, a step slow, a loss high, or a job stuck.
+/// Why a rank is late, a step slow, a loss high, or a job stuck or dead.
 enum class Cause {
   host,           ///< Its GPU idles, waiting for launches.
   device,         ///< Its kernels take longer.
@@ -26,11 +26,28 @@ enum class Cause {
   deadlock,   ///< Each rank waits for one that waits somewhere else.
   network,
   own_code,  ///< No rank waits in a collective.
+  exception,
+  gpu_memory,
+  host_memory,
+  shared_memory,
+  disk,
+  gpu_hardware,
+  uneven_inputs,
+  time_limit,
+  preempted,
+  node_failure,
+  signal,
+  weights,    ///< What a resume did not restore.
+  optimizer,  ///< Likewise.
+  limit,      ///< torch.compile has stopped recompiling.
+  sockets,    ///< NCCL uses TCP where there is RDMA.
 };
 template <>
 inline constexpr auto kNames<Cause> =
     names("host", "device", "expert_load", "communication", "garbage_collection", "allocator", "checkpoint",
           "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
-          "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code");
+          "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code", "exception",
+          "gpu_memory", "host_memory", "shared_memory", "disk", "gpu_hardware", "uneven_inputs", "time_limit",
+          "preempted", "node_failure", "signal", "weights", "optimizer", "limit", "sockets");
 
 }  // namespace ampscope

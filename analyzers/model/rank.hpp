@@ -235,6 +235,7 @@ struct Log {
   StopRecords stop;
   std::vector<LoggedSteps> timed_steps;
   std::vector<LoggedFailure> failures;
+  std::vector<LogEvent> events;  ///< In order.
 };
 
 struct Rank {

@@ -47,6 +47,8 @@ struct Run {
   std::vector<std::vector<Rank>> earlier_attempts;
   std::optional<int> world_size;
   JobSettings job;
+  /// In a run of logs alone, the lines that its steps' times come from, by step.
+  std::vector<LoggedSteps> timed_lines;
   std::map<StringId, ProcessGroup> groups;  ///< By name.
   PackedList<Match> matches;                ///< Of the collectives that several ranks show.
   Totals totals;

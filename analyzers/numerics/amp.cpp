@@ -11,17 +11,12 @@
 #include "analyzers/numerics/origins.hpp"
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
-/// The first search is over once this many steps have been applied, or the scale has grown.
-constexpr std::int64_t kSearchSteps = 20;
-/// Overflows in a row. Ten take a scale down a thousandfold.
-constexpr std::int64_t kCollapseStreak = 10;
-constexpr std::int64_t kUnstableStreak = 8;
-constexpr std::int64_t kStuckStreak = 3;
-constexpr double kUnstableShare = 0.02;
+using namespace thresholds;
 
 using Attempt = std::tuple<int, std::int64_t, int>;  // scaler, step, attempt
 
@@ -116,7 +111,7 @@ class ScalerWalk {
   ScalerResult finish(bool has_steps) {
     result_.final_scale = current_;
     if (has_steps) result_.applied = applied_;
-    result_.poisoned_step = poisoned_at_ || bad_losses_ < kStuckStreak ? poisoned_at_ : bad_losses_since_;
+    result_.poisoned_step = poisoned_at_ || bad_losses_ < kLastingStreak ? poisoned_at_ : bad_losses_since_;
     std::tie(result_.verdict, result_.reason) = judge(has_steps);
     return result_;
   }
@@ -124,6 +119,20 @@ class ScalerWalk {
  private:
   bool is_flagged(const Update& update) const {
     return update.step && flagged_.contains({update.scaler, *update.step, update.attempt});
+  }
+
+  bool is_low() const { return current_ && *current_ <= 1; }
+
+  /// Some models have large gradients, and train well below a scale of 1. One that has diverged applies its
+  /// steps too, so the loss must show the difference.
+  bool trains_at_a_low_scale() const {
+    const std::ptrdiff_t part = std::ssize(losses_when_low_) / 4;
+    if (part == 0 || applied_when_low_ < kStepsAtALowScale || result_.last_streak >= kLastingStreak ||
+        share(overflows_when_low_, applied_when_low_) > kUnstableSkipShare)
+      return false;
+    const double first = *median(std::vector(losses_when_low_.begin(), losses_when_low_.begin() + part));
+    const double last = *median(std::vector(losses_when_low_.end() - part, losses_when_low_.end()));
+    return first - last >= kFallAtALowScale * std::abs(first) && last < loss_before_low_;
   }
 
   void end_streak() {
@@ -141,6 +150,11 @@ class ScalerWalk {
 
   void take_applied(const Update& update) {
     applied_ += update.count;
+    if (is_low()) applied_when_low_ += update.count;
+    if (update.loss && std::isfinite(*update.loss)) {
+      if (is_low()) losses_when_low_.push_back(*update.loss);
+      if (losses_when_low_.empty()) loss_before_low_ = *update.loss;
+    }
     if (update.count > 0) end_streak();
     if (applied_ >= kSearchSteps) searching_ = false;
     const bool is_bad = is_not_finite(update.loss) || is_not_finite(update.gradient_norm);
@@ -156,6 +170,7 @@ class ScalerWalk {
 
   void take_overflow(const Update& update, bool grew) {
     (update.outcome == Outcome::skipped ? result_.skipped : result_.replays) += update.count;
+    if (is_low()) overflows_when_low_ += update.count;
     const std::optional<double> used = update.scale ? update.scale : current_;
     const std::optional<double> floor = settled_ ? settled_ : result_.initial_scale;
     // A line that sums up an interval hides a growth that was undone within it.
@@ -190,11 +205,11 @@ class ScalerWalk {
     const bool fell = result_.min_scale && *result_.min_scale < highest_;
 
     if (poisoned_at_) return {collapsed, {.kind = poisoned, .step = poisoned_at_}};
-    if (bad_losses_ >= kStuckStreak && bad_losses_since_)
+    if (bad_losses_ >= kLastingStreak && bad_losses_since_)
       return {collapsed, {.kind = loss_not_finite, .step = bad_losses_since_}};
-    if (current_ && *current_ < 1 && (fell || overflows > 0))
+    if (current_ && *current_ < 1 && (fell || overflows > 0) && !trains_at_a_low_scale())
       return {collapsed, {.kind = scale_below_one, .scale = current_}};
-    if (stuck_ >= kStuckStreak)
+    if (stuck_ >= kLastingStreak)
       return {collapsed, {.kind = scale_at_its_floor, .step = result_.last_streak_step, .scale = current_}};
     if (result_.last_streak >= kCollapseStreak && (trained_ || other >= kCollapseStreak))
       return {collapsed,
@@ -205,11 +220,11 @@ class ScalerWalk {
     if (all_bad_losses_ > 0)
       return {bad_losses_ > 0 ? collapsed : unstable,
               {.kind = applied_not_finite, .count = all_bad_losses_, .step = first_bad_loss_}};
-    if (fell && overflows > 0 && *result_.min_scale <= 1)
+    if (fell && overflows > 0 && *result_.min_scale <= 1 && !trains_at_a_low_scale())
       return {unstable, {.kind = scale_fell_to_one, .scale = result_.min_scale}};
     if (longest_streak_ >= kUnstableStreak)
       return {unstable, {.kind = long_streak, .count = longest_streak_}};
-    if (has_steps && other >= 3 && share(other, steps) > kUnstableShare)
+    if (has_steps && other >= 3 && share(other, steps) > kUnstableSkipShare)
       return {unstable, {.kind = frequent_overflows, .count = other, .steps = steps}};
     // Without a scaler nothing checks the gradients, so that steps were applied proves nothing.
     if (overflows == 0 && !current_ && shows_values_) return {healthy, {.kind = all_finite, .steps = steps}};
@@ -240,6 +255,10 @@ class ScalerWalk {
   bool shows_values_ = false;
   double highest_ = 0;
   std::int64_t applied_ = 0;
+  double loss_before_low_ = INFINITY;
+  std::vector<double> losses_when_low_;
+  std::int64_t applied_when_low_ = 0;
+  std::int64_t overflows_when_low_ = 0;
   std::int64_t stuck_ = 0;
   std::int64_t longest_streak_ = 0;
   bool first_ = true;

@@ -4,17 +4,15 @@
 #include <cmath>
 
 #include "analyzers/base/statistics.hpp"
-#include "analyzers/cross_rank/logged_steps.hpp"
+#include "analyzers/cross_rank/log_order.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
-using enum AmpReason::Kind;
+using namespace thresholds;
 
-/// So many logged values in a row are no accident.
-constexpr std::int64_t kLasting = 3;
-/// A loss below this has fitted its data.
-constexpr double kSmallLoss = 0.01;
+using enum AmpReason::Kind;
 
 struct Judgement {
   AmpVerdict verdict = AmpVerdict::unknown;
@@ -68,11 +66,11 @@ std::vector<Update> latest_losses(const std::vector<Update>& history) {
 /// A loss that only rounds to 0 comes down gradually, and one that is 0 by design has gradients.
 std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
   const std::vector<Update> latest = latest_losses(history);
-  if (std::ssize(latest) < kLasting) return std::nullopt;
+  if (std::ssize(latest) < kLastingStreak) return std::nullopt;
   // A true norm varies. DeepSpeed puts -1 for each part that is not finite, and so prints 1 or 1.414 for
   // good.
   const std::optional<double> last_norm = latest.front().gradient_norm;
-  const bool is_stuck = std::all_of(latest.begin(), latest.begin() + kLasting,
+  const bool is_stuck = std::all_of(latest.begin(), latest.begin() + kLastingStreak,
                                     [&](const Update& each) { return each.gradient_norm == last_norm; });
   AmpReason reason{.kind = loss_is_zero};
   for (const Update& update : latest) {
@@ -85,21 +83,26 @@ std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
     ++reason.count;
     reason.step = update.step;
   }
-  return reason.count >= kLasting ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
+  return reason.count >= kLastingStreak ? std::optional(Judgement{AmpVerdict::collapsed, reason})
+                                        : std::nullopt;
 }
 
 /// From the first quarter's median to the last's, by more than the noise between neighbours explains.
 bool has_fallen(const std::vector<double>& losses) {
-  constexpr double kNoiseMargin = 5;
   if (!std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); })) return false;
   const std::ptrdiff_t part = std::ssize(losses) / 4;
   if (part < 2) return !losses.empty() && losses.back() < losses.front();
   std::vector<double> changes;
   for (std::size_t index = 1; index < losses.size(); ++index)
     changes.push_back(std::abs(losses[index] - losses[index - 1]));
-  const double fall = *median(std::vector(losses.begin(), losses.begin() + part)) -
-                      *median(std::vector(losses.end() - part, losses.end()));
-  return fall > kNoiseMargin * *median(std::move(changes)) / std::sqrt(static_cast<double>(part));
+  const double noise = kNoiseMargin * *median(std::move(changes));
+  const double last = *median(std::vector(losses.end() - part, losses.end()));
+  const auto falls_from_the_first = [&](std::ptrdiff_t count) {
+    return *median(std::vector(losses.begin(), losses.begin() + count)) - last >
+           noise / std::sqrt(static_cast<double>(count));
+  };
+  // A fine-tuning's loss does nearly all its falling in the first few steps.
+  return falls_from_the_first(part) || falls_from_the_first(std::min(part, kLastingReadings));
 }
 
 /// What is finite and still no sign of health.
@@ -110,17 +113,14 @@ std::optional<Judgement> judge_doubts(const Run& run, const std::vector<Update>&
     losses.push_back(*update.loss);
   }
   std::ranges::reverse(losses);
-  if (std::ssize(losses) >= kLasting && std::abs(losses.back()) >= kSmallLoss && !has_fallen(losses))
+  if (std::ssize(losses) >= kLastingStreak && std::abs(losses.back()) >= kSmallLoss && !has_fallen(losses))
     return Judgement{AmpVerdict::unknown, {.kind = only_losses}};
-  if (std::ranges::any_of(run.ranks,
-                          [](const Rank& rank) { return rank.config.contains("last_evaluation_loss"); }))
-    return Judgement{AmpVerdict::unknown, {.kind = nothing_shown}};
+  if (last_evaluation_is_broken(run)) return Judgement{AmpVerdict::unknown, {.kind = nothing_shown}};
   return std::nullopt;
 }
 
 /// A log that shows one step in a hundred shows few overflows, however long every step has had one.
 std::optional<Judgement> judge_sampled_skips(const std::vector<Update>& history) {
-  constexpr double kLongerThanASearch = 30;
   AmpReason reason{.kind = logged_steps_all_skipped};
   for (auto update = history.rbegin(); update != history.rend() && update->outcome != Outcome::applied;
        ++update) {
@@ -129,8 +129,8 @@ std::optional<Judgement> judge_sampled_skips(const std::vector<Update>& history)
     reason.step = update->step;
   }
   const bool lasts =
-      reason.count >= kLasting &&
-      static_cast<double>(*last_step_in(history)) - static_cast<double>(*reason.step) >= kLongerThanASearch;
+      reason.count >= kLastingStreak &&
+      static_cast<double>(*last_step_in(history)) - static_cast<double>(*reason.step) >= kSearchSteps;
   return lasts ? std::optional(Judgement{AmpVerdict::collapsed, reason}) : std::nullopt;
 }
 
@@ -164,6 +164,18 @@ std::vector<Update> logged_history(const Run& run) {
   std::vector<Update> history;
   for (const Log* log : logs_of(run)) history.insert(history.end(), log->updates.begin(), log->updates.end());
   return history;
+}
+
+bool last_evaluation_is_broken(const Run& run) {
+  bool is_broken = false;
+  for (const std::vector<const Log*>& launch : logs_by_launch(run.ranks)) {
+    for (const Log* log : launch) {
+      for (const LogEvent& event : log->events) {
+        if (event.kind == EventKind::evaluation && event.value) is_broken = !std::isfinite(*event.value);
+      }
+    }
+  }
+  return is_broken;
 }
 
 AmpResult with_what_logs_say(AmpResult amp, const Run& run) {

@@ -7,16 +7,17 @@
 #include <span>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
+
+using namespace thresholds;
 
 constexpr std::size_t kWindow = 128;
 constexpr std::size_t kLevelWindow = 9;
 constexpr std::size_t kCalmReadings = 3;
 constexpr double kNearZero = 1e-5;
-/// With fewer, a run that ends inside a spike may have been about to recover.
-constexpr std::int64_t kLastingReadings = 5;
 
 double level_of(std::span<const Reading> readings, double fraction = 0.5) {
   std::vector<double> values;
@@ -38,6 +39,8 @@ class Baseline {
   bool is_known() const { return values_.size() >= kFewestReadingsBeforeASpike; }
   double highest() const { return std::ranges::max(values_); }
   bool is_positive() const { return std::ranges::min(values_) > 0; }
+
+  double usual_highest() const { return *quantile(std::vector(values_.begin(), values_.end()), 0.9); }
 
   double level() const {
     const auto count = static_cast<std::ptrdiff_t>(std::min(kLevelWindow, values_.size()));
@@ -98,7 +101,7 @@ class CurveSearch {
  private:
   double least_rise(double level) const {
     return signal_ == Signal::loss
-               ? std::max({0.1 * std::abs(level), 0.02 * initial_, starts_at_zero_ ? 0.1 : 0})
+               ? std::max({kSpikeRise * std::abs(level), 0.02 * initial_, starts_at_zero_ ? 0.1 : 0})
                : std::max(9 * level, initial_);
   }
 
@@ -116,7 +119,8 @@ class CurveSearch {
     if (!std::isfinite(value)) return true;
     if (!baseline_.is_known()) return stands_out_early(index);
     const double level = baseline_.level();
-    if (value - level <= least_rise(level) || value - level <= 6 * baseline_.deviation(std::identity()))
+    if (value - level <= least_rise(level) ||
+        value - level <= kSpikeDeviations * baseline_.deviation(std::identity()))
       return false;
     // A small loss varies by factors, with a long tail that six deviations do not cover.
     return !baseline_.is_positive() ||
@@ -126,9 +130,13 @@ class CurveSearch {
 
   Excursion follow(std::size_t first) {
     const double level = baseline_.level();
-    const double calm = baseline_.is_known()
-                            ? level + std::max(3 * baseline_.deviation(std::identity()), least_rise(level))
-                            : std::numeric_limits<double>::max();
+    double calm = std::numeric_limits<double>::max();
+    if (baseline_.is_known()) {
+      // The values that led up to a spike widen the deviation, so that it alone would call a high level calm.
+      const double noise =
+          std::min(3 * baseline_.deviation(std::identity()), 2 * std::abs(baseline_.usual_highest()));
+      calm = level + std::max(noise, least_rise(level));
+    }
     std::size_t end = first + 1;
     for (std::size_t next = end; next < readings_.size() && next - end < kCalmReadings; ++next) {
       if (!(readings_[next].value <= calm && std::isfinite(readings_[next].value))) end = next + 1;
@@ -167,15 +175,15 @@ class CurveSearch {
     if (levels.size() < 3) return;
     const double best = std::ranges::min(levels);
     const double rise = levels.front() - best;
-    if (best <= 0 || rise < best || rise < initial_ / 4) return;
-    // Noise alone takes one median to twice another. So most of the last values must be far above most of the
-    // best.
+    if (best <= 0 || rise < kDivergedRise * best || rise < kSlowRiseOfFirstLoss * initial_) return;
+    // Noise alone takes one median far above another. So most of the last values must be far above most of
+    // the best.
     const auto block = [&](std::ptrdiff_t place) {
       return std::span(readings_).subspan(readings_.size() - static_cast<std::size_t>(place + 1) * width,
                                           width);
     };
     if (level_of(block(0), 0.1) <
-        1.5 * level_of(block(std::ranges::min_element(levels) - levels.begin()), 0.9))
+        kSlowRiseMargin * level_of(block(std::ranges::min_element(levels) - levels.begin()), 0.9))
       return;
     const auto calm = std::ranges::find_if(levels, [&](double level) { return level <= best + rise / 10; });
     const std::size_t first = readings_.size() - static_cast<std::size_t>(calm - levels.begin()) * width;

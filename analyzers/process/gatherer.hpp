@@ -24,6 +24,7 @@ struct Gathered {
   std::vector<BandwidthSample> samples;
   std::vector<LoggedSteps> timed_steps;
   std::vector<LoggedFailure> failures;
+  std::vector<LogEvent> events;
   std::vector<Group> groups;
   SettingTexts config;
   SettingTexts environment;
@@ -85,6 +86,7 @@ class Gatherer {
   void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
   void take(const LoggedSteps& steps) { gathered_.timed_steps.push_back(steps); }
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }
+  void take(const LogEvent& event) { gathered_.events.push_back(event); }
   void take(const Usage& usage) { gathered_.usage.push_back(usage); }
   void take(const StepTimes& times);
   void take(const CollectiveTotal& total);

@@ -104,6 +104,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
         {std::move(process), std::move(updates), std::move(gathered.samples), std::move(gathered.stop)});
     rank.logs.back().timed_steps = std::move(gathered.timed_steps);
     rank.logs.back().failures = std::move(gathered.failures);
+    std::ranges::stable_sort(gathered.events, {}, &LogEvent::order);
+    rank.logs.back().events = std::move(gathered.events);
     return result;
   }
 

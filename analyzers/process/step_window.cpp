@@ -132,6 +132,8 @@ class ProcessFilter : public ProcessSink {
     return failure.kind > FailureKind::lowest_scale || cut_.steps.until == kHighest ||
            (failure.step && cut_.steps.holds(*failure.step));
   }
+  /// A window that stops before the last step does not show how the job ended.
+  bool keeps(const LogEvent& /*unused*/) const { return cut_.steps.until == kHighest; }
   /// That of an earlier cut gives way to this one's.
   bool keeps(const Excerpt& /*unused*/) const { return !cut_.excerpt; }
   template <typename Other>

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/failures.hpp"
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 #include "reports/sections/topic.hpp"
 
 namespace ampscope::reports {

@@ -7,7 +7,7 @@ namespace {
 Table<FailedAttempt> attempts_table() {
   using R = const FailedAttempt&;
   const auto of_first = [](auto value) {
-    return [value](R each) { return each.failure ? Value(value(each.failure->first)) : Value(); };
+    return [value](R each) { return each.end.failure ? Value(value(each.end.failure->first)) : Value(); };
   };
   using S = const RankStanding&;
   return {"attempts",
@@ -16,24 +16,33 @@ Table<FailedAttempt> attempts_table() {
            {"steps", &FailedAttempt::steps},
            {"lost_steps", &FailedAttempt::lost_steps, "steps lost"},
            {"lost_ns", &FailedAttempt::lost_time, "time lost", Unit::time},
-           {"rank", of_first([](S first) { return first.rank; })},
-           {"step", of_first([](S first) { return first.step; })},
+           {"rank",
+            [](R each) {
+              const std::optional<RankFailure>& failure = each.end.failure;
+              return failure && !failure->ranks.empty() ? Value(failure->first.rank) : Value();
+            }},
+           {"step", [](R each) { return each.end.step; }},
            {"exit_code", of_first([](S first) { return first.ending.exit_code; })},
            {"signal", of_first([](S first) { return first.ending.signal; })},
            {"exception", of_first([](S first) { return first.ending.exception; })},
            {"stood_still_ns", &FailedAttempt::stood_still},
-           {"reason", why_it_ended, "why it ended", Unit::text}}};
+           {"reason", why_it_ended, "why it ended", Unit::text},
+           {"state", [](R each) { return each.end.state; }},
+           {"cause", [](R each) { return each.end.cause; }}}};
 }
 
-std::vector<DataTable> tables(const Report& report) { return {attempts_table().data(report.attempts)}; }
+std::vector<DataTable> tables(const Report& report) {
+  return {attempts_table().data(report.endings.earlier)};
+}
 
 void add_to_page(PageWriter& page, const Report& report) {
-  if (report.attempts.empty()) return;
-  const auto rows = heaviest(report.attempts, page.limit(3), &FailedAttempt::lost_time);
+  if (report.endings.earlier.empty()) return;
+  const auto rows = heaviest(report.endings.earlier, page.limit(3),
+                             [](const FailedAttempt& each) { return each.lost_time.value_or(0); });
   page.add_table(
       page.add_section("Earlier attempts"),
       attempts_table().text(rows, {"attempt", "duration_ns", "steps", "lost_steps", "lost_ns", "reason"}),
-      report.attempts.size(), "attempt");
+      report.endings.earlier.size(), "attempt");
 }
 
 }  // namespace

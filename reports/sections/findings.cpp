@@ -3,7 +3,8 @@
 
 #include <utility>
 
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
+#include "analyzers/numerics/log_verdict.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
 #include "reports/wording/gains.hpp"
@@ -41,6 +42,13 @@ std::vector<DataTable> tables(const Report& report) {
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);
+        json.values("hosts", each.hosts);
+        if (const std::optional<Frame>& source = each.source) {
+          json.row("source",
+                   {{"file", source->file}, {"line", source->line}, {"function", source->function}});
+        } else {
+          json.value("source", {});
+        }
       }};
   return {table.data([&report](const auto& take) {
     for (const Finding& finding : report.findings) take({finding, word(finding, report.run.job)});
@@ -67,11 +75,6 @@ std::string unexplained_text(const std::vector<Unexplained>& losses) {
   return fmt::format("No finding explains this lost time: {}.", fmt::join(parts, "; "));
 }
 
-bool evaluation_is_broken(const Report& report) {
-  return std::ranges::any_of(report.run.ranks,
-                             [](const Rank& rank) { return rank.config.contains("last_evaluation_loss"); });
-}
-
 const char* why_there_are_none(const Report& report) {
   if (report.run.ranks.empty())
     return "none, because nothing was recorded: the job ended before its first step";
@@ -80,7 +83,7 @@ const char* why_there_are_none(const Report& report) {
     return "none, because no rank in this input is waiting in a collective. If the job hung, add the other "
            "ranks' "
            "dumps, or run it under `ampscope record`";
-  if (evaluation_is_broken(report)) return "none in training itself";
+  if (last_evaluation_is_broken(report.run)) return "none in training itself";
   if (report.amp.reason.kind == AmpReason::Kind::only_losses)
     return "none, but the loss is not falling. Check the learning rate, and that the gradient norm is not 0";
   // Most findings compare parts of a step, so without those their absence says little.
@@ -89,6 +92,9 @@ const char* why_there_are_none(const Report& report) {
            "times";
   if (report.run.traced_ranks().empty() && !report.shows(Needs::benchmark) && !report.shows(Needs::outcomes))
     return "none, but the log shows too little to confirm that training is healthy";
+  // Such a log has an error that nothing is known to have followed from.
+  if (report.endings.last.state == EndState::unknown && !report.endings.last.evidence.empty())
+    return "none, but the log has a traceback, and does not show whether the job survived it";
   return report.unexplained.empty() ? "nothing stands out" : "none";
 }
 
@@ -112,7 +118,7 @@ void add_to_page(PageWriter& page, const Report& report) {
     section.blocks.emplace_back(std::move(bullet));
   }
   page.mention_rest(section, count, findings.size(), "finding");
-  if (evaluation_is_broken(report)) {
+  if (last_evaluation_is_broken(report.run)) {
     section.blocks.emplace_back(
         Paragraph{"The last evaluation's loss is NaN or Inf. Look for an evaluation batch with every label "
                   "masked, or one that overflows in fp16."});

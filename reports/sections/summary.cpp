@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
-#include "analyzers/diagnosis/standings.hpp"
+#include <set>
+
+#include "analyzers/endings/standings.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
@@ -47,9 +49,11 @@ std::string subject_of(const Report& report, bool with_steps) {
   if (traced == 0) {
     if (const auto dumps = std::ranges::count_if(run.ranks, has_dump); dumps > 1)
       return fmt::format("dumps or logs of {}", counted(dumps, "rank"));
-    std::int64_t logs = 0;
-    for (const Rank& rank : run.ranks) logs += std::ssize(rank.logs);
-    return counted(logs, "log");
+    std::set<std::string_view> files;
+    for (const Rank& rank : run.ranks) {
+      for (const Log& log : rank.logs) files.insert(log.process.source);
+    }
+    return counted(std::ssize(files), "log");
   }
   std::string text = run.world_size > traced ? fmt::format("{} of {} ranks", traced, *run.world_size)
                                              : counted(traced, "rank");

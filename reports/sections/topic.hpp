@@ -59,6 +59,7 @@ extern const Topic kLearning;
 extern const Topic kRanges;
 extern const Topic kAttempts;
 extern const Topic kWindows;
+extern const Topic kEnding;
 
 /// "from the 230 steps with detail", or nothing if every step has it.
 std::string basis_of_detail(const Report& report);

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/stacks.hpp"

@@ -72,6 +72,10 @@ struct WarningWriter {
     return run.name + " has no timed steps. For a trace, name the ranges that are steps with --step-range.";
   }
   std::string operator()(TooFewSteps /*unused*/) const {
+    // Enough steps and still no interval means that they share too few lines of a log.
+    if (run.steps >= 5)
+      return run.name +
+             " has under 5 timed lines after warm-up, and a confidence interval needs 5. Log more often.";
     return fmt::format("{} has only {} after warm-up, and a confidence interval needs 5.", run.name,
                        counted(run.steps, "step"));
   }

@@ -35,6 +35,10 @@ std::string with_gain(const std::string& advice, const Finding& finding, const J
 Wording word(const Finding& finding, const JobSettings& job) {
   Wording wording =
       std::visit([&](const auto& details) { return word_details(details, {finding, job}); }, finding.details);
+  if (finding.id == FindingId::hang && finding.cause == Cause::uneven_inputs) {
+    wording.message += " It happened at the end of an epoch, so the ranks had different numbers of batches.";
+    wording.advice = kAdviceOnUnevenInputs;
+  }
   if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
   if (!finding.saved_batch.empty())
     wording.message += fmt::format(" The batch is saved in {}.", finding.saved_batch);

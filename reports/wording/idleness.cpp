@@ -15,8 +15,7 @@ Wording word_details(const IdleDevice& idle, const Subject& subject) {
                      duration_text(idle.step), duration_text(idle.compute), duration_text(idle.idle))}};
   };
   if (subject.finding.id == FindingId::slow_input)
-    return told("training waits for data loading",
-                "Use more DataLoader workers, prefetch more batches, or decode the data ahead of time.");
+    return told("training waits for data loading", kAdviceOnSlowInput);
   if (subject.finding.id == FindingId::launch_bound) {
     return told("the GPU is idle because the CPU has not launched the next kernel yet",
                 "Launch fewer, larger kernels: use a larger batch, a fused optimizer, torch.compile or CUDA "

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "reports/wording/units.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -144,6 +145,25 @@ std::string phase_text(std::optional<Phase> phase) {
   if (phase == Phase::data) return ", in data loading";
   if (phase == Phase::optimizer) return ", in the optimizer step";
   return fmt::format(", in the {} pass", name_of(*phase));
+}
+
+std::string hosts_text(const std::vector<std::string>& hosts) {
+  constexpr std::ptrdiff_t kMost = 4;
+  if (hosts.size() == 1) return "host " + hosts.front();
+  const std::ptrdiff_t shown = std::min(kMost, std::ssize(hosts) - 1);
+  return fmt::format(
+      "hosts {} and {}", fmt::join(hosts.begin(), hosts.begin() + shown, ", "),
+      shown + 1 == std::ssize(hosts) ? hosts.back() : fmt::format("{} more", std::ssize(hosts) - shown));
+}
+
+std::vector<std::string> quotes_text(const std::vector<Quote>& quotes) {
+  std::vector<std::string> lines;
+  for (const Quote& quote : quotes) {
+    for (std::string_view rest = quote.text; !rest.empty();)
+      lines.push_back(
+          fmt::format("{}{}{}", quote.file, quote.file.empty() ? "" : ": ", take_until(rest, '\n')));
+  }
+  return lines;
 }
 
 std::string cause_text(Cause cause) {

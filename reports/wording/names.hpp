@@ -14,6 +14,10 @@ namespace ampscope::reports {
 
 /// "rank 3", "ranks 0, 1 and 5", "ranks 0, 1, 2, 3 and 60 more"
 std::string ranks_text(const std::vector<RankNumber>& ranks);
+/// "host a", "hosts a, b, c, d and 3 more"
+std::string hosts_text(const std::vector<std::string>& hosts);
+/// Each line of each quote, after its file's name if it has one.
+std::vector<std::string> quotes_text(const std::vector<Quote>& quotes);
 /// "allreduce #7 of 25.0 MiB in group 0"
 std::string collective_text(const CollectiveName& collective);
 /// "step 4 > backward"

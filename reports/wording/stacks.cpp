@@ -47,7 +47,11 @@ std::string ending_text(const RankStanding& standing) {
     std::string_view line = std::string_view(ending.exception).substr(0, ending.exception.find('\n'));
     while (line.ends_with('.')) line.remove_suffix(1);
     const std::size_t end = line.size() > kLongest ? line.rfind(' ', kLongest) : line.size();
-    return fmt::format("raised {}{}", line.substr(0, end), end < line.size() ? " ..." : "");
+    // A fatal message from C++ or from argparse is no exception.
+    const bool is_exception =
+        !line.empty() && line.find(' ') >= line.find(':') && line.front() >= 'A' && line.front() <= 'Z';
+    return fmt::format("{} {}{}", is_exception || standing.still_for ? "raised" : "failed with",
+                       line.substr(0, end), end < line.size() ? " ..." : "");
   }
   if (ending.signal)
     return fmt::format("{} {}", ending.signal == SIGABRT ? "aborted with" : "was killed by",

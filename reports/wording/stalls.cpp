@@ -50,8 +50,9 @@ std::string advice_for_unknown(const Stalls& stalls, const Subject& subject) {
     return "The kernels take longer in those steps. Check whether those batches are larger, and whether the "
            "GPU is throttled.";
   if (!subject.job.marks_pauses && subject.job.framework != Framework::trainer)
-    return "This input does not show the cause. Garbage collection is a common one; record the job with "
-           "`ampscope record` to confirm it or rule it out.";
+    return "This input does not show the cause. Record the job with `ampscope record`, which tells "
+           "checkpoints, "
+           "evaluation, garbage collection and waits for data apart.";
   return subject.finding.phase == Phase::outside ? "Check what the training loop does between those steps, "
                                                    "such as logging or custom checkpoint code."
                                                  : kCheckTheHost;

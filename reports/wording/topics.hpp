@@ -20,7 +20,9 @@ Wording word_details(const RanksStandStill& hang, const Subject& subject);
 Wording word_details(const SizeMismatch& mismatch, const Subject& subject);
 
 // failures.cpp
-Wording word_details(const RankFailure& failure, const Subject& subject);
+inline constexpr const char* kAdviceOnUnevenInputs =
+    "Give every rank the same number of batches, or let those that finish early wait for the others.";
+Wording word_details(const JobEnd& end, const Subject& subject);
 Wording word_details(const Restarts& restarts, const Subject& subject);
 
 // learning.cpp
@@ -43,7 +45,16 @@ Wording word_details(const Fp32Gradients& wide, const Subject& subject);
 Wording word_details(const SlowNetwork& slow, const Subject& subject);
 Wording word_details(const SuspectVariable& suspect, const Subject& subject);
 
+// logged.cpp
+Wording word_details(const BadResume& resume, const Subject& subject);
+Wording word_details(const CompileLimit& limit, const Subject& subject);
+Wording word_details(const SocketFallback& fallback, const Subject& subject);
+Wording word_details(const AllocatorRetries& all, const Subject& subject);
+Wording word_details(const LoggedDataWait& wait, const Subject& subject);
+
 // idleness.cpp
+inline constexpr const char* kAdviceOnSlowInput =
+    "Use more DataLoader workers, prefetch more batches, or decode the data ahead of time.";
 Wording word_details(const IdleDevice& idle, const Subject& subject);
 Wording word_details(const OverlapSlowdown& slowdown, const Subject& subject);
 

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import math
+import struct
 import tarfile
 import zipfile
 from typing import NamedTuple
@@ -125,6 +126,37 @@ def lightning(run):
         shown = f", v_num=0, val_loss=99.00, train_loss={row.loss:.3f}"
         lines.append("Epoch 0: " + bar(row.step, 1000, clock, shown))
     return lines
+
+
+def masked_crc(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
+
+
+def tensorboard(run, as_tensor=False):
+    """An event file, with scalars as PyTorch writes them or as TensorFlow 2 does."""
+
+    def nested(field, content):
+        return bytes([field << 3 | 2, len(content)]) + content
+
+    events = [b"\x09" + bytes(8) + nested(3, b"brain.Event:2")]
+    for row, clock in with_clock(run):
+        for tag, value in {"aux loss": 0.5, "Loss/train": row.loss, "grad-norm": row.norm}.items():
+            number = struct.pack("<f", value)
+            scalar = nested(8, b"\x08\x01" + nested(4, number)) if as_tensor else b"\x15" + number
+            head = (
+                b"\x09"
+                + struct.pack("<d", 1.7e9 + clock)
+                + bytes([0x10, row.step & 127 | 128, row.step >> 7])
+            )
+            events.append(head + nested(5, nested(1, nested(1, tag.encode()) + scalar)))
+    parts = (part for event in events for part in (struct.pack("<Q", len(event)), event))
+    return b"".join(part + masked_crc(part) for part in parts)
 
 
 WRITERS = [megatron, deepspeed_pipeline, fairseq, trainer, torchtitan, nemo, lightning]

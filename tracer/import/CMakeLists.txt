@@ -19,12 +19,22 @@ ampscope_module(ampscope_import
     kineto/profiler_collectives.cpp
     kineto/profiler_cycles.cpp
     kineto/profiler_groups.cpp
-    logs/log_formats.cpp
+    logs/event_lines.cpp
+    logs/log_accounts.cpp
+    logs/log_events.cpp
+    logs/log_facts.cpp
     logs/log_lines.cpp
     logs/log_overflows.cpp
     logs/log_progress.cpp
+    logs/log_steps.cpp
+    logs/log_times.cpp
+    logs/named_values.cpp
     logs/progress_bars.cpp
+    logs/step_lines.cpp
+    logs/tensorboard.cpp
+    logs/tracebacks.cpp
     logs/training_log.cpp
+    logs/value_names.cpp
     logs/watchdog_lines.cpp
     nvidia/nsys.cpp
     nvidia/nsys_rows.cpp
@@ -32,4 +42,4 @@ ampscope_module(ampscope_import
     readers.cpp
   USES ampscope_records
   PRIVATE ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2
-    PkgConfig::archive Threads::Threads)
+    PkgConfig::archive PkgConfig::protobuf_c Threads::Threads)

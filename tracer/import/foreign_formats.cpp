@@ -40,9 +40,6 @@ constexpr ForeignFormat kForeign[] = {
     {"{", "speedscope.app/file-format", 256,
      "is a speedscope profile, such as py-spy's, which has no GPU work. Run the job under `ampscope "
      "record`."},
-    {"", "brain.Event:", 48,
-     "is a TensorBoard event file, which ampscope does not read. Give the job's log or its .pt.trace.json "
-     "files."},
     {":W&B", "", 0,
      "is a Weights & Biases run, which ampscope does not read. Give the output.log in its files."},
     {"NVR\0"sv, "", 0,

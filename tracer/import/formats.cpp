@@ -8,7 +8,6 @@
 #include "tracer/import/io/archives.hpp"
 #include "tracer/import/io/json_scanning.hpp"
 #include "tracer/import/kineto/profiler_cycles.hpp"
-#include "tracer/import/logs/log_lines.hpp"
 #include "tracer/import/readers.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/sqlite/sqlite.hpp"
@@ -75,18 +74,12 @@ constexpr Format kFormats[] = {
      .shows = kLog,
      .matches_file = is_trainer_state,
      .open_input = as_one_source<read_trainer_state>},
-    {.name = "nccl-tests",
-     .shows = kBenchmark,
-     .claims_line = is_nccl_tests_line,
-     .open_input = as_one_source<read_nccl_tests>},
-    {.name = "log",
+    {.name = "tensorboard",
      .shows = kLog,
-     .claims_line = is_training_log_line,
-     .open_input = as_one_source<read_training_log>},
-    {.name = "watchdog",
-     .shows = kQueues,
-     .claims_line = is_watchdog_line,
-     .open_input = as_one_source<read_watchdog_lines>},
+     .matches_file = is_tensorboard_events,
+     .open_input = as_one_source<read_tensorboard_events>},
+    {.name = "nccl-tests", .shows = kBenchmark, .open_input = as_one_source<read_nccl_tests>},
+    {.name = "log", .shows = kLog, .open_input = as_one_source<read_training_log>},
 };
 
 // Each of these gives the cause and the way out, or null if it sees no obstacle.
@@ -132,36 +125,31 @@ const char* why_no_line_is_claimed(std::string_view head) {
            "export_chrome_trace wrote.";
   }
   if (contains(head, " NCCL INFO ")) {
-    return "is an NCCL_DEBUG log with no line of training or of nccl-tests, and NCCL's own lines are not "
-           "read. "
-           "Run the job under `ampscope record`.";
+    return "is an NCCL_DEBUG log with no line of training, of an error or of nccl-tests. Pass the job's own "
+           "log "
+           "with it, or run the job under `ampscope record`.";
   }
-  return "is text with no line from Apex, DeepSpeed, Megatron, fairseq, the Hugging Face Trainer, "
-         "torchtitan, "
-         "NeMo, Lightning or nccl-tests. PyTorch's own GradScaler logs nothing, so a quiet log does not show "
+  return "is text with no line from a training job: no step with its loss, no overflow, no traceback and no "
+         "scheduler's message. PyTorch's own GradScaler logs nothing, so a quiet log does not show "
          "that no step was skipped: run the job under `ampscope record`.";
 }
 
-Recognition recognise_text(const Probe& file, std::span<const Format> formats) {
+Recognition recognise_text(const Probe& file) {
   if (const char* const why = why_it_is_no_text(file.head)) return {.why_foreign = why};
   Recognition found;
-  ByteStream stream(file.path);
-  for_each_line(stream, [&](std::string_view text) {
-    // A claim searches the line, so its prefix need not be taken off.
-    const LogLine line{.text = text, .whole = text};
-    for (const Format& each : formats) {
-      if (each.claims_line != nullptr && std::ranges::count(found.formats, &each) == 0 &&
-          each.claims_line(line))
-        found.formats.push_back(&each);
-    }
-    return true;
-  });
-  if (found.formats.empty()) found.why_foreign = why_no_line_is_claimed(file.head);
+  if (has_nccl_tests_lines(file.path)) found.formats.push_back(&format_named("nccl-tests"));
+  const Evidence evidence = evidence_of_a_job(file.path);
+  if (evidence == Evidence::training || (evidence == Evidence::events && found.formats.empty()))
+    found.formats.push_back(&format_named("log"));
+  if (found.formats.empty())
+    found = {.why_foreign = why_no_line_is_claimed(file.head), .is_plain_text = true};
   return found;
 }
 
 Recognition recognise_head(const Probe& file, const ByteStream& stream, std::span<const Format> formats) {
-  if (const char* const why = why_no_format_is_tried(file, stream)) return {.why_foreign = why};
+  if (const char* const why = why_no_format_is_tried(file, stream))
+    return {.why_foreign = why,
+            .is_plain_text = skip_space(file.head, 0) == file.head.size() && !stream.was_cut_off()};
   // SQLite and nsys open files themselves. Other readers inflate as they go.
   if (stream.is_compressed() && (is_nsys_report(file) || sqlite::has_signature(file.head)))
     return {.is_packed = true};
@@ -169,7 +157,7 @@ Recognition recognise_head(const Probe& file, const ByteStream& stream, std::spa
     if (format.matches_file != nullptr && format.matches_file(file)) return {{&format}};
   }
   if (is_packed(file.path)) return {.is_packed = true};
-  Recognition text = recognise_text(file, formats);
+  Recognition text = recognise_text(file);
   if (text.formats.empty() && file.head.starts_with(std::string(512, '\0')))
     text.why_foreign =
         "begins with zeros, so it is damaged or in no format that ampscope reads. Copy it again.";

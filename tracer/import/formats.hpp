@@ -23,14 +23,11 @@ struct Input {
   Process process;
 };
 
-struct LogLine;
-
 struct Format {
   const char* name = "";
   Capabilities shows;
-  /// A format has one of these two. Text has each format that claims one of its lines.
-  bool (*matches_file)(const Probe& file) = nullptr;
-  bool (*claims_line)(const LogLine& line) = nullptr;
+  bool (*matches_file)(const Probe& file) =
+      nullptr;  ///< Null for the two kinds of text, which their lines tell.
   std::vector<Source> (*open_input)(const Input& input) = nullptr;
 
   Input input(const std::string& path, const std::string& source) const {
@@ -56,6 +53,8 @@ struct Recognition {
   std::vector<const Format*> formats;
   bool is_packed = false;   ///< It is an archive or a compressed file, for unpack().
   std::string why_foreign;  ///< The cause and the way out, if it is none of those.
+  bool is_plain_text =
+      false;  ///< It is empty, or text that shows nothing. It may still be a part of a job's output.
   std::size_t head_digest = 0;
 };
 

@@ -22,18 +22,20 @@ void read_nvprof(const Input& input, const ReadContext& context);
 bool is_flight_recorder_dump(const Probe& file);
 void read_flight_recorder_dump(const Input& input, const ReadContext& context);
 
-/// One process for each rank that has such a line.
-bool is_watchdog_line(const LogLine& line);
-void read_watchdog_lines(const Input& input, const ReadContext& context);
-
-bool is_training_log_line(const LogLine& line);
+/// The most that a text shows of a job. Events alone may as well be those of a benchmark that failed.
+enum class Evidence { none, events, training };
+Evidence evidence_of_a_job(const std::string& path);
+/// One process for the log, and one for each rank whose watchdog speaks in it.
 void read_training_log(const Input& input, const ReadContext& context);
+
+bool is_tensorboard_events(const Probe& file);
+void read_tensorboard_events(const Input& input, const ReadContext& context);
 
 /// The Hugging Face Trainer's trainer_state.json.
 bool is_trainer_state(const Probe& file);
 void read_trainer_state(const Input& input, const ReadContext& context);
 
-bool is_nccl_tests_line(const LogLine& line);
+bool has_nccl_tests_lines(const std::string& path);
 void read_nccl_tests(const Input& input, const ReadContext& context);
 
 /// What nccl-tests writes with -J, and rccl-tests with -Z json.

@@ -15,6 +15,9 @@ void mask(Setting& setting) { setting.value = masked_value(setting.key, setting.
 void mask(Ending& ending) { ending.exception = masked(ending.exception); }
 void mask(Stack& stack) { stack.frames = masked(stack.frames); }
 void mask(LoggedFailure& failure) { failure.text = masked(failure.text); }
+void mask(LogEvent& event) {
+  for (std::string* text : {&event.text, &event.chain, &event.frames}) *text = masked(*text);
+}
 void mask(QualityNote& note) { note.message = masked(note.message); }
 
 }  // namespace

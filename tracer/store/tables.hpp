@@ -131,7 +131,12 @@ AMPSCOPE_TABLE(Excerpt, "excerpt_records", C("first_step", first_step), C("host_
     C("gpu_start_ns", gpu_start));
 AMPSCOPE_TABLE(LoggedSteps, "logged_step_records", C("position", order), C("step", step), C("count", count),
     C("step_ns", step_time), C("samples", samples), C("tokens", tokens), C("flops", flops),
-    C("peak_memory_bytes", peak_memory));
+    C("peak_memory_bytes", peak_memory), C("checkpoint_ns", checkpoint), C("evaluation_ns", evaluation),
+    C("compilation_ns", compilation), C("allocator_retries", allocator_retries), C("data_ns", data_time));
+AMPSCOPE_TABLE(LogEvent, "log_event_records", C("position", order), C("kind", kind), C("time_ns", time),
+    C("step", step), C("named_rank", rank), C("host", host), C("pid", pid), C("exit_code", exit_code),
+    C("signal", signal), C("value", value), C("count", count), C("text", text), C("chain", chain),
+    C("frames", frames));
 AMPSCOPE_TABLE(LoggedFailure, "logged_failure_records", C("position", order), C("kind", kind), C("step", step),
     C("failed_rank", rank), C("op", op), C("count", count), C("bytes", bytes), C("text", text));
 AMPSCOPE_TABLE(QualityNote, "quality_records", C("note", id), C("count", count), C("message", message));

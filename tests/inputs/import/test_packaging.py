@@ -209,7 +209,6 @@ HOROVOD = """[
         ('{"traceEvents": [{"ph": "M", "args": {"name": "/host:CPU"}}]}', "JAX or TensorFlow"),
         ('{"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": []}', "execution trace"),
         ('{"header": {"rank": 0}, "coll_perf": {}}', "NCCL Inspector"),
-        (b"\x18" + bytes(11) + b"\x09" + bytes(8) + b"\x1a\x0dbrain.Event:2", "TensorBoard event file"),
         (zipped({"model/data.pkl": b"."}), "PyTorch checkpoint"),
         (b"\x20" + bytes(7) + b'{"__metadata__":{}}', "safetensors"),
         ("node:1:2 [0] NCCL INFO Bootstrap : Using eth0\n", "NCCL_DEBUG log"),

@@ -22,7 +22,15 @@ def pip_install(compiler, expect=1):
 
 def test_missing_libraries_are_named_with_the_ways_to_get_them(tmp_path):
     # The compiler sees one folder of headers, which lacks two libraries.
-    for header in ("fmt/format.h", "sqlite3.h", "CLI/CLI.hpp", "archive.h", "re2/re2.h", "utf8proc.h"):
+    for header in (
+        "fmt/format.h",
+        "sqlite3.h",
+        "CLI/CLI.hpp",
+        "archive.h",
+        "re2/re2.h",
+        "utf8proc.h",
+        "protobuf-c/protobuf-c.h",
+    ):
         (tmp_path / header).parent.mkdir(exist_ok=True)
         (tmp_path / header).touch()
     shown = pip_install(f"c++ -nostdinc -I{tmp_path}")

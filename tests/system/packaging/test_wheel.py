@@ -48,6 +48,7 @@ def test_it_brings_every_library_but_the_c_and_cxx_runtimes_with_its_notice(venv
         "libfmt",
         "libsimdjson",
         "libisal",
+        "libprotobuf-c",
         "libre2",
         "libsqlite3",
         "libutf8proc",

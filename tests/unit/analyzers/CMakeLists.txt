@@ -4,5 +4,6 @@ ampscope_test(analyzers_test
           calls_test.cpp comparison_test.cpp replay_test.cpp
           summaries_test.cpp workload_test.cpp
   USES ampscope_reports ampscope_import)
+ampscope_test(endings_test SOURCES endings_test.cpp USES ampscope_reports)
 set_property(SOURCE link_model_test.cpp PROPERTY COMPILE_DEFINITIONS
   DEFAULT_TRACES="${PROJECT_SOURCE_DIR}/../shared/traces")

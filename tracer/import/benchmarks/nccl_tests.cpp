@@ -212,7 +212,15 @@ class Reader {
 
 }  // namespace
 
-bool is_nccl_tests_line(const LogLine& line) { return names_the_columns(line.text) || error_in(line.text); }
+bool has_nccl_tests_lines(const std::string& path) {
+  ByteStream stream(path);
+  bool found = false;
+  for_each_line(stream, [&found](std::string_view line) {
+    found = names_the_columns(line) || error_in(line);
+    return !found;
+  });
+  return found;
+}
 
 void read_nccl_tests(const Input& input, const ReadContext& context) {
   ByteStream stream(input.path, context.progress);
@@ -221,7 +229,7 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
   std::map<Speaker, Reader> readers;
   NcclSettings settings;
   Reader* printing = nullptr;
-  for_each_log_line(stream, [&](const LogLine& line) {
+  const auto take = [&](const LogLine& line) {
     Reader& own = readers.try_emplace(line.speaker, writer, runs).first->second;
     settings.take(line.whole);
     // Any rank may be the one that fails, and it puts its host's name first.
@@ -234,6 +242,10 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
       return printing->die_of(*signal);
     own.take(line.text);
     if (own.is_running()) printing = &own;
+  };
+  for_each_log_line(stream, [&take](const LogLine& line) {
+    take(line);
+    return true;
   });
   for (auto& [speaker, reader] : readers) reader.finish();
   settings.write(writer);

@@ -187,7 +187,7 @@ void read_flight_recorder_dump(const Input& input, const ReadContext& context) {
   const std::string& source = input.process.source;
   ByteStream stream(input.path, context.progress);
   std::string text = read_document(stream);
-  if (is_pickle(text)) text = pickle_as_json(text, source);
+  if (is_pickle(text)) text = pickle_as_json(text, source, std::filesystem::file_size(input.path));
   simdjson::dom::parser parser;
   const Json dump = parser.parse(text);
   if (!dump.is_object())

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <clocale>
 #include <exception>
 #include <filesystem>
 #include <fstream>
@@ -21,6 +22,22 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kBlockBytes = std::size_t{1} << 17;
+
+/// libarchive converts names to the thread's locale, and drops those that the locale cannot spell.
+class Utf8Locale {
+ public:
+  Utf8Locale() : own_(newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr)), before_(uselocale(own_)) {}
+  Utf8Locale(const Utf8Locale&) = delete;
+  Utf8Locale& operator=(const Utf8Locale&) = delete;
+  ~Utf8Locale() {
+    uselocale(before_);
+    if (own_ != nullptr) freelocale(own_);
+  }
+
+ private:
+  locale_t own_;
+  locale_t before_;
+};
 
 class ArchiveReader {
  public:
@@ -62,7 +79,7 @@ class ArchiveReader {
     // The checksum comes after tar's end.
     while (stream_.is_compressed() && status_ == ARCHIVE_EOF && stream_.append_to(block_, kBlockBytes))
       block_.clear();
-    if (status_ == ARCHIVE_EOF || stream_.was_cut_off()) return !stream_.was_cut_off();
+    if (status_ == ARCHIVE_EOF || stream_.was_cut_off()) return !stream_.was_cut_off() && !lacks_tars_end();
     const char* const said = archive_error_string(archive_.get());
     const std::string cause = lower_case(said != nullptr ? said : "no cause is given");
     // libarchive has no code for a cut. The last two are how xz and zlib say that they ran out of input.
@@ -74,6 +91,12 @@ class ArchiveReader {
   }
 
  private:
+  /// A tar file ends with blocks of zeros, and libarchive does not mind if it stops after a member instead.
+  bool lacks_tars_end() const {
+    return (archive_format(archive_.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR &&
+           archive_filter_bytes(archive_.get(), 0) == archive_read_header_position(archive_.get());
+  }
+
   static la_ssize_t inflate(archive* /*archive*/, void* self, const void** block) {
     auto& reader = *static_cast<ArchiveReader*>(self);
     try {
@@ -87,6 +110,7 @@ class ArchiveReader {
     }
   }
 
+  Utf8Locale locale_;
   ByteStream stream_;
   std::string block_;
   std::vector<char> data_ = std::vector<char>(kBlockBytes);
@@ -101,46 +125,64 @@ class Unpacker {
            const std::function<void(const std::string&)>& announce)
       : path_(path), allowance_(allowance), announce_(announce), reader_(path) {}
 
-  bool unpack_to(const fs::path& target) {
+  Unpacked unpack_to(const fs::path& target) {
+    Unpacked unpacked;
     while (archive_entry* const entry = reader_.next()) {
-      if (--allowance_.entries < 0)
-        throw InputError(path_,
-                         "holds over 100,000 files. Unpack it, and name the folder that holds the traces.");
+      count_entries(1);
       if (archive_entry_size(entry) > 0) check_room(static_cast<std::uint64_t>(archive_entry_size(entry)));
       if (reader_.is_one_file()) {
         write(target);
-      } else if (archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr) {
+      } else if (archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry) != nullptr) {
+        ++unpacked.links;
+      } else if (archive_entry_filetype(entry) == AE_IFREG) {
         write(place_of(entry, target));
       }
     }
-    const bool is_whole = reader_.finish();
+    unpacked.is_whole = reader_.finish();
     if (!fs::exists(target)) make_folder(target);
-    return is_whole;
+    return unpacked;
   }
 
  private:
+  void count_entries(std::int64_t count) {
+    if ((allowance_.entries -= count) >= 0) return;
+    throw InputError(
+        path_,
+        "holds over 100,000 files or 10,000 folders. Unpack it, and name the folder that holds the traces.");
+  }
+
   /// Makes the folders above it. As no link is ever made, a name without ".." cannot lead outside.
   fs::path place_of(archive_entry* entry, const fs::path& target) {
     constexpr int kDeepest = 64;
     const char* name = archive_entry_pathname(entry);
     if (name == nullptr) name = archive_entry_pathname_utf8(entry);
+    // A name may be all that tells a file's rank.
+    if (name == nullptr)
+      throw InputError(path_,
+                       "holds a file whose name cannot be decoded. Unpack it yourself, and give the folder.");
     fs::path place = target;
     int depth = 0;
-    for (const fs::path& part : fs::path(name != nullptr ? name : "").relative_path()) {
+    for (const fs::path& part : fs::path(name).relative_path()) {
       if (part.empty() || part == "." || part == "..") continue;
       if (++depth > kDeepest)
         throw InputError(path_, "holds a path over 64 folders deep. Unpack it, and name the traces' folder.");
       make_folder(place);
       place /= part;
     }
-    if (depth > 0) return place;
-    make_folder(target);
-    return target / fmt::format("unnamed-{}", ++unnamed_);
+    if (depth == 0) {
+      make_folder(target);
+      place /= "unnamed";
+    }
+    for (std::error_code error; fs::exists(place, error);)
+      place.replace_filename("+" + place.filename().string());
+    return place;
   }
 
   void make_folder(const fs::path& folder) {
     std::error_code error;
     if (fs::is_directory(folder, error)) return;
+    // A folder takes about as long to make, to walk and to remove as ten files.
+    count_entries(10);
     announce_(folder);
     if (!fs::create_directory(folder, error)) fail_to_write(folder);
   }
@@ -174,7 +216,6 @@ class Unpacker {
   Allowance& allowance_;
   const std::function<void(const std::string&)>& announce_;
   ArchiveReader reader_;
-  int unnamed_ = 0;
 };
 
 }  // namespace
@@ -190,8 +231,8 @@ Allowance allowance_for(const std::string& path) {
           .entries = 100'000};
 }
 
-bool unpack(const std::string& path, const std::string& target, Allowance& allowance,
-            const std::function<void(const std::string&)>& announce) {
+Unpacked unpack(const std::string& path, const std::string& target, Allowance& allowance,
+                const std::function<void(const std::string&)>& announce) {
   return Unpacker(path, allowance, announce).unpack_to(target);
 }
 

@@ -18,10 +18,16 @@ struct Allowance {
 
 Allowance allowance_for(const std::string& path);
 
+struct Unpacked {
+  bool is_whole = true;
+  std::int64_t links = 0;  ///< They are left out.
+};
+
 /// Makes `target` the folder that an archive holds, or the file that a compressed file is. Only regular files
 /// are written, and none outside it. `announce` gets each path below it before that is made.
-/// Returns false if the input is cut off. Throws InputError if it is corrupt or past the allowance.
-bool unpack(const std::string& path, const std::string& target, Allowance& allowance,
-            const std::function<void(const std::string&)>& announce);
+/// Of two members with one name, the later gets a "+" before it. Throws InputError if it is corrupt or past
+/// the allowance.
+Unpacked unpack(const std::string& path, const std::string& target, Allowance& allowance,
+                const std::function<void(const std::string&)>& announce);
 
 }  // namespace ampscope::import

@@ -172,33 +172,43 @@ bool ByteStream::append_to(std::string& buffer, std::size_t wanted) {
   return count > 0;
 }
 
-bool for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take) {
+LinesRead for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take) {
   constexpr std::size_t kLongestLine = std::size_t{1} << 20;
+  LinesRead read;
   std::string block;
   std::string line;
   bool in_escape = false;
-  bool after_return = false;
-  while (stream.append_to(block, std::size_t{1} << 16)) {
-    for (const char c : block) {
-      if (std::exchange(after_return, c == '\r') && c == '\n') continue;
+  bool is_shortened = false;
+  for (; stream.append_to(block, std::size_t{1} << 16); block.clear()) {
+    for (std::size_t at = 0; at < block.size(); ++at) {
+      if (!in_escape) {
+        // This stops at a NUL too.
+        const std::size_t plain = std::strcspn(&block[at], "\n\r\x1b\xa0");
+        line.append(block, at, plain);
+        if ((at += plain) == block.size()) break;
+      }
+      const char c = block[at];
       if (c == '\n' || c == '\r') {
-        if (!take(line)) return false;
+        if (!line.empty() && !take(line)) return read;
         line.clear();
-        in_escape = false;
+        in_escape = is_shortened = false;
       } else if (in_escape) {
         in_escape = c == '[' || c < '@';
       } else if (c == '\x1b') {
         in_escape = true;
       } else if (c == '\xa0' && line.ends_with('\xc2')) {
         line.back() = ' ';  // A no-break space, in a log that was copied from a web page.
-      } else if (c != '\0' && line.size() < kLongestLine) {
+      } else if (c != '\0') {
         line += c;
       }
     }
-    block.clear();
+    if (line.size() <= kLongestLine) continue;
+    line.erase(kLongestLine / 4, line.size() - kLongestLine / 2);
+    read.shortened += std::exchange(is_shortened, true) ? 0 : 1;
   }
-  if (!line.empty()) take(line);
-  return !line.empty();
+  read.stops_midway = !line.empty();
+  if (read.stops_midway) take(line);
+  return read;
 }
 
 }  // namespace ampscope::import

@@ -36,9 +36,14 @@ class ByteStream {
   std::unique_ptr<Utf16Decoder> utf16_;  ///< Set if the text is UTF-16.
 };
 
-/// Calls `take` with each line, without its end, its terminal colour codes and its NULs, until it returns
-/// false. A carriage return ends a line too, as progress bars use it. Lines are cut at 1 MiB.
-/// Returns whether the text stops in the middle of a line.
-bool for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take);
+struct LinesRead {
+  bool stops_midway = false;  ///< In the middle of a line.
+  std::int64_t shortened = 0;
+};
+
+/// Calls `take` with each line that is not empty, without its end, its terminal colour codes and its NULs,
+/// until it returns false. A carriage return ends a line too, as progress bars use it. A line over 1 MiB
+/// loses its middle.
+LinesRead for_each_line(ByteStream& stream, const std::function<bool(std::string_view)>& take);
 
 }  // namespace ampscope::import

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <unordered_map>
@@ -15,6 +16,9 @@ namespace {
 
 constexpr int kDeepest = 32;
 constexpr std::size_t kMostValues = 20'000'000;
+/// A few kilobytes of gzip can hold millions of values. A real dump has a few for each byte of its file.
+constexpr std::size_t kValuesOfAnyFile = 1'000'000;
+constexpr std::size_t kMostValuesForAByte = 20;
 /// A value may be named many times, so a small pickle can stand for a vast one. Real dumps grow tenfold.
 constexpr std::size_t kMostGrowth = 200;
 constexpr std::size_t kMostBytes = std::size_t{1} << 30;
@@ -79,13 +83,20 @@ std::string quoted(std::string_view text) {
 
 class Machine {
  public:
-  Machine(std::string_view pickle, const std::string& path)
-      : rest_(pickle), path_(path), most_bytes_(std::min(kMostBytes, kMostGrowth * pickle.size())) {}
+  Machine(std::string_view pickle, const std::string& path, std::size_t file_size)
+      : rest_(pickle),
+        path_(path),
+        most_values_(std::clamp(kMostValuesForAByte * file_size, kValuesOfAnyFile, kMostValues)),
+        most_bytes_(std::min({kMostBytes, kMostGrowth * pickle.size(), kMostGrowth / 2 * most_values_})) {}
 
   std::string run() {
     for (Opcode opcode = take_opcode(); opcode != Opcode::stop; opcode = take_opcode()) {
       if (!push_scalar(opcode) && !build(opcode) && !remember(opcode)) refuse(static_cast<char>(opcode));
     }
+    if (is_pickle(rest_))
+      throw InputError(
+          path_,
+          "holds several dumps, one after another. Pass each rank's file separately, or pack them with tar.");
     write(top(), 0);
     return std::move(json_);
   }
@@ -137,7 +148,7 @@ class Machine {
   }
 
   bool push(Node node) {
-    if (nodes_.size() == kMostValues) too_large();
+    if (nodes_.size() == most_values_) too_large();
     stack_.push_back(static_cast<std::uint32_t>(nodes_.size()));
     nodes_.push_back(std::move(node));
     return true;
@@ -239,12 +250,13 @@ class Machine {
     if (opcode == proto || opcode == frame) {
       take(opcode == proto ? 1 : 8);
     } else if (opcode == binput || opcode == long_binput || opcode == memoize) {
-      if (memo_.size() == kMostValues) too_large();
+      if (memo_.size() == most_values_) too_large();
       const std::uint64_t key = opcode == memoize ? memo_.size() : take_unsigned(opcode == binput ? 1 : 4);
       memo_[key] = top();
     } else if (opcode == binget || opcode == long_binget) {
       const auto found = memo_.find(take_unsigned(opcode == binget ? 1 : 4));
       if (found == memo_.end()) damaged();
+      if (++references_ > 4 * most_values_) too_large();
       stack_.push_back(found->second);
     } else {
       return false;
@@ -276,7 +288,9 @@ class Machine {
 
   std::string_view rest_;
   const std::string& path_;
+  std::size_t most_values_;
   std::size_t most_bytes_;
+  std::size_t references_ = 0;
   std::vector<Node> nodes_;
   std::vector<std::uint32_t> stack_;
   std::vector<std::size_t> marks_;
@@ -290,8 +304,8 @@ bool is_pickle(std::string_view head) {
   return head.size() > 2 && static_cast<Opcode>(head[0]) == Opcode::proto && head[1] >= 2 && head[1] <= 5;
 }
 
-std::string pickle_as_json(std::string_view pickle, const std::string& path) {
-  return Machine(pickle, path).run();
+std::string pickle_as_json(std::string_view pickle, const std::string& path, std::size_t file_size) {
+  return Machine(pickle, path, file_size).run();
 }
 
 }  // namespace ampscope::import

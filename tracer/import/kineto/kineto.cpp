@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "tracer/import/io/json_documents.hpp"
 #include "tracer/import/io/json_scanning.hpp"
 #include "tracer/import/kineto/kineto_events.hpp"
 #include "tracer/import/kineto/profiler_collectives.hpp"
@@ -137,6 +138,11 @@ class RecordMaker {
     if (!parsed.after_events) return;
     // The base time and the rank may follow the events, so a cut there is a loss too.
     const std::string_view trailer = *parsed.after_events;
+    if (is_bare_array_ ? begins_with(trailer, '[') : contains(trailer, "\"traceEvents\"")) {
+      throw InputError(path(),
+                       "holds several traces, one after another. Pass each rank's file separately, or pack "
+                       "them with tar.");
+    }
     read_header_members(trailer, header_);
     closed_ = is_bare_array_ || trailer.substr(0, trailer.find_last_not_of(" \t\r\n\x1a") + 1).ends_with('}');
   }

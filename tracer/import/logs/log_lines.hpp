@@ -3,6 +3,7 @@
 
 #include <re2/re2.h>
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <functional>
@@ -31,11 +32,19 @@ struct LogLine {
   std::int64_t own_number = 0;  ///< The same among its speaker's lines.
 };
 
-/// Takes off any run of times, ranks, hosts and other brackets. The result has no numbers.
-LogLine without_prefix(std::string_view line);
+/// Calls `take` with each line that is not blank, after taking off any run of times, ranks, hosts and other
+/// brackets, until it returns false.
+LinesRead for_each_log_line(ByteStream& stream, const std::function<bool(const LogLine&)>& take);
 
-/// Calls `take` with each line that is not blank. Returns whether the text stops in the middle of a line.
-bool for_each_log_line(ByteStream& stream, const std::function<void(const LogLine&)>& take);
+/// The rank in PyTorch's own "[rank3]", which is the job's where a launcher's label may be a machine's.
+std::optional<int> rank_named_in(std::string_view line);
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+
+constexpr std::string_view without_indent(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
+}
 
 /// Whether `pattern` is anywhere in `text`.
 template <typename... Groups>

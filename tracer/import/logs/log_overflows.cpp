@@ -74,11 +74,10 @@ Update& OverflowReader::Account::add(const LogLine& line, std::optional<double> 
 }
 
 bool OverflowReader::take(const LogLine& line) {
-  static const RE2 kWords("verflow|OVERFLOW|skipp|loss_scale|Reducing dynamic");
-  static const RE2 kRemains(R"(Gradient overflow\.\s+Skipping|overflow detected, ignoring|number of skipp)");
-  if (!find(line.text, kWords)) return false;
+  static const RE2 kRemains(
+      R"(Gradient overflow\.\s+Skipping|overflow detected, ignoring|number of skipp\w*( \w*:? *)?$)");
   if (take_apex(line) || take_deepspeed(line) || take_fairseq(line)) return true;
-  damaged_ += find(line.text, kRemains) && !progress_in(line) ? 1 : 0;
+  damaged_ += find(line.text, kRemains) ? 1 : 0;
   return false;
 }
 

@@ -4,7 +4,9 @@
 #include <map>
 #include <vector>
 
-#include "tracer/import/logs/log_formats.hpp"
+#include "tracer/import/logs/log_lines.hpp"
+#include "tracer/import/logs/progress.hpp"
+#include "tracer/records/records.hpp"
 
 namespace ampscope::import {
 
@@ -21,6 +23,9 @@ Voice voice_of(Printer printer, const Speaker& speaker, std::optional<int> named
 
 class OverflowReader {
  public:
+  static constexpr const char* kSigns =
+      R"(verflow|OVERFLOW|skipping|loss_scale\s+:|Reducing dynamic|number of skipp\w*( \w*:? *)?$)";
+
   /// False if no scaler writes such a line.
   bool take(const LogLine& line);
 

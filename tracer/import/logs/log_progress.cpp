@@ -1,5 +1,7 @@
 #include "tracer/import/logs/log_progress.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -25,6 +27,10 @@ std::vector<Rows> starts_of(Rows rows) {
 std::int64_t step_before(Rows start, Rows earlier) {
   const Rows telling = start.size() > 1 ? start : earlier.last(std::min<std::size_t>(2, earlier.size()));
   const std::int64_t step = *start.front().step;
+  // A first line that is out of step with the later ones is for the first step alone.
+  if (start.size() > 2 && (step - 1) % (*start[2].step - *start[1].step) == 0 &&
+      *start[1].step - step + 1 == *start[2].step - *start[1].step)
+    return step - 1;
   // NeMo counts from 0.
   const std::int64_t origin = step == 0 ? -1 : 0;
   return telling.size() > 1 ? std::max(origin, step - (*telling[1].step - *telling[0].step)) : origin;
@@ -35,9 +41,13 @@ std::optional<std::int64_t> as_count(std::optional<double> value) {
   return value >= 0 && value < 1e15 ? std::optional(std::llround(*value)) : std::nullopt;
 }
 
-bool is_bad(std::optional<double> value) { return value && !std::isfinite(*value); }
-/// The Hugging Face Trainer prints 0 for a loss that is NaN.
-bool has_sound_loss(const Progress& row) { return row.loss && std::isfinite(*row.loss) && *row.loss != 0; }
+/// A norm can overflow while every gradient is finite, and clipping then makes them 0. A line or two of that
+/// beside a finite loss do not show that the weights are lost.
+bool is_briefly_infinite(Rows last) {
+  return !last.empty() && last.size() <= 2 && std::ranges::all_of(last, [](const Progress& row) {
+    return has_sound_loss(row) && std::isinf(row.gradient_norm.value_or(0));
+  });
+}
 
 class UpdateMaker {
  public:
@@ -50,12 +60,13 @@ class UpdateMaker {
       const std::int64_t origin = step_before(start, earlier);
       std::size_t sound_until = start.size();
       while (sound_until > 0 && !shows_sound_weights(start[sound_until - 1])) --sound_until;
+      const bool may_pass = is_briefly_infinite(start.subspan(sound_until));
       for (std::size_t index = 0; index < start.size(); ++index) {
         const Progress& row = start[index];
         std::int64_t counted = as_count(row.skipped).value_or(0);
         if (account_.habits.skips == Skips::in_total)
           counted -= index > 0 ? as_count(start[index - 1].skipped).value_or(0) : origin > 0 ? counted : 0;
-        const Fate fate = index + 1 < sound_until                            ? Fate::survives
+        const Fate fate = index + 1 < sound_until || may_pass                ? Fate::survives
                           : index + 1 == start.size() && has_sound_loss(row) ? Fate::unknown
                                                                              : Fate::lost;
         add(row, *row.step - (index > 0 ? *start[index - 1].step : origin), counted, fate);
@@ -199,20 +210,25 @@ double seconds_off_the_timer(const Progress& row, const Progress& previous) {
   return timed - usual < row.paused_seconds() / 2 ? row.paused_seconds() : 0;
 }
 
-TimedSteps with_pauses(const LoggedSteps& steps, const Progress& row, const Progress& previous) {
+LoggedSteps with_pauses(LoggedSteps steps, const Progress& row, const Progress& previous) {
   constexpr double kLongest = 1e6;
-  if (row.paused_seconds() > kLongest) return {steps};
-  TimedSteps timed{steps, row.checkpoint_seconds.value_or(0), row.evaluation_seconds.value_or(0)};
+  if (!(row.paused_seconds() <= kLongest)) return steps;
+  const auto stated = [](std::optional<double> seconds) {
+    return seconds ? std::optional(std::llround(*seconds * 1e9)) : std::nullopt;
+  };
+  steps.checkpoint = stated(row.checkpoint_seconds);
+  steps.evaluation = stated(row.evaluation_seconds);
+  steps.compilation = stated(row.compilation_seconds);
   const double more = row.step_seconds ? seconds_off_the_timer(row, previous) : row.paused_seconds();
-  timed.steps.step_time += std::llround(more * 1e9 / static_cast<double>(steps.count));
+  steps.step_time += std::llround(more * 1e9 / static_cast<double>(steps.count));
   // A pause that was announced without its length takes what the clock shows.
-  const double unstated = std::max(0.0, more - row.paused_seconds());
-  if (row.evaluation_seconds == 0 || (row.evaluation_seconds && !row.checkpoint_seconds)) {
-    timed.evaluation_seconds += unstated;
-  } else if (row.checkpoint_seconds) {
-    timed.checkpoint_seconds += unstated;
+  const Nanoseconds unstated = std::llround(std::max(0.0, more - row.paused_seconds()) * 1e9);
+  if (steps.evaluation == 0 || (steps.evaluation && !steps.checkpoint)) {
+    *steps.evaluation += unstated;
+  } else if (steps.checkpoint) {
+    *steps.checkpoint += unstated;
   }
-  return timed;
+  return steps;
 }
 
 /// The work of the median step. A rate and a clock do not cover quite the same time, so single steps are off.
@@ -227,12 +243,15 @@ std::optional<double> usual_work(Rows start, const Seconds& times, std::optional
 }
 
 LoggedSteps work_of(const Progress& row, const Progress* previous, double seconds, const JobFacts& facts) {
+  const auto in_a_step = [&](std::optional<double> Progress::* so_far) -> std::optional<double> {
+    if (previous == nullptr || !(row.*so_far) || !(previous->*so_far)) return std::nullopt;
+    return (*(row.*so_far) - *(previous->*so_far)) / static_cast<double>(*row.step - *previous->step);
+  };
   std::optional<double> samples = row.samples ? row.samples : facts.batch_size;
+  if (!samples) samples = in_a_step(&Progress::samples_so_far);
   if (!samples && row.samples_per_second && row.step_seconds) samples = *row.samples_per_second * seconds;
-  std::optional<double> tokens = row.tokens;
-  if (!tokens && previous != nullptr && row.tokens_so_far && previous->tokens_so_far)
-    tokens =
-        (*row.tokens_so_far - *previous->tokens_so_far) / static_cast<double>(*row.step - *previous->step);
+  std::optional<double> tokens = row.tokens ? row.tokens : in_a_step(&Progress::tokens_so_far);
+  if (!tokens) tokens = facts.tokens_per_step;
   if (!tokens && samples && facts.sequence_length) tokens = *samples * *facts.sequence_length;
   LoggedSteps steps{.order = row.line,
                     .step = *row.step,
@@ -241,47 +260,13 @@ LoggedSteps work_of(const Progress& row, const Progress* previous, double second
                     .tokens = as_count(tokens)};
   if (row.tflops > 0) steps.flops = *row.tflops * 1e12 * seconds;
   if (row.memory_gib > 0) steps.peak_memory = as_count(*row.memory_gib * 0x1p30);
+  steps.allocator_retries = as_count(row.allocator_retries);
+  if (row.data_seconds <= seconds)
+    steps.data_time = as_count(row.data_seconds ? *row.data_seconds * 1e9 : -1);
   return steps;
 }
 
 }  // namespace
-
-void remove_unnumbered_copies(std::vector<Progress>& rows) {
-  const auto differs = [&rows](const Progress& row) {
-    return row.step || row.loss != rows.front().loss || row.epoch != rows.front().epoch ||
-           (row.gradient_norm != rows.front().gradient_norm && !is_bad(row.gradient_norm));
-  };
-  const std::ptrdiff_t copies = std::ranges::find_if(rows, differs) - rows.begin();
-  if (copies < 2 || !has_sound_loss(rows.front())) return;
-  std::ptrdiff_t index = 0;
-  std::erase_if(rows, [&](const Progress& /*row*/) { return index++ % copies != 0; });
-}
-
-void settle_rows(ProgressAccount& account) {
-  std::vector<Progress> kept;
-  bool has_copies = false;
-  for (const Progress& row : account.rows) {
-    if (!kept.empty() && kept.back().step == row.step) {
-      has_copies = has_copies || row.line - kept.back().line <= 2;
-      const Progress other = account.habits.last_line_stands ? std::exchange(kept.back(), row) : row;
-      kept.back().fill_from(other);
-    } else if (has_copies && kept.size() > 1 && kept[kept.size() - 2].step == row.step &&
-               !account.habits.last_line_stands) {
-      // A rank's line came late, after another's next.
-      kept[kept.size() - 2].fill_from(row);
-    } else {
-      kept.push_back(row);
-    }
-  }
-  const bool has_dummy_norm =
-      account.habits.has_dummy_norm && std::ranges::any_of(kept, has_sound_loss) &&
-      std::ranges::all_of(kept, [](auto& row) { return row.gradient_norm.value_or(0) == 0; });
-  for (Progress& row : kept) {
-    if (has_dummy_norm) row.gradient_norm.reset();
-    if (is_bad(row.scale)) row.scale.reset();
-  }
-  account.rows = std::move(kept);
-}
 
 std::vector<Update> updates_of(const ProgressAccount& account, const std::vector<Update>& overflows) {
   return UpdateMaker(account, overflows).make();
@@ -297,9 +282,9 @@ void add_pauses(std::vector<Progress>& rows, const std::vector<PauseLine>& pause
         continue;
       }
       const PauseLine*& kept = longest[pause->label];
-      if (kept == nullptr || pause->seconds > kept->seconds) kept = &*pause;
+      if (kept == nullptr || pause->amount > kept->amount) kept = &*pause;
     }
-    for (const auto& [label, each] : longest) row.*each->kind = (row.*each->kind).value_or(0) + each->seconds;
+    for (const auto& [label, each] : longest) row.*each->kind = (row.*each->kind).value_or(0) + each->amount;
   }
 }
 
@@ -312,20 +297,53 @@ std::vector<TimedSteps> timed_steps_of(const ProgressAccount& account, const Job
     const Seconds times = step_times_of(start);
     const auto samples = usual_work(start, times, &Progress::samples_per_second);
     const auto device_tokens = usual_work(start, times, &Progress::device_tokens_per_second);
+    const auto tokens = usual_work(start, times, &Progress::tokens_per_second);
     for (std::size_t index = 0; index < start.size(); ++index) {
       if (!(times[index] > 1e-9 && times[index] < kLongestStep)) continue;
       const Progress* previous = index > 0 ? &start[index - 1] : nullptr;
       LoggedSteps steps = work_of(start[index], previous, *times[index], facts);
       steps.count = steps.step - (previous != nullptr ? *previous->step : step_before(start, earlier));
       if (!steps.samples) steps.samples = as_count(samples);
+      if (!steps.tokens) steps.tokens = as_count(tokens);
       const bool takes_rate = !steps.tokens && device_tokens;
       if (takes_rate) steps.tokens = as_count(*device_tokens * facts.world_size.value_or(1));
-      result.push_back(previous != nullptr ? with_pauses(steps, start[index], *previous) : TimedSteps{steps});
-      result.back().counts_one_device = takes_rate && !facts.world_size;
+      result.push_back({previous != nullptr ? with_pauses(steps, start[index], *previous) : steps,
+                        takes_rate && !facts.world_size});
     }
     earlier = start;
   }
   return result;
+}
+
+std::vector<LogEvent> progress_events(const ProgressAccount& account, const std::vector<LogEvent>& events) {
+  const std::vector<Progress>& rows = account.rows;
+  // Whether an event or a restart lies between a row and the one before it.
+  const auto follows_a_break = [&](std::size_t index) {
+    if (index == 0 || index >= rows.size() || rows[index].step < rows[index - 1].step) return true;
+    const auto next = std::ranges::lower_bound(events, rows[index - 1].line, {}, &LogEvent::order);
+    return next != events.end() && next->order < rows[index].line;
+  };
+  std::vector<LogEvent> found;
+  std::int64_t lines = 0;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    const Progress& row = rows[index];
+    ++lines;
+    // The second row shows the interval between lines.
+    if (!follows_a_break(index) && !follows_a_break(index + 1) && !follows_a_break(index - 1)) continue;
+    LogEvent event{
+        .order = row.line, .kind = EventKind::progress, .step = row.step, .count = std::exchange(lines, 0)};
+    // A bar's clock begins at 0, and a logger's in 1970.
+    if (row.clock > 5e7 && row.clock < 4e9) event.time = std::llround(*row.clock * 1e9);
+    const std::optional<double> left =
+        row.total ? std::optional(*row.total - static_cast<double>(*row.step)) : std::nullopt;
+    if (account.counts_epochs) event.value = left;
+    found.push_back(event);
+    if (left == 0 && !account.counts_epochs && (account.habits.has_one_counter || !row.epoch) &&
+        !account.habits.last_line_stands)
+      found.push_back(
+          {.order = row.line, .kind = EventKind::finish, .text = fmt::format("step {0} of {0}", *row.step)});
+  }
+  return found;
 }
 
 }  // namespace ampscope::import

@@ -105,8 +105,29 @@ void take_times(const Bar& bar, Progress& row) {
   row.clock_tick = 1;
 }
 
+std::vector<PauseLine> compilations_in(const std::vector<Bar>& all_bars, std::int64_t last_line) {
+  // The bar's clock has whole seconds, and compiling takes several.
+  constexpr double kShortest = 3;
+  std::vector<PauseLine> steps;
+  const std::vector<Bar> bars = training_bars(all_bars);
+  for (std::size_t index = 1; index < bars.size() && bars[index].line <= last_line; ++index) {
+    if (bars[index].done == bars[index - 1].done + 1)
+      steps.push_back({bars[index].line, &Progress::compilation_seconds, std::to_string(index),
+                       bars[index].seconds - bars[index - 1].seconds});
+  }
+  if (steps.empty()) return steps;
+  std::ranges::sort(steps, {}, &PauseLine::amount);
+  const double usual = steps[steps.size() / 2].amount;
+  std::erase_if(steps, [usual](const PauseLine& each) { return each.amount < 3 * usual + kShortest; });
+  for (PauseLine& each : steps) each.amount -= usual;
+  return steps;
+}
+
 bool number_rows(std::vector<Progress>& rows, const std::vector<Bar>& all_bars, const JobFacts& facts) {
-  if (std::ranges::all_of(rows, [](const Progress& row) { return row.step.has_value(); })) return true;
+  const auto has_step = [](const Progress& row) { return row.step.has_value(); };
+  // A callback that adds the step may leave out the first line, which is warm-up.
+  if (rows.size() > 1 && !rows.front().step && rows[1].step == 2) rows.front().step = 1;
+  if (std::ranges::all_of(rows, has_step)) return true;
   const std::vector<Bar> bars = training_bars(all_bars);
   const double steps =
       !bars.empty() ? static_cast<double>(bars.front().total)

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tracer/import/logs/log_formats.hpp"
+#include "tracer/import/logs/log_facts.hpp"
 
 namespace ampscope::import {
 
@@ -20,6 +20,9 @@ struct Bar {
 std::optional<Bar> bar_in(std::string_view text);
 
 void take_times(const Bar& bar, Progress& row);
+
+/// The jumps of the training bar's clock up to this line, as pauses for compiling.
+std::vector<PauseLine> compilations_in(const std::vector<Bar>& bars, std::int64_t last_line);
 
 /// Gives steps to rows that have none: by the bars beside them, or else by their epochs and the run's length.
 /// Failing both it counts the rows from 1, and returns false.

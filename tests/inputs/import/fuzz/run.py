@@ -39,6 +39,29 @@ ENDINGS = [
     "{'train_runtime': 80, 'train_steps_per_second': 0.5, 'epoch': 0.04}",
     "Jan  5 10:00:01 node python[7]: [pod/worker-3/main] using world size: 8",
 ]
+EVENTS = """\
+0: [rank1]: Traceback (most recent call last):
+0: [rank1]:   File "a.py", line 9, in main
+0: [rank1]: KeyError: 'a'
+0: [rank1]: During handling of the above exception, another exception occurred:
+0: [rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. total capacity of 8.00 GiB
+a:1:2 [0] b.cc:9 NCCL WARN NET/IB : Got async event : port error
+E0301 10:02:00.000000 1 api.py:869] failed (exitcode: -9) local_rank: 1 (pid: 77)
+Root Cause (first observed failure):
+  rank      : 1 (local_rank: 1)
+srun: error: a: tasks 0,2-3: Killed
+error: *** JOB 7 ON a CANCELLED AT 2026-03-01T10:02:00 DUE TO TIME LIMIT ***
+[Sun Mar  1 10:01:00 2026] NVRM: Xid (PCI:0000:03:00): 79, pid=77, name=python
+torch._dynamo hit config.recompile_limit (8)
+successfully loaded checkpoint from /a at iteration 1
+"""
+OTHER_STEPS = """\
+2026-03-01 10:00:00,100 - INFO - Epoch [1][ 50/100] time: 1m 2s data_time: 0.1 loss: 2.5
+2026-03-01 10:01:00,100 - INFO - Epoch [2][ 10/100] time: 0:01:02 data_time: 0.1 loss: 1,234.5
+[step=3/9,epoch=0]
+    train/loss=nan
+3 CUDA memory allocation retries.
+"""
 FAILED = "# nThread 1 maxBytes 99 step: 2(factor)\n1: b: Test NCCL failure a.cu:3 'x / '\n"
 FAILED += "# Out of bounds values : 2\n"
 RESULT = {"time": 9.0, "alg_bw": 7.0, "bus_bw": 7.0, "nwrong": 1}
@@ -54,12 +77,14 @@ CYCLES = [foreign.kineto(foreign.training(2)[part], indent=None) for part in (sl
 SEEDS = {
     "kineto": [TRACE, gzip.compress(TRACE), foreign.kineto(SCALER)],
     "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]]
-    + [logs.text_of(write(RUN) + ENDINGS).encode() for write in logs.WRITERS],
+    + [logs.text_of(write(RUN) + ENDINGS).encode() for write in logs.WRITERS]
+    + [dumps.watchdog_log([0, 1, 3], form).encode() for form in dumps.FORMS]
+    + [text.encode() for text in (EVENTS, OTHER_STEPS, OTHER_STEPS + EVENTS + OTHER_STEPS)],
     "trainer-state": [logs.trainer_state(RUN).encode()],
     "nccl-tests": [(foreign.nccl_tests() + FAILED).encode(), foreign.nccl_tests(program="").encode()],
     "nccl-tests-json": [json.dumps(each).encode() for each in (NCCL_JSON, RCCL_JSON)],
     "flight-recorder": [write(dumps.dump(rank=1, last=7, done=5)) for write in dumps.WRITERS.values()],
-    "watchdog": [dumps.watchdog_log([0, 1, 3], form).encode() for form in dumps.FORMS],
+    "tensorboard": [logs.tensorboard(RUN, as_tensor) for as_tensor in (False, True)],
     "cycles": [b"\f".join(CYCLES)],
     "archive": [lzma.compress(b"log"), *(pack({"a/../b": b"log"}) for pack in logs.ARCHIVERS.values())],
     "spool": [path.read_bytes() for path in SPOOL.parent.glob("version-*.spool/*.events")],

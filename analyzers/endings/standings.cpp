@@ -1,4 +1,4 @@
-#include "analyzers/diagnosis/standings.hpp"
+#include "analyzers/endings/standings.hpp"
 
 #include <algorithm>
 #include <map>
@@ -13,6 +13,19 @@ bool is_users_file(std::string_view file) {
       names("site-packages/", "dist-packages/", "/lib/python3", "/lib64/python3", "<frozen ");
   return std::ranges::none_of(kOthers, [file](std::string_view part) { return contains(file, part); });
 }
+
+/// One from a standstill that the rank has come out of says nothing of where it stopped.
+const Stack* stack_of(const Rank& rank) {
+  const std::optional<Stack>& own = rank.stop.stack;
+  if (own && (own->time >= rank.last_progress || own->cause == StackCause::exception ||
+              own->cause == StackCause::signal))
+    return &*own;
+  const auto log =
+      std::ranges::find_if(rank.logs, [](const Log& each) { return each.stop.stack.has_value(); });
+  return log == rank.logs.end() ? nullptr : &*log->stop.stack;
+}
+
+}  // namespace
 
 std::vector<Frame> frames_of(std::string_view text) {
   constexpr std::size_t kMostFrames = 200;
@@ -32,19 +45,6 @@ std::vector<Frame> frames_of(std::string_view text) {
   }
   return frames;
 }
-
-/// One from a standstill that the rank has come out of says nothing of where it stopped.
-const Stack* stack_of(const Rank& rank) {
-  const std::optional<Stack>& own = rank.stop.stack;
-  if (own && (own->time >= rank.last_progress || own->cause == StackCause::exception ||
-              own->cause == StackCause::signal))
-    return &*own;
-  const auto log =
-      std::ranges::find_if(rank.logs, [](const Log& each) { return each.stop.stack.has_value(); });
-  return log == rank.logs.end() ? nullptr : &*log->stop.stack;
-}
-
-}  // namespace
 
 bool has_dump(const Rank& rank) {
   return std::ranges::any_of(rank.logs, [](const Log& log) { return log.stop.shows_queues(); });

@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/endings/logged_attempts.hpp"
+#include "analyzers/endings/messages.hpp"
+#include "analyzers/endings/standings.hpp"
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+using namespace thresholds;
+
+std::optional<Finding> waits_for_data(const Figures& figures) {
+  std::vector<Nanoseconds> waits;
+  for (const LoggedSteps& line : figures.run.timed_lines) {
+    if (line.data_time >= 0 && line.data_time <= line.step_time) waits.push_back(*line.data_time);
+  }
+  const std::optional<Nanoseconds> step = figures.summary.step_time();
+  // The first batches are slow in any job.
+  if (waits.size() < kFewestTimes || !step) return std::nullopt;
+  const Nanoseconds wait = std::min(*lower_median(std::move(waits)), *step);
+  if (share(wait, *step) < kLargeShare) return std::nullopt;
+  return Finding{.id = FindingId::slow_input,
+                 .severity = severity_of(wait, *step),
+                 .cost = wait,
+                 .phase = Phase::data,
+                 .details = LoggedDataWait{*step}};
+}
+
+/// Retries in most steps slow them all, so no step stands out from the others.
+std::optional<Finding> retries_allocations(const Figures& figures) {
+  AllocatorRetries all;
+  std::optional<std::int64_t> first;
+  for (const LoggedSteps& line : figures.run.timed_lines) {
+    all.steps = saturating_add(all.steps, line.count);
+    if (!(line.allocator_retries > 0)) continue;
+    all.retries = saturating_add(all.retries, *line.allocator_retries);
+    if (!first) first = line.step;
+  }
+  if (all.retries < kLastingStreak || share(all.retries, all.steps) < kRetriesPerStep) return std::nullopt;
+  return Finding{.id = FindingId::stalls, .step = first, .cause = Cause::allocator, .details = all};
+}
+
+std::optional<Finding> compile_limit(const Figures& figures, const LoggedAttempt& attempt) {
+  const auto kind = [](const Seen& each) { return each.event->kind; };
+  const auto limit = std::ranges::find(attempt.events, EventKind::compile_limit, kind);
+  if (limit == attempt.events.end()) return std::nullopt;
+  CompileLimit details{.guard = limit->event->chain, .evidence = {attempt.quote(*limit)}};
+  Finding finding{.id = FindingId::recompiles, .severity = Severity::info, .cause = Cause::limit};
+  if (const std::vector<Frame> frames = frames_of(limit->event->frames); !frames.empty())
+    finding.source = frames.front();
+  const auto next = std::ranges::find(limit, attempt.events.end(), EventKind::progress, kind);
+  if (next != attempt.events.end() && next->log == limit->log) finding.step = next->event->step;
+
+  if (const std::optional<RunTime>& run_time = figures.run_time;
+      run_time && figures.run.traced_ranks().empty()) {
+    Nanoseconds cost = 0;
+    const PauseTimes& pauses = figures.run.ranks.front().pauses;
+    for (const TimeBy<Pause>& step : pauses.steps) cost += step[Pause::compilation];
+    if (cost > 0) details.compiling = cost;
+    for (const Slowdown& slowdown : run_time->slowdowns) {
+      // A line's steps share one time, so the slowdown may seem to begin a line or two away.
+      const auto line =
+          std::ranges::lower_bound(figures.run.timed_lines, finding.step.value_or(0), {}, &LoggedSteps::step);
+      if (!finding.step || slowdown.recovered_at || line == figures.run.timed_lines.end() ||
+          std::abs(slowdown.first_step - *finding.step) > 2 * line->count)
+        continue;
+      details.pace_before = slowdown.pace_before;
+      details.pace = slowdown.pace;
+      details.slowdown_from = slowdown.first_step;
+      cost += slowdown.time;
+    }
+    if (cost > 0) finding.cost = *(finding.run_cost = cost) / run_time->steps_after_warm_up;
+    if (share(cost, run_time->working_time) >= kLargeShare) finding.severity = Severity::warning;
+  }
+  finding.details = std::move(details);
+  return finding;
+}
+
+/// TCP alone is no fault, since many clusters have nothing else.
+std::optional<Finding> socket_fallback(const LoggedAttempt& attempt) {
+  const auto edge =
+      std::ranges::find(attempt.events, EventKind::transport, [](auto& each) { return each.event->kind; });
+  if (edge == attempt.events.end()) return std::nullopt;
+  Finding finding{.id = FindingId::network_setup, .cause = Cause::sockets};
+  SocketFallback details;
+  for (const Seen& each : attempt.events) {
+    if (each.event->kind != EventKind::nccl || meaning_of(each.event->text).cause != Cause::sockets) continue;
+    if (details.evidence.empty()) details.evidence = {attempt.quote(each), attempt.quote(*edge)};
+    if (!each.event->host.empty() && std::ranges::count(finding.hosts, each.event->host) == 0)
+      finding.hosts.push_back(each.event->host);
+  }
+  if (details.evidence.empty()) return std::nullopt;
+  finding.details = std::move(details);
+  return finding;
+}
+
+}  // namespace
+
+Findings find_logged_trouble(const Figures& figures) {
+  std::vector<std::optional<Finding>> all{waits_for_data(figures), retries_allocations(figures)};
+  if (const std::vector<LoggedAttempt> attempts = logged_attempts(figures.run); !attempts.empty()) {
+    all.push_back(compile_limit(figures, attempts.back()));
+    all.push_back(socket_fallback(attempts.back()));
+  }
+  Findings findings;
+  for (std::optional<Finding>& each : all) {
+    if (each) findings.push_back(std::move(*each));
+  }
+  return findings;
+}
+
+Findings without_consequences(Findings findings) {
+  const auto limit = std::ranges::find(findings, FindingId::recompiles, &Finding::id);
+  const bool counts_time = limit != findings.end() && limit->run_cost;
+  const std::optional<std::int64_t> uncompiled_from =
+      counts_time ? std::get<CompileLimit>(limit->details).slowdown_from : std::nullopt;
+  const bool always_retries = std::ranges::any_of(
+      findings, [](const Finding& each) { return std::holds_alternative<AllocatorRetries>(each.details); });
+  std::erase_if(findings, [&](const Finding& each) {
+    const bool is_a_stall = std::holds_alternative<Stalls>(each.details);
+    return (is_a_stall && counts_time && each.cause == Cause::compilation) ||
+           (is_a_stall && always_retries &&
+            (each.cause == Cause::allocator || each.cause == Cause::unknown)) ||
+           (uncompiled_from && each.id == FindingId::slowdown && each.step == uncompiled_from);
+  });
+  return findings;
+}
+
+}  // namespace ampscope

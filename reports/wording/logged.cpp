@@ -1,0 +1,75 @@
+#include <fmt/format.h>
+
+#include "reports/wording/names.hpp"
+#include "reports/wording/stacks.hpp"
+#include "reports/wording/topics.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+
+Wording word_details(const BadResume& resume, const Subject& subject) {
+  const Spike& spike = resume.spike;
+  const char* const part =
+      subject.finding.cause == Cause::weights
+          ? "The first loss is already off, so check that all weights are loaded."
+      : subject.finding.cause == Cause::optimizer
+          ? "The first loss is right, so the weights were loaded. Check that the "
+            "optimizer's state, its master weights and the schedule are too."
+          : "Check that the weights, the optimizer's state and the schedule are all loaded.";
+  return {fmt::format("Right after the resume from step {}, the loss jumped from {} to {}. {}", resume.step,
+                      value_text(spike.usual), value_text(spike.peak),
+                      spike.recovered_at ? fmt::format("It had recovered by step {}.", *spike.recovered_at)
+                                         : fmt::format("It ended at {}.", value_text(spike.last))),
+          fmt::format(
+              "Unless the data was meant to change, look at the checkpoint. {} Then resume from it again.",
+              part)};
+}
+
+Wording word_details(const CompileLimit& limit, const Subject& subject) {
+  const Finding& finding = subject.finding;
+  Wording wording{
+      fmt::format("torch.compile reached its limit of recompilations{}, and runs new inputs uncompiled{}.",
+                  finding.source ? " for " + frame_text(*finding.source) : "",
+                  finding.step ? fmt::format(" after step {}", *finding.step) : ""),
+      "Pad the inputs to a few shapes, or compile with `dynamic=True`. TORCH_LOGS=recompiles shows each "
+      "guard that "
+      "fails.",
+      quotes_text(limit.evidence)};
+  if (limit.compiling)
+    wording.message += fmt::format(" Recompiling took {}.", duration_text(*limit.compiling));
+  if (limit.pace)
+    wording.message += fmt::format(" A step then takes {} instead of {}.", duration_text(*limit.pace),
+                                   duration_text(*limit.pace_before));
+  if (!limit.guard.empty()) wording.evidence.push_back("The last guard that failed: " + limit.guard);
+  return wording;
+}
+
+Wording word_details(const SocketFallback& fallback, const Subject& subject) {
+  const std::vector<std::string>& hosts = subject.finding.hosts;
+  return {
+      fmt::format("NCCL could not open the RDMA device{}, and uses TCP between the hosts.",
+                  hosts.empty() ? "" : " on " + hosts_text(hosts)),
+      "Give the job access to /dev/infiniband, raise its limit on locked memory (`ulimit -l unlimited`), and "
+      "check the device with `ibv_devinfo` from inside the job.",
+      quotes_text(fallback.evidence)};
+}
+
+Wording word_details(const AllocatorRetries& all, const Subject& /*subject*/) {
+  return {fmt::format(
+              "The GPU's memory is so full that the allocator had to retry {} in {}. Each retry frees its "
+              "cache and synchronises the GPU, which can make steps several times as long.",
+              counted(all.retries, "time"), counted(all.steps, "step")),
+          "Use a slightly smaller micro-batch, or more activation checkpointing. If it is not set yet, try "
+          "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."};
+}
+
+Wording word_details(const LoggedDataWait& wait, const Subject& subject) {
+  const Nanoseconds cost = *subject.finding.cost;
+  return {fmt::format("For {} of each step, training waits for data loading.",
+                      percent_text(share(cost, wait.step))),
+          kAdviceOnSlowInput,
+          {fmt::format("The log gives {} for the data of a step that takes {}.", duration_text(cost),
+                       duration_text(wait.step))}};
+}
+
+}  // namespace ampscope::reports
