@@ -4,6 +4,7 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/model/thresholds.hpp"
+#include "analyzers/process/steps.hpp"
 
 namespace ampscope {
 namespace {
@@ -22,11 +23,6 @@ bool is_at_edge_of_window(const std::vector<Step>& steps, std::size_t index) {
   if (index == 0 || steps[index].has_detail == steps[index - 1].has_detail) return false;
   if (!steps[index].has_detail) return index >= kLongEnough && steps[index - kLongEnough].has_detail;
   return index + kLongEnough <= steps.size() && steps[index + kLongEnough - 1].has_detail;
-}
-
-/// Where the device timed most steps, the few that only the host did are not to be mixed with them.
-bool is_mostly_on_own_clock(const std::vector<Step>& steps) {
-  return 10 * std::ranges::count(steps, StepClock::own, &Step::clock) >= 9 * std::ssize(steps);
 }
 
 StepsByNumber steps_of(const std::vector<Rank>& ranks) {

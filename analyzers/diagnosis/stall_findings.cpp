@@ -125,7 +125,8 @@ Findings find_slowdowns(const Figures& figures) {
          .phase = slowdown.growth.phase,
          .step = slowdown.first_step,
          .cause = slowdown.growth.phase == Phase::data ? Cause::data : slowdown.growth.side,
-         .details = SlowerPace{slowdown, slowdown.ranks.size() == figures.run.traced_ranks().size()}});
+         .details = SlowerPace{slowdown, slowdown.ranks.size() == figures.run.traced_ranks().size(),
+                               figures.summary.windows.steps_without > 0}});
   }
   std::ranges::stable_sort(findings, std::greater(), &Finding::run_cost);
   if (findings.size() > kMostFindings) findings.resize(kMostFindings);

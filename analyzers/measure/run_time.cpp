@@ -204,21 +204,36 @@ class Accountant {
     loss.worst_step = step;
   }
 
+  bool has_window(const Stretch& stretch) const {
+    return std::ranges::any_of(std::span(job_.steps).subspan(stretch.begin, stretch.end - stretch.begin),
+                               [](const JobStep& step) { return step.steady && step.has_detail; });
+  }
+
+  /// The fastest stretch may have no detail, and then the last one before it that has some stands in.
+  const Stretch& nearest_with_window(const Stretch& stretch) const {
+    const Stretch* each = &stretch;
+    while (each != pace_.stretches().data() && !has_window(*each)) --each;
+    return has_window(*each) ? *each : stretch;
+  }
+
   void note_slowdown(const Stretch& stretch, bool goes_on) {
     const Stretch& before = pace_.stretches()[*stretch.slower_than];
     if (!goes_on)
       result_.slowdowns.push_back(
           {.first_step = job_.steps[stretch.begin].number, .pace_before = before.pace});
     Slowdown& slowdown = result_.slowdowns.back();
-    if (stretch.pace <= slowdown.pace) return;
-    slowdown.pace = stretch.pace;
+    const bool is_slowest = stretch.pace > slowdown.pace;
+    const bool is_explained = !slowdown.ranks.empty() || slowdown.growth.side != Cause::unknown;
+    slowdown.pace = std::max(slowdown.pace, stretch.pace);
+    if (is_explained && (!is_slowest || !has_window(stretch))) return;
+    const Stretch& usual_steps = nearest_with_window(before);
 
     std::map<RankNumber, Nanoseconds> grown;
     Nanoseconds most = (stretch.pace - before.pace) / 2;
     std::optional<Growth> growth;
     for (const Rank& rank : run_.traced_ranks()) {
       const auto now = quantile_of_each(pace_.own_times(rank, stretch), 0.5);
-      const auto usual = now ? quantile_of_each(pace_.own_times(rank, before), 0.5) : std::nullopt;
+      const auto usual = now ? quantile_of_each(pace_.own_times(rank, usual_steps), 0.5) : std::nullopt;
       if (!usual) continue;
       const Nanoseconds more = grown[rank.number] = now->total - usual->total;
       if (more <= most) continue;

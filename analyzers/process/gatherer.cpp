@@ -74,6 +74,8 @@ void Gatherer::take(const Range& range) {
 
   if (range.open) {
     keep_open(range, role, ours);
+  } else if (ours && from_name<Pause>(strings_[range.name])) {
+    own_pauses_.push_back({time, range.name});
   } else if (!is_step) {
     facts.as_range += {1, time.length()};
   }
@@ -276,6 +278,10 @@ Totals Gatherer::totals() {
     // Outside windows only some kinds of kernel may have been kept, which would skew the shares.
     if (is_kernel && !gathered_.trace.uncaptured.holds(work.launch))
       facts_of(work.name).as_kernel += {1, work.time.length()};
+  }
+  for (const RoleRange& pause : own_pauses_) {
+    if (!gathered_.trace.summarised.holds(pause.time.start))
+      facts_of(pause.name).as_range += {1, pause.time.length()};
   }
   Totals totals;
   for (StringId id = 0; id < facts_.size(); ++id) {

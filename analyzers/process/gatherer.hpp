@@ -117,6 +117,7 @@ class Gatherer {
   IntervalGatherer tensor_operators_;
   IntervalGatherer synchronising_;
   IntervalGatherer coalescing_;
+  std::vector<RoleRange> own_pauses_;  ///< Unlike other ranges, they are recorded outside windows too.
   Gaps gaps_;
 };
 

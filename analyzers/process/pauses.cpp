@@ -1,5 +1,6 @@
 #include "analyzers/process/pauses.hpp"
 
+#include "analyzers/base/statistics.hpp"
 #include "analyzers/process/launched_work.hpp"
 
 namespace ampscope {
@@ -53,6 +54,47 @@ std::array<IntervalSet, kPauseCount> on_device(const ProcessTrace& trace, int de
   return pauses;
 }
 
+bool is_timed_by_events(const ProcessTrace& trace, const std::vector<Step>& steps, const Lane* lane,
+                        std::size_t index) {
+  return trace.names_a_gpu && steps[index].clock == StepClock::own &&
+         !(lane != nullptr && lane->steps[index]);
+}
+
+/// What the device took for the steps around this one that have no pause, or else for this one's phases.
+std::optional<Nanoseconds> time_without_pauses(const ProcessTrace& trace, const std::vector<Step>& steps,
+                                               std::size_t index) {
+  constexpr std::size_t kReach = 8;
+  std::vector<Nanoseconds> times;
+  for (std::size_t each = index - std::min(index, kReach); each < std::min(steps.size(), index + kReach);
+       ++each) {
+    if (steps[each].clock == StepClock::own && !trace.paused.touches(steps[each].host))
+      times.push_back(steps[each].time.length());
+  }
+  const Nanoseconds in_phases = steps[index].phases.total() - steps[index].phases[Phase::outside];
+  return !times.empty()  ? lower_median(std::move(times))
+         : in_phases > 0 ? std::optional(in_phases)
+                         : std::nullopt;
+}
+
+/// With no kernels, a pause belongs to the step whose host made it, and counts as far as the device took
+/// longer for that step. Its range says little: a save waits for all the steps that the host is ahead by, and
+/// an evaluation may only be launched in it.
+TimeBy<Pause> pauses_by_events(const ProcessTrace& trace, const std::vector<Step>& steps, std::size_t index) {
+  const Step& step = steps[index];
+  TimeBy<Pause> times;
+  if (!trace.paused.touches(step.host)) return times;
+  const std::optional<Nanoseconds> usual = time_without_pauses(trace, steps, index);
+  Nanoseconds left = std::max<Nanoseconds>(0, step.time.length() - usual.value_or(0));
+  const Interval once_device_had_begun{std::clamp(step.time.start, step.host.start, step.host.end),
+                                       step.host.end};
+  for (const Pause pause : kPauses) {
+    if (pause == Pause::evaluation && usual) continue;
+    left -= times[pause] = std::min(left, trace.pause(pause).length_within(once_device_had_begun));
+  }
+  if (usual && trace.pause(Pause::evaluation).touches(step.host)) times[Pause::evaluation] = left;
+  return times;
+}
+
 }  // namespace
 
 std::array<IntervalSet, kPauseCount> separate_pauses(std::array<IntervalSet, kPauseCount> seen,
@@ -80,7 +122,11 @@ PauseTimes measure_pauses(const ProcessTrace& trace, const std::vector<Step>& st
   };
   PauseTimes result{.after_steps = times_in({steps.back().time.end, kPossibleTimes.end})};
   result.steps.reserve(steps.size());
-  for (const Step& step : steps) result.steps.push_back(times_in(step.time));
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    result.steps.push_back(is_timed_by_events(trace, steps, lane, index)
+                               ? pauses_by_events(trace, steps, index)
+                               : times_in(steps[index].time));
+  }
   return result;
 }
 

@@ -179,8 +179,9 @@ StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, Q
   for (Step& step : steps) step.has_detail = !is_summarised(step.host, trace.summarised);
   move_boundaries_to_the_gpu(trace, tiling);
   even_out_host_times(trace, steps);
-  notes.add("host_times_only",
-            std::ranges::count_if(steps, [](const Step& each) { return each.clock != StepClock::own; }));
+  // The events of the last few steps may not have been read yet, and statistics leave those steps out.
+  if (!is_mostly_on_own_clock(steps))
+    notes.add("host_times_only", std::ssize(steps) - std::ranges::count(steps, StepClock::own, &Step::clock));
   if (tiling.source != StepSource::profiler_steps) steps.back().cut_short = false;
   if (steps.back().cut_short) notes.add("last_step_cut_short");
 

@@ -22,6 +22,11 @@ bool is_last_cut_short(const std::vector<Step>& steps, const std::vector<std::in
 /// The same steps with their time on the GPU, and the time of their replays.
 StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, QualityNotes& notes);
 
+/// If so, the few steps that only a GPU's host has timed can be left out of statistics.
+inline bool is_mostly_on_own_clock(const std::vector<Step>& steps) {
+  return 10 * std::ranges::count(steps, StepClock::own, &Step::clock) >= 9 * std::ssize(steps);
+}
+
 /// The step that launched something at this host time.
 std::optional<StepIndex> step_launching(const std::vector<Step>& steps, Nanoseconds launch);
 

@@ -161,12 +161,15 @@ bool ProcessFeed::read_more(bool is_last) {
   if (!ready.empty() || (snapshot_.may_grow && !is_last)) return !ready.empty();
   reader_.count_damage(cursor_.damaged_places() + (file_->size() < snapshot_.header.file_bytes ? 1 : 0));
   reader_.finish(*file_);
+  uncounted_bytes_ = file_->size();
   file_.reset();
   return true;
 }
 
 spool::PackedSizes ProcessFeed::pack_what_is_read() {
-  spool::PackedSizes sums;
+  // The process's own file stays as it is, and from its end on counts among what has been reduced.
+  const std::uint64_t own_bytes = std::exchange(uncounted_bytes_, 0);
+  spool::PackedSizes sums{own_bytes, own_bytes};
   for (const Shelf shelf : spool::kSegmentedShelves) {
     for (Segment segment{shelf, segments_read_[static_cast<std::size_t>(shelf)]};; --segment.number) {
       const auto read = segments_.find(segment);

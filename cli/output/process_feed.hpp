@@ -80,6 +80,7 @@ class ProcessFeed : Sink {
   std::map<spool::Segment, ReadSegment> segments_;
   std::optional<Interval>* time_of_segment_ = nullptr;  ///< Of the one that is being read.
   std::optional<Process> ended_;
+  std::uint64_t uncounted_bytes_ = 0;
   bool has_steps_ = false;
 
   // What a stretch needs to know of those before it.

@@ -51,7 +51,11 @@ void Reducer::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-bool Reducer::has_sealed_segments() const {
+bool Reducer::has_much_to_reduce() const {
+  // Many small processes may fill the spool, though none seals a segment.
+  const std::optional<spool::Manifest> manifest = spool::read_manifest(spool_);
+  if (manifest && manifest->used_bytes > std::min<std::uint64_t>(manifest->max_bytes / 4, 128 << 20))
+    return true;
   return std::ranges::any_of(spool::process_files(spool_), [](const std::string& path) {
     spool::ProcessHeader header;
     return spool::File(path, O_RDONLY).read_at(0, header) && std::ranges::max(header.segments) > 1;
@@ -83,7 +87,7 @@ void Reducer::work() {
     is_busy = false;
     try {
       spool::pass_on_asked_steps(spool_);
-      if (!growing_ && !has_given_up_ && has_sealed_segments()) begin();
+      if (!growing_ && !has_given_up_ && has_much_to_reduce()) begin();
       is_busy = growing_ && growing_->advance(false);
     } catch (const std::exception& cause) {
       give_up(cause);
@@ -94,7 +98,7 @@ void Reducer::work() {
 std::size_t Reducer::write_database(const std::string& path) {
   stop();
   // A job may have written much in less time than the thread takes to notice.
-  if (!has_given_up_ && (growing_ || has_sealed_segments())) {
+  if (!has_given_up_ && (growing_ || has_much_to_reduce())) {
     try {
       if (!growing_) begin();
       const UnfinishedWork unfinished("", {growing_path_});

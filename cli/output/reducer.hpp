@@ -25,7 +25,7 @@ class Reducer {
 
  private:
   void work();
-  bool has_sealed_segments() const;
+  bool has_much_to_reduce() const;
   void begin();
   void give_up(const std::exception& cause);
   void stop();

@@ -40,6 +40,17 @@ std::string steps_text(const std::vector<Window>& windows, std::size_t most) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+/// Empty unless --max-size has removed steps.
+std::string removed_text(const Run& run) {
+  if (run.ranks.empty() || !run.notes.has("summaries_dropped")) return {};
+  const std::vector<Step>& steps = run.ranks.front().steps;
+  const auto before = std::ranges::adjacent_find(
+      steps, [](const Step& left, const Step& right) { return right.number > left.number + 1; });
+  if (before == steps.end()) return {};
+  return fmt::format(" but {}:{}, which were removed for --max-size", before->number + 1,
+                     std::next(before)->number);
+}
+
 void add_to_page(PageWriter& page, const Report& report) {
   const Windows& windows = report.summary.windows;
   if (windows.steps_without == 0) return;
@@ -49,7 +60,8 @@ void add_to_page(PageWriter& page, const Report& report) {
           : fmt::format("{} of {}, in {} ({})", windows.steps_with_detail,
                         counted(report.summary.steps, "step"), counted(std::ssize(windows.all), "window"),
                         steps_text(windows.all, page.limit(4)));
-  page.add_section("Detail", where + "; run time, pace and numerics rest on all steps");
+  page.add_section("Detail",
+                   where + "; run time, pace and numerics rest on all steps" + removed_text(report.run));
 }
 
 }  // namespace

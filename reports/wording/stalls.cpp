@@ -145,6 +145,10 @@ Wording word_details(const SlowerPace& slower, const Subject& subject) {
   } else if (growth.side == Cause::device) {
     wording.advice +=
         "Check the GPU's clocks, temperature and power, and whether another process is using it.";
+  } else if (slowdown.ranks.empty() && slower.has_summaries) {
+    wording.advice +=
+        "No step with detail shows where the time goes. While the job runs, `ampscope watch --trace 20` "
+        "records some.";
   } else if (slowdown.ranks.empty()) {
     wording.advice +=
         "This input does not show where the time goes; record the job with `ampscope record` to find out.";

@@ -31,27 +31,16 @@ def bytes_in(folder):
 
 
 @contextlib.contextmanager
-def recorded(database, ranks, step_us, *flags):
+def recorded(database, ranks, fast_steps, *flags):
     """The job trains until it is ended."""
-    script = f"for rank in $(seq 0 {ranks - 1}); do {JOB} $rank {ranks} 1000000000 {step_us} & done; wait"
+    script = f"for rank in $(seq 0 {ranks - 1}); do {JOB} $rank {ranks} {fast_steps} & done; wait"
     command = [AMPSCOPE, "record", "-f", "-o", database, *flags, "--", "sh", "-c", script]
-    with subprocess.Popen([str(word) for word in command], start_new_session=True) as process:
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield process
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-def last_step(database):
-    """Of the slowest rank, as far as its segments show."""
-    reached = {}
-    for path in database.resolve().glob("*.steps"):
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            first_step = int.from_bytes(file.read(256)[248:], "little")
-            process = path.name.split(".")[0]
-            reached[process] = max(reached.get(process, 0), first_step)
-    return min(reached.values(), default=0)
 
 
 def seconds_after_sigterm(process):

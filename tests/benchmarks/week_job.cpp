@@ -1,9 +1,9 @@
-// week_job RANK RANKS STEPS STEP_US: a rank of a made-up GPU job, with 10,000 kernels and 100 collectives a
-// step.
+// week_job RANK RANKS FAST_STEPS [STEPS]: a rank of a made-up GPU job, with 10,000 kernels and 100
+// collectives a step. It makes the first steps as fast as `record` keeps up, prints a line, and then takes
+// 200 ms for each.
 //
 // It annotates what the hook would. The null device's CUPTI gets its launches only while a tool traces them,
-// since days of launches that nobody sees would take hours. With a STEP_US of 0 it runs as fast as `record`
-// keeps up.
+// since days of launches that nobody sees would take hours.
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,6 +24,7 @@ namespace nccl = null_device::nccl;
 using annotate::Message;
 using null_device::Time;
 
+constexpr Time kStepTime = 200'000'000;
 constexpr int kKernels = 10'000;
 constexpr int kCollectives = 100;
 constexpr int kKernelNames = 200;
@@ -80,7 +81,6 @@ class Gpu {
 };
 
 void train(Gpu& gpu, std::int64_t step, Time until) {
-  const Time start = null_device::now();
   const auto scope = annotate::step(step);
   static_cast<void>(annotate::data());
   {
@@ -108,8 +108,8 @@ void train(Gpu& gpu, std::int64_t step, Time until) {
                      .field("gradient_norm", loss / 7));
   annotate::mark(
       Message("usage peak_memory=61234567890 held_memory=21234567890 retries=0").field("step", step));
-  // As a step of 200 ms would give them, so that they take as much room.
-  const Time time = std::max<Time>(200'000'000, null_device::now() - start) + step % 1000;
+  // As a step of 200 ms would give them, so that they take as much room, and the fast steps open no window.
+  const Time time = kStepTime + step % 1000;
   annotate::mark(Message("timing")
                      .field("step", step)
                      .field("duration_ns", time)
@@ -120,8 +120,7 @@ void train(Gpu& gpu, std::int64_t step, Time until) {
 }
 
 /// `record` packs each segment that it has reduced.
-void wait_for_record() {
-  constexpr int kMostSegmentsBehind = 6;
+void wait_for_record(int most_behind) {
   const std::string own = '-' + std::to_string(::getpid()) + '.';
   const auto behind = [&own] {
     return std::ranges::count_if(std::filesystem::directory_iterator(std::getenv("AMPSCOPE_SPOOL")),
@@ -131,23 +130,25 @@ void wait_for_record() {
                                           (name.ends_with(".steps") || name.ends_with(".detail"));
                                  });
   };
-  if (behind() <= kMostSegmentsBehind) return;
+  if (behind() <= most_behind) return;
   const annotate::Scope pause(Message("checkpoint"));
-  while (behind() > kMostSegmentsBehind) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  while (behind() > most_behind) std::this_thread::sleep_for(std::chrono::milliseconds(200));
 }
 
 }  // namespace
 
-int main(int /*argc*/, char** argv) {
+int main(int argc, char** argv) {
   const int rank = std::stoi(argv[1]);
   const int ranks = std::stoi(argv[2]);
-  const std::int64_t steps = std::stoll(argv[3]);
-  const Time step_time = 1000 * std::stoll(argv[4]);
+  const std::int64_t fast_steps = std::stoll(argv[3]);
+  const std::int64_t steps = argc > 4 ? std::stoll(argv[4]) : std::numeric_limits<std::int64_t>::max();
   cupti::load_injection();
   annotate::process(rank, ranks, 0);
   Gpu gpu(rank, ranks);
-  for (std::int64_t step = 0; step < steps; ++step) {
-    train(gpu, step, null_device::now() + step_time);
-    if (step_time == 0 && step % (cupti::traces_kernels() ? 4 : 1000) == 0) wait_for_record();
+  for (std::int64_t step = 0; step < fast_steps; ++step) {
+    train(gpu, step, 0);
+    if (step % (cupti::traces_kernels() ? 4 : 1000) == 0) wait_for_record(8);
   }
+  ::dprintf(STDOUT_FILENO, "paced\n");
+  for (std::int64_t step = fast_steps; step < steps; ++step) train(gpu, step, null_device::now() + kStepTime);
 }

@@ -60,6 +60,8 @@ struct Manifest {
   // Versions 1 and 2 end here. A process that decides on a window tells the others of its machine.
   std::int64_t first_window_end = kNoStep;
   std::int64_t change_window_start = kNoStep;
+  /// On CLOCK_MONOTONIC. Processes without steps, such as data loaders, have detail when those with steps do.
+  std::int64_t closed_until = 0;
   // Only `record` writes the rest.
   std::int64_t asked_first_step = 0;  ///< By `watch --trace`.
   std::int64_t asked_end_step = 0;
@@ -305,7 +307,7 @@ struct Device {
   std::uint8_t uuid[16] = {};
 };
 
-static_assert(sizeof(Manifest) == 96 && sizeof(ProcessHeader) == 272 && sizeof(LastCollective) == 256 &&
+static_assert(sizeof(Manifest) == 104 && sizeof(ProcessHeader) == 272 && sizeof(LastCollective) == 256 &&
               sizeof(CheckedChunkHeader) == 40 && sizeof(ChunkHeader) == 24 && sizeof(RecordHeader) == 8 &&
               sizeof(NcclCall) == 56 && sizeof(Kernel) == 48 && sizeof(Copy) == 48 && sizeof(ApiCall) == 32);
 

@@ -165,7 +165,8 @@ QualityNote note_of_removal(Shelf shelf) {
         "detail_dropped", 1,
         "stretches of older detail were removed to stay within --max-size; their steps keep their summaries"};
   return {"summaries_dropped", 1,
-          "stretches of old steps were removed, because the summaries alone passed --max-size; raise it to "
+          "stretches of old steps were removed, and count in no figure, because the summaries alone passed "
+          "--max-size; raise it to "
           "keep them all"};
 }
 

@@ -20,6 +20,7 @@ struct Stalls {
 struct SlowerPace {
   Slowdown slowdown;
   bool on_all_ranks = false;
+  bool has_summaries = false;  ///< The input is a recording, and some of its steps lack detail.
 };
 
 struct MemoryGrowth {

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from support import ampscope, quality, report
 
-STEPS = 360
+STEPS = 400
 
 
 @pytest.fixture
 def spool(tmp_path):
-    """Of `record --steps 0:6 -- scripted_gpu_job 1 steps=360`. Never regenerate it."""
+    """Of `record --steps 0:6 -- scripted_gpu_job 1 steps=400`. Never regenerate it."""
     with tarfile.open(Path(__file__).with_name("version-3.spool.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path / "run.db.spool"

@@ -225,6 +225,14 @@ def test_summaries_that_pass_max_size_alone_lose_their_oldest_steps(recording):
     assert (found["steps"][0]["step"], found["steps"][-1]["step"]) == (0, steps - 1)
 
 
+def test_a_process_without_steps_has_detail_only_while_the_ranks_do(recording):
+    at_two_steps = f"case $step in 20|240) {TEST_PROGRAMS / 'nvtx_job'} distinct 5;; esac"
+    script = f"{JOB} 1 steps=330 print-steps=1 | while read -r step; do {at_two_steps}; done"
+    recording.record("sh", "-c", script)
+    assert recording.value("SELECT count(*) FROM processes") == 3
+    assert recording.value("SELECT count(*) FROM ranges WHERE rank IS NULL") == 5
+
+
 def test_watch_asks_for_a_window(recording):
     process = recording.start(JOB, 1, "steps=100000", "print-steps=1", flags=["--steps", "0:2"])
     said = ampscope("watch", recording.path, "--once", "--trace", 7).stderr

@@ -143,6 +143,49 @@ TEST(Summaries, EventsGiveTheStepsOfAHostThatRunsAhead) {
   EXPECT_THAT(report.findings, IsEmpty());
 }
 
+/// The GPU takes 8 ms a step, and 100 for an evaluation. Its host launches each in 1 ms, and waits for the
+/// GPU only in a save, every 50 steps, which then takes 20 ms of its own.
+TEST(Summaries, PausesCostWhatTheDeviceLostAndNotWhatTheHostWaited) {
+  ScriptedRun run(1);
+  run[0].mark("process device=0");
+  run[0].mark("detail_stop");
+  Nanoseconds host = 0;
+  Nanoseconds device = 0;
+  for (int step = 0; step < 1000; ++step) {
+    const Nanoseconds begun = host;
+    const Nanoseconds device_began = device;
+    if (step % 100 == 25) {
+      run[0].annotate("evaluation", host, host + kMs);
+      host += kMs;
+      device += 100 * kMs;
+    }
+    if (step % 50 == 0 && step > 0) {
+      device += 20 * kMs;
+      run[0].annotate("checkpoint", std::exchange(host, device), device);
+    }
+    host += kMs;
+    device += 8 * kMs;
+    run[0].step(step, begun, host);
+    run[0].mark(fmt::format("timing step={} duration_ns={}", step, device - device_began), device);
+  }
+  const Report report = run.report();
+  EXPECT_EQ(report.run_time->losses.at(Cause::evaluation).time, 10 * (100 * kMs));
+  EXPECT_EQ(report.run_time->losses.at(Cause::checkpoint).time, 19 * (20 * kMs));
+  EXPECT_EQ(report.run_time->parts[RunPart::stalls], 0);
+  EXPECT_EQ(finding(report, "slowdown"), nullptr);
+}
+
+TEST(Summaries, ASlowdownIsExplainedThoughTheFastestStepsHaveNoDetail) {
+  const Report report = LongRun{
+      .has_detail = [](int step) { return step < 200 || (step >= 2740 && step < 2760); },
+      .delay =
+          [](int step) {
+            return step >= 2700 ? 200 * kMs : step < 1000 ? 40 * kMs : 0;
+          }}.report();
+  ASSERT_NE(finding(report, "slowdown"), nullptr);
+  EXPECT_EQ(gist(*finding(report, "slowdown")), std::tuple("slowdown", 1, "data"));
+}
+
 TEST(Summaries, WithoutEventsOnlyTheMeanOfItsStepsIsBelieved) {
   const Report report = host_ahead_of_its_gpu(false);
   EXPECT_NEAR(*report.summary.step_time(), 38 * kMs, kMs);

@@ -86,7 +86,7 @@ TEST(DetailSchedule, RanksOfUnequalSizeEndTheFirstWindowTogether) {
 }
 
 TEST(DetailSchedule, ALastingChangeOpensOneWindowSoonAfterAndSoDoesItsEnd) {
-  std::mt19937 random(5);
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
   for (const double factor : {1.15, 2.0, 0.8}) {
     const Windows windows = windows_of({20'000, [&](std::int64_t step) {
                                           return std::llround(std::normal_distribution(200e6, 4e6)(random) *
@@ -124,6 +124,24 @@ TEST(DetailSchedule, APaceThatNeverSettlesGetsFewWindowsAndAWorseOneStillGetsIts
   EXPECT_THAT(windows.wanted,
               ::testing::Contains(
                   Pair(::testing::AllOf(::testing::Ge(540'000), ::testing::Lt(540'100)), ::testing::_)));
+}
+
+TEST(DetailSchedule, TheDevicesTimesDecideWhereThereAreAny) {
+  spool::Manifest shared;
+  DetailSchedule schedule(shared);
+  Spans wanted;
+  std::int64_t now = 1;
+  for (std::int64_t step = 0; step < 1100; ++step) {
+    if (schedule.step_begins(step, now, 0) == Verdict::wanted_detail) extend(wanted, step);
+    now += kMs;
+    // The host waits for the device only in every 50th step, and learns its times then.
+    for (std::int64_t done = step - 49; step % 50 == 49 && done <= step; ++done) {
+      const std::int64_t time = (done >= 900 ? 14 : 8) * kMs;
+      schedule.device_took(done, time);
+      now += time - kMs;
+    }
+  }
+  EXPECT_THAT(wanted, ElementsAre(Pair(980, 1000)));
 }
 
 TEST(DetailSchedule, AskedStepsHaveDetailBesideTheChosenOnes) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 namespace ampscope::capture {
 namespace {
 
 constexpr std::int64_t kChangeWindowSteps = 20;
+constexpr std::int64_t kFarthestStep = std::int64_t{1} << 53;
 
 double median_of(std::vector<double> values) {
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -26,15 +28,17 @@ bool PaceWatch::Allowance::take_if_wanted(double more) {
   return true;
 }
 
-bool PaceWatch::step_begins(std::int64_t step, std::int64_t now) {
-  constexpr std::size_t kRememberedBlocks = 50;
-  if (step % kBlockSteps != 0) return false;
-  if (block_start_) {
-    blocks_.push_back(static_cast<double>(now - *block_start_));
-    if (blocks_.size() > kRememberedBlocks) blocks_.pop_front();
+bool PaceWatch::add(std::int64_t step, std::optional<std::int64_t> time) {
+  time_in_block_ += static_cast<double>(time.value_or(0));
+  steps_in_block_ += time ? 1 : 0;
+  if ((step + 1) % kBlockSteps != 0) return false;
+  if (2 * steps_in_block_ > kBlockSteps) {
+    blocks_.push_back(time_in_block_ / static_cast<double>(steps_in_block_));
+    if (constexpr std::size_t kRemembered = 50; blocks_.size() > kRemembered) blocks_.pop_front();
     judge();
   }
-  block_start_ = now;
+  time_in_block_ = 0;
+  steps_in_block_ = 0;
   const double blocks_for_one = std::max(400.0, ++blocks_seen_ / 5);
   const bool for_a_change = for_changes_.take_if_wanted(1 / blocks_for_one);
   return for_stalls_.take_if_wanted(0.2 / blocks_for_one) || for_a_change;
@@ -98,13 +102,30 @@ bool DetailSchedule::is_in_first_window(std::int64_t step, std::uint64_t detail_
   return first_window_end_ == spool::kNoStep || step < first_window_end_;
 }
 
-bool DetailSchedule::follows_a_change(std::int64_t step, std::int64_t now) {
+void DetailSchedule::pause_passes() {
+  // One that every step has is part of the pace.
+  const std::int64_t before = std::exchange(last_paused_, step_);
+  if (step_ != spool::kNoStep && before < step_ - 1) disturbed_.insert(step_);
+}
+
+void DetailSchedule::device_took(std::int64_t step, std::int64_t time) {
+  has_device_times_ = true;
+  judge_pace(std::clamp(step, -kFarthestStep, kFarthestStep), time);
+}
+
+void DetailSchedule::judge_pace(std::int64_t step, std::int64_t time) {
+  wants_window_ =
+      pace_.add(step, disturbed_.contains(step) ? std::nullopt : std::optional(time)) || wants_window_;
+  disturbed_.erase(disturbed_.begin(), disturbed_.upper_bound(step));
+}
+
+bool DetailSchedule::follows_a_change(std::int64_t step) {
   const std::atomic_ref agreed(shared_.change_window_start);
   std::int64_t start = agreed;
   const auto is_coming = [step](std::int64_t first) {
     return first > step - kChangeWindowSteps && first <= step + 2 * kChangeWindowSteps;
   };
-  if (pace_.step_begins(step, now) && !is_coming(start)) {
+  if (std::exchange(wants_window_, false) && !is_coming(start)) {
     // Machines that notice a block apart still choose the same steps half of the time, and else adjoining
     // ones.
     const std::int64_t next =
@@ -116,20 +137,25 @@ bool DetailSchedule::follows_a_change(std::int64_t step, std::int64_t now) {
 
 DetailSchedule::Verdict DetailSchedule::step_begins(std::int64_t step, std::int64_t now,
                                                     std::uint64_t detail_bytes) {
-  constexpr std::int64_t kFarthestStep = std::int64_t{1} << 53;
   step = std::clamp(step, -kFarthestStep, kFarthestStep);
+  if (!has_device_times_ && step_ != spool::kNoStep) judge_pace(step_, now - step_began_);
+  step_ = step;
+  step_began_ = now;
+  // A device that has stopped sends no more times.
+  if (constexpr std::size_t kMostAhead = 4096; disturbed_.size() > kMostAhead)
+    disturbed_.erase(disturbed_.begin());
   const bool is_asked_for =
       step >= std::atomic_ref(shared_.asked_first_step) && step < std::atomic_ref(shared_.asked_end_step);
   if (shared_.window == spool::Window::whole_run)
-    return follows_a_change(step, now) || is_asked_for ? Verdict::wanted_detail : Verdict::detail;
+    return follows_a_change(step) || is_asked_for ? Verdict::wanted_detail : Verdict::detail;
   if (shared_.window != spool::Window::automatic) {
     const bool is_chosen = step >= shared_.first_step && step < shared_.end_step;
     return is_asked_for ? Verdict::wanted_detail : is_chosen ? Verdict::detail : Verdict::summary;
   }
-  const bool is_wanted = follows_a_change(step, now) || is_asked_for;
+  const bool is_wanted = follows_a_change(step) || is_asked_for;
   const bool is_due = is_in_first_window(step, detail_bytes) || is_periodic(step);
   // Tracing slows the steps, which is no change of their own.
-  if (is_wanted || is_due) pace_.disregard_block();
+  if (is_wanted || is_due) disturbed_.insert(step);
   return is_wanted ? Verdict::wanted_detail : is_due ? Verdict::detail : Verdict::summary;
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 
 #include "tracer/spool/format.hpp"
 
@@ -18,10 +19,9 @@ class PaceWatch {
   /// Single steps say little, since a host that runs ahead of its GPU has short ones and then a long one.
   static constexpr std::int64_t kBlockSteps = 10;
 
-  /// Call as each step begins. True if a window should open.
-  bool step_begins(std::int64_t step, std::int64_t now);
-  /// The steps that are under way have another reason to be slow.
-  void disregard_block() { block_start_.reset(); }
+  /// Takes the steps in order. One that had another reason to be slow has no time. True if a window should
+  /// open.
+  bool add(std::int64_t step, std::optional<std::int64_t> time);
 
  private:
   /// Lets through a few windows at once, and then fewer and fewer, so that a job whose pace never settles
@@ -36,7 +36,8 @@ class PaceWatch {
 
   void judge();
 
-  std::optional<std::int64_t> block_start_;
+  double time_in_block_ = 0;
+  std::int64_t steps_in_block_ = 0;
   std::deque<double> blocks_;
   double blocks_seen_ = 0;
   double slowest_pace_ = 0;  ///< Among the changes so far.
@@ -56,23 +57,28 @@ class DetailSchedule {
 
   /// `detail_bytes` is what the process has written so far.
   Verdict step_begins(std::int64_t step, std::int64_t now, std::uint64_t detail_bytes);
-  /// A checkpoint, an evaluation or a compilation begins or ends.
-  void pause_passes() { pace_.disregard_block(); }
-
-  /// Whether a process that has begun no step has written its share.
-  bool ends_before_steps(std::uint64_t detail_bytes) const {
-    return !first_step_ && detail_bytes > kFirstBytes;
-  }
+  /// A checkpoint, an evaluation or a compilation is under way.
+  void pause_passes();
+  /// From the first call on, the pace is judged by these times, which come some steps late.
+  void device_took(std::int64_t step, std::int64_t time);
 
   /// At most 1% of the steps after the first window.
   static bool is_periodic(std::int64_t step);
 
  private:
   bool is_in_first_window(std::int64_t step, std::uint64_t detail_bytes);
-  bool follows_a_change(std::int64_t step, std::int64_t now);
+  void judge_pace(std::int64_t step, std::int64_t time);
+  bool follows_a_change(std::int64_t step);
 
   spool::Manifest& shared_;
   PaceWatch pace_;
+  bool has_device_times_ = false;
+  bool wants_window_ = false;
+  std::int64_t step_ = spool::kNoStep;
+  std::int64_t step_began_ = 0;
+  std::int64_t last_paused_ = spool::kNoStep;
+  std::set<std::int64_t>
+      disturbed_;  ///< Steps that have not been judged yet, and that tracing or a pause slowed.
   std::optional<std::int64_t> first_step_;
   std::int64_t steps_begun_ = 0;
   std::uint64_t bytes_before_steps_ = 0;

@@ -91,13 +91,28 @@ void append(Stream& stream, Kind kind, const Body& body, const Event& event) {
   stream.append(kind, body, event.text, event.domain);
 }
 
+std::optional<std::int64_t> field_in(std::string_view fields, std::string_view key) {
+  while (!fields.empty()) {
+    if (const std::string_view field = take_until(fields, ' '); field.starts_with(key))
+      return parse_number<std::int64_t>(field.substr(key.size()));
+  }
+  return std::nullopt;
+}
+
+[[gnu::noinline]] void act_on_mark(ThreadLog& log, std::string_view text) {
+  follow_jobs_profiler(text);
+  if (take_until(text, ' ') != "timing") return;
+  const auto step = field_in(text, "step=");
+  const auto time = field_in(text, "duration_ns=");
+  if (step && time) log.recorder.device_took(*step, *time);
+}
+
 /// Does what the start of one of our own ranges means to the recorder.
 [[gnu::noinline]] void act_on_start(ThreadLog& log, std::string_view text, RangeFate& fate) {
   Recorder& recorder = log.recorder;
   const std::string_view kind = take_until(text, ' ');
-  if (kind == "step" && text.starts_with("n=")) {
-    text.remove_prefix(2);
-    const auto step = parse_number<std::int64_t>(take_until(text, ' '));
+  if (kind == "step") {
+    const auto step = field_in(text, "n=");
     if (!step) return;
     fate.role = RangeFate::Role::step;
     recorder.step_begins(*step);
@@ -106,8 +121,8 @@ void append(Stream& stream, Kind kind, const Body& body, const Event& event) {
     if (!slot) return;
     fate.role = RangeFate::Role::collective;
     fate.slot = *slot;
-  } else if (kind == "checkpoint" || kind == "evaluation" || kind == "compilation") {
-    fate.role = RangeFate::Role::pause;
+  } else if (kind == "checkpoint" || kind == "evaluation" || kind == "compilation" ||
+             (kind == "model" && contains(text, "in_phase=0"))) {
     recorder.pause_passes();
   }
 }
@@ -115,7 +130,6 @@ void append(Stream& stream, Kind kind, const Body& body, const Event& event) {
 [[gnu::noinline]] void act_on_end(ThreadLog& log, RangeFate fate) {
   Recorder& recorder = log.recorder;
   if (fate.role == RangeFate::Role::collective) recorder.collectives().end(fate.slot, recorder.now());
-  if (fate.role == RangeFate::Role::pause) recorder.pause_passes();
   if (fate.role != RangeFate::Role::step) return;
   for (const std::string& text : recorder.collectives().take_totals(recorder.step())) {
     log.stream(Shelf::steps)
@@ -138,10 +152,11 @@ void end_range(ThreadLog& log, RangeFate fate, Kind kind, MakeBody body, const E
   if (!fate.is_recorded) return;
   const auto fixed = body(log.recorder.now());
   append(log.stream(fate.shelf), kind, fixed, event);
+  if (fate.role == RangeFate::Role::step) log.recorder.step_has_ended();
 }
 
 void mark(ThreadLog& log, const Event& event) {
-  if (event.domain == spool::kAnnotationDomainId) follow_jobs_profiler(event.text);
+  if (event.domain == spool::kAnnotationDomainId) act_on_mark(log, event.text);
   const Shelf shelf = shelf_of(event);
   if (!admits(log.recorder, shelf)) return;
   const spool::Instant now{log.recorder.now()};

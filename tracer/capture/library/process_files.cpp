@@ -12,7 +12,7 @@ namespace {
 using spool::ProcessHeader;
 using spool::Shelf;
 
-constexpr std::size_t kSmallestSlab = 16 << 10;
+constexpr std::size_t kSmallestSlab = 2 * spool::kBlockBytes;
 
 /// A segment is what `record` reduces at a time, and what is left to do when the job ends.
 std::size_t segment_bytes(Shelf shelf, std::uint64_t max_bytes) {

@@ -79,7 +79,7 @@ Recorder* Recorder::begin() {
 Recorder::Recorder(const std::string& path)
     : files_(path),
       in_window_(request().window == spool::Window::whole_run ||
-                 request().window == spool::Window::automatic),
+                 (request().window == spool::Window::automatic && !are_ranks_between_windows())),
       stream_(spool::kProcessStream, ::getpid()) {
   files_.make_current(stream_, 0, 0);
   beat();
@@ -130,7 +130,7 @@ void Recorder::at_exit(int status, void* /*unused*/) {
     if (Mapping::faulted()) throw std::system_error(EIO, std::generic_category());
     if (!recorder->stopped()) recorder->beat();
     recorder->append(Kind::clock, recorder->clock_.point());
-    if (recorder->could_open_ && !recorder->has_opened_ && !recorder->in_window_ &&
+    if (recorder->could_open_ && !recorder->has_opened_ &&
         recorder->request().window != spool::Window::automatic &&
         recorder->request().window != spool::Window::whole_run) {
       recorder->note_and_warn(
@@ -166,23 +166,30 @@ void Recorder::move_to_current_segment(Stream& stream) {
   quiet_since_ = now();
 }
 
+bool Recorder::are_ranks_between_windows() const {
+  return request().window == spool::Window::automatic &&
+         spool::read_clock(CLOCK_MONOTONIC) < std::atomic_ref(files_.shared().closed_until);
+}
+
 void Recorder::tend_window() {
   // By then CUPTI has handed over the window's last kernels.
   constexpr std::int64_t kSettledNs = 3'000'000'000;
-  bool has_had_its_share = false;
-  if (request().window == spool::Window::automatic) {
-    const std::scoped_lock lock(schedule_mutex_);
-    has_had_its_share = schedule_.ends_before_steps(files_.detail_bytes());
-  }
-  if (in_window_ && has_had_its_share) {
-    note_and_warn("detail_dropped",
-                  "a process has had 64 MiB of detail outside any step, and gets no more until one begins; "
-                  "pass --detail all to keep it all");
-    set_window(false);
+  if (const std::scoped_lock lock(window_mutex_); request().window != spool::Window::automatic) {
+    // A job with steps opens it again at the next one, and any other once `record` has made room.
+    if (in_window_ || (is_short_of_room_ && prepared_step_ == spool::kNoStep)) switch_window(true);
+  } else if (prepared_step_ != spool::kNoStep) {
+    if (in_window_) switch_window(true);
+    // It lapses by itself, in case this process is killed.
+    std::atomic_ref(files_.shared().closed_until) =
+        in_window_ ? 0 : spool::read_clock(CLOCK_MONOTONIC) + 5 * spool::kHeartbeatNs;
   } else {
-    const std::scoped_lock lock(window_mutex_);
-    // A job with steps opens it again as one begins, and any other once `record` has made room.
-    if (in_window_ || (is_short_of_room_ && step() == 0)) switch_window(true);
+    const bool has_had_its_share = files_.detail_bytes() > DetailSchedule::kFirstBytes;
+    if (has_had_its_share && in_window_) {
+      note_and_warn("detail_dropped",
+                    "a process has had 64 MiB of detail outside any step, and gets no more until one begins; "
+                    "pass --detail all to keep it all");
+    }
+    switch_window(!has_had_its_share && !are_ranks_between_windows());
   }
   if (!in_window_ && files_.has_open_detail() && now() - quiet_since_ > kSettledNs)
     files_.seal(step(), now());
@@ -205,7 +212,7 @@ void Recorder::switch_window(bool open) {
   open = open && !lacks_room;
   if (in_window_ == open) return;
   in_window_ = open;
-  has_opened_ = true;
+  if (request().window == spool::Window::cuda_profiler_api) has_opened_ = true;
   quiet_since_ = now();
   // The marks lie inside the time that CUPTI is on.
   if (!open) mark(kDetailStop, now());
@@ -214,9 +221,17 @@ void Recorder::switch_window(bool open) {
 }
 
 void Recorder::step_begins(std::int64_t step) {
-  using Verdict = DetailSchedule::Verdict;
   step_ = step;
   could_open_ = true;
+  if (prepared_step_ != step) prepare_step(step);
+  if (in_window_) has_opened_ = true;
+}
+
+void Recorder::step_has_ended() { prepare_step(saturating_add(step(), 1)); }
+
+void Recorder::prepare_step(std::int64_t step) {
+  using Verdict = DetailSchedule::Verdict;
+  prepared_step_ = step;
   if (request().window == spool::Window::cuda_profiler_api) return;
   std::unique_lock lock(schedule_mutex_);
   const Verdict verdict = schedule_.step_begins(step, now(), files_.detail_bytes());
@@ -230,6 +245,11 @@ void Recorder::step_begins(std::int64_t step) {
 void Recorder::pause_passes() {
   const std::scoped_lock lock(schedule_mutex_);
   schedule_.pause_passes();
+}
+
+void Recorder::device_took(std::int64_t step, std::int64_t time) {
+  const std::scoped_lock lock(schedule_mutex_);
+  schedule_.device_took(step, time);
 }
 
 void Recorder::watch_window(void (*listener)(bool)) {

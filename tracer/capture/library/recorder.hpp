@@ -49,9 +49,12 @@ class Recorder {
 
   /// The last one that has begun, or 0.
   std::int64_t step() const { return step_.load(std::memory_order_relaxed); }
-  /// Opens or closes a window, as the schedule has it.
+  /// These open or close a window, as the schedule has it. A step has all that follows the one before, such
+  /// as the fetching of its batch, so the decision for it is made as that one ends.
   void step_begins(std::int64_t step);
+  void step_has_ended();
   void pause_passes();
+  void device_took(std::int64_t step, std::int64_t time);
 
   /// Whether detail is recorded now.
   bool in_window() const { return in_window_.load(std::memory_order_relaxed) && !stopped(); }
@@ -85,6 +88,8 @@ class Recorder {
   void move_to_current_segment(Stream& stream);
   /// Closes the window at the size limit, and seals a closed window's segments.
   void tend_window();
+  void prepare_step(std::int64_t step);
+  bool are_ranks_between_windows() const;
   /// The caller holds `window_mutex_`.
   void switch_window(bool open);
 
@@ -102,6 +107,7 @@ class Recorder {
 
   std::mutex schedule_mutex_;
   DetailSchedule schedule_{files_.shared()};
+  std::atomic<std::int64_t> prepared_step_{spool::kNoStep};
   DetailSchedule::Verdict verdict_ = DetailSchedule::Verdict::summary;
 
   std::mutex stream_mutex_;

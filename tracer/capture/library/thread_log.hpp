@@ -10,7 +10,7 @@ namespace ampscope::capture {
 
 /// What the end of a range has to know of its start. It fits in a range's id.
 struct RangeFate {
-  enum class Role : std::uint16_t { plain, step, pause, collective };
+  enum class Role : std::uint16_t { plain, step, collective };
 
   std::uint16_t is_recorded : 1 = 0;
   spool::Shelf shelf : 2 = spool::Shelf::lasting;
