@@ -1,5 +1,6 @@
 """A job of 10,000 kernels and 100 collectives a step, left under `record`: parts of bench_scale.py."""
 
+import concurrent.futures
 import contextlib
 import json
 import os
@@ -14,6 +15,8 @@ from support.cost import measure
 from support.watching import cpu_seconds, started
 
 JOB = TEST_PROGRAMS / "week_job"
+# The fast steps leave `record` some segments behind, which a real job does not.
+SETTLING_S = 15
 DEFAULT_SIZE_GB = (10 << 30) / 1e9
 
 
@@ -67,7 +70,7 @@ def bytes_of_a_summary(folder, goals):
             0,
             8,
             steps,
-            0,
+            steps,
             timeout=1800,
         )
         sizes.append(database.stat().st_size)
@@ -84,10 +87,12 @@ def long_recording(folder, goals, steps=600_000, ranks=8):
     bytes_of_a_summary(folder, goals)
     database = folder / "long.db"
     most_bytes = 0
-    with recorded(database, ranks, 0) as process:
-        while not database.exists() or last_step(database) < steps:
+    with recorded(database, ranks, steps) as process, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        paced = pool.submit(lambda: [process.stdout.readline() for _ in range(ranks)])
+        while not paced.done():
             most_bytes = max(most_bytes, bytes_in(folder))
             time.sleep(2)
+        time.sleep(SETTLING_S)
         memory, cpu = megabytes_at_peak(process), cpu_seconds(process)
         goals.at_most("  complete after SIGTERM", seconds_after_sigterm(process), goal=5, form="{:.1f} s")
     goals.under("  most on disk", most_bytes / 1e9, goal=DEFAULT_SIZE_GB, form="{:.2f} GB")
@@ -101,7 +106,7 @@ def long_recording(folder, goals, steps=600_000, ranks=8):
         cost = measure(AMPSCOPE, "report", database, *flags, "-o", folder / "report.txt")
         print(f"  report {' '.join(flags):10} {cost}", flush=True)
 
-    with recorded(database, ranks, 200_000) as process:
+    with recorded(database, ranks, 0) as process:
         time.sleep(10)
         goals.at_most(
             "  complete after SIGTERM inside a window",
@@ -115,7 +120,7 @@ def long_recording(folder, goals, steps=600_000, ranks=8):
 def wide_watch(folder, goals, ranks=512, seconds=60):
     print(f"watch, {ranks} ranks with steps of 200 ms", flush=True)
     database = folder / "wide.db"
-    with recorded(database, ranks, 200_000, "--steps", "1000000:") as process:
+    with recorded(database, ranks, 0, "--steps", "1000000:") as process:
         time.sleep(30)
         with started(AMPSCOPE, "watch", database, "--format", "json") as watch:
             assert any(len(json.loads(line).get("ranks", ())) == ranks for line in watch.stdout)
