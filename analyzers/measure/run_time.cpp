@@ -209,11 +209,12 @@ class Accountant {
                                [](const JobStep& step) { return step.steady && step.has_detail; });
   }
 
-  /// The fastest stretch may have no detail, and then the last one before it that has some stands in.
-  const Stretch& nearest_with_window(const Stretch& stretch) const {
-    const Stretch* each = &stretch;
-    while (each != pace_.stretches().data() && !has_window(*each)) --each;
-    return has_window(*each) ? *each : stretch;
+  /// The fastest stretch may have no detail, and then the fastest that has some stands in.
+  const Stretch& fastest_with_window(const Stretch& fastest) const {
+    if (has_window(fastest)) return fastest;
+    return *std::ranges::min_element(pace_.stretches(), {}, [this](const Stretch& each) {
+      return std::pair(!has_window(each), each.pace);
+    });
   }
 
   void note_slowdown(const Stretch& stretch, bool goes_on) {
@@ -226,21 +227,26 @@ class Accountant {
     const bool is_explained = !slowdown.ranks.empty() || slowdown.growth.side != Cause::unknown;
     slowdown.pace = std::max(slowdown.pace, stretch.pace);
     if (is_explained && (!is_slowest || !has_window(stretch))) return;
-    const Stretch& usual_steps = nearest_with_window(before);
+    const Stretch& usual_steps = fastest_with_window(before);
 
     std::map<RankNumber, Nanoseconds> grown;
     Nanoseconds most = (stretch.pace - before.pace) / 2;
     std::optional<Growth> growth;
+    // The steps with detail may happen not to show the slowdown.
+    bool waits_have_grown = false;
     for (const Rank& rank : run_.traced_ranks()) {
       const auto now = quantile_of_each(pace_.own_times(rank, stretch), 0.5);
       const auto usual = now ? quantile_of_each(pace_.own_times(rank, usual_steps), 0.5) : std::nullopt;
       if (!usual) continue;
       const Nanoseconds more = grown[rank.number] = now->total - usual->total;
+      waits_have_grown =
+          waits_have_grown || now->exposed_comm - usual->exposed_comm > (stretch.pace - before.pace) / 4;
       if (more <= most) continue;
       most = more;
       growth = growth_between(*usual, *now, rank);
     }
-    slowdown.growth = growth.value_or(Growth{.side = grown.empty() ? Cause::unknown : Cause::communication});
+    slowdown.growth =
+        growth.value_or(Growth{.side = waits_have_grown ? Cause::communication : Cause::unknown});
     slowdown.ranks.clear();
     for (const auto& [rank, more] : grown) {
       if (growth && more > most / 2) slowdown.ranks.push_back(rank);

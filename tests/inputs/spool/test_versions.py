@@ -1,5 +1,6 @@
 """A spool of version 3 stays readable. tests/unit/spool has those of the earlier versions."""
 
+import gzip
 import tarfile
 from pathlib import Path
 
@@ -36,3 +37,10 @@ def test_a_packed_segment_that_is_cut_off_is_damage(spool, kept):
     packed.write_bytes(content[: kept if isinstance(kept, int) else int(kept * len(content))])
     result = report(spool)
     assert "spool_damaged" in quality(result) and result["step_count"] == STEPS
+
+
+def test_the_database_that_was_written_of_it_in_parts_has_the_same_steps(spool, tmp_path):
+    packed = Path(__file__).parents[1] / "store" / "version-4-parts.db.gz"
+    (tmp_path / "parts.db").write_bytes(gzip.decompress(packed.read_bytes()))
+    stored, spooled = report(tmp_path / "parts.db"), report(spool)
+    assert (stored["steps"], quality(stored)) == (spooled["steps"], quality(spooled))

@@ -186,6 +186,20 @@ TEST(Summaries, ASlowdownIsExplainedThoughTheFastestStepsHaveNoDetail) {
   EXPECT_EQ(gist(*finding(report, "slowdown")), std::tuple("slowdown", 1, "data"));
 }
 
+TEST(Summaries, AWindowThatWasSlowItselfIsNotTakenForTheUsual) {
+  const Report report = LongRun{
+      .has_detail = [](int step) { return step < 200 || step / 20 == 25 || step / 20 == 137; },
+      .delay =
+          [](int step) {
+            return step >= 2700 || step / 200 == 2 ? 200 * kMs : step < 400 ? 40 * kMs : 0;
+          }}.report();
+  for (const Finding& each : report.findings) {
+    if (each.id != FindingId::slowdown) continue;
+    EXPECT_EQ(gist(each), std::tuple("slowdown", 1, "data"));
+  }
+  EXPECT_EQ(report.run_time->slowdowns.back().ranks, std::vector{RankNumber{1}});
+}
+
 TEST(Summaries, WithoutEventsOnlyTheMeanOfItsStepsIsBelieved) {
   const Report report = host_ahead_of_its_gpu(false);
   EXPECT_NEAR(*report.summary.step_time(), 38 * kMs, kMs);
