@@ -134,7 +134,19 @@ const char* why_no_line_is_claimed(std::string_view head) {
          "that no step was skipped: run the job under `ampscope record`.";
 }
 
+/// A report speaks of steps and losses and quotes errors, as a log does.
+bool is_own_report(std::string_view head) {
+  const std::string_view start = head.substr(0, 1024);
+  if (start.starts_with("<!DOCTYPE html>")) return contains(head, "<title>ampscope ");
+  if (start.starts_with('{')) return start.substr(skip_space(start, 1)).starts_with("\"schema_version\"");
+  std::string_view title = start.substr(start.starts_with("# ") ? 2 : 0);
+  title = title.substr(0, title.find_first_of(":\n"));
+  return title.starts_with("ampscope ") && std::ranges::count(title, ' ') == 1;
+}
+
 Recognition recognise_text(const Probe& file) {
+  if (is_own_report(file.head))
+    return {.why_foreign = "is a report that ampscope wrote. Pass the files that it was made from."};
   if (const char* const why = why_it_is_no_text(file.head)) return {.why_foreign = why};
   Recognition found;
   if (has_nccl_tests_lines(file.path)) found.formats.push_back(&format_named("nccl-tests"));

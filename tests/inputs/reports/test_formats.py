@@ -80,3 +80,15 @@ def test_json_has_every_csv_table_with_its_columns_and_values(tmp_path):
         for row, same in zip(flat, nested):
             numbers = {key: same[key] for key in row if type(same[key]) in (int, float)}
             assert {key: float(row[key]) for key in numbers} == numbers, name
+
+
+@pytest.mark.parametrize("suffix", ["txt", "md", "html", "json", "csv"])
+def test_a_report_is_replaced_by_the_next_and_is_never_taken_for_a_log(tmp_path, suffix):
+    lines = [f"step {step}: loss {3 - step / 100:.3f}, time 210.0ms" for step in range(60)]
+    lines += ["Traceback (most recent call last):", '  File "train.py", line 7, in <module>', "KeyError: 'x'"]
+    (tmp_path / "job.out").write_text("\n".join(lines) + "\n")
+    written = []
+    for _ in range(2):
+        ampscope("report", tmp_path, "--full", "-o", tmp_path / f"report.{suffix}")
+        written.append(report(tmp_path))
+    assert written[0] == written[1] and written[0]["step_count"] >= 59

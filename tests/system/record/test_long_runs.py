@@ -226,11 +226,11 @@ def test_summaries_that_pass_max_size_alone_lose_their_oldest_steps(recording):
 
 
 def test_a_process_without_steps_has_detail_only_while_the_ranks_do(recording):
-    at_two_steps = f"case $step in 20|240) {TEST_PROGRAMS / 'nvtx_job'} distinct 5;; esac"
+    at_two_steps = f"case $step in 20|240) {TEST_PROGRAMS / 'nvtx_job'} pauses 5 </dev/null;; esac"
     script = f"{JOB} 1 steps=330 print-steps=1 | while read -r step; do {at_two_steps}; done"
     recording.record("sh", "-c", script)
     assert recording.value("SELECT count(*) FROM processes") == 3
-    assert recording.value("SELECT count(*) FROM ranges WHERE rank IS NULL") == 5
+    assert recording.value("SELECT count(*) FROM ranges WHERE rank IS NULL") == 2 * 5
 
 
 def test_watch_asks_for_a_window(recording):

@@ -145,7 +145,8 @@ class Unpacker {
 
  private:
   void count_entries(std::int64_t count) {
-    if ((allowance_.entries -= count) >= 0) return;
+    allowance_.entries -= count;
+    if (allowance_.entries >= 0) return;
     throw InputError(
         path_,
         "holds over 100,000 files or 10,000 folders. Unpack it, and name the folder that holds the traces.");

@@ -185,7 +185,8 @@ LinesRead for_each_line(ByteStream& stream, const std::function<bool(std::string
         // This stops at a NUL too.
         const std::size_t plain = std::strcspn(&block[at], "\n\r\x1b\xa0");
         line.append(block, at, plain);
-        if ((at += plain) == block.size()) break;
+        at += plain;
+        if (at == block.size()) break;
       }
       const char c = block[at];
       if (c == '\n' || c == '\r') {
