@@ -181,7 +181,7 @@ class Inquest {
       return failed_by(*crashed);
     if (asked != nullptr && !comes_after(*asked, waited) && !comes_after(*asked, lost) &&
         (!comes_after(*asked, exited) || limit != nullptr))
-      return stopped_by(limit != nullptr ? *limit : best_account_of(*asked));
+      return stopped_by(limit != nullptr ? *limit : best_account_of(asked));
     if (exited != nullptr && died_by_itself(*exited, waited, lost)) return failed_by(*exited);
     if (const Sign* link = first([](const Sign& each) { return each.meaning.cause == Cause::network; });
         link != nullptr && (waited != nullptr || lost != nullptr))
@@ -222,11 +222,11 @@ class Inquest {
   }
 
   /// The scheduler's line says more than the signal that it sent.
-  const Sign& best_account_of(const Sign& asked) const {
+  const Sign& best_account_of(const Sign* asked) const {
     const Sign* const told = first([](const Sign& each) {
       return each.meaning.role == Role::stop && each.meaning.detail != Detail::none;
     });
-    return told != nullptr ? *told : asked;
+    return *(told != nullptr ? told : asked);
   }
 
   /// A watchdog aborts a process that waits, and a launcher kills those that are left.

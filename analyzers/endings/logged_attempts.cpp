@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <ranges>
 #include <set>
 
 #include "analyzers/cross_rank/log_order.hpp"
@@ -27,11 +28,11 @@ std::optional<Nanoseconds> time_of(const LogEvent& event) {
 void look_ahead(Part& part) {
   std::optional<Nanoseconds> time;
   std::int64_t lines = 0;
-  for (auto each = part.rbegin(); each != part.rend(); ++each) {
-    if (const auto own = time_of(*each->event)) time = own;
-    each->time = time;
-    each->later_lines = lines;
-    if (is_progress(*each)) lines = saturating_add(lines, std::max<std::int64_t>(1, each->event->count));
+  for (auto& each : std::views::reverse(part)) {
+    if (const auto own = time_of(*each.event)) time = own;
+    each.time = time;
+    each.later_lines = lines;
+    if (is_progress(each)) lines = saturating_add(lines, std::max<std::int64_t>(1, each.event->count));
   }
 }
 

@@ -209,9 +209,8 @@ class Accountant {
                                [](const JobStep& step) { return step.steady && step.has_detail; });
   }
 
-  /// The fastest stretch may have no detail, and then the fastest that has some stands in.
-  const Stretch& fastest_with_window(const Stretch& fastest) const {
-    if (has_window(fastest)) return fastest;
+  /// It stands in for a faster one that has no detail.
+  const Stretch& fastest_with_window() const {
     return *std::ranges::min_element(pace_.stretches(), {}, [this](const Stretch& each) {
       return std::pair(!has_window(each), each.pace);
     });
@@ -227,7 +226,7 @@ class Accountant {
     const bool is_explained = !slowdown.ranks.empty() || slowdown.growth.side != Cause::unknown;
     slowdown.pace = std::max(slowdown.pace, stretch.pace);
     if (is_explained && (!is_slowest || !has_window(stretch))) return;
-    const Stretch& usual_steps = fastest_with_window(before);
+    const Stretch& usual_steps = has_window(before) ? before : fastest_with_window();
 
     std::map<RankNumber, Nanoseconds> grown;
     Nanoseconds most = (stretch.pace - before.pace) / 2;
