@@ -41,6 +41,10 @@ void PendingRecords::add(const Record& record) {
         if constexpr (requires { typed.end; }) latest_ = std::max(latest_, typed.end);
         if constexpr (kIsOneOf<Kind, Mark, Stack>) latest_ = std::max(latest_, typed.time);
         if constexpr (std::is_same_v<Kind, Kernel>) latest_kernel_ = std::max(latest_kernel_, typed.end);
+        if constexpr (std::is_same_v<Kind, ApiCall>)
+          latest_calls_[typed.thread] = std::max(latest_calls_[typed.thread], typed.end);
+        // Such a thread launches kernels, although CUPTI may have handed over none of its calls yet.
+        if constexpr (std::is_same_v<Kind, CollectiveCall>) latest_calls_.try_emplace(typed.thread);
         if constexpr (std::is_same_v<Kind, Range>) {
           if (const auto number = step_number_of(typed, strings_); number && !typed.open)
             steps_.push_back({*number, typed.end});
@@ -53,14 +57,22 @@ std::optional<std::int64_t> PendingRecords::first_step() const {
   return steps_.empty() ? std::nullopt : std::optional(steps_.front().number);
 }
 
+/// CUPTI has a buffer for each thread and hands them over in any order, so the thread furthest behind
+/// decides.
+Nanoseconds PendingRecords::gpu_complete_until() const {
+  constexpr Nanoseconds kLongestFlush = 3'000'000'000;
+  if (latest_kernel_ == 0) return kForEver;
+  Nanoseconds until = latest_kernel_;
+  for (const auto& [thread, latest_call] : latest_calls_) until = std::min(until, latest_call);
+  return std::max(until, latest_ - kLongestFlush);
+}
+
 std::size_t PendingRecords::complete_steps() const {
   constexpr std::size_t kStepsOfLateValues = 2;
-  constexpr Nanoseconds kLongestFlush = 3'000'000'000;
   std::size_t count = steps_.size() - std::min(steps_.size(), kStepsOfLateValues);
-  // While kernels keep coming, a step has all its own once those of the next have begun to.
-  if (latest_kernel_ > latest_ - kLongestFlush) {
-    while (count > 0 && steps_[count].end > latest_kernel_) --count;
-  }
+  // A step has all its kernels once those of the next have come.
+  const Nanoseconds until = gpu_complete_until();
+  while (count > 0 && steps_[count].end > until) --count;
   return count;
 }
 

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <limits>
+#include <map>
 #include <tuple>
 
 #include "analyzers/base/intervals.hpp"
@@ -51,6 +52,7 @@ class PendingRecords {
     Nanoseconds end = 0;
   };
 
+  Nanoseconds gpu_complete_until() const;
   std::size_t complete_steps() const;
 
   const StringPool& strings_;
@@ -60,6 +62,7 @@ class PendingRecords {
   Nanoseconds taken_until_ = 0;
   Nanoseconds latest_ = 0;
   Nanoseconds latest_kernel_ = 0;
+  std::map<ThreadId, Nanoseconds> latest_calls_;
 };
 
 }  // namespace ampscope::cli

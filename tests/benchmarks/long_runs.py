@@ -145,5 +145,6 @@ def wide_report(folder, goals, ranks=512, steps=20_000):
     run(TEST_PROGRAMS / "simulated_run", database, ranks, steps, 100, 20, timeout=1800)
     cost = measure(AMPSCOPE, "report", database, "-o", folder / "report.txt")
     database.unlink()
-    goals.at_most("  CPU time", cost.cpu, goal=30, limit=1000, form="{:.0f} s")
-    goals.at_most("  memory", cost.megabytes, goal=1000, limit=20_000, form="{:.0f} MB")
+    # The limits are above what was measured: by half for time, which is noisy, and by a tenth for memory.
+    goals.at_most("  CPU time", cost.cpu, goal=30, limit=90, form="{:.0f} s")
+    goals.at_most("  memory", cost.megabytes, goal=1000, limit=6000, form="{:.0f} MB")

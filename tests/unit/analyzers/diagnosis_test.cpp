@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <random>
@@ -284,8 +285,8 @@ class Launches {
     for (const int rank : ranks) {
       for (int each = 0; each < count; ++each) {
         const Nanoseconds at = now_[static_cast<std::size_t>(rank)] += kMs;
-        run_[rank].annotate("collective timing=kernel group=" + group +
-                                " seq=" + std::to_string(9000 + counts_[{rank, group}]++) + " " + call,
+        const auto sequence = 9000 + counts_[{rank, group}]++;
+        run_[rank].annotate(fmt::format("collective timing=kernel group={} seq={} {}", group, sequence, call),
                             at, at + 10);
       }
     }

@@ -111,7 +111,7 @@ TEST(Endings, TheSchedulersVerdicts) {
 }
 
 TEST(Endings, NoOrderOfTheConsequencesHidesTheCause) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   Events events{raised(0, kLostPeer),
                 raised(1, "RuntimeError: [Rank 1]: Ranks 3 failed to pass monitoredBarrier in 2000 ms"),
                 {.kind = timeout, .rank = 2},
