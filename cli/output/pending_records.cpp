@@ -41,10 +41,6 @@ void PendingRecords::add(const Record& record) {
         if constexpr (requires { typed.end; }) latest_ = std::max(latest_, typed.end);
         if constexpr (kIsOneOf<Kind, Mark, Stack>) latest_ = std::max(latest_, typed.time);
         if constexpr (std::is_same_v<Kind, Kernel>) latest_kernel_ = std::max(latest_kernel_, typed.end);
-        if constexpr (std::is_same_v<Kind, ApiCall>)
-          latest_calls_[typed.thread] = std::max(latest_calls_[typed.thread], typed.end);
-        // Such a thread launches kernels, although CUPTI may have handed over none of its calls yet.
-        if constexpr (std::is_same_v<Kind, CollectiveCall>) latest_calls_.try_emplace(typed.thread);
         if constexpr (std::is_same_v<Kind, Range>) {
           if (const auto number = step_number_of(typed, strings_); number && !typed.open)
             steps_.push_back({*number, typed.end});
@@ -57,20 +53,20 @@ std::optional<std::int64_t> PendingRecords::first_step() const {
   return steps_.empty() ? std::nullopt : std::optional(steps_.front().number);
 }
 
-/// CUPTI has a buffer for each thread and hands them over in any order, so the thread furthest behind
-/// decides.
+/// CUPTI keeps a buffer with an unfinished kernel and hands over later ones, so no kernel vouches for earlier
+/// ones.
 Nanoseconds PendingRecords::gpu_complete_until() const {
-  constexpr Nanoseconds kLongestFlush = 3'000'000'000;
-  if (latest_kernel_ == 0) return kForEver;
-  Nanoseconds until = latest_kernel_;
-  for (const auto& [thread, latest_call] : latest_calls_) until = std::min(until, latest_call);
-  return std::max(until, latest_ - kLongestFlush);
+  constexpr Nanoseconds kLongestQueue = 3'000'000'000;
+  constexpr Nanoseconds kLongestHold = 30'000'000'000;
+  if (!unflushed_since_) return kForEver;
+  return std::min(std::max(*unflushed_since_, latest_ - kLongestHold),
+                  std::max(latest_kernel_, latest_ - kLongestQueue));
 }
 
 std::size_t PendingRecords::complete_steps() const {
   constexpr std::size_t kStepsOfLateValues = 2;
   std::size_t count = steps_.size() - std::min(steps_.size(), kStepsOfLateValues);
-  // A step has all its kernels once those of the next have come.
+  // A step's kernels may run during the next one.
   const Nanoseconds until = gpu_complete_until();
   while (count > 0 && steps_[count].end > until) --count;
   return count;

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <limits>
-#include <map>
 #include <tuple>
 
 #include "analyzers/base/intervals.hpp"
@@ -25,6 +24,8 @@ class PendingRecords {
   explicit PendingRecords(const StringPool& strings) : strings_(strings) {}
 
   void add(const Record& record);
+  /// Says that CUPTI still holds records from this time on, or none.
+  void expect_kernels_from(std::optional<Nanoseconds> time) { unflushed_since_ = time; }
 
   std::size_t size() const { return size_; }
   /// The number of the first step.
@@ -62,7 +63,7 @@ class PendingRecords {
   Nanoseconds taken_until_ = 0;
   Nanoseconds latest_ = 0;
   Nanoseconds latest_kernel_ = 0;
-  std::map<ThreadId, Nanoseconds> latest_calls_;
+  std::optional<Nanoseconds> unflushed_since_;
 };
 
 }  // namespace ampscope::cli

@@ -155,6 +155,9 @@ bool ProcessFeed::read_more(bool is_last) {
     time_of_segment_ = &segments_[segment].time;
     reader_.read_segment(segment, [](std::uint64_t) {});
     time_of_segment_ = nullptr;
+    if (const auto header = spool::read_segment_header(snapshot_.path, segment);
+        header && header->sealed != 0)
+      pending_->expect_kernels_from(reader_.gpu_unflushed_since(*header));
     segments_read_[static_cast<std::size_t>(segment.shelf)] = segment.number;
   }
   has_steps_ = has_steps_ || pending_->first_step();

@@ -106,8 +106,9 @@ struct ProcessHeader {
   std::int64_t dropping_since = 0;
   std::int64_t dropped_detail = 0;
   std::int64_t first_dropped_correlation = 0;
-  std::int64_t gpu_unflushed_since = 0;  ///< While CUPTI may hold records, when it was turned on; else 0.
-  std::uint64_t file_bytes = 0;          ///< A shorter file has been cut.
+  /// CUPTI may hold records from this time on, or none if 0. A segment has the value of when it was sealed.
+  std::int64_t gpu_unflushed_since = 0;
+  std::uint64_t file_bytes = 0;  ///< A shorter file has been cut.
   char host[128] = {};
   // The rest is zero in version 1. A chunk is counted before its header is written, and again after.
   std::uint32_t chunks_begun = 0;

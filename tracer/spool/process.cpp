@@ -169,6 +169,11 @@ bool ProcessReader::is_settled(const ProcessHeader& segment) const {
          (is_possible_time(segment.sealed) && timeline_.clock.reaches(segment.sealed + kGraceNs));
 }
 
+std::optional<Nanoseconds> ProcessReader::gpu_unflushed_since(const ProcessHeader& segment) const {
+  if (segment.gpu_unflushed_since == 0) return std::nullopt;
+  return time_or_zero(segment.gpu_unflushed_since);
+}
+
 void ProcessReader::finish(const File& file) {
   if (snapshot_.state != ProcessState::running) timeline_.cut = std::numeric_limits<std::int64_t>::max();
   writer_.process().state = snapshot_.state;

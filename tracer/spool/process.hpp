@@ -26,6 +26,8 @@ class ProcessReader {
   void skip_segment(Shelf shelf) { nvtx_.skip_segment(shelf); }
   /// Whether nothing more will be written to it, and the clock is known for all that was.
   bool is_settled(const ProcessHeader& segment) const;
+  /// From when on kernels may follow in later segments than this one, if any may.
+  std::optional<Nanoseconds> gpu_unflushed_since(const ProcessHeader& segment) const;
   void count_damage(std::int64_t places) { damage_.places += places; }
 
   const Process& process() { return writer_.process(); }

@@ -192,7 +192,8 @@ def bytes_in(folder):
 
 def test_max_size_bounds_the_spool_and_the_database_and_spares_the_first_window_and_a_fault(recording):
     limit, steps = 16 << 20, 1200
-    options = [f"steps={steps}", "print-steps=1", "nan-from=600", "nan-until=601", "more-kernels=100"]
+    # The fault is among the oldest detail, which is thinned most, and before a window can close for room.
+    options = [f"steps={steps}", "print-steps=1", "nan-from=70", "nan-until=71", "more-kernels=100"]
     process = recording.start(
         JOB, 1, *options, flags=["--detail", "all", "--max-size", limit, "--keep-spool"]
     )
@@ -212,7 +213,7 @@ def test_max_size_bounds_the_spool_and_the_database_and_spares_the_first_window_
         splits = [step["compute_ns"] for step in result["steps"] if step["compute_ns"] is not None]
         assert 100 < len(splits) < steps * 0.8 and splits == [pytest.approx(11e6, rel=0.01)] * len(splits)
         assert not result["open_ranges"]
-    assert {0, 600} <= steps_with_detail(recording.report(), 1)
+    assert {0, 70} <= steps_with_detail(recording.report(), 1)
 
 
 def test_summaries_that_pass_max_size_alone_lose_their_oldest_steps(recording):

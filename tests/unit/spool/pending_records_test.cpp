@@ -8,8 +8,6 @@ namespace ampscope::cli {
 namespace {
 
 constexpr Nanoseconds kStepNs = 100'000'000;
-constexpr ThreadId kMain = 1;
-constexpr ThreadId kBackward = 2;
 
 class Pending : public testing::Test {
  protected:
@@ -17,17 +15,15 @@ class Pending : public testing::Test {
     for (int step = first; step < end; ++step) {
       pending_.add(Range{.start = step * kStepNs,
                          .end = (step + 1) * kStepNs - 1,
-                         .thread = kMain,
                          .name = strings_.intern("step"),
                          .domain = strings_.intern(kAnnotationDomain),
                          .value = step});
     }
   }
 
-  void hand_over_buffer(ThreadId thread, int first, int end) {
+  void hand_over_buffer(int first, int end) {
     for (int step = first; step < end; ++step) {
       const Nanoseconds launch = step * kStepNs + 10;
-      pending_.add(ApiCall{.start = launch, .end = launch + 1, .thread = thread});
       pending_.add(Kernel{.start = launch + 2, .end = launch + 3});
     }
   }
@@ -36,35 +32,33 @@ class Pending : public testing::Test {
   PendingRecords pending_{strings_};
 };
 
-TEST_F(Pending, StepsWaitForTheBufferOfEveryThread) {
-  add_steps(0, 20);
-  hand_over_buffer(kBackward, 0, 6);
-  hand_over_buffer(kMain, 0, 16);
-  EXPECT_EQ(pending_.first_incomplete_step(), 4);
-  hand_over_buffer(kBackward, 6, 16);
-  EXPECT_EQ(pending_.first_incomplete_step(), 14);
-}
-
-TEST_F(Pending, StepsWaitForTheFirstBufferOfAThreadWithCollectives) {
-  add_steps(0, 20);
-  CollectiveCall call;
-  call.thread = kBackward;
-  pending_.add(call);
-  hand_over_buffer(kMain, 0, 16);
-  EXPECT_EQ(pending_.first_incomplete_step(), 0);
+TEST_F(Pending, StepsWaitForABufferThatLaterOnesHaveOvertaken) {
+  add_steps(0, 60);
+  hand_over_buffer(0, 10);
+  hand_over_buffer(40, 60);
+  pending_.expect_kernels_from(10 * kStepNs);
+  EXPECT_EQ(pending_.first_incomplete_step(), 9);
+  hand_over_buffer(10, 40);
+  pending_.expect_kernels_from(std::nullopt);
+  EXPECT_EQ(pending_.first_incomplete_step(), 58);
 }
 
 TEST_F(Pending, StepsWaitForTheFirstBufferOfALaterWindow) {
-  hand_over_buffer(kMain, 0, 5);
+  hand_over_buffer(0, 5);
   add_steps(1000, 1010);
+  pending_.expect_kernels_from(1000 * kStepNs);
   EXPECT_EQ(pending_.first_incomplete_step(), 1000);
 }
 
-TEST_F(Pending, AThreadThatHasStoppedHoldsUpOnlyThreeSeconds) {
-  add_steps(0, 100);
-  hand_over_buffer(kBackward, 0, 1);
-  hand_over_buffer(kMain, 0, 100);
-  EXPECT_EQ(pending_.first_incomplete_step(), 69);
+TEST_F(Pending, ABufferThatNeverComesHoldsUpOnlyThirtySeconds) {
+  add_steps(0, 400);
+  pending_.expect_kernels_from(0);
+  EXPECT_EQ(pending_.first_incomplete_step(), 99);
+}
+
+TEST_F(Pending, WithoutAGpuOnlyLateValuesAreAwaited) {
+  add_steps(0, 10);
+  EXPECT_EQ(pending_.first_incomplete_step(), 8);
 }
 
 }  // namespace

@@ -318,8 +318,11 @@ bool Session::flush_once() {
   if (was_enabled || unflushed_since() != 0 || buffers_.held_since()) flush(0);
   {
     const std::scoped_lock lock(switch_mutex_);
-    if (!was_enabled && last_enabled_ < began && !buffers_.held_since() && !recorder_.stopped())
+    if (!was_enabled && last_enabled_ < began && !buffers_.held_since() && !recorder_.stopped()) {
       unflushed_since() = 0;
+    } else if (unflushed_since() != 0 && !recorder_.stopped()) {
+      unflushed_since() = std::min(began, buffers_.held_since().value_or(began));
+    }
   }
   const std::scoped_lock decoding(decoder_mutex_);
   decoder_.compare_clocks();

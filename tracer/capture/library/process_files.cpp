@@ -100,6 +100,8 @@ void ProcessFiles::seal_all(std::int64_t step, std::int64_t now) {
     place.current = nullptr;
     place.sealed_bytes += place.last_bytes = place.file->bytes_taken();
     place.file->header(&ProcessHeader::last_step) = step;
+    place.file->header(&ProcessHeader::gpu_unflushed_since) =
+        own().header(&ProcessHeader::gpu_unflushed_since).load();
     place.file->header(&ProcessHeader::sealed) = now;
     place.file.reset();
   }
