@@ -326,7 +326,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.tensor_operators = tensor_operators_.take();
   trace.synchronising = synchronising_.take();
   trace.coalescing = coalescing_.take();
-  trace.gpu = prepare_gpu_work(std::move(trace.gpu), gathered_.notes);
+  trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);
 
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });

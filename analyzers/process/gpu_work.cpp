@@ -58,7 +58,7 @@ const Launch* GpuRecords::launch_of(const GpuWork& launched) const {
   return &*found;
 }
 
-GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes) {
+GpuRecords prepare_gpu_work(GpuRecords gpu, const IntervalSet& summarised, QualityNotes& notes) {
   const auto sort = [](auto& values, auto key) {
     // Traces are nearly in order, which is std::sort's worst case. A merge sort is faster, but
     // needs a copy.
@@ -78,6 +78,11 @@ GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes) {
   for (GpuWork& work : gpu.work) {
     if (const Launch* launch = gpu.launch_of(work)) {
       work.launch = launch->time;
+      continue;
+    }
+    // Its launch went with the detail that was removed, and the call before it may be another step's.
+    if (summarised.holds(work.time.start)) {
+      work.launch = work.time.start;
       continue;
     }
     const auto next = std::ranges::lower_bound(gpu.launches, work.correlation, {}, &Launch::correlation);

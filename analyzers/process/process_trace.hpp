@@ -63,7 +63,7 @@ struct GpuRecords {
 };
 
 /// Sorts the GPU work, takes out what cannot have happened, and gives the rest its launch time.
-GpuRecords prepare_gpu_work(GpuRecords gpu, QualityNotes& notes);
+GpuRecords prepare_gpu_work(GpuRecords gpu, const IntervalSet& summarised, QualityNotes& notes);
 
 /// A range whose name has a role.
 struct RoleRange {
