@@ -108,12 +108,10 @@ def long_recording(folder, goals, steps=600_000, ranks=8):
 
     with recorded(database, ranks, 0) as process:
         time.sleep(10)
-        # The limit is half as much again as was measured on busy cores.
         goals.at_most(
             "  complete after SIGTERM inside a window",
             seconds_after_sigterm(process),
             goal=5,
-            limit=12,
             form="{:.1f} s",
         )
     database.unlink()
