@@ -39,6 +39,7 @@ enum class Cause {
   signal,
   weights,    ///< What a resume did not restore.
   optimizer,  ///< Likewise.
+  guard,      ///< A guard of torch.compile's keeps failing.
   limit,      ///< torch.compile has stopped recompiling.
   sockets,    ///< NCCL uses TCP where there is RDMA.
 };
@@ -48,6 +49,6 @@ inline constexpr auto kNames<Cause> =
           "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
           "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code", "exception",
           "gpu_memory", "host_memory", "shared_memory", "disk", "gpu_hardware", "uneven_inputs", "time_limit",
-          "preempted", "node_failure", "signal", "weights", "optimizer", "limit", "sockets");
+          "preempted", "node_failure", "signal", "weights", "optimizer", "guard", "limit", "sockets");
 
 }  // namespace ampscope

@@ -46,9 +46,10 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     // In the Python hook.
     {"collectives_not_awaited", NoteKind::loss, "sends or receives were never waited for, and are left open"},
     {"collectives_not_seen", NoteKind::loss, "processes ran collectives that the hook cannot see"},
+    {"flops_not_counted", NoteKind::loss, "processes have no count of FLOPs; the message says why"},
     {"forward_not_seen", NoteKind::loss, "processes ran a forward pass outside any module"},
     {"gradients_discarded", NoteKind::guess, "times, gradients were cleared before any optimizer had used them. Unless every step does this, the outcome of such a step is unknown"},
-    {"graph_replays", NoteKind::loss, "processes replay CUDA graphs, inside which an update is not seen"},
+    {"graph_replays", NoteKind::loss, "processes replay CUDA graphs whose phases, loss or update are not known"},
     {"batch_not_saved", NoteKind::loss, "bad batches could not be written to the folder of --save-bad-batch"},
     {"hook_failed", NoteKind::loss, "parts of the Python hook failed; the message gives the error"},
     {"optimizer_never_ran", NoteKind::loss, "processes ran backward passes but never called their optimizer's step()"},

@@ -258,7 +258,8 @@ struct Rank {
   std::vector<Step> steps;
   std::vector<Lane> lanes;
   PauseTimes pauses;
-  std::vector<Usage> usage;  ///< Beside `steps`, or empty.
+  std::vector<Recompile> recompiles;  ///< By step.
+  std::vector<Usage> usage;           ///< Beside `steps`, or empty.
   ModuleSource module_source = ModuleSource::none;
   std::vector<ModuleTime> modules;  ///< A parent comes before its children.
   Collectives collectives;          ///< Those of the windows, and the last ones.

@@ -37,6 +37,11 @@ inline constexpr std::size_t kFewestTimes = 5;
 /// lines.
 inline constexpr double kNoiseMargin = 5;
 
+/// A second shape and an evaluation each recompile a function once. More show a guard that keeps failing.
+inline constexpr std::int64_t kRepeatedRecompiles = 3;
+/// A step that calls other models than the counted one has no FLOPs. With more such steps, the mean is wrong.
+inline constexpr double kUncountedSteps = 0.05;
+
 // The loss scale
 
 /// The first search for a scale is over once this many steps have been applied, or the scale has grown.

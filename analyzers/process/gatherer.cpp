@@ -185,6 +185,10 @@ void Gatherer::take(const Gradient& gradient) {
     gathered_.gradients.push_back(gradient);
 }
 
+void Gatherer::take(const Recompile& recompile) {
+  if (is_possible(Interval{0, recompile.duration})) gathered_.recompiles.push_back(recompile);
+}
+
 void Gatherer::take(const StepTimes& times) {
   const auto is_sound = [](std::optional<Nanoseconds> time) {
     return is_possible(Interval{0, time.value_or(0)});
@@ -332,6 +336,7 @@ Gathered Gatherer::finish(const Process& process) && {
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
   std::ranges::stable_sort(gathered_.stop.pending, {}, &PendingCollective::order);
   std::ranges::stable_sort(gathered_.gradients, {}, &Gradient::time);
+  std::ranges::stable_sort(gathered_.recompiles, {}, &Recompile::step);
   gathered_.totals = totals();
   return std::move(gathered_);
 }

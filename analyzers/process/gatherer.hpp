@@ -19,6 +19,7 @@ struct Gathered {
   StopRecords stop;
   std::vector<Gradient> gradients;  ///< By time.
   std::deque<Usage> usage;
+  std::vector<Recompile> recompiles;
   CollectiveSums collective_sums;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
   std::vector<BandwidthSample> samples;
@@ -88,6 +89,7 @@ class Gatherer {
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }
   void take(const LogEvent& event) { gathered_.events.push_back(event); }
   void take(const Usage& usage) { gathered_.usage.push_back(usage); }
+  void take(const Recompile& recompile);
   void take(const StepTimes& times);
   void take(const CollectiveTotal& total);
   void take(const Group& group) { gathered_.groups.push_back(group); }

@@ -136,6 +136,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   }
 
   rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
+  rank.recompiles = std::move(gathered.recompiles);
   rank.usage = std::move(usage);
   rank.collective_sums = std::move(gathered.collective_sums);
   rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);

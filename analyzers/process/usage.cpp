@@ -14,7 +14,7 @@ void take(std::optional<Number>& kept, std::optional<Number> given, Number most)
 
 void merge(Usage& kept, const Usage& mark) {
   for (const auto count : {&Usage::samples, &Usage::tokens, &Usage::elements, &Usage::peak_memory,
-                           &Usage::held_memory, &Usage::allocator_retries})
+                           &Usage::held_memory, &Usage::allocator_retries, &Usage::sampling_time})
     take(kept.*count, mark.*count, std::int64_t{1} << 50);
   take(kept.padding, mark.padding, 1.0);
   take(kept.flops, mark.flops, 1e30);

@@ -314,7 +314,17 @@ std::optional<Record> read_usage(const StepMark& mark) {
                .peak_memory = fields.number<std::int64_t>("peak_memory"),
                .held_memory = fields.number<std::int64_t>("held_memory"),
                .allocator_retries = fields.number<std::int64_t>("retries"),
-               .sampled = fields.flag("sampled").value_or(false)};
+               .sampled = fields.flag("sampled").value_or(false),
+               .sampling_time = fields.number<Nanoseconds>("sampling_ns")};
+}
+
+std::optional<Record> read_recompile(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return Recompile{.step = mark.step,
+                   .duration = fields.number<Nanoseconds>("duration_ns").value_or(0),
+                   .frames = fields.text("frames"),
+                   .guard = fields.text("guard"),
+                   .hit_limit = fields.flag("hit_limit").value_or(false)};
 }
 
 std::optional<Record> read_timing(const StepMark& mark) {
@@ -347,7 +357,8 @@ constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},       {"overflo
                                         {"magnitude", read_magnitude}, {"layer", read_layer},
                                         {"usage", read_usage},         {"exponents", read_exponents},
                                         {"weight", read_weight},       {"saved_batch", read_saved_batch},
-                                        {"timing", read_timing},       {"collectives", read_collectives}};
+                                        {"timing", read_timing},       {"collectives", read_collectives},
+                                        {"recompile", read_recompile}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();

@@ -14,6 +14,9 @@ namespace {
 void mask(Setting& setting) { setting.value = masked_value(setting.key, setting.value); }
 void mask(Ending& ending) { ending.exception = masked(ending.exception); }
 void mask(Stack& stack) { stack.frames = masked(stack.frames); }
+void mask(Recompile& recompile) {
+  for (std::string* text : {&recompile.frames, &recompile.guard}) *text = masked(*text);
+}
 void mask(LoggedFailure& failure) { failure.text = masked(failure.text); }
 void mask(LogEvent& event) {
   for (std::string* text : {&event.text, &event.chain, &event.frames}) *text = masked(*text);

@@ -226,7 +226,7 @@ struct ModelCall {
   bool eval_mode = false;
   bool has_weights = false;
   bool in_phase = false;  ///< A phase covers it. Otherwise it may be a forward pass or an evaluation.
-  bool graphs = false;    ///< The job had compiled or captured graphs by then.
+  bool graphs = false;    ///< The job had run graphs by then whose operators the hook did not know.
   /// Of its batch, if it was the one that got the step's batch.
   std::optional<std::int64_t> samples;
   std::optional<std::int64_t> elements;
@@ -371,6 +371,17 @@ struct Usage {
   std::optional<std::int64_t> held_memory;  ///< At the step's end.
   std::optional<std::int64_t> allocator_retries;
   bool sampled = false;  ///< It was looked into more closely, which took time.
+  /// The part of that time which the hook measured, with the garbage collections that it set off.
+  std::optional<Nanoseconds> sampling_time;
+};
+
+/// torch.compile met a function again, and a guard of every version that it had compiled failed.
+struct Recompile {
+  std::int64_t step = 0;
+  Nanoseconds duration = 0;
+  std::string frames;      ///< The function, as in a Stack.
+  std::string guard;       ///< In PyTorch's words.
+  bool hit_limit = false;  ///< It did not compile the function again, and never will.
 };
 
 /// A step's time and phases as totals, for the steps that have no kernels or ranges to show them.
@@ -576,8 +587,8 @@ using Record =
     std::variant<Range, Mark, ApiCall, Kernel, Copy, CollectiveCall, Update, Overflow, Gradient, Checksum,
                  StepTimes, CollectiveTotal, BandwidthSample, Setting, Device, ThreadName, QualityNote,
                  SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
-                 WeightSample, SavedBatch, Ending, Stack, PendingCollective, GroupProgress, LoggedSteps,
-                 LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent>;
+                 WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
+                 LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

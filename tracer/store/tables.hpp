@@ -116,7 +116,10 @@ AMPSCOPE_TABLE(Gradient, "gradient_records", C("time_ns", time), C("step", step)
     C("bytes", bytes), C("name_id", name), C("elements", elements), C("dtype_id", dtype));
 AMPSCOPE_TABLE(Usage, "usage_records", C("step", step), C("samples", samples), C("tokens", tokens),
     C("elements", elements), C("padding", padding), C("flops", flops), C("peak_memory_bytes", peak_memory),
-    C("held_memory_bytes", held_memory), C("allocator_retries", allocator_retries), C("sampled", sampled));
+    C("held_memory_bytes", held_memory), C("allocator_retries", allocator_retries), C("sampled", sampled),
+    C("sampling_ns", sampling_time));
+AMPSCOPE_TABLE(Recompile, "recompile_records", C("step", step), C("duration_ns", duration), C("frames", frames),
+    C("guard", guard), C("hit_limit", hit_limit));
 AMPSCOPE_TABLE(StepTimes, "step_time_records", C("step", step), C("duration_ns", duration), C("seen_ns", seen),
     C("data_ns", data), C("forward_ns", forward), C("backward_ns", backward), C("optimizer_ns", optimizer));
 AMPSCOPE_TABLE(CollectiveTotal, "collective_total_records", C("step", step), C("purpose", purpose),

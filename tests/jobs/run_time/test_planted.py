@@ -145,6 +145,7 @@ def test_counting_flops_gives_way_to_the_job(tmp_path):
         False,
     ]
     assert not any("hook_failed" in quality(runs.report(label)) for label in labels)
+    assert "flops_not_counted" in quality(runs.report("jagged"))
 
 
 def test_on_the_null_device(tmp_path):

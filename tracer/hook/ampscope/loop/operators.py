@@ -163,6 +163,8 @@ class Counter:
         try:
             if not (self._is_spoilt or job.has_graphs):
                 self._publish()
+            elif _has_jagged_tensors():
+                nvtx.note("flops_not_counted", "processes have no count of FLOPs: they use jagged tensors")
         finally:
             self.reset()
 
