@@ -28,7 +28,7 @@ using FindingDetails =
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
                  GpusNeverFinished, HostsStopped, RanksStandStill, JobEnd, Restarts, FailedBenchmark,
-                 BadResume, CompileLimit, SocketFallback, AllocatorRetries, LoggedDataWait>;
+                 BadResume, Recompiles, SocketFallback, AllocatorRetries, LoggedDataWait>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {

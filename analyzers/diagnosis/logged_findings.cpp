@@ -46,7 +46,7 @@ std::optional<Finding> compile_limit(const Figures& figures, const LoggedAttempt
   const auto kind = [](const Seen& each) { return each.event->kind; };
   const auto limit = std::ranges::find(attempt.events, EventKind::compile_limit, kind);
   if (limit == attempt.events.end()) return std::nullopt;
-  CompileLimit details{.guard = limit->event->chain, .evidence = {attempt.quote(*limit)}};
+  Recompiles details{.guard = limit->event->chain, .evidence = {attempt.quote(*limit)}};
   Finding finding{.id = FindingId::recompiles, .severity = Severity::info, .cause = Cause::limit};
   if (const std::vector<Frame> frames = frames_of(limit->event->frames); !frames.empty())
     finding.source = frames.front();
@@ -115,7 +115,7 @@ Findings without_consequences(Findings findings) {
   const auto limit = std::ranges::find(findings, FindingId::recompiles, &Finding::id);
   const bool counts_time = limit != findings.end() && limit->run_cost;
   const std::optional<std::int64_t> uncompiled_from =
-      counts_time ? std::get<CompileLimit>(limit->details).slowdown_from : std::nullopt;
+      counts_time ? std::get<Recompiles>(limit->details).slowdown_from : std::nullopt;
   const bool always_retries = std::ranges::any_of(
       findings, [](const Finding& each) { return std::holds_alternative<AllocatorRetries>(each.details); });
   std::erase_if(findings, [&](const Finding& each) {

@@ -17,6 +17,7 @@ struct JobStep {
   bool is_hosts_time = false;  ///< Of a GPU's host, on some rank.
   /// The longest on any rank.
   Nanoseconds replay = 0;
+  Nanoseconds sampling = 0;
   Nanoseconds paused = 0;
   TimeBy<Pause> pauses;
   RankNumber paused_rank;  ///< The one that has `paused`.

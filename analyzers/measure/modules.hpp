@@ -34,7 +34,8 @@ struct Modules {
   /// Both list a module and then those inside it.
   std::vector<ModuleResult> all;
   std::vector<ModuleResult> folded;
-  std::vector<SlowModule> slow;  ///< The costliest first.
+  std::vector<SlowModule> slow;       ///< The costliest first.
+  std::vector<ModuleResult> regions;  ///< Compiled graphs, the longest first.
   Nanoseconds total = 0;
 };
 

@@ -262,6 +262,7 @@ struct Rank {
   std::vector<Usage> usage;           ///< Beside `steps`, or empty.
   ModuleSource module_source = ModuleSource::none;
   std::vector<ModuleTime> modules;  ///< A parent comes before its children.
+  std::vector<ModuleTime> regions;  ///< The graphs of torch.compile, which are no tree.
   Collectives collectives;          ///< Those of the windows, and the last ones.
   CollectiveSums collective_sums;
   std::vector<Update> updates;  ///< In order.

@@ -104,6 +104,7 @@ struct ProcessTrace {
   std::array<IntervalSet, kPauseCount> pauses;  ///< Likewise.
   IntervalSet paused;                           ///< All of those.
   ModuleRanges modules;
+  ModuleRanges regions;
   std::vector<CountedOperator> counted_operators;
   PackedIntervals blocked;
   IntervalSet operators;

@@ -25,7 +25,7 @@ Wording word_details(const BadResume& resume, const Subject& subject) {
               part)};
 }
 
-Wording word_details(const CompileLimit& limit, const Subject& subject) {
+Wording word_details(const Recompiles& limit, const Subject& subject) {
   const Finding& finding = subject.finding;
   Wording wording{
       fmt::format("torch.compile reached its limit of recompilations{}, and runs new inputs uncompiled{}.",

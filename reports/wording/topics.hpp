@@ -47,7 +47,7 @@ Wording word_details(const SuspectVariable& suspect, const Subject& subject);
 
 // logged.cpp
 Wording word_details(const BadResume& resume, const Subject& subject);
-Wording word_details(const CompileLimit& limit, const Subject& subject);
+Wording word_details(const Recompiles& limit, const Subject& subject);
 Wording word_details(const SocketFallback& fallback, const Subject& subject);
 Wording word_details(const AllocatorRetries& all, const Subject& subject);
 Wording word_details(const LoggedDataWait& wait, const Subject& subject);

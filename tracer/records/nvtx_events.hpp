@@ -11,6 +11,10 @@ namespace ampscope {
 inline constexpr std::string_view kAnnotationDomain = "ampscope";
 /// Of the Range that a `module` annotation becomes. Its name is the module's path.
 inline constexpr std::string_view kModuleDomain = "ampscope.module";
+/// Likewise of a `region`, which is one compiled graph.
+inline constexpr std::string_view kRegionDomain = "ampscope.region";
+/// Of the ranges that a `graph` annotation becomes: one for each phase in a replayed CUDA graph.
+inline constexpr std::string_view kGraphDomain = "ampscope.graph";
 
 struct NvtxEvent {
   std::string_view domain;

@@ -11,9 +11,12 @@ struct BadResume {
   Spike spike;
 };
 
-/// The finding's source is the function, and its step the first that was logged afterwards.
-struct CompileLimit {
+/// The finding's source is the function. Its step is that of the first recompilation or, at the limit, the
+/// first that is known to have run uncompiled.
+struct Recompiles {
   std::string guard;
+  std::vector<std::int64_t> steps;   ///< Of each recompilation. A log does not give them.
+  std::int64_t other_functions = 0;  ///< Were compiled again too, and count in the time.
   std::optional<Nanoseconds> compiling;
   std::optional<std::int64_t> slowdown_from;
   std::optional<Nanoseconds> pace_before;
