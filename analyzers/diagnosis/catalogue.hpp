@@ -39,6 +39,7 @@ enum class Needs {
   endings,     ///< A recording, or a log that shows how its job ended.
   benchmark,   ///< The output of nccl-tests.
   log,         ///< A job's output, where its libraries print their warnings.
+  compiler,    ///< The same, or a recording that marks pauses.
 };
 
 /// In the order of kFindingCatalogue.
@@ -133,7 +134,7 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::restart, "restart", Severity::warning, Needs::endings, "The job failed and was started again"},
     {FindingId::benchmark_failed, "benchmark_failed", Severity::critical, Needs::benchmark, "nccl-tests returned wrong data, died, or ran without any peer"},
     {FindingId::bad_resume, "bad_resume", Severity::critical, Needs::losses, "The loss jumps right after the job resumes from a checkpoint"},
-    {FindingId::recompiles, "recompiles", Severity::warning, Needs::log, "torch.compile has reached its limit of recompilations, and runs a function uncompiled"},
+    {FindingId::recompiles, "recompiles", Severity::warning, Needs::compiler, "torch.compile compiles a function again and again, or has given up on it"},
     {FindingId::network_setup, "network_setup", Severity::warning, Needs::log, "NCCL uses TCP between hosts that have RDMA devices"},
 };
 // clang-format on

@@ -128,6 +128,8 @@ bool Report::shows(Needs needs) const {
       return endings.last.state != EndState::unknown || any_rank([](const Rank& rank) {
                return rank.traced->shows.liveness && (rank.span || rank.stop.ending.time);
              });
+    case Needs::compiler:
+      return shows(Needs::log) || run.job.marks_pauses;
     case Needs::log:
       return std::ranges::any_of(run.ranks, [](const Rank& rank) {
         return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.events.empty(); });

@@ -225,8 +225,7 @@ class CallReader : public ProcessSink {
       usage.elements = if_any(batches.elements);
       usage.tokens = if_any(batches.tokens);
       const bool is_comparable = counted && (batches.elements > 0) == (counted->batches.elements > 0);
-      if (is_comparable && std::ranges::none_of(calls[index], &ModelCall::graphs))
-        usage.flops = counted->flops_for(batches);
+      if (is_comparable) usage.flops = counted->flops_for(batches);
     }
   }
 

@@ -85,7 +85,7 @@ void train(Gpu& gpu, std::int64_t step, Time until) {
   static_cast<void>(annotate::data());
   {
     const annotate::Scope model(
-        Message("model name=Transformer gradients=1 eval=0 weights=1 in_phase=1 graphs=0 samples=8 "
+        Message("model name=Transformer gradients=1 eval=0 weights=1 in_phase=1 samples=8 "
                 "elements=32768 length=4096"));
     const auto phase = annotate::forward();
     gpu.compute(kKernels * 3 / 10);

@@ -110,7 +110,6 @@ void add_model_call(ProcessWriter& writer, const NvtxEvent& event, const Annotat
                        .eval_mode = is_set("eval"),
                        .has_weights = is_set("weights"),
                        .in_phase = is_set("in_phase"),
-                       .graphs = is_set("graphs"),
                        .samples = annotation.number<std::int64_t>("samples"),
                        .elements = annotation.number<std::int64_t>("elements"),
                        .length = annotation.number<std::int64_t>("length")});

@@ -226,7 +226,6 @@ struct ModelCall {
   bool eval_mode = false;
   bool has_weights = false;
   bool in_phase = false;  ///< A phase covers it. Otherwise it may be a forward pass or an evaluation.
-  bool graphs = false;    ///< The job had run graphs by then whose operators the hook did not know.
   /// Of its batch, if it was the one that got the step's batch.
   std::optional<std::int64_t> samples;
   std::optional<std::int64_t> elements;

@@ -82,7 +82,7 @@ AMPSCOPE_TABLE(UpdateCall, "update_call_records", C("time_ns", time), C("serial"
     C("optimizers_id", optimizers), C("discarded", discarded), C("hidden_scaler", hidden_scaler));
 AMPSCOPE_TABLE(ModelCall, "model_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
     C("open", open), C("model_id", model), C("gradients", gradients), C("eval_mode", eval_mode),
-    C("has_weights", has_weights), C("in_phase", in_phase), C("graphs", graphs), C("samples", samples),
+    C("has_weights", has_weights), C("in_phase", in_phase), C("samples", samples),
     C("elements", elements), C("length", length));
 AMPSCOPE_TABLE(Operator, "operator_records", C("name_id", name), C("pass", pass), C("shapes_id", shapes),
     C("values_id", values), C("position", index), C("within", within), C("count", count), C("start_ns", start),

@@ -120,7 +120,7 @@ def _pass_begins(callee: Any, args: Arguments, kwargs: Keywords) -> str:
 
 @functools.lru_cache(_MOST_MODELS)
 def _text_of(name: str, *flags: bool) -> str:
-    keys = "gradients", "eval", "weights", "in_phase", "graphs"
+    keys = "gradients", "eval", "weights", "in_phase"
     return nvtx.text("model", name=name, **{key: 1 for key, is_set in zip(keys, flags) if is_set})
 
 
@@ -148,7 +148,7 @@ def _outermost_call(
         elif not gradients:
             yield from _unseen()
         return
-    span = native.start(_text_of(name, gradients, eval_mode, has_weights, in_phase, job.has_graphs) + batch)
+    span = native.start(_text_of(name, gradients, eval_mode, has_weights, in_phase) + batch)
     native.begin_phase("forward" if in_phase else UNDECIDED)
     job.phase_changes()
     try:
