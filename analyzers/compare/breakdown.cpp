@@ -72,8 +72,9 @@ Breakdown without_unshown(Breakdown breakdown) {
 Breakdown step_breakdown(const Figures& figures) {
   Breakdown result;
   if (const auto& run_time = figures.run_time) {
-    for (const RunPart part : {RunPart::thrown_away, RunPart::evaluation, RunPart::checkpoint,
-                               RunPart::garbage_collection, RunPart::stalls, RunPart::restarts})
+    for (const RunPart part :
+         {RunPart::rollouts, RunPart::thrown_away, RunPart::evaluation, RunPart::checkpoint,
+          RunPart::garbage_collection, RunPart::stalls, RunPart::restarts})
       result[Aspect::loss][std::string(name_of(part))].time =
           share(run_time->parts[part], run_time->steps_after_warm_up);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <set>
 #include <tuple>
 
@@ -19,18 +20,56 @@ Process& process_of(ReducedProcess& each) {
   return each.rank.traced ? *each.rank.traced : each.rank.logs.front().process;
 }
 
+bool has_steps(const Rank& rank) { return !rank.steps.empty() || !rank.updates.empty(); }
+
 /// Launchers and data loaders are recorded too, and inherit a rank's environment.
-bool trains(const ReducedProcess& each) {
+bool may_be_a_rank(const ReducedProcess& each) {
   const Rank& rank = each.rank;
   const bool on_gpu = !rank.lanes.empty() && rank.lanes.front().device;
-  return on_gpu || !rank.steps.empty() || !rank.collectives.empty() || !rank.updates.empty() ||
-         !rank.traced || (rank.traced->rank && rank.traced->rank_source <= RankSource::metadata);
+  return on_gpu || has_steps(rank) || !rank.collectives.empty() || !rank.traced ||
+         (rank.traced->rank && rank.traced->rank_source <= RankSource::metadata);
 }
 
 Interval unix_span(const ReducedProcess* each) {
   const Interval span = each->rank.span.value_or(Interval{});
   return {span.start + each->rank.traced->clock_offset, span.end + each->rank.traced->clock_offset};
 }
+
+/// The places of a job that processes with steps have taken, and when.
+class Trainers {
+ public:
+  explicit Trainers(const std::vector<ReducedProcess>& processes) {
+    for (const ReducedProcess& each : processes) {
+      if (!each.rank.traced || !has_steps(each.rank)) continue;
+      const Process& process = *each.rank.traced;
+      world_size_ = std::max(world_size_, process.world_size);
+      if (process.rank && process.rank_source != RankSource::order) by_rank_.emplace(*process.rank, &each);
+    }
+  }
+
+  /// A process that saves checkpoints or serves inference has kernels and collectives as a rank does. So one
+  /// without steps is a rank only where the job lacks one, as when a rank hangs before its first step.
+  bool leave_room_for(const ReducedProcess& each) const {
+    if (!each.rank.traced || has_steps(each.rank) || !world_size_) return true;
+    const Process& process = *each.rank.traced;
+    const auto runs_beside = [&each](const auto& entry) {
+      const Interval own = unix_span(&each);
+      const Interval other = unix_span(entry.second);
+      return own.start < other.end && other.start < own.end;
+    };
+    std::set<int> taken;
+    for (const auto& entry : by_rank_) {
+      if (runs_beside(entry)) taken.insert(entry.first);
+    }
+    if (taken.empty()) return true;
+    return std::ssize(taken) < *world_size_ && process.world_size.value_or(*world_size_) == *world_size_ &&
+           !(process.rank && process.rank_source != RankSource::order && taken.contains(*process.rank));
+  }
+
+ private:
+  std::multimap<int, const ReducedProcess*> by_rank_;
+  std::optional<int> world_size_;
+};
 
 /// The input that the user named.
 const std::string& file_of(const Process& process) {
@@ -120,13 +159,14 @@ std::vector<ReducedProcess> number_ranks(std::vector<ReducedProcess> processes, 
   for (ReducedProcess& each : processes) kept.push_back(&each);
   std::ranges::stable_sort(kept, comes_before);
 
-  const bool some_train = std::ranges::any_of(processes, trains);
+  const bool some_train = std::ranges::any_of(processes, may_be_a_rank);
+  const Trainers trainers(processes);
   std::set<const ReducedProcess*> unwanted;
   std::map<int, Claimants> claims;
   for (ReducedProcess* each : kept) {
     Process& process = process_of(*each);
     if (process.rank_source == RankSource::order) process.rank.reset();
-    if (some_train && !trains(*each)) {
+    if ((some_train && !may_be_a_rank(*each)) || !trainers.leave_room_for(*each)) {
       unwanted.insert(each);
       note_bystander(*each, notes);
     } else if (each->rank.traced && process.rank) {

@@ -34,9 +34,8 @@ void add_norms(const Learning& learning, LossSpikes& spikes) {
 
 /// The last resume that the spike comes right after.
 std::optional<BadResume> resume_before(const Spike& spike, const Figures& figures) {
-  const auto curve = std::ranges::find(figures.learning.losses, spike.scaler, &Curve::scaler);
-  if (spike.signal != Signal::loss || curve == figures.learning.losses.end() || spike.readings < 2)
-    return std::nullopt;
+  const JobLoss* curve = figures.learning.loss_of(spike.scaler);
+  if (spike.signal != Signal::loss || curve == nullptr || spike.readings < 2) return std::nullopt;
   std::optional<BadResume> found;
   for (const std::int64_t step : figures.endings.resumes) {
     const auto first = std::ranges::upper_bound(curve->readings, step, {}, &Reading::step);

@@ -135,8 +135,8 @@ bool Report::shows(Needs needs) const {
         return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.events.empty(); });
       });
     case Needs::losses:
-      return std::ranges::any_of(learning.losses, [](const Curve& curve) {
-        return curve.readings.size() > kFewestReadingsBeforeASpike;
+      return std::ranges::any_of(learning.losses, [](const JobLoss& loss) {
+        return loss.readings.size() > kFewestReadingsBeforeASpike;
       });
     case Needs::weights:
       return rounding.lost_share.has_value();

@@ -55,7 +55,9 @@ BatchCost::BatchCost(const Run& run) {
     for (std::size_t step = 0; step < rank.usage.size(); ++step) {
       const auto size = size_of(rank, step);
       const auto split = rank.split_of(step);
-      if (!size || !split || !rank.steps[step].steady || rank.pauses.in_step(step)[Pause::evaluation] > 0)
+      const TimeBy<Pause> pauses = rank.pauses.in_step(step);
+      if (!size || !split || !rank.steps[step].steady ||
+          pauses[Pause::evaluation] + pauses[Pause::rollouts] > 0)
         continue;
       sizes.push_back(*size);
       times.push_back(static_cast<double>(split->compute));

@@ -48,7 +48,8 @@ std::set<std::int64_t> interrupted_steps(const Run& run) {
     steps = std::max(steps, rank.steps.size());
     for (std::size_t index = 0; index < rank.pauses.steps.size(); ++index) {
       const TimeBy<Pause>& pauses = rank.pauses.steps[index];
-      if (pauses[Pause::checkpoint] + pauses[Pause::evaluation] > 0) numbers.insert(rank.steps[index].number);
+      if (std::ranges::any_of(kPlannedPauses, [&pauses](Pause each) { return pauses[each] > 0; }))
+        numbers.insert(rank.steps[index].number);
     }
   }
   return 2 * numbers.size() < steps ? numbers : std::set<std::int64_t>();

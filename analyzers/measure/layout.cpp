@@ -104,6 +104,28 @@ class LayoutFinder {
   }
 
   Layout find() {
+    Layout layout = run_.job.layout.empty() ? shown_by_traffic() : stated();
+    const std::optional<int> stages = layout.size_of(GroupRole::pipeline);
+    layout.groups = groups(stages > 1);
+    if (stages > 1) {
+      layout.peers = same_work_.all();
+    } else {
+      std::vector<RankIndex>& everyone = layout.peers.emplace_back();
+      while (everyone.size() < run_.traced_ranks().size()) everyone.emplace_back(everyone.size());
+    }
+    return layout;
+  }
+
+ private:
+  Layout stated() const {
+    Layout layout;
+    for (const auto& [role, size] : run_.job.layout) {
+      if (size > 1) layout.dimensions.push_back({role, size});
+    }
+    return layout;
+  }
+
+  Layout shown_by_traffic() {
     Layout layout;
     std::map<GroupRole, Use> largest;
     for (const auto& [name, uses] : uses_) {
@@ -118,18 +140,9 @@ class LayoutFinder {
     for (const auto& [role, use] : largest) layout.dimensions.push_back({role, *use.size});
     const std::optional<int> stages = stage_count(layout);
     if (stages > 1) layout.dimensions.insert(layout.dimensions.begin(), {GroupRole::pipeline, *stages});
-
-    layout.groups = groups(stages > 1);
-    if (stages > 1) {
-      layout.peers = same_work_.all();
-    } else {
-      std::vector<RankIndex>& everyone = layout.peers.emplace_back();
-      while (everyone.size() < run_.traced_ranks().size()) everyone.emplace_back(everyone.size());
-    }
     return layout;
   }
 
- private:
   /// Without names, two groups show only in that one is too small to hold the job.
   bool is_hybrid(const Uses& uses) const {
     const int size = uses.at(GroupRole::sharded).size.value_or(0);

@@ -8,11 +8,12 @@
 namespace ampscope {
 namespace {
 
-Cause cause_of(Pause pause) {
-  constexpr std::array kCauses{Cause::checkpoint, Cause::evaluation, Cause::compilation,
-                               Cause::garbage_collection, Cause::allocator};
-  return kCauses[static_cast<std::size_t>(pause)];
-}
+/// The pauses that cost a job time. Rollouts are part of its work.
+constexpr std::array kInterruptions{Pause::checkpoint, Pause::evaluation, Pause::compilation,
+                                    Pause::garbage_collection, Pause::allocator};
+
+/// Each interruption is the cause of the same name.
+Cause cause_of(Pause pause) { return from_name<Cause>(name_of(pause)).value_or(Cause::unknown); }
 
 /// Time that is handed out, so that the parts add up whatever is asked for.
 struct Budget {
@@ -100,6 +101,7 @@ class Accountant {
     const JobStep& step = job_.steps[index];
     result_.steps.push_back({step.number, step.time, step.warm_up});
     Budget budget{step.time};
+    result_.parts[RunPart::rollouts] += budget.take(step.pauses[Pause::rollouts]);
     if (step.warm_up) {
       take_planned_pauses(budget, step.pauses);
       result_.parts[RunPart::startup] += budget.left;
@@ -137,7 +139,7 @@ class Accountant {
     TimeBy<Cause> lost;
     const Nanoseconds certain = nothing_hides_pauses_ ? planned_time(step) : 0;
     Budget excess{std::min(time, std::max(certain, time - expected + stretch.noise))};
-    std::array pauses = kPauses;
+    std::array pauses = kInterruptions;
     std::ranges::stable_sort(pauses, std::greater(), [&step](Pause pause) { return step.pauses[pause]; });
     for (const Pause pause : pauses) lost[cause_of(pause)] = excess.take(step.pauses[pause]);
     lost[Cause::uneven_batches] = excess.take(load.uneven);
@@ -254,8 +256,9 @@ class Accountant {
 
   void add_ending() {
     Budget budget{*job_.after};
+    result_.parts[RunPart::rollouts] += budget.take(job_.pauses_after[Pause::rollouts]);
     const TimeBy<Pause> last = take_planned_pauses(budget, job_.pauses_after);
-    for (const Pause pause : kPauses) {
+    for (const Pause pause : kInterruptions) {
       // One that comes only at the end is the job's result, and interrupts nothing.
       const auto loss = result_.losses.find(cause_of(pause));
       if (loss == result_.losses.end() || last[pause] == 0) continue;
@@ -281,7 +284,7 @@ class Accountant {
         for (const Pause pause : kPauses)
           own[pause] += rank.steps[step].warm_up ? 0 : rank.pauses.steps[step][pause];
       }
-      for (const Pause pause : kPauses) add(cause_of(pause), rank.number, own[pause]);
+      for (const Pause pause : kInterruptions) add(cause_of(pause), rank.number, own[pause]);
     }
     for (std::size_t step = 0; step < job_.steps.size(); ++step)
       add(Cause::uneven_batches, pace_.load(step).fullest_rank, pace_.load(step).uneven);
@@ -331,6 +334,7 @@ class Accountant {
       result_.shown[static_cast<std::size_t>(part)] = shown || result_.parts[part] > 0;
     };
     for (const RunPart part : {RunPart::training, RunPart::stalls}) show(part, true);
+    show(RunPart::rollouts, false);
     show(RunPart::startup, job_.before.has_value());
     show(RunPart::shutdown, job_.after.has_value());
     for (const RunPart part : {RunPart::evaluation, RunPart::checkpoint, RunPart::garbage_collection})

@@ -12,6 +12,7 @@ namespace ampscope {
 enum class RunPart {
   startup,
   training,
+  rollouts,  ///< Reinforcement learning generates and scores the samples that it trains on.
   thrown_away,
   evaluation,
   checkpoint,
@@ -22,8 +23,8 @@ enum class RunPart {
 };
 template <>
 inline constexpr auto kNames<RunPart> =
-    names("startup", "training", "thrown_away", "evaluation", "checkpoint", "garbage_collection", "stalls",
-          "restarts", "shutdown");
+    names("startup", "training", "rollouts", "thrown_away", "evaluation", "checkpoint", "garbage_collection",
+          "stalls", "restarts", "shutdown");
 
 RunPart part_of(Cause cause);
 

@@ -11,6 +11,19 @@ std::optional<Number> positive(std::string_view text) {
   return number > Number{0} ? number : std::nullopt;
 }
 
+/// "pipeline:2,data:4"
+std::map<GroupRole, int> parse_layout(std::string_view text) {
+  std::map<GroupRole, int> layout;
+  while (!text.empty()) {
+    std::string_view dimension = take_until(text, ',');
+    const auto role = from_name<GroupRole>(take_until(dimension, ':'));
+    const auto size = positive<int>(dimension);
+    if (!role || !size) return {};
+    layout[*role] = *size;
+  }
+  return layout;
+}
+
 }  // namespace
 
 JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
@@ -31,6 +44,8 @@ JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
           .micro_batches = positive<int>(text("accumulate")),
           .samples_per_step = positive<double>(text("samples_per_step")),
           .max_gradient_norm = positive<double>(text("max_grad_norm")),
+          .loss_parts = positive<double>(text("loss_parts")).value_or(1),
+          .layout = parse_layout(text("layout")),
           .reduction = from_name<Reduction>(text("allreduce")),
           .bucket_size = positive<std::int64_t>(text("bucket_size")),
           .first_bucket_size = positive<std::int64_t>(text("first_bucket_size")),

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "analyzers/model/group_role.hpp"
 #include "tracer/records/names.hpp"
 
 namespace ampscope {
@@ -21,10 +22,23 @@ template <>
 inline constexpr auto kNames<Reduction> = names("ddp", "apex", "horovod", "delay", "flat");
 
 /// What drives the training loop. `none` is a loop of the user's own, and `trainer` is ampscope-trainer.
-enum class Framework { unknown, none, transformers, accelerate, lightning, deepspeed, trainer };
+/// `megatron` is Megatron-LM, with its flags, and `megatron_core` is its library under another loop.
+enum class Framework {
+  unknown,
+  none,
+  transformers,
+  accelerate,
+  lightning,
+  deepspeed,
+  trainer,
+  megatron,
+  megatron_core,
+  torchtitan
+};
 template <>
 inline constexpr auto kNames<Framework> =
-    names("unknown", "none", "transformers", "accelerate", "lightning", "deepspeed", "ampscope-trainer");
+    names("unknown", "none", "transformers", "accelerate", "lightning", "deepspeed", "ampscope-trainer",
+          "megatron", "megatron_core", "torchtitan");
 
 /// `zero0` is DeepSpeed with nothing sharded.
 enum class Sharding { fsdp1, fsdp2, zero0, zero1, zero2, zero3 };
@@ -48,6 +62,10 @@ struct JobSettings {
   std::optional<int> micro_batches;
   std::optional<double> samples_per_step;
   std::optional<double> max_gradient_norm;
+  /// The job adds its ranks' losses and gradients up, so its loss is this many times their mean.
+  double loss_parts = 1;
+  /// The ranks in each dimension, where the framework states them.
+  std::map<GroupRole, int> layout;
 
   std::optional<Reduction> reduction;
   std::optional<std::int64_t> bucket_size;

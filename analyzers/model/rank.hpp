@@ -33,13 +33,16 @@ inline constexpr auto kNames<Phase> = names("data", "forward", "backward", "opti
 inline constexpr std::size_t kPhaseCount = kNames<Phase>.size();
 
 /// What keeps a process from training for a while. Where several nest, the first of these counts.
-enum class Pause { checkpoint, evaluation, compilation, garbage_collection, allocator };
+enum class Pause { checkpoint, evaluation, rollouts, compilation, garbage_collection, allocator };
 template <>
 inline constexpr auto kNames<Pause> =
-    names("checkpoint", "evaluation", "compilation", "garbage_collection", "allocator");
-inline constexpr std::array kPauses{Pause::checkpoint, Pause::evaluation, Pause::compilation,
-                                    Pause::garbage_collection, Pause::allocator};
+    names("checkpoint", "evaluation", "rollouts", "compilation", "garbage_collection", "allocator");
+inline constexpr std::array kPauses{Pause::checkpoint,  Pause::evaluation,         Pause::rollouts,
+                                    Pause::compilation, Pause::garbage_collection, Pause::allocator};
 inline constexpr std::size_t kPauseCount = kPauses.size();
+/// The job means to make these. They launch work of their own, which belongs to no phase.
+inline constexpr std::array kPlannedPauses{Pause::checkpoint, Pause::evaluation, Pause::rollouts};
+constexpr bool is_planned(Pause pause) { return pause <= Pause::rollouts; }
 
 enum class IdleCause { input, synchronisation, launch_bound, other, allocator, pauses };
 template <>

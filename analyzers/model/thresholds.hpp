@@ -75,6 +75,8 @@ inline constexpr double kDivergedRise = 0.5;
 inline constexpr double kSlowRiseOfFirstLoss = 0.1;
 /// Most of the last values must be this factor above most of the best ones, which noise does not do.
 inline constexpr double kSlowRiseMargin = 1.25;
+/// A GAN's losses reach 20 times their first value in healthy runs, and binary cross-entropy stops at 100.
+inline constexpr double kRiseAmongLosses = 100;
 /// A spike that begins within so many logged values of a resume is put down to the resume.
 inline constexpr std::int64_t kReadingsAfterAResume = 3;
 /// Shares of the weights whose updates are rounded away: worth knowing, and harmful.

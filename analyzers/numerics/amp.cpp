@@ -286,6 +286,37 @@ void count_optimizer_skips(const Run& run, const std::vector<Update>& updates, A
     amp.optimizer_skips.push_back({name, updates.front().scaler, count});
 }
 
+/// Several optimizers update in one step. It counts as skipped if any of them skipped it.
+void count_steps_once(const std::map<int, std::vector<Update>>& histories, AmpResult& amp) {
+  std::map<std::int64_t, Outcome> outcomes;
+  for (const auto& [scaler, updates] : histories) {
+    for (const Update& update : updates) {
+      // The lines of a log cannot be lined up by step.
+      if (!update.step || update.count != 1) return;
+      if (update.outcome == Outcome::replayed) continue;
+      Outcome& kept = outcomes.try_emplace(*update.step, update.outcome).first->second;
+      if (kept == Outcome::applied || update.outcome == Outcome::skipped) kept = update.outcome;
+    }
+  }
+  std::map<Outcome, std::int64_t> counts;
+  for (const auto& [step, outcome] : outcomes) ++counts[outcome];
+  if (amp.applied) amp.applied = counts[Outcome::applied];
+  if (amp.skipped) amp.skipped = counts[Outcome::skipped];
+  amp.unknown = counts[Outcome::unknown];
+}
+
+/// A job whose loss went unread may have been NaN for hours, whatever its scaler and its norm show.
+bool hook_missed_the_loss(const Run& run, const std::map<int, std::vector<Update>>& histories) {
+  const auto has_loss = [](const std::vector<Update>& updates) {
+    return std::ranges::any_of(updates, [](const Update& each) { return each.loss.has_value(); });
+  };
+  return run.job.marks_pauses &&
+         std::ranges::none_of(histories, [&](const auto& each) { return has_loss(each.second); }) &&
+         std::ranges::none_of(run.ranks, [&](const Rank& rank) {
+           return std::ranges::any_of(rank.logs, has_loss, &Log::updates);
+         });
+}
+
 void add_costs(const Run& run, AmpResult& amp) {
   const auto slowest = slowest_durations(run.ranks, false);
   if (slowest.empty() || !amp.skipped) return;
@@ -357,6 +388,11 @@ AmpResult analyze_amp(const Run& run) {
       latest = updates.back().order;
       amp.final_scale = result.final_scale;
     }
+  }
+  if (histories.size() > 1) count_steps_once(histories, amp);
+  if (amp.verdict == AmpVerdict::healthy && hook_missed_the_loss(run, histories)) {
+    amp.verdict = AmpVerdict::unknown;
+    amp.reason = {.kind = AmpReason::Kind::loss_not_seen, .steps = amp.reason.steps};
   }
   std::ranges::stable_sort(amp.overflows, {}, &OverflowEvent::step);
   if (run.ranks.size() == 1 && run.world_size == 1) {

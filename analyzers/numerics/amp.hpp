@@ -32,6 +32,7 @@ struct AmpReason {
     no_overflow,         ///< In `steps`.
     all_finite,          ///< With no scaler, the loss in `steps`.
     values_not_seen,     ///< With no scaler, `steps` were applied whatever they held.
+    loss_not_seen,       ///< The hook could read no loss in `steps`.
     too_few_steps,       ///< `count` of `steps` were skipped, and the scale is unknown.
     routine_overflows,   ///< `count` of them.
     // Only from logs:
@@ -119,7 +120,7 @@ struct ScalerResult {
 struct AmpResult {
   AmpVerdict verdict = AmpVerdict::unknown;
   AmpReason reason;
-  /// Once a step, not once a rank, and summed over scalers. Nothing when no outcome is known.
+  /// Once a step, however many ranks and optimizers it has. Nothing when no outcome is known.
   std::optional<std::int64_t> applied;
   std::optional<std::int64_t> skipped;
   std::optional<std::int64_t> replays;

@@ -1,5 +1,7 @@
 #include "analyzers/numerics/learning.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -65,7 +67,72 @@ std::map<StepKey, double> join_parts(const Run& run) {
   return norms;
 }
 
+/// The ranks' losses of one step, added up.
+struct WeightedLoss {
+  double sum = 0;
+  double weight = 0;
+  bool applied = false;
+};
+
+/// The weighted mean over the ranks that have a loss, which in a pipeline are those of the last stage.
+std::vector<Reading> mean_over_ranks(const Run& run, int scaler) {
+  std::map<std::int64_t, WeightedLoss> steps;
+  for (const Rank& rank : run.ranks) {
+    std::map<std::int64_t, const Update*> own;
+    for (const Update& update : updates_with_values(rank)) {
+      if (!counts(update) || !update.loss || update.scaler != scaler) continue;
+      own.erase(own.lower_bound(*update.step), own.end());
+      own[*update.step] = &update;
+    }
+    for (const auto& [step, update] : own) {
+      // A rank whose labels are all masked has no loss to add.
+      if (update->loss_weight == 0) continue;
+      WeightedLoss& total = steps[step];
+      total.sum += *update->loss * update->loss_weight;
+      total.weight += update->loss_weight;
+      total.applied = total.applied || update->outcome == Outcome::applied;
+    }
+  }
+  std::vector<Reading> readings;
+  for (const auto& [step, total] : steps) readings.push_back({step, total.sum / total.weight, total.applied});
+  return readings;
+}
+
+std::string given_name(const Run& run, int scaler) {
+  for (const Rank& rank : run.ranks) {
+    for (const Update& update : rank.updates) {
+      if (update.scaler == scaler && update.loss_name != kNoString) return run.text(update.loss_name);
+    }
+  }
+  return "loss";
+}
+
+/// Makes the job's losses of the ranks' own, and keeps those only if there are several.
+void join_losses(const Run& run, Learning& learning) {
+  std::map<int, int> ranks_by_scaler;
+  for (const Curve& curve : learning.rank_losses) ++ranks_by_scaler[curve.scaler];
+  for (const auto& [scaler, ranks] : ranks_by_scaler) {
+    JobLoss loss{given_name(run, scaler), scaler};
+    if (ranks > 1) {
+      loss.readings = mean_over_ranks(run, scaler);
+    } else {
+      const auto only = std::ranges::find(learning.rank_losses, scaler, &Curve::scaler);
+      loss.readings = std::move(only->readings);
+      learning.rank_losses.erase(only);
+    }
+    for (Reading& reading : loss.readings) reading.value *= run.job.loss_parts;
+    if (std::ranges::count(learning.losses, loss.name, &JobLoss::name) > 0)
+      loss.name += fmt::format(" {}", scaler + 1);
+    if (!loss.readings.empty()) learning.losses.push_back(std::move(loss));
+  }
+}
+
 }  // namespace
+
+const JobLoss* Learning::loss_of(int scaler) const {
+  const auto found = std::ranges::find(losses, scaler, &JobLoss::scaler);
+  return found != losses.end() ? &*found : nullptr;
+}
 
 std::optional<double> Learning::norm_of(RankNumber rank, std::int64_t step) const {
   const auto curve = std::ranges::lower_bound(norms, rank, {}, &Curve::rank);
@@ -87,7 +154,7 @@ Learning trace_learning(const Run& run) {
   const std::vector<Update> history = is_one_history(run) ? logged_history(run) : std::vector<Update>();
   for (const Rank& rank : std::span(run.ranks).first(history.empty() ? run.ranks.size() : 1)) {
     const std::vector<Update>& updates = history.empty() ? updates_with_values(rank) : history;
-    add_curves(learning.losses, rank.number, updates, [](const Update& update) { return update.loss; });
+    add_curves(learning.rank_losses, rank.number, updates, [](const Update& update) { return update.loss; });
     add_curves(learning.norms, rank.number, updates, whole_norm);
     for (const Update& update : updates) {
       if (!update.step || update.outcome != Outcome::applied) continue;
@@ -98,6 +165,7 @@ Learning trace_learning(const Run& run) {
       clipped += was_clipped.value_or(false) ? 1 : 0;
     }
   }
+  join_losses(run, learning);
   std::ranges::stable_sort(learning.norms, {}, &Curve::rank);
   if (known > 0) learning.clipped_share = share(clipped, known);
   return learning;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "analyzers/model/run.hpp"
@@ -21,12 +22,22 @@ struct Curve {
   std::vector<Reading> readings;
 };
 
+/// A loss of the whole job, as its own log would give it.
+struct JobLoss {
+  std::string name;
+  int scaler = 0;
+  std::vector<Reading> readings;
+};
+
 struct Learning {
-  std::vector<Curve> losses;
+  std::vector<JobLoss> losses;
+  /// What they are made of. Empty if only one rank has a loss, since that is then the job's.
+  std::vector<Curve> rank_losses;
   /// Of whole gradients: where ranks hold shards, each has the norm that their parts make together.
   std::vector<Curve> norms;
   std::optional<double> clipped_share;  ///< Of the applied steps whose clipping is known.
 
+  const JobLoss* loss_of(int scaler) const;
   std::optional<double> norm_of(RankNumber rank, std::int64_t step) const;
 };
 

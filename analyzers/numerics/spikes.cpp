@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <map>
 #include <set>
 #include <span>
 
@@ -75,9 +76,9 @@ struct Excursion {
 
 class CurveSearch {
  public:
-  CurveSearch(const Curve& curve, Signal signal) : curve_(curve), signal_(signal) {
+  CurveSearch(std::span<const Reading> readings, Signal signal) : signal_(signal) {
     // A value that is not finite in a skipped step is an overflow, and has findings of its own.
-    std::ranges::copy_if(curve.readings, std::back_inserter(readings_),
+    std::ranges::copy_if(readings, std::back_inserter(readings_),
                          [](const Reading& each) { return std::isfinite(each.value) || each.applied; });
     initial_ = std::abs(level_of(std::span(readings_).first(std::min<std::size_t>(3, readings_.size()))));
     starts_at_zero_ = !readings_.empty() && std::abs(readings_.front().value) < kNearZero;
@@ -146,7 +147,6 @@ class CurveSearch {
 
   Excursion excursion(std::size_t first, std::size_t end, double level) const {
     Spike spike{.signal = signal_,
-                .scaler = curve_.scaler,
                 .step = readings_[first].step,
                 .usual = level,
                 .first = readings_[first].value,
@@ -163,7 +163,7 @@ class CurveSearch {
     } else if (spike.readings >= (std::isfinite(spike.last) ? kLastingReadings : 2)) {
       spike.recovered = false;
     }
-    return {curve_.rank, spike, readings_[end - 1].step};
+    return {.spike = spike, .last_step = readings_[end - 1].step};
   }
 
   /// A loss may also climb so steadily that no one step stands out.
@@ -193,7 +193,6 @@ class CurveSearch {
     found.emplace_back(excursion(first, readings_.size(), best)).spike.last = levels.front();
   }
 
-  const Curve& curve_;
   Signal signal_;
   std::vector<Reading> readings_;
   double initial_ = 0;
@@ -242,29 +241,96 @@ Spike join(std::span<const Excursion> parts, int ranks_seen, bool is_one_rank) {
   return spike;
 }
 
-std::vector<Spike> spikes_in(const std::vector<Curve>& curves, Signal signal, const Run& run) {
-  const bool is_one_rank = run.world_size == 1;
-  // A slow rise can be judged only against the loss that the run began with.
-  const bool is_whole = std::ranges::none_of(run.ranks, &Rank::begins_midway);
-  std::map<int, std::vector<const Curve*>> by_scaler;
-  for (const Curve& curve : curves) by_scaler[curve.scaler].push_back(&curve);
+/// Those of all ranks under one scaler, by step.
+std::vector<Excursion> excursions_of_ranks(const std::vector<Curve>& curves, int scaler, Signal signal,
+                                           bool may_drift) {
+  std::vector<Excursion> parts;
+  for (const Curve& curve : curves) {
+    if (curve.scaler != scaler) continue;
+    for (Excursion& each : CurveSearch(curve.readings, signal).find(may_drift)) {
+      each.rank = curve.rank;
+      each.spike.scaler = scaler;
+      parts.push_back(std::move(each));
+    }
+  }
+  std::ranges::stable_sort(parts, {}, [](const Excursion& each) { return each.spike.step; });
+  return parts;
+}
+
+int ranks_with(const std::vector<Curve>& curves, int scaler) {
+  return static_cast<int>(std::ranges::count(curves, scaler, &Curve::scaler));
+}
+
+std::vector<Spike> spikes_of_norms(const std::vector<Curve>& curves, const Run& run) {
+  std::set<int> scalers;
+  for (const Curve& curve : curves) scalers.insert(curve.scaler);
   std::vector<Spike> spikes;
-  for (const auto& [scaler, own] : by_scaler) {
-    std::vector<Excursion> parts;
-    // The losses of adversaries rise and fall by design.
-    const bool may_drift = signal == Signal::loss && by_scaler.size() == 1 && is_whole;
-    for (const Curve* curve : own)
-      std::ranges::move(CurveSearch(*curve, signal).find(may_drift), std::back_inserter(parts));
-    std::ranges::stable_sort(parts, {}, [](const Excursion& each) { return each.spike.step; });
+  for (const int scaler : scalers) {
+    const std::vector<Excursion> parts = excursions_of_ranks(curves, scaler, Signal::gradient_norm, false);
     for (std::size_t first = 0, end = 0; first < parts.size(); first = end) {
       for (std::int64_t reach = parts[first].last_step;
            end < parts.size() && parts[end].spike.step - 2 <= reach; ++end)
         reach = std::max(reach, parts[end].last_step);
-      spikes.push_back(
-          join(std::span(parts).subspan(first, end - first), static_cast<int>(own.size()), is_one_rank));
+      spikes.push_back(join(std::span(parts).subspan(first, end - first), ranks_with(curves, scaler),
+                            run.world_size == 1));
     }
   }
   return spikes;
+}
+
+/// The job's loss has the figures, and the ranks' own losses say where it began, and so why.
+Spike placed_on_ranks(Excursion whole, std::vector<Excursion> parts, int ranks_seen, const Run& run) {
+  if (ranks_seen == 0) {
+    whole.rank = run.ranks.front().number;
+    return join({&whole, 1}, 1, run.world_size == 1);
+  }
+  std::erase_if(parts, [&whole](const Excursion& each) {
+    return each.spike.step > whole.last_step || each.last_step + 2 < whole.spike.step;
+  });
+  Spike spike = whole.spike;
+  spike.ranks_seen = ranks_seen;
+  if (parts.empty()) {
+    // The mean is calmer than any one rank's loss, so it shows a rise on all ranks that none shows alone.
+    spike.ranks_reached = ranks_seen;
+    spike.cause = spike.readings > 1 ? Cause::divergence : Cause::unknown;
+    return spike;
+  }
+  const Spike of_ranks = join(parts, ranks_seen, false);
+  spike.first_ranks = of_ranks.first_ranks;
+  spike.ranks_reached = of_ranks.ranks_reached;
+  spike.cause = of_ranks.cause;
+  return spike;
+}
+
+std::vector<Spike> spikes_of_losses(const Learning& learning, const Run& run) {
+  // A slow rise can be judged only against the loss that the run began with, and the losses of adversaries
+  // rise and fall by design.
+  const bool may_drift = learning.losses.size() == 1 && std::ranges::none_of(run.ranks, &Rank::begins_midway);
+  std::vector<Spike> spikes;
+  for (const JobLoss& loss : learning.losses) {
+    std::vector<Excursion> found = CurveSearch(loss.readings, Signal::loss).find(may_drift);
+    if (found.empty()) continue;
+    const auto parts = excursions_of_ranks(learning.rank_losses, loss.scaler, Signal::loss, may_drift);
+    for (Excursion& whole : found) {
+      whole.spike.scaler = loss.scaler;
+      spikes.push_back(placed_on_ranks(whole, parts, ranks_with(learning.rank_losses, loss.scaler), run));
+    }
+  }
+  return spikes;
+}
+
+/// The losses of adversaries, such as a GAN's, swing by design: one falls to nearly 0, and jumps back when
+/// the other catches up. So among several losses, only a value far above where any began is a spike.
+void drop_swings(std::vector<Spike>& spikes, const Learning& learning) {
+  std::map<Signal, double> highest_first;
+  const auto see = [&highest_first](Signal signal, const std::vector<Reading>& readings) {
+    const auto first = std::span(readings).first(std::min<std::size_t>(3, readings.size()));
+    highest_first[signal] = std::max(highest_first[signal], std::abs(level_of(first)));
+  };
+  for (const JobLoss& loss : learning.losses) see(Signal::loss, loss.readings);
+  for (const Curve& norm : learning.norms) see(Signal::gradient_norm, norm.readings);
+  std::erase_if(spikes,
+                [&](const Spike& each) { return each.peak < kRiseAmongLosses * highest_first[each.signal]; });
 }
 
 bool covers(const Spike& spike, const Spike& other) {
@@ -275,8 +341,8 @@ bool covers(const Spike& spike, const Spike& other) {
 }  // namespace
 
 std::vector<Spike> find_spikes(const Run& run, const Learning& learning) {
-  std::vector<Spike> spikes = spikes_in(learning.losses, Signal::loss, run);
-  for (Spike& norm : spikes_in(learning.norms, Signal::gradient_norm, run)) {
+  std::vector<Spike> spikes = spikes_of_losses(learning, run);
+  for (Spike& norm : spikes_of_norms(learning.norms, run)) {
     const bool is_finite = std::isfinite(norm.peak);
     if (std::ranges::any_of(spikes, [&](const Spike& loss) {
           return covers(loss, norm) && (is_finite || !std::isfinite(loss.peak));
@@ -288,8 +354,13 @@ std::vector<Spike> find_spikes(const Run& run, const Learning& learning) {
     if (!is_finite || std::ranges::none_of(spikes, [&](const Spike& loss) { return covers(norm, loss); }))
       spikes.push_back(std::move(norm));
   }
+  if (learning.losses.size() > 1) drop_swings(spikes, learning);
   std::ranges::stable_sort(spikes, {}, &Spike::step);
-  for (Spike& spike : spikes) spike.saved_batch = saved_batch_of(run, spike.step, spike.first_ranks);
+  for (Spike& spike : spikes) {
+    spike.saved_batch = saved_batch_of(run, spike.step, spike.first_ranks);
+    const JobLoss* loss = learning.loss_of(spike.scaler);
+    if (loss != nullptr && learning.losses.size() > 1) spike.name = loss->name;
+  }
   return spikes;
 }
 

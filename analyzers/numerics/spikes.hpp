@@ -15,6 +15,7 @@ inline constexpr auto kNames<Signal> = names("loss", "gradient_norm");
 struct Spike {
   Signal signal = Signal::loss;
   int scaler = 0;
+  std::string name;  ///< Of its loss, in a job that has several.
   std::int64_t step = 0;
   std::vector<RankNumber> first_ranks;  ///< That had it in that step. Empty if the input cannot tell.
   int ranks_reached = 0;
@@ -22,7 +23,7 @@ struct Spike {
   double usual = 0;
   double first = 0;
   double peak = 0;  ///< Not finite if any value was not.
-  double last = 0;  ///< The highest rank's at its end.
+  double last = 0;  ///< At its end.
   bool applied = false;
   std::int64_t readings = 0;  ///< For how long it lasted.
   /// Nothing if the run ended too soon after it to tell.

@@ -57,17 +57,12 @@ std::string function_name(std::string_view name) { return lower_case(bare_name(n
 RangeRole role_of_annotation(std::string_view name) {
   using enum RangeRole;
   static constexpr std::pair<std::string_view, RangeRole> kRoles[] = {
-      {"step", annotated_step},
-      {"data", data},
-      {"forward", forward},
-      {"backward", backward},
-      {"optimizer", optimizer},
-      {"blocked", blocked},
-      {"replay", replay},
-      {"checkpoint", checkpoint},
-      {"evaluation", evaluation},
-      {"compilation", compilation},
-      {"garbage_collection", garbage_collection}};
+      {"step", annotated_step},     {"data", data},
+      {"forward", forward},         {"backward", backward},
+      {"optimizer", optimizer},     {"blocked", blocked},
+      {"replay", replay},           {"checkpoint", checkpoint},
+      {"evaluation", evaluation},   {"rollouts", rollouts},
+      {"compilation", compilation}, {"garbage_collection", garbage_collection}};
   const auto* role = std::ranges::find(kRoles, name, [](const auto& entry) { return entry.first; });
   return role == std::end(kRoles) ? none : role->second;
 }

@@ -31,6 +31,7 @@ enum class RangeRole {
   // Pauses, in the order of Pause.
   checkpoint,
   evaluation,
+  rollouts,
   compilation,
   garbage_collection,
   // Optimizer.step and what GradScaler does around it.

@@ -104,6 +104,7 @@ void Gatherer::take(const Range& range) {
     case RangeRole::backward:
     case RangeRole::checkpoint:
     case RangeRole::evaluation:
+    case RangeRole::rollouts:
     case RangeRole::compilation:
     case RangeRole::garbage_collection:
       return phases_[{role, ours}].add(time);
@@ -264,11 +265,12 @@ std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
   std::array<IntervalSet, kPauseCount> seen;
   for (const auto& [role, pause] : {std::pair(RangeRole::checkpoint, Pause::checkpoint),
                                     {RangeRole::evaluation, Pause::evaluation},
+                                    {RangeRole::rollouts, Pause::rollouts},
                                     {RangeRole::compilation, Pause::compilation},
                                     {RangeRole::garbage_collection, Pause::garbage_collection}}) {
     IntervalSet foreign = phases_[{role, false}].take();
     // People also call the recomputation of activations a checkpoint, and a layer's pass `eval`.
-    if (pause <= Pause::evaluation && (foreign.parts().size() > steps || foreign.length_within(training) > 0))
+    if (is_planned(pause) && (foreign.parts().size() > steps || foreign.length_within(training) > 0))
       foreign = {};
     seen[static_cast<std::size_t>(pause)] = phases_[{role, true}].take().joined(foreign);
   }
@@ -321,7 +323,7 @@ Gathered Gatherer::finish(const Process& process) && {
     if (trace.pause(pause).empty()) continue;
     trace.paused = trace.paused.joined(trace.pause(pause));
     // The others interrupt a phase, and leave it what it is.
-    if (pause == Pause::checkpoint || pause == Pause::evaluation) {
+    if (is_planned(pause)) {
       for (IntervalSet& phase : trace.phases) phase = phase.without(trace.pause(pause));
     }
   }

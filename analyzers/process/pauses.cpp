@@ -6,9 +6,6 @@
 namespace ampscope {
 namespace {
 
-/// These launch work of their own.
-bool runs_on_the_device(Pause pause) { return pause == Pause::checkpoint || pause == Pause::evaluation; }
-
 IntervalSet bridged(const IntervalSet& pauses, const IntervalSet& training) {
   IntervalSet result;
   for (Interval each : pauses.parts()) {
@@ -30,7 +27,7 @@ IntervalSet work_beside_pauses(const ProcessTrace& trace, int device) {
 
 std::vector<Nanoseconds> edges_of(const ProcessTrace& trace) {
   std::vector<Nanoseconds> edges;
-  for (const Pause pause : {Pause::checkpoint, Pause::evaluation}) {
+  for (const Pause pause : kPlannedPauses) {
     for (const Interval each : trace.pause(pause).parts()) edges.insert(edges.end(), {each.start, each.end});
   }
   return edges;
@@ -43,7 +40,7 @@ std::array<IntervalSet, kPauseCount> on_device(const ProcessTrace& trace, int de
   std::array<IntervalSet, kPauseCount> pauses;
   for (const Pause pause : kPauses) {
     IntervalSet& own = pauses[static_cast<std::size_t>(pause)];
-    if (runs_on_the_device(pause)) {
+    if (is_planned(pause)) {
       for (const Interval each : trace.pause(pause).parts())
         own.append({launched.done_by(each.start), launched.done_by(each.end)});
       taken = taken.joined(own);

@@ -93,7 +93,10 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
 
   StepTiling tiling = find_steps(trace, classifier, notes);
   std::vector<Update> updates = settle_updates(std::move(gathered.updates), trace, tiling, notes);
-  for (Update& update : updates) rename(update.skipped_by);
+  for (Update& update : updates) {
+    rename(update.skipped_by);
+    rename(update.loss_name);
+  }
   // A long run's memory peaks with its collectives, so all that is done with is let go before them.
   gathered.trace.ranges = {};
   tiling.steps = with_outcomes(std::move(tiling.steps), updates);

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
+#include <span>
 
 #include "reports/charts/figures.hpp"
 
@@ -51,22 +53,41 @@ std::optional<Figure> curve_figure(const std::string& title, const std::vector<S
   return plot(title, {"step", "count"}, {title, "number", low > 0 && high > 30 * low}, std::move(series));
 }
 
+/// The job's loss, between the lowest and the highest of its ranks'.
+std::vector<Spread> spreads_of(const JobLoss& loss, const Report& report) {
+  const std::vector<Spread> of_ranks = spread_over_ranks(report.learning.rank_losses, loss.scaler);
+  const double parts = report.run.job.loss_parts;
+  std::vector<Spread> spreads;
+  for (const auto& [step, value, applied] : loss.readings) {
+    const bool is_finite = std::isfinite(value);
+    Spread& spread = spreads.emplace_back(step, value, value, value, is_finite ? 1 : 0, is_finite ? 0 : 1);
+    const auto ranks = std::ranges::lower_bound(of_ranks, step, {}, &Spread::step);
+    if (ranks == of_ranks.end() || ranks->step != step) continue;
+    spread.least = ranks->least * parts;
+    spread.most = ranks->most * parts;
+  }
+  return spreads;
+}
+
 }  // namespace
 
 std::vector<Figure> learning_figures(const Report& report) {
   constexpr std::size_t kMostOptimizers = 4;
+  const Learning& learning = report.learning;
   std::vector<Figure> figures;
-  for (const auto& [name, curves] :
-       {std::pair("Loss", &report.learning.losses), {"Gradient norm", &report.learning.norms}}) {
-    std::set<int> scalers;
-    for (const Curve& curve : *curves) {
-      if (scalers.size() < kMostOptimizers) scalers.insert(curve.scaler);
-    }
-    for (const int scaler : scalers) {
-      const std::string title = scalers.size() > 1 ? fmt::format("{}, optimizer {}", name, scaler) : name;
-      if (auto figure = curve_figure(title, spread_over_ranks(*curves, scaler)))
-        figures.push_back(std::move(*figure));
-    }
+  const auto add = [&figures](const std::string& title, const std::vector<Spread>& spreads) {
+    if (auto figure = curve_figure(title, spreads)) figures.push_back(std::move(*figure));
+  };
+  for (const JobLoss& loss :
+       std::span(learning.losses).first(std::min(kMostOptimizers, learning.losses.size())))
+    add(learning.losses.size() > 1 ? fmt::format("Loss: {}", loss.name) : "Loss", spreads_of(loss, report));
+  std::set<int> scalers;
+  for (const Curve& curve : learning.norms) {
+    if (scalers.size() < kMostOptimizers) scalers.insert(curve.scaler);
+  }
+  for (const int scaler : scalers) {
+    add(scalers.size() > 1 ? fmt::format("Gradient norm, optimizer {}", scaler) : "Gradient norm",
+        spread_over_ranks(learning.norms, scaler));
   }
   return figures;
 }

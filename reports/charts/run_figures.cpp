@@ -11,8 +11,9 @@ namespace ampscope::reports {
 namespace {
 
 /// In the order of RunPart.
-constexpr std::array kTones{"idle", "compute", "critical", "copy", "violet", "comm", "wait", "olive", "soft"};
-constexpr std::string_view kFills = ".=xECG!R.";
+constexpr std::array kTones{"idle",   "compute", "sky",  "critical", "copy",
+                            "violet", "comm",    "wait", "olive",    "soft"};
+constexpr std::string_view kFills = ".=~xECG!R.";
 
 /// "|start-up......|training==========|checkpointCCC|"
 std::string text_bar(const TimeBy<RunPart>& parts) {

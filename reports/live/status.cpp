@@ -18,11 +18,13 @@ std::optional<double> last_of(const std::vector<Curve>& curves) {
 }
 
 Progress progress_of(const Report& report) {
-  Progress progress{.loss = last_of(report.learning.losses),
-                    .gradient_norm = last_of(report.learning.norms),
-                    .loss_scale = report.amp.final_scale,
-                    .skipped = report.amp.skipped,
-                    .tokens_per_second = report.throughput.tokens_per_second};
+  const std::vector<JobLoss>& losses = report.learning.losses;
+  Progress progress{
+      .loss = losses.empty() ? std::nullopt : std::optional(losses.front().readings.back().value),
+      .gradient_norm = last_of(report.learning.norms),
+      .loss_scale = report.amp.final_scale,
+      .skipped = report.amp.skipped,
+      .tokens_per_second = report.throughput.tokens_per_second};
   for (const auto& [number, duration] : slowest_durations(report.run.ranks, false)) {
     progress.step = number;
     progress.step_times.push_back(duration);
@@ -53,6 +55,7 @@ RankState state_of(const Rank& rank, Nanoseconds limit) {
     const auto pause = from_name<Pause>(range.name);
     if (pause == Pause::checkpoint) return RankState::checkpoint;
     if (pause == Pause::evaluation) return RankState::evaluation;
+    if (pause == Pause::rollouts) return RankState::rollouts;
     if (pause == Pause::compilation) return RankState::compiling;
   }
   if (rank.steps.empty()) return RankState::starting;

@@ -17,6 +17,7 @@ enum class RankState {
   training,
   checkpoint,
   evaluation,
+  rollouts,
   compiling,
   still,
   finished,
@@ -29,8 +30,8 @@ enum class RankState {
 
 template <>
 inline constexpr auto ampscope::kNames<ampscope::reports::RankState> =
-    names("starting", "training", "checkpoint", "evaluation", "compiling", "still", "finished", "failed",
-          "killed", "unknown");
+    names("starting", "training", "checkpoint", "evaluation", "rollouts", "compiling", "still", "finished",
+          "failed", "killed", "unknown");
 
 namespace ampscope::reports {
 

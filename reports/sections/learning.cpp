@@ -29,7 +29,8 @@ Table<Spike> spikes_table() {
        {"ranks_reached", &Spike::ranks_reached, "ranks reached"},
        {"recovered", &Spike::recovered},
        {"recovered_at", &Spike::recovered_at, "recovered at step"},
-       {"saved_batch", &Spike::saved_batch}},
+       {"saved_batch", &Spike::saved_batch},
+       {"name", &Spike::name}},
       [](JsonWriter& json, R each) { json.values("ranks", each.first_ranks); }};
 }
 
@@ -46,24 +47,46 @@ struct BatchRow : SavedBatch {
   RankNumber rank;
 };
 
+struct LossRow : Reading {
+  const JobLoss* of = nullptr;
+};
+
+DataTable losses_table(const Learning& learning) {
+  const Table<LossRow> table{"losses",
+                             {{"step", &Reading::step},
+                              {"name", [](const LossRow& each) { return each.of->name; }},
+                              {"loss", &Reading::value},
+                              {"finite", [](const LossRow& each) { return std::isfinite(each.value); }}}};
+  return table.data([&learning](const auto& take) {
+    for (const JobLoss& loss : learning.losses) {
+      for (const Reading& reading : loss.readings) take({reading, &loss});
+    }
+  });
+}
+
 std::vector<DataTable> tables(const Report& report) {
   const Table<BatchRow> batches{
       "saved_batches", {{"step", &SavedBatch::step}, {"rank", &BatchRow::rank}, {"path", &SavedBatch::path}}};
-  return {spikes_table().data(report.spikes), rounding_table().data(report.rounding.layers),
-          batches.data([&report](const auto& take) {
+  return {losses_table(report.learning), spikes_table().data(report.spikes),
+          rounding_table().data(report.rounding.layers), batches.data([&report](const auto& take) {
             for (const Rank& rank : report.run.ranks) {
               for (const SavedBatch& batch : rank.numerics.saved_batches) take({batch, rank.number});
             }
           })};
 }
 
-std::string ends_text(std::string_view name, const std::vector<Curve>& curves) {
+std::string ends_text(std::string_view name, const Reading& first, const Reading& last) {
+  const auto text = [](double value) { return std::isfinite(value) ? value_text(value) : "Inf or NaN"; };
+  return fmt::format("{} {} at step {}, {} at step {}", name, text(first.value), first.step, text(last.value),
+                     last.step);
+}
+
+std::string norm_text(const std::vector<Curve>& curves) {
   const std::vector<Spread> spreads = spread_over_ranks(curves, curves.front().scaler);
-  const auto text = [](const Spread& each) {
-    return each.not_finite > 0 ? "Inf or NaN" : value_text(each.mean);
+  const auto reading = [](const Spread& each) {
+    return Reading{each.step, each.not_finite > 0 ? std::numeric_limits<double>::quiet_NaN() : each.mean};
   };
-  return fmt::format("{} {} at step {}, {} at step {}", name, text(spreads.front()), spreads.front().step,
-                     text(spreads.back()), spreads.back().step);
+  return ends_text("gradient norm", reading(spreads.front()), reading(spreads.back()));
 }
 
 void add_to_page(PageWriter& page, const Report& report) {
@@ -72,9 +95,11 @@ void add_to_page(PageWriter& page, const Report& report) {
   // The short report of a run with a loss scale shows the section on overflows instead.
   if (!page.is_full() && report.amp.final_scale) return;
   std::vector<std::string> parts;
-  if (!learning.losses.empty()) parts.push_back(ends_text("loss", learning.losses));
+  constexpr std::size_t kMostLosses = 3;
+  for (const JobLoss& loss : std::span(learning.losses).first(std::min(kMostLosses, learning.losses.size())))
+    parts.push_back(ends_text(loss.name, loss.readings.front(), loss.readings.back()));
   if (!learning.norms.empty() && (page.is_full() || parts.empty()))
-    parts.push_back(ends_text("gradient norm", learning.norms));
+    parts.push_back(norm_text(learning.norms));
   if (learning.clipped_share)
     parts.push_back(fmt::format("{} of steps clipped", percent_text(*learning.clipped_share)));
   Section& section = page.add_section("Loss and gradients", fmt::to_string(fmt::join(parts, "; ")));

@@ -35,6 +35,7 @@ std::string lead(const HangScene& scene, const Subject& subject) {
     return fmt::format("The job has been held up for {} by {}", time,
                        scene.pause == Pause::compilation  ? "compiling"
                        : scene.pause == Pause::checkpoint ? "a checkpoint"
+                       : scene.pause == Pause::rollouts   ? "rollouts"
                                                           : "an evaluation");
   if (subject.finding.id == FindingId::stalled)
     return fmt::format("The job has made no progress for {}", time);

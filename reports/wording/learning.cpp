@@ -10,7 +10,8 @@ namespace ampscope::reports {
 namespace {
 
 std::string what_happened(const Spike& spike) {
-  const char* signal = spike.signal == Signal::loss ? "loss" : "gradient norm";
+  std::string signal = spike.signal == Signal::loss ? "loss" : "gradient norm";
+  if (!spike.name.empty()) signal += " of " + spike.name;
   std::string where;
   if (!spike.first_ranks.empty() && spike.ranks_seen > 1) where = " on " + ranks_text(spike.first_ranks);
   if (spike.first_ranks.empty() && spike.ranks_seen > 1 && spike.signal == Signal::loss) {

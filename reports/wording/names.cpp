@@ -45,6 +45,8 @@ std::string scalers_reason(const AmpReason& reason) {
     case values_not_seen:
       return "nothing in the job checks the gradients for Inf or NaN, and the input shows neither the loss "
              "nor the gradient norm";
+    case loss_not_seen:
+      return "the loss could not be read. Give it with `ampscope.step()`, or add the job's log to the inputs";
     case died_of_nan:
       return fmt::format("the job stopped with an error about a NaN or an Inf{}{}",
                          reason.step ? fmt::format(" at step {}", *reason.step) : "",

@@ -66,8 +66,10 @@ std::string overlap_advice(const JobSettings& job) {
            gather_less_advice(job);
   }
   if (!job.sharding)
-    return "Start each all-gather and reduction while the previous layer is still computing, and wait for it "
-           "only when its result is needed.";
+    return with_code(
+        "Start each all-gather and reduction while the previous layer is still computing, and wait for it "
+        "only when its result is needed",
+        overlap_code(job));
   return with_code(
              "FSDP should fetch the next layer's weights while the current layer computes. Remove any "
              "CPU-GPU synchronisation between layers, or prefetch explicitly",
@@ -104,6 +106,8 @@ std::string advice_for(ExposedComm::Reason reason, const JobSettings& job) {
       return "ampscope cannot tell what these collectives are for; the Bandwidth table lists their sizes. "
              "Issue fewer of them, or start them earlier and wait only when the result is needed.";
     case buckets_start_late:
+      if (const Code code = job.sharding ? std::nullopt : overlap_code(job))
+        return with_code("Reduce the gradients while the backward pass still runs", code);
       return "The reductions start late, or compute blocks on them. Under DDP, smaller buckets start "
              "sooner. If your own code reduces the gradients, start each reduction as soon as they are "
              "ready, and wait for it only before the optimizer step. `--full` shows when each is launched.";
@@ -221,7 +225,7 @@ Wording word_details(const SingleBucket& single, const Subject& subject) {
     wording.advice =
         with_code("Use buckets of about " + bytes_text(size), bucket_size_code(subject.job, size));
   }
-  if (const Code code = subject.job.sharding ? overlap_code(subject.job) : std::nullopt)
+  if (const Code code = overlap_code(subject.job))
     wording.advice += ' ' + with_code("For them to overlap the backward pass, also set", code);
   return wording;
 }

@@ -25,7 +25,51 @@ std::string zero_setting(std::string_view setting) {
   return fmt::format(R"("zero_optimization": {{{}}})", setting);
 }
 
+struct Flag {
+  Framework framework;
+  Remedy remedy;
+  const char* text;
+};
+
+// clang-format off
+constexpr Flag kFlags[] = {
+    {Framework::transformers, Remedy::save_less_often, "save_steps"},
+    {Framework::transformers, Remedy::evaluate_less_often, "eval_steps"},
+
+    {Framework::lightning, Remedy::save_less_often, "every_n_train_steps"},
+    {Framework::lightning, Remedy::evaluate_less_often, "val_check_interval"},
+
+    {Framework::megatron, Remedy::save_less_often, "--save-interval"},
+    {Framework::megatron, Remedy::save_in_background, "--async-save"},
+    {Framework::megatron, Remedy::evaluate_less_often, "--eval-interval"},
+    {Framework::megatron, Remedy::collect_garbage_together, "--manual-gc --manual-gc-interval 100"},
+    {Framework::megatron, Remedy::overlap, "--overlap-grad-reduce"},
+    {Framework::megatron, Remedy::narrow_gradients, "--grad-reduce-in-bf16"},
+    {Framework::megatron, Remedy::smaller_chunks, "--micro-batch-size"},
+    {Framework::megatron, Remedy::balance_stages, "--decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers"},
+    {Framework::megatron, Remedy::bucket_size, "--ddp-bucket-size"},
+
+    {Framework::megatron_core, Remedy::save_in_background, "dist_checkpointing.save(async_sharded_save=True)"},
+    {Framework::megatron_core, Remedy::overlap, "DistributedDataParallelConfig(overlap_grad_reduce=True)"},
+    {Framework::megatron_core, Remedy::narrow_gradients, "DistributedDataParallelConfig(grad_reduce_in_fp32=False)"},
+
+    {Framework::torchtitan, Remedy::save_less_often, "--checkpoint.interval"},
+    {Framework::torchtitan, Remedy::save_in_background, "--checkpoint.async_mode async"},
+    {Framework::torchtitan, Remedy::evaluate_less_often, "--validation.freq"},
+    {Framework::torchtitan, Remedy::collect_garbage_together, "--training.gc_freq 500"},
+    {Framework::torchtitan, Remedy::keep_gathered, "--parallelism.fsdp_reshard_after_forward never"},
+    {Framework::torchtitan, Remedy::smaller_chunks, "--parallelism.pipeline_parallel_microbatch_size"},
+    {Framework::torchtitan, Remedy::balance_stages, "--parallelism.pipeline_parallel_first_stage_less_layers --parallelism.pipeline_parallel_last_stage_less_layers"},
+};
+// clang-format on
+
 }  // namespace
+
+Code flag_for(const JobSettings& job, Remedy remedy) {
+  const auto* found = std::ranges::find_if(
+      kFlags, [&](const Flag& each) { return each.framework == job.framework && each.remedy == remedy; });
+  return found != std::end(kFlags) ? Code(found->text) : std::nullopt;
+}
 
 std::string with_code(std::string_view sentence, const Code& code) {
   if (!code) return fmt::format("{}.", sentence);
@@ -39,6 +83,9 @@ Code bucket_size_code(const JobSettings& job, std::int64_t bytes, BucketOrder or
                ? fmt::format("--allreduce ddp --bucket-size {}MiB", bytes / kMiB)
                : fmt::format("--allreduce ddp --bucket-size {}KiB", std::max<std::int64_t>(1, bytes / kKiB));
   }
+  // Megatron counts a bucket's elements, and reduces them in fp32 unless they are in fp16.
+  if (const Code flag = flag_for(job, Remedy::bucket_size))
+    return fmt::format("{} {}", *flag, bytes / (job.dtype == FloatType::fp16 ? 2 : 4));
   if (job.sharding >= Sharding::zero1)
     return zero_setting(
         fmt::format(R"("reduce_bucket_size": {})", bytes / (job.dtype == FloatType::fp32 ? 4 : 2)));
@@ -61,6 +108,7 @@ Code bucket_size_code(const JobSettings& job, std::int64_t bytes, BucketOrder or
 
 Code narrow_gradients_code(const JobSettings& job) {
   if (job.framework == Framework::trainer) return "--comm-dtype bf16";
+  if (Code flag = flag_for(job, Remedy::narrow_gradients)) return flag;
   if (job.sharding >= Sharding::zero0) return R"("communication_data_type": "bf16")";
   const Framework framework = around_ddp(job);
   // A build of PyTorch without NCCL refuses that hook by its name, though Gloo can run it.
@@ -90,12 +138,12 @@ Code reduce_once_code(const JobSettings& job) {
 
 Code more_chunks_code(const JobSettings& job, int chunks) {
   if (job.framework == Framework::trainer) return fmt::format("--chunks {}", chunks);
-  if (job.framework != Framework::none || !job.schedule) return std::nullopt;
+  if (job.framework != Framework::none || !job.schedule) return flag_for(job, Remedy::smaller_chunks);
   return fmt::format("{}(stage, n_microbatches={})", name_of(*job.schedule), chunks);
 }
 
 Code balance_stages_code(const JobSettings& job) {
-  return job.framework == Framework::trainer ? Code("--balance auto") : std::nullopt;
+  return job.framework == Framework::trainer ? Code("--balance auto") : flag_for(job, Remedy::balance_stages);
 }
 
 Code shard_by_layer_code(const JobSettings& job) {
@@ -110,9 +158,9 @@ Code overlap_code(const JobSettings& job) {
   if (calls(job, Sharding::fsdp1))
     return "FullyShardedDataParallel(model, forward_prefetch=True, "
            "backward_prefetch=BackwardPrefetch.BACKWARD_PRE)";
-  return job.sharding >= Sharding::zero1 && job.overlaps_comm != true
-             ? Code(zero_setting(R"("overlap_comm": true)"))
-             : std::nullopt;
+  if (job.overlaps_comm == true) return std::nullopt;
+  return job.sharding >= Sharding::zero1 ? Code(zero_setting(R"("overlap_comm": true)"))
+                                         : flag_for(job, Remedy::overlap);
 }
 
 Code keep_gathered_code(const JobSettings& job) {
@@ -120,7 +168,8 @@ Code keep_gathered_code(const JobSettings& job) {
   // Under this strategy the replicas of a hybrid job would no longer share their gradients.
   if (calls(job, Sharding::fsdp1) && !job.hybrid_shard)
     return "FullyShardedDataParallel(model, sharding_strategy=ShardingStrategy.SHARD_GRAD_OP)";
-  return job.sharding == Sharding::zero3 ? Code(zero_setting(R"("stage": 2)")) : std::nullopt;
+  return job.sharding == Sharding::zero3 ? Code(zero_setting(R"("stage": 2)"))
+                                         : flag_for(job, Remedy::keep_gathered);
 }
 
 }  // namespace ampscope::reports

@@ -1,5 +1,6 @@
 // The code that advice prints, in the terms of the job's own framework. Each function gives nothing where
-// that framework is unknown, or has no such setting. tests/jobs/parallel runs every line of it in a real job.
+// that framework is unknown, or has no such setting. tests/jobs/parallel runs every line of it in a real job,
+// and tests/jobs/frameworks gives the flags of Megatron and torchtitan to their own parsers.
 #pragma once
 
 #include <optional>
@@ -21,6 +22,21 @@ Code narrow_gradients_code(const JobSettings& job);
 Code reduce_once_code(const JobSettings& job);
 Code more_chunks_code(const JobSettings& job, int chunks);
 Code balance_stages_code(const JobSettings& job);
+
+/// Remedies that are one flag or argument of a framework's.
+enum class Remedy {
+  save_less_often,
+  save_in_background,
+  evaluate_less_often,
+  collect_garbage_together,
+  overlap,
+  keep_gathered,
+  narrow_gradients,
+  smaller_chunks,
+  balance_stages,
+  bucket_size,
+};
+Code flag_for(const JobSettings& job, Remedy remedy);
 
 // For FSDP and ZeRO.
 Code shard_by_layer_code(const JobSettings& job);

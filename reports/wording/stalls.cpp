@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "reports/wording/names.hpp"
+#include "reports/wording/remedies.hpp"
 #include "reports/wording/topics.hpp"
 #include "reports/wording/units.hpp"
 
@@ -38,10 +39,9 @@ const char* what_it_goes_to(Cause cause) {
   }
 }
 
-/// The framework's setting for how often it does this.
-std::string how_often(const JobSettings& job, const char* in_transformers, const char* in_lightning) {
-  if (job.framework == Framework::transformers) return fmt::format(" (`{}`)", in_transformers);
-  return job.framework == Framework::lightning ? fmt::format(" (`{}`)", in_lightning) : "";
+std::string in_brackets(const JobSettings& job, Remedy remedy) {
+  const Code flag = flag_for(job, remedy);
+  return flag ? fmt::format(" (`{}`)", *flag) : "";
 }
 
 std::string advice_for_unknown(const Stalls& stalls, const Subject& subject) {
@@ -61,6 +61,8 @@ std::string advice_for_unknown(const Stalls& stalls, const Subject& subject) {
 std::string advice_for(const Stalls& stalls, const Subject& subject) {
   switch (*subject.finding.cause) {
     case Cause::garbage_collection:
+      if (const Code flag = flag_for(subject.job, Remedy::collect_garbage_together))
+        return with_code("Collect garbage rarely, and in the same step on all ranks", flag);
       return "Call `gc.freeze()` once the model and the data are set up, which makes each collection "
              "shorter. Or call `gc.disable()`, and run `gc.collect()` every few hundred steps, in the same "
              "step on all ranks.";
@@ -70,18 +72,18 @@ std::string advice_for(const Stalls& stalls, const Subject& subject) {
              "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
     case Cause::checkpoint:
       return fmt::format(
-          "Save to faster storage, save asynchronously, or save less often{}. Saving less often loses more "
+          "Save to faster storage, save asynchronously{}, or save less often{}. Saving less often loses more "
           "work in a crash.",
-          how_often(subject.job, "save_steps", "every_n_train_steps"));
+          in_brackets(subject.job, Remedy::save_in_background),
+          in_brackets(subject.job, Remedy::save_less_often));
     case Cause::evaluation:
-      return fmt::format(
-          "Evaluate less often{}, or on fewer samples{}.{}",
-          how_often(subject.job, "eval_steps", "val_check_interval"),
-          stalls.others_wait ? ", or split the evaluation across all ranks" : "",
-          subject.job.framework == Framework::transformers || subject.job.framework == Framework::lightning
-              ? ""
-              : " If these passes are really part of training, such as RL rollouts, wrap them in "
-                "`ampscope.phase(\"forward\")`.");
+      return fmt::format("Evaluate less often{}, or on fewer samples{}.{}",
+                         in_brackets(subject.job, Remedy::evaluate_less_often),
+                         stalls.others_wait ? ", or split the evaluation across all ranks" : "",
+                         flag_for(subject.job, Remedy::evaluate_less_often)
+                             ? ""
+                             : " If these passes are the rollouts of reinforcement learning, wrap them in "
+                               "`ampscope.phase(\"rollouts\")`.");
     case Cause::compilation:
       return "Run with TORCH_LOGS=recompiles to see why. Pad the inputs to a few shapes, or compile with "
              "`dynamic=True`.";

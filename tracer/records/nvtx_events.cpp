@@ -197,6 +197,7 @@ std::optional<Record> read_update(const StepMark& mark) {
                 .attempt = mark.attempt,
                 .scaler = mark.scaler,
                 .outcome = from_name<Outcome>(fields.text("outcome")).value_or(Outcome::unknown),
+                .loss_name = mark.writer.intern(fields.text("loss_name")),
                 .scale = fields.number<double>("scale"),
                 .next_scale = fields.number<double>("next_scale"),
                 .loss = fields.number<double>("loss"),
@@ -205,6 +206,7 @@ std::optional<Record> read_update(const StepMark& mark) {
                 .gradient_norm = fields.number<double>("gradient_norm"),
                 .clipped = fields.flag("clipped"),
                 .norm_is_part = fields.flag("norm_is_part").value_or(false),
+                .loss_weight = std::max(0, fields.number<int>("loss_weight").value_or(1)),
                 .call = fields.number<std::int64_t>("call")};
 }
 

@@ -192,6 +192,8 @@ struct Update {
   int attempt = 0;
   int scaler = 0;
   Outcome outcome = Outcome::unknown;
+  StringId loss_name =
+      kNoString;  ///< The framework's name for the loss, or that of the model which it trains.
   /// A log line may stand for several steps with this outcome, somewhere up to and including `step`.
   std::int64_t count = 1;
   std::optional<double> scale;
@@ -203,6 +205,8 @@ struct Update {
   std::optional<bool> clipped;
   /// The gradients are sharded, and the whole norm is the root of the sum of all ranks' squares.
   bool norm_is_part = false;
+  /// The job's loss is a mean over ranks with these weights, such as each rank's count of tokens.
+  int loss_weight = 1;
   std::optional<std::int64_t> call;  ///< The `serial` of the UpdateCall whose values these are.
 };
 

@@ -26,7 +26,11 @@ void print_lines(const JobSettings& job) {
       {"balance_stages", balance_stages_code(job)},
       {"shard_by_layer", shard_by_layer_code(job)},
       {"overlap", overlap_code(job)},
-      {"keep_gathered", keep_gathered_code(job)}};
+      {"keep_gathered", keep_gathered_code(job)},
+      {"pauses", flag_for(job, Remedy::save_less_often)},
+      {"pauses", flag_for(job, Remedy::save_in_background)},
+      {"pauses", flag_for(job, Remedy::evaluate_less_often)},
+      {"pauses", flag_for(job, Remedy::collect_garbage_together)}};
   for (const auto& [remedy, code] : remedies) {
     if (!code) continue;
     JsonWriter(std::cout, JsonWriter::Layout::compact)

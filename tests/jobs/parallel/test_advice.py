@@ -13,12 +13,15 @@ from support.trainer import losses_in, needs_trainer
 pytestmark = pytest.mark.alone
 
 TRAINER = "ampscope-trainer"
+WITH_ADAPTERS = ("megatron", "megatron_core", "torchtitan")
 
 
 def distinct_lines():
     """One kind of job for each line, and a CPU where that gets it."""
     program = TEST_PROGRAMS / "advice_lines"
     lines = [json.loads(text) for text in run(program).stdout.splitlines()] if program.exists() else []
+    # tests/jobs/frameworks and tests/jobs/run_time have the rest.
+    lines = [line for line in lines if line["remedy"] != "pauses" and line["framework"] not in WITH_ADAPTERS]
     distinct = {}
     for line in sorted(lines, key=lambda line: line["on_gpu"]):
         sharding = line["sharding"] or ""

@@ -121,7 +121,7 @@ std::optional<std::int64_t> field_in(std::string_view fields, std::string_view k
     if (!slot) return;
     fate.role = RangeFate::Role::collective;
     fate.slot = *slot;
-  } else if (kind == "checkpoint" || kind == "evaluation" || kind == "compilation" ||
+  } else if (kind == "checkpoint" || kind == "evaluation" || kind == "rollouts" || kind == "compilation" ||
              (kind == "model" && contains(text, "in_phase=0"))) {
     recorder.pause_passes();
   }

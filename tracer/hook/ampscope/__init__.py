@@ -75,13 +75,13 @@ def step() -> Iterator[Step]:
 
 
 def phase(
-    name: Literal["data", "forward", "backward", "optimizer", "evaluation", "checkpoint"],
+    name: Literal["data", "forward", "backward", "optimizer", "evaluation", "checkpoint", "rollouts"],
 ) -> contextlib.AbstractContextManager[None]:
     """Counts the time inside it for that phase of a step, or for that pause between steps."""
-    if name in ("evaluation", "checkpoint"):
+    if name in ("evaluation", "checkpoint", "rollouts"):
         return pause(name)
     if name not in ("data", "forward", "backward", "optimizer"):
-        known = "'data', 'forward', 'backward', 'optimizer', 'evaluation' or 'checkpoint'"
+        known = "'data', 'forward', 'backward', 'optimizer', 'evaluation', 'checkpoint' or 'rollouts'"
         raise ValueError(f"the phase is {known}, not {name!r}")
     return Phase(name)
 

@@ -13,7 +13,7 @@ from .core.imports import catch_up, when_imported
 from .core.job import job
 from .core.probes import Target
 from .endings import exits, standstills
-from .loop import forward, module_times, operators, pauses, updates, usage
+from .loop import backward, forward, module_times, operators, pauses, updates, usage
 from .numerics import bad_batches
 
 # A launcher imports torch too, and must leave no record. So these wait until the process trains.
@@ -57,7 +57,18 @@ def install() -> None:
     job.configure(torch_version=str(torch.__version__))
     job.at_announcement += [catch_up, _report_missing]
     job.at_step_end.append(_report_missing)
-    parts = [forward, updates, pauses, usage, operators, module_times, bad_batches, exits, standstills]
+    parts = [
+        forward,
+        backward,
+        updates,
+        pauses,
+        usage,
+        operators,
+        module_times,
+        bad_batches,
+        exits,
+        standstills,
+    ]
     if torch.distributed.is_available():
         parts += [collectives, functional, ddp]
     for part in parts:

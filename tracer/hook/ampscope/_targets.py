@@ -1,8 +1,9 @@
-"""Every function that the hook patches, with its probe.
+"""Every function of PyTorch's that the hook patches, with its probe. The adapters add their own.
 
 Four kinds of function come into being only as the job runs, and get their probe from the watcher of a row
 here: an optimizer's step(), a subclass's methods of GradScaler, a compiled function and DDP's comm hook.
-The functional collectives are operators and not functions, and are listed in comm/functional.py.
+The functional collectives are operators and not functions, and are listed in comm/functional.py. Autograd's
+engine is an object of a C class, and loop/backward.py replaces it.
 """
 
 from __future__ import annotations
@@ -15,15 +16,11 @@ import torch
 from .comm import collectives, ddp, dtensor, fsdp, groups, pipelining
 from .core import compat
 from .core.job import spool
-from .core.probes import GRADIENTS, OTHER, PARAMETERS, UNKNOWN, Collective, Intent, Probe, Target
+from .core.probes import OTHER, UNKNOWN, Collective, Probe, Target, targets_in
 from .endings import exits, standstills
-from .frameworks import deepspeed
+from .frameworks import deepspeed, megatron, torchtitan, transformers
 from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
 from .numerics import bad_batches, norms
-
-
-def _in(module: str, probe: Probe, *paths: str) -> Iterator[Target]:
-    return (Target(module, path, probe) for path in paths)
 
 
 def _loop() -> Iterator[Target]:
@@ -32,7 +29,7 @@ def _loop() -> Iterator[Target]:
     yield Target("torch", "compile", Probe(forward.compiling))
     yield Target("torch.autograd", "backward", Probe(backward.backward_called))
     loads = "DataLoader.__iter__", "_BaseDataLoaderIter.__next__"
-    yield from _in("torch.utils.data.dataloader", Probe(data.load), *loads)
+    yield from targets_in("torch.utils.data.dataloader", Probe(data.load), *loads)
 
     optimizers = "torch.optim.optimizer"
     yield Target(optimizers, "Optimizer.__init__", Probe(updates.optimizer_made))
@@ -57,10 +54,7 @@ def _pauses() -> Iterator[Target]:
     """A framework's own call also holds what it does around the files or the batches."""
     saves, evaluates = pauses.CHECKPOINT, pauses.EVALUATION
     yield Target("torch.serialization", "save", pauses.SAVE)
-    yield from _in("safetensors.torch", saves, "save_file", "save_model")
-    yield from _in("transformers.trainer", saves, "Trainer._save_checkpoint", "Trainer.save_model")
-    yield from _in("transformers.trainer", evaluates, "Trainer.evaluate", "Trainer.predict")
-    yield from _in("accelerate.accelerator", saves, "Accelerator.save_state", "Accelerator.save_model")
+    yield from targets_in("safetensors.torch", saves, "save_file", "save_model")
     for lightning in ("lightning.pytorch", "pytorch_lightning"):
         yield Target(f"{lightning}.trainer.trainer", "Trainer.save_checkpoint", saves)
         yield Target(f"{lightning}.loops.evaluation_loop", "_EvaluationLoop.run", evaluates)
@@ -77,13 +71,10 @@ def _numerics() -> Iterator[Target]:
         yield Target(clipping, "_clip_grads_with_norm_", Probe(norms.clip_with_norm, intent=OTHER))
     else:
         yield Target(clipping, "clip_grad_norm_", Probe(norms.clip, intent=OTHER))
-    yield Target(
-        "megatron.core.optimizer.clip_grads", "clip_grad_by_total_norm_fp32", Probe(norms.clip_with_norm)
-    )
     if bad_batches.folder:
         losses = "cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"
         binary = "binary_cross_entropy", "binary_cross_entropy_with_logits"
-        yield from _in("torch.nn.functional", Probe(bad_batches.loss_function), *losses, *binary)
+        yield from targets_in("torch.nn.functional", Probe(bad_batches.loss_function), *losses, *binary)
 
 
 def _endings() -> Iterator[Target]:
@@ -122,7 +113,7 @@ _GROUP_METHODS = {
 def _collectives() -> Iterator[Target]:
     c10d = "torch.distributed"
     for collective, names in _GROUP_METHODS.items():
-        yield from _in(c10d, Probe(collective=collective), *(f"ProcessGroup.{name}" for name in names))
+        yield from targets_in(c10d, Probe(collective=collective), *(f"ProcessGroup.{name}" for name in names))
     yield Target(c10d, "ProcessGroup.barrier", Probe(collectives.barrier, collective=Collective("barrier")))
     yield Target(c10d, "ProcessGroup._start_coalescing", Probe(collectives.coalescing_begins))
     yield Target(c10d, "ProcessGroup._end_coalescing", Probe(collectives.coalescing_ends))
@@ -135,7 +126,7 @@ def _collectives() -> Iterator[Target]:
     meshes = "torch.distributed.device_mesh"
     yield Target(meshes, "DeviceMesh.__init__", Probe(groups.mesh_made))
     derived = "DeviceMesh.from_group", "DeviceMesh._flatten", "DeviceMesh._unflatten"
-    yield from _in(meshes, Probe(groups.mesh_derived), *derived)
+    yield from targets_in(meshes, Probe(groups.mesh_derived), *derived)
 
     yield Target(c10d, "_broadcast_coalesced", Probe(ddp.buffers_broadcast))
     yield Target(c10d, "_register_comm_hook", Probe(ddp.comm_hook_registered))
@@ -154,7 +145,7 @@ def _sharding() -> Iterator[Target]:
     fsdp1, other = "torch.distributed.fsdp", Probe(intent=OTHER)
     runtime = f"{fsdp1}._runtime_utils"
     yield Target(runtime, "_share_state_and_init_handle_attrs", Probe(fsdp.fsdp1_starts))
-    yield from _in(
+    yield from targets_in(
         runtime, Probe(intent_of=fsdp.reduction_of_handle), "_reduce_grad", "_reduce_grad_no_shard"
     )
     yield Target(f"{fsdp1}._flat_param", "FlatParamHandle.unshard", gathers)
@@ -169,8 +160,8 @@ def _sharding() -> Iterator[Target]:
     yield Target(tensors, "Redistribute.backward", Probe(intent_of=dtensor.backward))
 
     checkpoints, saves = "torch.distributed.checkpoint", pauses.CHECKPOINT
-    yield from _in(f"{checkpoints}.state_dict_saver", saves, "save", "async_save", "save_state_dict")
-    yield from _in(f"{checkpoints}.state_dict", saves, "get_state_dict", "get_optimizer_state_dict")
+    yield from targets_in(f"{checkpoints}.state_dict_saver", saves, "save", "async_save", "save_state_dict")
+    yield from targets_in(f"{checkpoints}.state_dict", saves, "get_state_dict", "get_optimizer_state_dict")
     yield Target(f"{checkpoints}.state_dict", "_init_optim_state", Probe(updates.inside_engine))
 
 
@@ -178,52 +169,25 @@ def _pipelines() -> Iterator[Target]:
     """Sends inside a stage are the model's own, such as those of ring attention."""
     schedules, stages = "torch.distributed.pipelining.schedules", "torch.distributed.pipelining.stage"
     runs = Probe(pipelining.schedule_runs, intent=pipelining.BETWEEN_STAGES)
-    yield from _in(schedules, runs, "PipelineScheduleSingle.step", "PipelineScheduleMulti.step")
+    yield from targets_in(schedules, runs, "PipelineScheduleSingle.step", "PipelineScheduleMulti.step")
     computes = Probe(phase="forward", intent=UNKNOWN)
     yield Target(schedules, "_PipelineSchedule._compute_loss", computes)
     stage = "_PipelineStageBase"
     yield Target(stages, f"{stage}.forward_one_chunk", computes)
     yield Target(stages, f"{stage}.backward_one_chunk", Probe(pipelining.chunk_backward, intent=UNKNOWN))
     rest = Probe(pipelining.rest_of_backward, intent=UNKNOWN)
-    yield from _in(stages, rest, f"{stage}.backward_weight_one_chunk", f"{stage}.perform_reduce_grad")
-
-
-def _deepspeed() -> Iterator[Target]:
-    """Whatever else an update sends is a norm or a flag."""
-    runtime, engine = "deepspeed.runtime", "deepspeed.runtime.engine"
-    yield Target(engine, "DeepSpeedEngine.__init__", Probe(deepspeed.engine_made, intent=OTHER))
-    yield Target(engine, "DeepSpeedEngine.backward", Probe(deepspeed.backward))
-    yield Target(engine, "DeepSpeedEngine.scale", Probe(deepspeed.scale_loss))
-    yield Target(engine, "DeepSpeedEngine._take_model_step", Probe(deepspeed.update, intent=OTHER))
-    saves = "DeepSpeedEngine.save_checkpoint", "DeepSpeedEngine.save_16bit_model"
-    yield from _in(engine, pauses.CHECKPOINT, *saves)
-    yield Target(f"{runtime}.utils", "clip_grad_norm_", Probe(norms.clip))
-
-    reduces, zero = Probe(intent=GRADIENTS), f"{runtime}.zero"
-    zero2, zero3 = "DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3"
-    yield from _in(engine, reduces, "DeepSpeedEngine.allreduce_bucket", "DeepSpeedEngine.sparse_allreduce")
-    yield from _in(f"{zero}.stage_1_and_2", reduces, f"{zero2}.average_tensor", f"{zero2}.allreduce_bucket")
-    scatters = f"{zero3}._{zero3}__avg_scatter_contiguous_grads", f"{zero3}._{zero3}__avg_scatter_grads"
-    yield from _in(f"{zero}.stage3", reduces, *scatters)
-    yield Target(f"{runtime}.pipe.engine", "PipelineEngine._exec_reduce_tied_grads", reduces)
-
-    gathers, coordinator = Probe(intent=PARAMETERS), "PartitionedParameterCoordinator"
-    yield Target(f"{runtime}.utils", "all_gather_dp_groups", gathers)
-    at_once = "Init._allgather_params_coalesced", "Init._allgather_params_sequential"
-    yield from _in(
-        f"{zero}.partition_parameters", gathers, "_dist_allgather_fn", "Init._allgather_param", *at_once
-    )
-    fetches = f"{coordinator}._{coordinator}__all_gather_params"
-    yield Target(f"{zero}.partitioned_param_coordinator", fetches, gathers)
-
-    checks = "assert_ints_same_as_other_ranks", "assert_lst_len_same_as_other_ranks"
-    yield from _in(f"{zero}.utils", Probe(intent=OTHER), *checks)
-    yield from _in(f"{runtime}.pipe.p2p", Probe(intent=Intent("pipeline")), "send", "recv")
-    yield Target("deepspeed.moe.sharded_moe", "_AllToAll.forward", Probe(intent=Intent("experts")))
+    yield from targets_in(stages, rest, f"{stage}.backward_weight_one_chunk", f"{stage}.perform_reduce_grad")
 
 
 def all_targets() -> list[Target]:
-    parts = [_loop, _pauses, _numerics, _endings]
+    parts = [_loop, _pauses, _numerics, _endings, transformers.targets]
     if torch.distributed.is_available():
-        parts += [_collectives, _sharding, _pipelines, _deepspeed]
+        parts += [
+            _collectives,
+            _sharding,
+            _pipelines,
+            deepspeed.targets,
+            megatron.targets,
+            torchtitan.targets,
+        ]
     return [target for part in parts for target in part()]

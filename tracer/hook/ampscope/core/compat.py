@@ -35,6 +35,9 @@ _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "i
 
 
 def should_have(target: Target) -> bool:
+    # Megatron-Core's package on PyPI lacks Megatron-LM's loop.
+    if target.module.startswith("megatron.training"):
+        return target.module in sys.modules
     if target.module.partition(".")[0] != "torch":
         return True
     return _KNOWN_FROM.get(target.path.rpartition(".")[2], _OLDEST_CHECKED) <= RELEASE

@@ -115,6 +115,10 @@ class Job:
                 if self.trains:
                     nvtx.mark("config", **{key: value})
 
+    def state_layout(self, **ranks: int) -> None:
+        """The ranks in each dimension, from a framework that knows them."""
+        self.configure(layout=",".join(f"{role}:{size}" for role, size in ranks.items()))
+
     def announce(self) -> None:
         self.trains = True
         dist: Any = sys.modules.get("torch.distributed")
@@ -249,7 +253,7 @@ class Job:
 
 @contextlib.contextmanager
 def pause(name: str) -> Iterator[None]:
-    """An evaluation or a checkpoint. A thread that saves in the background holds nothing up."""
+    """An evaluation, a checkpoint or rollouts. A thread that saves in the background holds nothing up."""
     if not job.trains or threading.get_ident() != job.thread:
         yield
         return

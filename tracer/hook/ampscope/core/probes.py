@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, Optional
 
 Function = Callable[..., Any]
@@ -69,3 +69,7 @@ class Target(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.module}.{self.path}"
+
+
+def targets_in(module: str, probe: Probe, *paths: str) -> Iterator[Target]:
+    return (Target(module, path, probe) for path in paths)

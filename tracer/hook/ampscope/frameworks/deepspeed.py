@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..core.job import BACKWARD, OPTIMIZER, job
-from ..core.probes import Watch
+from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
 from ..core.readback import snapshot
+from ..loop import pauses
 from ..loop.scalers import loss_given
 from ..loop.updates import inside_engine, state
 from ..numerics import norms
@@ -40,7 +42,7 @@ def _describe_scaling(engine: Any) -> None:
         job.configure(loss_scale=engine.loss_scale())
 
 
-def engine_made(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
+def _engine_made(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     # Some releases run the optimizer once, to make its state.
     yield from inside_engine()
     # An engine that only infers, such as a reference model's, says nothing about the training.
@@ -57,13 +59,13 @@ def engine_made(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     _describe_scaling(engine)
 
 
-def scale_loss(engine: Any, loss: Any) -> Watch:
+def _scale_loss(engine: Any, loss: Any) -> Watch:
     """For a loop that calls backward() on the loss itself."""
     if not _grad_scaler(engine):
         loss_given(loss, (yield))
 
 
-def backward(engine: Any, loss: Any, *args: Any, scale_wrt_gas: bool = True, **kwargs: Any) -> Watch:
+def _backward(engine: Any, loss: Any, *args: Any, scale_wrt_gas: bool = True, **kwargs: Any) -> Watch:
     """The last reductions come after autograd has finished."""
     job.work_begins()
     state.losses.divisor = engine.gradient_accumulation_steps() if scale_wrt_gas else 1
@@ -72,7 +74,7 @@ def backward(engine: Any, loss: Any, *args: Any, scale_wrt_gas: bool = True, **k
         yield from inside_engine()
 
 
-def update(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
+def _update(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     tracked = state.track(engine.basic_optimizer)
     state.update_begins(tracked)
     # The engine decides, and may run its optimizer once for each group of weights, or not at all.
@@ -99,3 +101,41 @@ def update(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
         state.losses.divisor = engine.gradient_accumulation_steps()
     state.publish({tracked: tracked.as_part(found_inf)}, (scale, next_scale))
     state.update_ends([tracked])
+
+
+def targets() -> Iterator[Target]:
+    """Whatever else an update sends is a norm or a flag."""
+    runtime, engine = "deepspeed.runtime", "deepspeed.runtime.engine"
+    yield Target(engine, "DeepSpeedEngine.__init__", Probe(_engine_made, intent=OTHER))
+    yield Target(engine, "DeepSpeedEngine.backward", Probe(_backward))
+    yield Target(engine, "DeepSpeedEngine.scale", Probe(_scale_loss))
+    yield Target(engine, "DeepSpeedEngine._take_model_step", Probe(_update, intent=OTHER))
+    saves = "DeepSpeedEngine.save_checkpoint", "DeepSpeedEngine.save_16bit_model"
+    yield from targets_in(engine, pauses.CHECKPOINT, *saves)
+    yield Target(f"{runtime}.utils", "clip_grad_norm_", Probe(norms.clip))
+
+    reduces, zero = Probe(intent=GRADIENTS), f"{runtime}.zero"
+    zero2, zero3 = "DeepSpeedZeroOptimizer", "DeepSpeedZeroOptimizer_Stage3"
+    yield from targets_in(
+        engine, reduces, "DeepSpeedEngine.allreduce_bucket", "DeepSpeedEngine.sparse_allreduce"
+    )
+    yield from targets_in(
+        f"{zero}.stage_1_and_2", reduces, f"{zero2}.average_tensor", f"{zero2}.allreduce_bucket"
+    )
+    scatters = f"{zero3}._{zero3}__avg_scatter_contiguous_grads", f"{zero3}._{zero3}__avg_scatter_grads"
+    yield from targets_in(f"{zero}.stage3", reduces, *scatters)
+    yield Target(f"{runtime}.pipe.engine", "PipelineEngine._exec_reduce_tied_grads", reduces)
+
+    gathers, coordinator = Probe(intent=PARAMETERS), "PartitionedParameterCoordinator"
+    yield Target(f"{runtime}.utils", "all_gather_dp_groups", gathers)
+    at_once = "Init._allgather_params_coalesced", "Init._allgather_params_sequential"
+    yield from targets_in(
+        f"{zero}.partition_parameters", gathers, "_dist_allgather_fn", "Init._allgather_param", *at_once
+    )
+    fetches = f"{coordinator}._{coordinator}__all_gather_params"
+    yield Target(f"{zero}.partitioned_param_coordinator", fetches, gathers)
+
+    checks = "assert_ints_same_as_other_ranks", "assert_lst_len_same_as_other_ranks"
+    yield from targets_in(f"{zero}.utils", Probe(intent=OTHER), *checks)
+    yield from targets_in(f"{runtime}.pipe.p2p", Probe(intent=Intent("pipeline")), "send", "recv")
+    yield Target("deepspeed.moe.sharded_moe", "_AllToAll.forward", Probe(intent=Intent("experts")))

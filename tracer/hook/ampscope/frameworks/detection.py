@@ -9,7 +9,7 @@ from ..core.job import job
 
 # These wrap the model from settings of their own, even where a known framework runs the loop.
 _OTHERS = (
-    *("megatron", "torchtitan", "nemo", "nemo_automodel", "composer", "colossalai", "fairseq", "fairseq2"),
+    *("megatron.bridge", "nemo", "nemo_automodel", "composer", "colossalai", "fairseq", "fairseq2"),
     *("fairscale", "horovod", "ignite", "mmengine", "detectron2", "torchtune", "torchtnt", "nanotron"),
     *(
         "olmo",
@@ -24,6 +24,9 @@ _OTHERS = (
     ),
 )
 _BY_CALLER = {
+    "megatron.training": "megatron",
+    "megatron.core": "megatron_core",
+    "torchtitan": "torchtitan",
     "transformers.trainer": "transformers",
     "lightning.pytorch": "lightning",
     "pytorch_lightning": "lightning",
@@ -43,7 +46,10 @@ def in_charge() -> str:
         return "unknown"
     # Innermost first.
     callers = [frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe())]
-    names = [str(caller.get("__name__")) for caller in callers]
+    # A module that runs as `python -m` is called __main__, and its spec has its real name.
+    names = [
+        str(getattr(caller.get("__spec__"), "name", None) or caller.get("__name__")) for caller in callers
+    ]
     for name in reversed(names):
         for package, framework in _BY_CALLER.items():
             if _is_in(name, package):

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from ..comm import collectives
-from ..core import compat, nvtx
+from ..core import compat, nvtx, patching
 from ..core.containment import contained, shielded
 from ..core.job import BACKWARD, job
-from ..core.probes import Watch
+from ..core.probes import Probe, Watch
 from ..frameworks import detection
 from ..numerics import locating
 from . import forward, models, module_times, operators, updates, usage
@@ -108,3 +108,17 @@ def backward_called(tensors: Any, *args: Any, **kwargs: Any) -> Watch | None:
     if job.in_backward:
         return _inner_pass(roots)
     return whole_pass(roots) if forward.may_train() else None
+
+
+def _engine_called(_engine: Any, /, tensors: Any = (), *args: Any, **kwargs: Any) -> Watch | None:
+    """backward() is seen before it gets here, and autograd.grad() accumulates no gradient."""
+    accumulates = kwargs.get("accumulate_grad", len(args) > 5 and args[5])
+    return whole_pass(list(tensors)) if accumulates and not job.in_backward and forward.may_train() else None
+
+
+def install() -> None:
+    """Megatron and others call autograd's engine directly. It has no state, so a subclass can stand in."""
+    kind = type(torch.autograd.Variable._execution_engine)
+    run = patching.built_in_for(kind.run_backward, Probe(_engine_called), "_EngineBase.run_backward")
+    members = {"run_backward": run, "__module__": kind.__module__, "__slots__": ()}
+    torch.autograd.Variable._execution_engine = type(kind.__name__, (kind,), members)()

@@ -112,10 +112,13 @@ def _pass_begins(callee: Any, args: Arguments, kwargs: Keywords) -> str:
         with contained("the batch"):
             bad_batches.keeper.module_called(callee, args, kwargs)
     try:
-        return usage.state.batch_fields(callee, args, kwargs)
+        fields = usage.state.batch_fields(callee, args, kwargs)
     except Exception as error:
         note_failure("the batch", error)
         return ""
+    if fields:
+        updates.state.losses.batch_begins()
+    return fields
 
 
 @functools.lru_cache(_MOST_MODELS)

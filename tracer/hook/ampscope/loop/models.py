@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from typing import Any, NamedTuple
 
@@ -110,6 +111,19 @@ def trainable_parameters() -> list[tuple[str, Any]]:
             if parameter.requires_grad and parameter.is_leaf:
                 found[id(parameter)] = prefix + without_wrappers(path), parameter
     return list(found.values())
+
+
+def name_of_owner(weights: list[Any]) -> str:
+    """The innermost module that holds all these weights: its path, or a whole model's class. May be empty."""
+    wanted = set(map(id, weights))
+    for model in models():
+        paths = [without_wrappers(path) for path, each in model.named_parameters() if id(each) in wanted]
+        if len(paths) == len(wanted):
+            levels = zip(*(path.split(".")[:-1] for path in paths))
+            common = [names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels)]
+            has_others = len(paths) < sum(1 for _ in model.parameters())
+            return (".".join(common) if has_others else "") or type(model).__name__
+    return ""
 
 
 def dtype_name(dtype: Any) -> str:

@@ -10,6 +10,7 @@ from ..core import native, nvtx
 from ..core.job import job
 from ..core.readback import Values
 from ..numerics import bad_batches, norms
+from .losses import Loss
 
 
 class Part(NamedTuple):
@@ -60,8 +61,10 @@ def _outcome_fields(parts: list[Part], flags: Values) -> str:
     return nvtx.text("skipped", skipped_by=",".join(skipped)) if skipped else outcome
 
 
-def _mark(update: Update, values: Values) -> None:
-    scale, next_scale, loss, changed, size, *flags = values
+def _mark(update: Update, loss_name: str | None, values: Values) -> None:
+    scale, next_scale, loss, tokens, changed, size, *flags = values
+    if loss is not None and tokens is not None:
+        loss /= max(tokens, 1)
     if any(flags):
         native.mark(f"overflow {update.which}")
     outcome = "replayed" if update.is_replayed else _outcome_fields(update.parts, flags)
@@ -71,7 +74,9 @@ def _mark(update: Update, values: Values) -> None:
     if scale is not None and next_scale is not None:
         text += f" scale={scale} next_scale={next_scale}"
     if loss is not None:
-        text += f" loss={loss}"
+        text += f" loss={loss}" + ("" if tokens is None else f" loss_weight={tokens:.0f}")
+    if loss_name:
+        text += nvtx.text("", loss_name=loss_name)
     if size is not None:
         text += _norm_fields(update.norm, size, scale if update.norm_is_scaled else None)
     if changed is not None and outcome == "applied":
@@ -81,9 +86,9 @@ def _mark(update: Update, values: Values) -> None:
         bad_batches.keeper.judge(update.batch, update.history, outcome == "applied", loss, size)
 
 
-def report(update: Update, scales: tuple[Any, Any], loss: Any, weights_changed: Any) -> None:
+def report(update: Update, scales: tuple[Any, Any], loss: Loss, weights_changed: Any) -> None:
     """The values are snapshots. `scales` are the loss scale before the update and after it."""
-    scalars = [*scales, loss, weights_changed, update.norm.value]
+    scalars = [*scales, loss.value, loss.tokens, weights_changed, update.norm.value]
     for part in update.parts:
         scalars += part.found_inf
-    job.report(scalars, functools.partial(_mark, update))
+    job.report(scalars, functools.partial(_mark, update, loss.name))

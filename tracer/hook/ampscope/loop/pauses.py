@@ -1,4 +1,4 @@
-"""What keeps a job from training for a while: checkpoints, evaluation, compiling and garbage collection."""
+"""What keeps a job from training for a while, such as checkpoints, evaluation and garbage collection."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _spans = _Spans()
 forks.reset_in_children(_spans)
 
 
-def _checkpoint(*args: Any, **kwargs: Any) -> Watch:
+def checkpoint(*args: Any, **kwargs: Any) -> Watch:
     with pause("checkpoint"):
         yield
 
@@ -36,9 +36,14 @@ def _evaluation(*args: Any, **kwargs: Any) -> Watch:
         yield
 
 
+def _rollouts(*args: Any, **kwargs: Any) -> Watch:
+    with pause("rollouts"):
+        yield
+
+
 def _save(obj: Any = None, *args: Any, **kwargs: Any) -> Watch | None:
     # Pickling any tensor saves its storage.
-    return None if torch.is_storage(obj) else _checkpoint()
+    return None if torch.is_storage(obj) else checkpoint()
 
 
 def _compilation_begins(*args: Any, **kwargs: Any) -> None:
@@ -53,7 +58,8 @@ def _compilation_ends(*args: Any, **kwargs: Any) -> None:
         _spans.compilation = None
 
 
-CHECKPOINT, SAVE, EVALUATION = Probe(_checkpoint), Probe(_save), Probe(_evaluation)
+CHECKPOINT, SAVE, EVALUATION = Probe(checkpoint), Probe(_save), Probe(_evaluation)
+ROLLOUTS = Probe(_rollouts)
 COMPILATION_BEGINS, COMPILATION_ENDS = Probe(_compilation_begins), Probe(_compilation_ends)
 PROBES = CHECKPOINT, SAVE, EVALUATION, COMPILATION_BEGINS, COMPILATION_ENDS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import weakref
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from ..core.probes import Function, Probe, Watch
 from ..core.readback import snapshot
 from ..numerics import bad_batches, extremes, locating, norms, weights
 from . import models, outcomes
-from .losses import Losses
+from .losses import Loss, Losses
 
 # A process with fewer is not taken to be training.
 _FEWEST_BACKWARDS = 10
@@ -43,6 +43,8 @@ class Tracked:
     weights_changed: Any = None
     # Its last update used the gradients of the same backward pass as the one before it, as Muon beside AdamW.
     shares_backward: bool = False
+    # The part of the models that it trains, once it is known that the job has several losses.
+    trains: str | None = None
 
     def groups(self) -> Any:
         return getattr(self.optimizer(), "param_groups", ())
@@ -76,7 +78,7 @@ class State:
         self.expects_scaler = False
         self.saw_forward = False
         self.inside_optimizer = self.cleared_inside_optimizer = False
-        # DeepSpeed's engine speaks for the optimizers and scalers that it runs.
+        # A framework's engine speaks for the optimizers and scalers that it runs.
         self.inside_engine = False
         self.engine_optimizer: Tracked | None = None
         # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
@@ -92,6 +94,8 @@ class State:
         self._made = self._histories = self._backwards = self._calls = 0
         self._ever_updated = False
         self._updated: set[Tracked] = set()
+        # The numbers of the optimizers that have had a loss of their own.
+        self._with_loss: set[int] = set()
         self._in_every_step: set[Tracked] | None = None
         self._unused_gradients = False
         # How often gradients were discarded since the last update, and the fewest times before any.
@@ -214,12 +218,21 @@ class State:
             bad_batches.keeper.take() if bad_batches.folder and ends_attempt else None,
         )
         shares_backward = not self.losses.passes
-        outcomes.report(update, scales, self.losses.take_total(), first.weights_changed)
+        outcomes.report(update, scales, self._take_loss(first), first.weights_changed)
         for tracked in parts if ends_attempt else ():
             tracked.update_ended(history)
             tracked.shares_backward = shares_backward
             self.with_scaler.discard(tracked)
         self._unused_gradients = self.loss_is_scaled = self.norm_is_scaled = self._closure_ran = False
+
+    def _take_loss(self, tracked: Tracked) -> Loss:
+        loss = self.losses.take()
+        if loss.value is None or loss.name:
+            return loss
+        self._with_loss.add(tracked.number)
+        if len(self._with_loss) > 1 and tracked.trains is None:
+            tracked.trains = models.name_of_owner(tracked.weights())
+        return loss._replace(name=tracked.trains)
 
     def update_ends(self, updated: Iterable[Tracked]) -> None:
         """A provisional step ends once every optimizer that has run in all steps so far has run in it."""
@@ -343,11 +356,11 @@ def optimizer_made(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     state.track(optimizer)
 
 
-def inside_engine(*args: Any, **kwargs: Any) -> Watch:
+def inside_engine(*args: Any, **kwargs: Any) -> Generator[None, Any, Any]:
     """The optimizers that run in here are not the loop's updates, as when a step only makes their state."""
     outer, state.inside_engine = state.inside_engine, True
     try:
-        yield
+        return (yield)
     finally:
         state.inside_engine = outer
 

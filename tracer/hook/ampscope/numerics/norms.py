@@ -51,8 +51,13 @@ class State:
     def reset(self) -> None:
         # Each with the ids of its weights, if the call shows them. A job may clip parts of its model apart.
         self.norms: list[tuple[Norm, Set[int]]] = []
+        self._last_total: Any = None
 
     def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
+        # Experts and dense weights are clipped in two calls, by one norm that covers both.
+        if self.norms and total is self._last_total:
+            return
+        self._last_total = total
         value, parts = snapshot(getattr(total, "_local_tensor", total), is_final=True), _parts_of(total)
         if parts > 1 and any(getattr(placement, "norm_type", 2) != 2 for placement in total.placements):
             return

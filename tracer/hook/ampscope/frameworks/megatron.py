@@ -1,0 +1,130 @@
+"""Megatron-Core's schedules and optimizers, under Megatron-LM or any other loop."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ..core.job import OPTIMIZER, job
+from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
+from ..core.readback import can_read, snapshot
+from ..loop import pauses
+from ..loop.updates import inside_engine, state
+from ..numerics import norms
+
+
+def _describe_layout(micro_batches: int, micro_batch_size: Any) -> None:
+    groups: Any = sys.modules["megatron.core.parallel_state"]
+    # A loop may pass its own groups around instead, and the layout then follows from the traffic.
+    if not groups.model_parallel_is_initialized():
+        return
+    stages, data = groups.get_pipeline_model_parallel_world_size(), groups.get_data_parallel_world_size()
+    job.state_layout(
+        pipeline=stages,
+        data=data,
+        context=groups.get_context_parallel_world_size(),
+        tensor=groups.get_tensor_model_parallel_world_size(),
+        expert=groups.get_expert_model_parallel_world_size(),
+    )
+    if stages > 1:
+        own_stages = groups.get_virtual_pipeline_model_parallel_world_size() or 1
+        job.passes_per_batch = micro_batches * own_stages
+        job.configure(stages=stages, virtual_stages=stages * own_stages, chunks=micro_batches)
+    if isinstance(micro_batch_size, int):
+        job.configure(samples_per_step=micro_batch_size * micro_batches * data)
+
+
+def _state_loss(results: Any) -> None:
+    """The last stage gets a dict for each micro-batch, with a mean or else a sum and a count of tokens."""
+    if not results:
+        state.losses.state(None)
+        return
+    keys = [key for key in results[0] if "loss" in str(key)] if isinstance(results[0], Mapping) else []
+    if not keys:
+        return
+    name = "lm loss" if "lm loss" in keys else keys[0]
+    values = [each.get(name) for each in results]
+    if all(isinstance(each, tuple) and len(each) == 2 for each in values):
+        for total, tokens in values:
+            state.losses.state(snapshot(total), snapshot(tokens), name)
+    elif all(can_read(each) and each.numel() in (1, 2) for each in values):
+        sums = torch.stack([each.detach().reshape(-1) for each in values]).sum(0, dtype=torch.float32)
+        state.losses.state(snapshot(sums[0]), snapshot(sums[1] if len(sums) == 2 else len(values)), name)
+
+
+def _schedule_runs(*args: Any, forward_only: bool = False, **kwargs: Any) -> Watch:
+    if forward_only:
+        return
+    if job.step <= 2:
+        _describe_layout(kwargs["num_microbatches"], kwargs.get("micro_batch_size"))
+    # A later stage's first wait comes before any forward pass.
+    job.work_begins()
+    _state_loss((yield))
+
+
+def _scaler_of(optimizer: Any) -> Any:
+    first = next(iter(getattr(optimizer, "chained_optimizers", ())), optimizer)
+    return getattr(first, "grad_scaler", None)
+
+
+def _update(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    """On an overflow it returns False, and PyTorch's optimizer inside it never runs."""
+    if state.inside_engine:
+        return
+    tracked, scaler = state.track(optimizer), _scaler_of(optimizer)
+    state.update_begins(tracked)
+    tracked.through_scaler = tracked.decides_on_device = tracked.ran = True
+    scale = snapshot(scaler.scale) if scaler else None
+    with OPTIMIZER:
+        is_applied, norm, *_ = yield from inside_engine()
+    # Without clipping, some of its optimizers leave the norm at 0.
+    if not (isinstance(norm, float) and norm == 0):
+        norms.state.clipped(norm, optimizer.config.clip_grad)
+    if scaler is None:
+        state.scaler_is_off = True
+    elif job.step <= 2:
+        interval = getattr(scaler, "growth_interval", None)
+        job.configure(
+            loss_scale="dynamic" if interval else optimizer.config.loss_scale, growth_interval=interval
+        )
+    next_scale = snapshot(scaler.scale) if scaler else None
+    state.publish({tracked: tracked.as_part([float(not is_applied)])}, (scale, next_scale))
+    # PyTorch's optimizers inside it have run too, so the step need not wait for them.
+    state.update_ends(list(state.optimizers.values()) if job.step == 0 else [tracked])
+
+
+def _gradients_reduced(group: Any, /, *args: Any, **kwargs: Any) -> None:
+    if job.step <= 1:
+        job.configure(overlap_comm=int(group.ddp_config.overlap_grad_reduce))
+
+
+def _saves_end(queue: Any, blocking: bool = False, *args: Any, **kwargs: Any) -> Watch | None:
+    """The loop asks in every step, and is held up only if it waits."""
+    return pauses.checkpoint() if blocking else None
+
+
+def targets() -> Iterator[Target]:
+    core = "megatron.core"
+    schedules = "no_pipelining", "pipelining_with_interleaving", "pipelining_without_interleaving"
+    runs = (f"forward_backward_{schedule}" for schedule in schedules)
+    yield from targets_in(f"{core}.pipeline_parallel.schedules", Probe(_schedule_runs), *runs)
+    steps = "MixedPrecisionOptimizer.step", "FP32Optimizer.step", "ChainedOptimizer.step"
+    yield from targets_in(f"{core}.optimizer.optimizer", Probe(_update, intent=OTHER), *steps)
+
+    buffers, buckets = f"{core}.distributed.param_and_grad_buffer", "_ParamAndGradBucketGroup"
+    yield Target(buffers, f"{buckets}.start_grad_sync", Probe(_gradients_reduced, intent=GRADIENTS))
+    yield Target(buffers, f"{buckets}.start_param_sync", Probe(intent=PARAMETERS))
+    sends = Probe(intent=Intent("pipeline", ops=("send", "recv")))
+    yield Target(f"{core}.pipeline_parallel.p2p_communication", "P2PCommunicator._communicate", sends)
+    yield Target(f"{core}.tensor_parallel.mappings", "_AllToAll.forward", Probe(intent=Intent("experts")))
+
+    yield Target(f"{core}.dist_checkpointing.serialization", "save", pauses.CHECKPOINT)
+    queues = f"{core}.dist_checkpointing.strategies.async_utils"
+    yield Target(queues, "AsyncCallsQueue.schedule_async_request", pauses.CHECKPOINT)
+    yield Target(queues, "AsyncCallsQueue.maybe_finalize_async_calls", Probe(_saves_end))
+    # Megatron-LM's own loop.
+    yield Target("megatron.training.checkpointing", "save_checkpoint", pauses.CHECKPOINT)
+    yield Target("megatron.training.training", "evaluate", pauses.EVALUATION)

@@ -1,0 +1,34 @@
+"""Hugging Face's Trainer, with Accelerate under it and TRL's trainers on top.
+
+Its steps, outcomes and losses are those of a plain loop: the mean of the ranks' losses is what it logs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from ..core import patching
+from ..core.probes import Probe, Target, targets_in
+from ..loop import pauses
+
+# TRL's online trainers, such as those for GRPO and RLOO, and their subclasses have this method.
+_ROLLOUTS = "_generate_and_score_completions"
+_probed: set[type] = set()
+
+
+def _training_begins(trainer: Any, /, *args: Any, **kwargs: Any) -> None:
+    """TRL adds trainers and moves them between its modules, so they are known by their method."""
+    kind = type(trainer)
+    if "trl" in sys.modules and hasattr(kind, _ROLLOUTS) and kind not in _probed:
+        _probed.add(kind)
+        patching.patch_method(kind, _ROLLOUTS, pauses.ROLLOUTS, f"TRL's {_ROLLOUTS}")
+
+
+def targets() -> Iterator[Target]:
+    trainer, saves = "transformers.trainer", pauses.CHECKPOINT
+    yield Target(trainer, "Trainer.train", Probe(_training_begins))
+    yield from targets_in(trainer, saves, "Trainer._save_checkpoint", "Trainer.save_model")
+    yield from targets_in(trainer, pauses.EVALUATION, "Trainer.evaluate", "Trainer.predict")
+    yield from targets_in("accelerate.accelerator", saves, "Accelerator.save_state", "Accelerator.save_model")
