@@ -4,6 +4,7 @@ ampscope_module(ampscope_import
     benchmarks/nccl_settings.cpp
     benchmarks/nccl_tests.cpp
     benchmarks/nccl_tests_json.cpp
+    discovery.cpp
     dumps/flight_recorder.cpp
     foreign_formats.cpp
     formats.cpp
@@ -41,5 +42,5 @@ ampscope_module(ampscope_import
     nvidia/nvprof.cpp
     readers.cpp
   USES ampscope_records
-  PRIVATE ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal PkgConfig::re2
-    PkgConfig::archive PkgConfig::protobuf_c Threads::Threads)
+  PRIVATE ampscope_spool ampscope_sqlite Iconv::Iconv fmt::fmt simdjson::simdjson PkgConfig::isal
+    PkgConfig::re2 PkgConfig::archive PkgConfig::protobuf_c Threads::Threads)
