@@ -102,7 +102,9 @@ RunProfile profile_of(const Report& report) {
   if (const QualityNote* damage = run.notes.damage_to_records()) profile.damage = damage->message;
   profile.settings = settings_of(run);
   for (const Finding& finding : report.findings) {
-    if (finding.severity == Severity::critical) profile.alarms.push_back(finding);
+    // Retries slow every step alike, so only a comparison shows what they cost.
+    if (finding.severity == Severity::critical || std::holds_alternative<AllocatorRetries>(finding.details))
+      profile.alarms.push_back(finding);
   }
   return profile;
 }

@@ -51,7 +51,9 @@ bool applies_nothing(const Contender& contender) {
 }
 
 bool has_failed(const Contender& contender) {
-  return std::ranges::any_of(contender.runs, [](const RunProfile& run) { return !run.alarms.empty(); });
+  return std::ranges::any_of(contender.runs, [](const RunProfile& run) {
+    return std::ranges::count(run.alarms, Severity::critical, &Finding::severity) > 0;
+  });
 }
 
 std::vector<MessageKind> shared_kinds(const Contender& one, const Contender& other) {

@@ -3,15 +3,26 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyzers/base/statistics.hpp"
 #include "analyzers/cross_rank/log_order.hpp"
 #include "analyzers/process/process_trace.hpp"
 
 namespace ampscope {
 namespace {
 
-/// Past these, a line gives only the step that it names.
+/// Past this, a line gives only the step that it names.
 constexpr std::int64_t kMostStepsOfALine = 10'000;
-constexpr std::int64_t kMostSteps = 1'000'000;
+
+/// Each step takes memory. Of a run with too many, every line gives the same share of its steps, so that the
+/// medians and the shares are still those of the whole run.
+double share_to_keep(const std::vector<LoggedSteps>& lines) {
+  constexpr double kMostSteps = 1'000'000;
+  constexpr double kSample = 400'000;
+  double steps = 0;
+  for (const LoggedSteps& line : lines)
+    steps += line.count <= kMostStepsOfALine ? static_cast<double>(line.count) : 1;
+  return steps <= kMostSteps ? 1 : kSample / steps;
+}
 
 /// A mean that is above both its neighbours' is more likely one pause than a change of pace.
 Nanoseconds usual_time(const std::vector<LoggedSteps>& lines, std::size_t index) {
@@ -102,11 +113,13 @@ class StepMaker {
     for (std::size_t index = 0; index < lines.size(); ++index)
       pauses_.push_back(separate_pauses(lines_, index));
     constexpr Nanoseconds kLongestRun = 3660 * kDay;
+    const double kept = share_to_keep(lines);
     Nanoseconds total = 0;
     for (std::size_t index = 0; index < lines.size() && total < kLongestRun; ++index) {
       const LoggedSteps& line = lines[index];
-      const bool fits = line.count <= kMostStepsOfALine && std::ssize(steps_) + line.count <= kMostSteps;
-      const std::int64_t count = fits ? line.count : 1;
+      const std::int64_t count =
+          line.count <= kMostStepsOfALine ? std::max<std::int64_t>(1, scaled_by(line.count, kept)) : 1;
+      for (Nanoseconds& pause : pauses_[index].times) pause = scaled_by(pause, share(count, line.count));
       notes_.add("log_steps_left_out", line.count - count);
       notes_.add("log_steps_averaged", line.count > 1 ? count : 0);
       const Nanoseconds usual = usual_time(lines, index);

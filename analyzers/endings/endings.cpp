@@ -6,6 +6,7 @@
 #include "analyzers/endings/first_cause.hpp"
 #include "analyzers/endings/logged_attempts.hpp"
 #include "analyzers/endings/recorded.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -135,9 +136,18 @@ std::vector<FailedAttempt> since_last_success(const std::vector<FailedAttempt>& 
 }
 
 void add_attempts(RunTime& run_time, const std::vector<FailedAttempt>& earlier) {
+  constexpr Nanoseconds kLongestRun = Nanoseconds{1} << 60;
   const std::vector<FailedAttempt> attempts = since_last_success(earlier);
-  // The time of a run of logs is that of its steps, whichever attempt logged them.
-  if (attempts.empty() || attempts.front().is_logged) return;
+  if (attempts.empty()) return;
+  // A run of logs already has the steps that were kept, whichever attempt logged them.
+  if (attempts.front().is_logged) {
+    for (const FailedAttempt& each : attempts) {
+      Nanoseconds& restarts = run_time.parts[RunPart::restarts];
+      restarts = std::min(saturating_add(restarts, each.lost_time.value_or(0)), kLongestRun);
+      if (each.lost_time) run_time.shown[static_cast<std::size_t>(RunPart::restarts)] = true;
+    }
+    return;
+  }
   Nanoseconds all = 0;
   Nanoseconds kept = 0;
   for (const FailedAttempt& each : attempts) {

@@ -34,16 +34,16 @@ constexpr Message kMessages[] = {
     {R"(out of shared memory|insufficient shared memory|unable to (?:write to|resize) file </torch_|unable to allocate shared memory)"
      R"(|Error while creating shared memory segment|failed to extend /dev/shm|No space left on device: '/dev/shm)",
      caused_by(Cause::shared_memory)},
-    // Slurm's task_cgroup_memory.c and srun, the kubelet, Linux's oom_kill.c, and Ray's memory monitor
+    // Slurm's task_cgroup_memory.c, jobacct_gather.c and srun, the kubelet, Linux's oom_kill.c, and Ray's memory monitor
     {R"(Detected \d+ oom[_-]kill event|tasks? [\d,-]+: Out Of Memory|Exceeded (?:job|step) memory limit|OOMKilled)"
-     R"(|low on resource: memory|[Oo]ut of memory: Kill(?:ed)? process|node running low on memory)",
+     R"(|exceeded (?:virtual )?memory limit \(\d|low on resource: memory|[Oo]ut of memory: Kill(?:ed)? process|node running low on memory)",
      caused_by(Cause::host_memory)},
-    // PyTorch's alloc_cpu.cpp, Python and NumPy, and ENOMEM
-    {R"(DefaultCPUAllocator: (?:can't allocate|not enough) memory|^(?:_?Array)?MemoryError|\[Errno 12\]|std::bad_alloc)",
+    // PyTorch's alloc_cpu.cpp and MapAllocator.cpp, Python and NumPy, and ENOMEM
+    {R"(DefaultCPUAllocator: (?:can't allocate|not enough) memory|^(?:_?Array)?MemoryError|\[Errno 12\]|Cannot allocate memory \(12\)|std::bad_alloc)",
      caused_by(Cause::host_memory)},
-    // PyTorch's CUDACachingAllocator.cpp, the CUDA runtime through PyTorch, NCCL and Triton, and cuBLAS and cuDNN
+    // PyTorch's two GPU allocators, the CUDA runtime through PyTorch, NCCL and Triton, and cuBLAS and cuDNN
     {R"((?:CUDA|HIP) out of memory|(?:CUDA|HIP)(?:(?: \w+)? error|\]): out of memory|Cuda failure (?:\d+ )?'out of memory'|Failed to CUDA [cm]alloc)"
-     R"(|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED)",
+     R"(|^OutOfMemoryError: Allocation on device|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED)",
      caused_by(Cause::gpu_memory)},
     // ENOSPC and EDQUOT, and the kubelet
     {"No space left on device|Disk quota exceeded|low on resource: ephemeral-storage", caused_by(Cause::disk)},
@@ -61,11 +61,11 @@ constexpr Message kMessages[] = {
     {R"( CANCELLED AT |^KeyboardInterrupt|^SignalException|SIGTERMException|is killed by signal: (?:Terminated|Interrupt|Hangup))",
      stopped_by(Cause::signal)},
     // NCCL's net_ib, with the names of ibv_event_type_str()
-    {"NET/IB.* async (?:fatal )?event.*(?:port error|local catastrophic error)",
+    {"NET/IB.* async (?:fatal |error )?event.*(?:port error|local catastrophic error)",
      {Role::lost_peer, Cause::network, Detail::link_down}},
     {"NET/IB : Unable to open device|Call to ibv_open_device failed", {Role::wrapper, Cause::sockets}},
     // NCCL's socket.cc and bootstrap.cc. A refusal comes from a host that was reached, whose process has gone.
-    {R"((?i:connect to \S+ failed|connect(?:\(\))? (?:to \S+ )?returned) ?:? ?(?:No route to host|Network is unreachable|Connection timed out|Software caused connection abort))"
+    {R"((?i:connect to \S+ failed(?: with error)?|connect(?:\(\))? (?:to \S+ )?returned) ?:? ?(?:No route to host|Network is unreachable|Connection timed out|Software caused connection abort))"
      "|no socket interface found",
      {Role::lost_peer, Cause::network, Detail::unreachable}},
     // ProcessGroupNCCL.cpp and Gloo's unbound_buffer.cc
@@ -75,13 +75,15 @@ constexpr Message kMessages[] = {
     // RDMA error of exhausted retries, so that is no proof of a bad link.
     {"gloo/transport|^Dist(?:Network|Store)Error|^Rendezvous(?:Connection|Timeout|Closed)Error|monitoredBarrier"
      "|ncclRemoteError|remote process exit|communicator was aborted|Connection closed by remote peer"
-     "|Got completion from peer|retrieving ncclUniqueId|socket(?:Start|Poll)Connect",
+     "|Got completion from peer|retrieving ncclUniqueId|[sS]ocket(?:Start|Poll)Connect",
      kLostPeer},
     // torchrun, torch.multiprocessing, Ray, torch.distributed.checkpoint, and Accelerate's launcher
     {R"(^(?:ChildFailedError|Process(?:Raised|Exited)Exception|RayTaskError|CheckpointException)|^CalledProcessError.*(?:python|torchrun))"
      R"(|^\w+: Caught \w+ in (?:DataLoader worker|pin memory|replica))",
      {Role::wrapper, Cause::exception}},
     {"^StopIteration|generator raised StopIteration", caused_by(Cause::exception, Detail::data_ran_out)},
+    // These are the launch's mistakes, and no kernel has run.
+    {"invalid device ordinal|no kernel image is available|driver version is insufficient", caused_by(Cause::exception)},
     {"CUDA error: |unhandled cuda error|Cuda failure", caused_by(Cause::exception, Detail::cuda_error)},
 };
 // clang-format on

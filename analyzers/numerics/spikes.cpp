@@ -132,16 +132,24 @@ class CurveSearch {
   Excursion follow(std::size_t first) {
     const double level = baseline_.level();
     double calm = std::numeric_limits<double>::max();
+    double settled = calm;
     if (baseline_.is_known()) {
       // The values that led up to a spike widen the deviation, so that it alone would call a high level calm.
       const double noise =
           std::min(3 * baseline_.deviation(std::identity()), 2 * std::abs(baseline_.usual_highest()));
       calm = level + std::max(noise, least_rise(level));
+      settled = level + std::max(noise / 3, least_rise(level));
     }
     std::size_t end = first + 1;
     for (std::size_t next = end; next < readings_.size() && next - end < kCalmReadings; ++next) {
       if (!(readings_[next].value <= calm && std::isfinite(readings_[next].value))) end = next + 1;
     }
+    // A long spike fades, and dips below that limit long before its level is back.
+    const auto is_still_high = [&] {
+      return level_of(std::span(readings_).subspan(end, kLevelWindow)) > settled;
+    };
+    while (end - first > kWindow / 4 && end + kLevelWindow <= readings_.size() && is_still_high())
+      end += end + kLevelWindow == readings_.size() ? kLevelWindow : 1;
     return excursion(first, end, level);
   }
 
@@ -182,11 +190,13 @@ class CurveSearch {
       return std::span(readings_).subspan(readings_.size() - static_cast<std::size_t>(place + 1) * width,
                                           width);
     };
-    if (level_of(block(0), 0.1) <
-        kSlowRiseMargin * level_of(block(std::ranges::min_element(levels) - levels.begin()), 0.9))
-      return;
+    const auto lowest = block(std::ranges::min_element(levels) - levels.begin());
+    if (level_of(block(0), 0.1) < kSlowRiseMargin * level_of(lowest, 0.9)) return;
     const auto calm = std::ranges::find_if(levels, [&](double level) { return level <= best + rise / 10; });
-    const std::size_t first = readings_.size() - static_cast<std::size_t>(calm - levels.begin()) * width;
+    std::size_t first = readings_.size() - static_cast<std::size_t>(calm - levels.begin()) * width;
+    // A checkpoint must be from before the rise, which began when the loss was last among its best values.
+    for (const double low = level_of(lowest, 0.25); first > 1 && !(readings_[first - 1].value <= low);)
+      --first;
     std::erase_if(found, [&](const Excursion& each) {
       return each.spike.step >= readings_[first].step && std::isfinite(each.spike.peak);
     });

@@ -52,7 +52,9 @@ std::string cause_sentence(const JobEnd& end) {
   }
   if (end.detail == Detail::requeued) return "The job was requeued.";
   if (end.detail == Detail::cancelled) return "The job was cancelled through the scheduler.";
-  return end.detail == Detail::data_ran_out ? "The data ran out." : "";
+  if (end.detail != Detail::data_ran_out) return "";
+  return end.ranks.size() > 1 ? fmt::format("The data ran out on {} ranks.", end.ranks.size())
+                              : "The data ran out.";
 }
 
 std::string what_a_log_shows(const JobEnd& end) {
@@ -248,8 +250,12 @@ std::string advice_on_restarts(const std::vector<FailedAttempt>& attempts) {
 Wording word_details(const JobEnd& end, const Subject& /*subject*/) {
   const RankFailure& failure = *end.failure;
   Wording wording{what_happened(end), advice_for(end), quotes_text(end.evidence)};
-  if (failure.kind == RankFailure::Kind::own && failure.ranks.size() > 1)
-    wording.message += fmt::format(" The same happened on {}.", ranks_text(failure.ranks));
+  if (failure.kind == RankFailure::Kind::own && failure.ranks.size() > 1) {
+    std::vector<RankNumber> others = failure.ranks;
+    if (contains(lower_case(wording.message), fmt::format("rank {} ", failure.first.rank.value)))
+      std::erase(others, failure.first.rank);
+    wording.message += fmt::format(" The same happened on {}.", ranks_text(others));
+  }
   if (!failure.followers.empty())
     wording.message += fmt::format(" As a result, {} stopped too.", ranks_text(failure.followers));
   for (const Frame& frame : failure.first.stack) {

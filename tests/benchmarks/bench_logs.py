@@ -109,8 +109,7 @@ def many_steps(step):
 
 
 def cost_of_a_gigabyte(goals):
-    # The analysis of the million steps that are kept took 727 MB. The limit allows a tenth more.
-    for name, lines, limit in (("64 ranks", many_ranks, None), ("3.4 million steps", many_steps, 800)):
+    for name, lines in (("64 ranks", many_ranks), ("3.4 million steps", many_steps)):
         with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
             step = size = 0
             while size < GIGABYTE:
@@ -119,7 +118,7 @@ def cost_of_a_gigabyte(goals):
             log.flush()
             cost = measure(AMPSCOPE, "report", log.name)
         goals.at_most(f"1 GB, {name}: CPU", cost.cpu, goal=15, form="{:.1f} s")
-        goals.at_most(f"1 GB, {name}: memory", cost.megabytes, goal=500, limit=limit, form="{:.0f} MB")
+        goals.at_most(f"1 GB, {name}: memory", cost.megabytes, goal=500, form="{:.0f} MB")
 
 
 def main():

@@ -243,6 +243,36 @@ def test_a_hang_that_the_job_outlived_is_a_restart(save):
     assert [(each["state"], each["lost_steps"], each["lost_ns"]) for each in result["attempts"]] == [
         ("hung", 10, 20e9)
     ]
+    parts = {part["name"]: part["ns"] for part in result["run_time"]["parts"]}
+    assert (parts["training"], parts["restarts"], result["run_time"]["total_ns"]) == (160e9, 20e9, 180e9)
+
+
+NCCL = "n7:1:2 [0] a.cc:9 NCCL WARN "
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ([NCCL + "NET/IB : mlx5_0:1 Got async error event: port error"], "network"),
+        ([NCCL + "NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)"], "network"),
+        ([NCCL + "ncclOsSocketPollConnect to 10.0.0.2<41> failed with error No route to host"], "network"),
+        (["error: StepId=7.0 exceeded virtual memory limit (9 > 8), being killed"], "host_memory"),
+        (
+            traceback("RuntimeError: unable to mmap 8 bytes from file <a>: Cannot allocate memory (12)", 2),
+            "host_memory",
+        ),
+        (traceback("torch.OutOfMemoryError: Allocation on device ", 2), "gpu_memory"),
+    ],
+)
+def test_each_release_has_its_own_words(save, lines, cause):
+    assert ending(save(text_of(TRAINING + lines + traceback(LOST_PEER, 1))))[1] == cause
+
+
+def test_ranks_whose_data_ran_out_are_counted(save):
+    ends = [line for rank in (2, 0, 4) for line in traceback("StopIteration", rank)]
+    [finding] = failures(save(text_of(TRAINING + ends)))
+    assert finding["message"].startswith("The data ran out on 3 ranks.")
+    assert finding["message"].endswith("rank 2 raised StopIteration. The same happened on ranks 0 and 4.")
 
 
 @pytest.mark.parametrize(("step", "cause"), [(199, "uneven_inputs"), (100, "mismatch")])

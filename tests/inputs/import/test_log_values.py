@@ -221,7 +221,8 @@ def test_a_resumed_jobs_logs_are_one_run(save):
     first = save(text_of(logs.megatron(rows(100))), "job-1.out")
     second = save(text_of(logs.megatron(changed(rows(120)[90:], 110, loss=NAN))), "job-2.out")
     result = report(second, first)
-    assert (result["run_time"]["total_ns"], quality(result)["log_lines_superseded"]) == (240 * SECOND, 10)
+    # The 10 steps that were repeated took time twice.
+    assert (result["run_time"]["total_ns"], quality(result)["log_lines_superseded"]) == (260 * SECOND, 10)
     assert result["amp"]["verdict"] == "collapsed"
 
 
@@ -244,6 +245,12 @@ def test_the_logs_of_two_starts_give_the_answer_of_one_file(read, save, first, s
 
 def test_a_line_for_very_many_steps_gives_only_its_own(read):
     assert quality(read(logs.megatron(rows(3, 20_000))))["log_steps_left_out"] == 3 * 19_999
+
+
+def test_a_run_of_too_many_steps_is_sampled_evenly(save):
+    lines = logs.megatron(rows(250, 8000, lambda step: 2.0 if step < 850_000 else 1.0))
+    text = ampscope("report", save(text_of(line.replace("/    9000", "") for line in lines))).stdout
+    assert "median 1.00 s" in text and "log_steps_left_out (1600000)" in text
 
 
 def test_a_log_keeps_its_answer_in_a_database(save, tmp_path):

@@ -59,6 +59,10 @@ FORMS = {
     ),
     "a counter for each epoch": lambda row: f"{stamp(row)} INFO batch {in_epoch(row, 0)[1]} loss {row.loss}",
     "JSON": lambda row: json.dumps({"step": row.step, "train/loss": row.loss, "step_time": 2.0}),
+    "a mean over ranks": lambda row: (
+        f"{stamp(row)} - INFO - Step: {row.step} | Loss (Avg): {row.loss} | Reserved Memory 30.89 GB"
+    ),
+    "the step last": lambda row: json.dumps({"loss/train": row.loss, "step_time": 2.0, "step": row.step}),
     "a clock": lambda row: f"step {row.step} loss {row.loss} time {2.0 * row.step}",
 }
 
@@ -178,6 +182,99 @@ def test_an_evaluation_with_no_stated_length(save):
         )
     [finding] = report(save(text_of(lines)))["findings"]
     assert (finding["cause"], finding["run_cost_ns"]) == ("evaluation", pytest.approx(120 * SECOND))
+
+
+def test_steps_with_a_time_and_no_loss(save):
+    lines = [f"step:{step}/90 train_time:{100_000 + 125 * step}ms step_avg:9.9ms" for step in range(1, 91)]
+    result = report(save(text_of(lines)))
+    assert (result["step_ns"], result["ending"]["state"]) == (SECOND / 8, "finished")
+    assert (result["amp"]["verdict"], found(result)) == ("unknown", [])
+
+
+def test_lines_for_whole_epochs_count_only_where_there_are_no_steps(save):
+    def epochs(run):
+        return [json.dumps({"train_loss": row.loss, "test_loss": 9.0, "epoch": row.step}) for row in run]
+
+    result = report(save(text_of(epochs(rows()))))
+    assert losses(result) == {row.step: row.loss for row in rows()}
+    assert (result["step_ns"], quality(result)["log_steps_unnumbered"]) == (None, 40)
+    broken = [row._replace(loss=NAN) if row.step > 30 else row for row in rows()]
+    assert report(save(text_of(epochs(broken))))["amp"]["verdict"] == "collapsed"
+    both = [*map(FORMS["nanoGPT"], rows(10, 100)), *epochs(rows())]
+    assert losses(report(save(text_of(both)))) == {row.step: row.loss for row in rows(10, 100)}
+
+
+def test_a_summary_that_lists_the_history_is_no_restart(save):
+    lines = [FORMS["ms-swift"](row) for row in rows(40, 10)]
+    result = report(
+        save(text_of([*lines, "{'global_step': 400, 'log_history': [" + ", ".join(lines) + "]}"]))
+    )
+    assert (result["step_ns"], found(result)) == (2 * SECOND, [])
+
+
+def test_the_time_of_one_slow_step_is_lost_once(save):
+    lines = []
+    for row in rows(40, 10):
+        is_evaluated = row.step % 100 == 0 and row.step < 400
+        lines += [f"step {row.step}: train loss {row.loss}, val loss {row.loss + 1}"] * is_evaluated
+        lines.append(f"iter {row.step}: loss {row.loss}, time {2000 + 60_000 * is_evaluated}.00ms")
+    [finding] = report(save(text_of(lines)))["findings"]
+    assert (finding["cause"], finding["run_cost_ns"]) == ("evaluation", pytest.approx(180 * SECOND))
+
+
+def mmengine(clock, step, seconds):
+    return (
+        f"{logger_time(clock)[:-4]} - mmengine - INFO - Iter(train) [{step}/200]"
+        f"  eta: 0:{(200 - step) // 60:02}:{(200 - step) % 60:02}  time: {seconds}  loss: {3 - step / 100}"
+    )
+
+
+def test_a_moving_mean_already_holds_the_slow_steps(save):
+    result = report(save(text_of(mmengine(step // 4 * 8, step, 2.0) for step in range(1, 201))))
+    assert (result["ending"]["state"], found(result)) == ("finished", [])
+    assert result["run_time"]["total_ns"] == pytest.approx(400 * SECOND, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("between", "cause"),
+    [
+        (["Save checkpoint into /a"], "checkpoint"),
+        (["Saving checkpoint at 100 iterations", "Iter(val) [100/515]  time: 0.6"], "evaluation"),
+    ],
+)
+def test_pauses_in_other_words(save, between, cause):
+    lines = [mmengine(2 * step + 90 * (step > 100), step, 2.0) for step in range(10, 201, 10)]
+    [finding] = report(save(text_of(lines[:10] + between + lines[10:])))["findings"]
+    assert (finding["cause"], finding["run_cost_ns"]) == (cause, pytest.approx(90 * SECOND))
+
+
+def test_a_comparison_names_the_retries_of_the_slower_run(save):
+    slow = logs.torchtitan(rows(10, seconds=lambda step: 6.0))
+    slow.insert(-1, "WARNING - 24 CUDA memory allocation retries.")
+    paths = save(text_of(logs.torchtitan(rows(10))), "a.log"), save(text_of(slow), "b.log")
+    text = " ".join(ampscope("compare", *paths).stdout.split())
+    assert "3.000" in text and "b.log: The GPU's memory is so full" in text
+
+
+def test_a_slow_divergence_begins_where_the_loss_leaves_its_best(save):
+    noise = random.Random(1)
+    run = [
+        logs.Row(step, 3 + 7 * math.exp(-step / 15) + 3e-4 * max(0, step - 100) ** 2 + noise.gauss(0, 0.01))
+        for step in range(1, 201)
+    ]
+    [finding] = report(save(text_of(logs.megatron(run))))["findings"]
+    assert 95 <= finding["step"] <= 108
+
+
+def test_a_spike_that_fades_is_over_when_its_level_is_back(save):
+    noise = random.Random(1)
+
+    def level(step):
+        return 1 + (9 * math.exp((200 - step) / 60) if step >= 200 else 0)
+
+    run = [logs.Row(step, level(step) + noise.gauss(0, 0.12)) for step in range(1, 701)]
+    [spike] = report(save(text_of(logs.megatron(run))))["spikes"]
+    assert spike["step"] == 200 and 1.05 < level(spike["recovered_at"]) < 1.3
 
 
 def test_tcp_is_a_fault_only_where_there_is_rdma(save):

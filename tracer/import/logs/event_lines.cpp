@@ -43,7 +43,7 @@ constexpr Rule kRules[] = {
 
     // slurmstepd and srun
     {scheduler, R"(\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?(?:CANCELLED|FAILED|STEPD TERMINATED))", R"(\*\*\* (?:JOB|STEP) )"},
-    {scheduler, R"(Detected \d+ oom[_-]kill event|Exceeded (?:job|step) memory limit)"},
+    {scheduler, R"(Detected \d+ oom[_-]kill event|Exceeded (?:job|step) memory limit|exceeded (?:virtual )?memory limit \(\d+ > )"},
     {scheduler, R"(srun: error: (?P<host>[^\s:]+): tasks? [\d,-]+: Out Of Memory)", "srun: error"},
     {scheduler, R"(srun: error: Node failure on (?P<host>\S+))", "srun: error"},
     {EventKind::exit, R"(srun: error: (?P<host>[^\s:]+): tasks? (?P<tasks>[\d,-]+): (?:Exited with exit code (?P<code>\d{1,3})|(?P<signal>[A-Z][a-z]+)))",
@@ -67,7 +67,7 @@ constexpr Rule kRules[] = {
     {stop, R"((?:Main process r|R)eceived (?P<signal>SIGTERM|SIGINT)\b)", "eceived SIG"},
 
     // NCCL's debug.cc
-    {nccl, NCCL_HOST R"(.*NCCL WARN (?P<text>(?:NET/|Net ?: |socket|Bootstrap|Call to ibv|Cuda failure|Failed to CUDA|Error.*sh(?:ared me)?m).*))",
+    {nccl, NCCL_HOST R"(.*NCCL WARN (?P<text>(?:NET/|Net ?: |socket|ncclOsSocket|Bootstrap|Call to ibv|Cuda failure|Failed to CUDA|Error.*sh(?:ared me)?m).*))",
      "NCCL WARN"},
     {transport, NCCL_HOST R"(NCCL INFO (?P<text>.* via NET/Socket.*))", "via NET/Socket"},
     {member, NCCL_HOST R"(NCCL INFO (?:ncclCommInitRank\w* )?comm \S+ rank (?P<rank>\d{1,6}) nranks (?P<value>\d{1,6}).*(?P<text>))", " nranks "},
@@ -90,6 +90,8 @@ constexpr Rule kRules[] = {
              R"(|\{?['"]train_runtime['"].*train_steps_per_second|Process \d+ exits successfully)",
      "training is done|exiting program|Trainer.fit. stopped|done training|raining (?:complete|finished)|Finished [Tt]raining"
      "|Total training time|train_steps_per_second|exits successfully"},
+    // mmengine has no closing words, and its estimate is for the whole run.
+    {finish, R"(mmengine - INFO - \w+\(train\).* eta: 0:00:00 )", " eta: 0:00:00 "},
 };
 // clang-format on
 #undef NCCL_HOST

@@ -136,6 +136,21 @@ std::optional<double> seconds_by_clock(const Progress& before, const Progress& r
   return (*row.clock - *before.clock) / static_cast<double>(*row.step - *before.step);
 }
 
+/// A plain "time" may be that of the line's last step alone, as nanoGPT's and timm's are. Then what it has
+/// beyond its neighbours was lost once, unless a clock shows more.
+void count_excess_once(Rows& rows, std::size_t index) {
+  Progress& row = rows[index];
+  const Progress& before = rows[index - 1];
+  const std::optional<double> beside =
+      std::max(before.plain_seconds, index + 1 < rows.size() ? rows[index + 1].plain_seconds : std::nullopt);
+  if (!beside || row.step_seconds != row.plain_seconds || !(row.step_seconds > 2 * *beside) ||
+      row.step <= before.step)
+    return;
+  const double least =
+      std::lerp(*beside, *row.step_seconds, 1 / static_cast<double>(*row.step - *before.step));
+  row.step_seconds = std::max(least, std::min(*row.step_seconds, seconds_by_clock(before, row).value_or(0)));
+}
+
 /// A plain "time" is a clock if it only grows, and otherwise a step's, unless a logger's clock contradicts
 /// that.
 void settle_plain_times(Rows& rows) {
@@ -156,6 +171,7 @@ void settle_plain_times(Rows& rows) {
     if (is_clock && !row.clock) row.clock = row.plain_seconds;
     if (!is_clock && !is_too_long && !row.step_seconds) row.step_seconds = row.plain_seconds;
   }
+  for (std::size_t index = 1; index < rows.size(); ++index) count_excess_once(rows, index);
 }
 
 /// Megatron does not reset its timer after the first step, and NeMo prints the mean of its last few. Neither
@@ -222,7 +238,7 @@ void ProgressAccount::add(const Progress& row) {
 void settle_rows(ProgressAccount& account, const std::vector<Bar>& bars, const JobFacts& facts) {
   Rows& rows = account.rows;
   remove_unnumbered_copies(rows);
-  account.has_true_steps = number_rows(rows, bars, facts);
+  account.has_true_steps = number_rows(rows, bars, facts) && !account.habits.has_only_epochs;
   if (!account.habits.has_one_counter) count_through_epochs(account);
   remove_copies(account);
   remove_impossible_counters(account);
@@ -265,6 +281,8 @@ bool Accounts::add(const ProgressLine& line) {
 }
 
 std::map<Accounts::Key, ProgressAccount> Accounts::take() && {
+  const auto has_only_epochs = [](const auto& each) { return each.second.habits.has_only_epochs; };
+  if (!std::ranges::all_of(accounts_, has_only_epochs)) std::erase_if(accounts_, has_only_epochs);
   std::vector<std::pair<std::int64_t, Key>> by_start;
   by_start.reserve(accounts_.size());
   for (const auto& [key, account] : accounts_) by_start.emplace_back(account.rows.front().line, key);

@@ -61,8 +61,8 @@ std::optional<PauseLine> pause_in(const LogLine& line) {
   // Megatron's timers, in milliseconds. The second number is the slowest rank's.
   static const RE2 kTimer(R"((?:\b(save-checkpoint)[\w-]*|\bevaluate) ?\.*: (?:\([\d.]+, )?(\d+\.\d+))");
   static const RE2 kBegins(
-      "(saving checkpoint at iteration|Saving the checkpoint|Saving model checkpoint to)|validation "
-      "(?:loss|results) at iteration|Validation[ :]");
+      "([Ss]av(?:e|ing) (?:model )?checkpoint (?:at|to|into) |Saving the checkpoint)|validation "
+      "(?:loss|results) at iteration|Validation[ :]|\\(val\\) +\\[|Test: +\\[");
   static const RE2 kRestart("loading .*checkpoint from|using world size|exiting program");
   static const RE2 kTitan(R"(Finished (?:saving|staging) the checkpoint.*in (\d+\.\d+) seconds)");
   static const RE2 kTrainer(R"(['"](eval_\w*)runtime['"]: ['"]?(\d[\d.e+-]*)(?:.*epoch['"]: ([^,}]*))?)");

@@ -31,7 +31,7 @@ struct PauseLine {
   static constexpr const char* kSigns =
       "checkpoint|evaluate|_runtime|validation (?:loss|results)|Validation[ :]|using world size|exiting "
       "program"
-      "|allocation retries|allocator cache flushes|Recompiling function";
+      "|allocation retries|allocator cache flushes|Recompiling function|\\(val\\) |Test: ";
 
   std::int64_t line = 0;
   std::optional<double> Progress::* kind = nullptr;  ///< Null where the job stops or starts.

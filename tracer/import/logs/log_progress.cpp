@@ -195,14 +195,14 @@ Seconds step_times_of(Rows start) {
 }
 
 /// Megatron stops its timer for a checkpoint or an evaluation, and its older versions and forks do not.
-double seconds_off_the_timer(const Progress& row, const Progress& previous) {
+double seconds_off_the_timer(const Progress& row, const Progress& previous, double lead) {
   constexpr double kClockError = 2;
   // Longer is a wait in the queue, or a change to summer time.
   constexpr double kLongestPause = 3000;
   const auto steps = static_cast<double>(*row.step - *previous.step);
   const double timed = *row.step_seconds * steps;
   if (row.clock && previous.clock && !row.follows_restart) {
-    const double excess = *row.clock - *previous.clock - timed;
+    const double excess = *row.clock - *previous.clock - timed - lead;
     if (excess > kClockError + timed / 100 && excess < kLongestPause) return excess;
     if (row.paused_seconds() > kClockError + timed / 100 && excess < kLongestPause) return 0;
   }
@@ -210,7 +210,17 @@ double seconds_off_the_timer(const Progress& row, const Progress& previous) {
   return timed - usual < row.paused_seconds() / 2 ? row.paused_seconds() : 0;
 }
 
-LoggedSteps with_pauses(LoggedSteps steps, const Progress& row, const Progress& previous) {
+/// A plain time may be a moving mean, as mmengine's is, which spreads a slow step over the next ones. This
+/// gives how far such times have run ahead of the clock, which then catches up without any pause.
+double lead_after(const Progress& row, const Progress& previous, double lead) {
+  constexpr double kLongestWindow = 50;
+  if (!(row.plain_seconds > 0 && row.step_seconds > 0) || !row.clock || !previous.clock) return 0;
+  const double timed = *row.step_seconds * static_cast<double>(*row.step - *previous.step);
+  return std::max(
+      0.0, std::min(lead + timed - (*row.clock - *previous.clock), kLongestWindow * *row.step_seconds));
+}
+
+LoggedSteps with_pauses(LoggedSteps steps, const Progress& row, const Progress& previous, double lead) {
   constexpr double kLongest = 1e6;
   if (!(row.paused_seconds() <= kLongest)) return steps;
   const auto stated = [](std::optional<double> seconds) {
@@ -219,7 +229,7 @@ LoggedSteps with_pauses(LoggedSteps steps, const Progress& row, const Progress& 
   steps.checkpoint = stated(row.checkpoint_seconds);
   steps.evaluation = stated(row.evaluation_seconds);
   steps.compilation = stated(row.compilation_seconds);
-  const double more = row.step_seconds ? seconds_off_the_timer(row, previous) : row.paused_seconds();
+  const double more = row.step_seconds ? seconds_off_the_timer(row, previous, lead) : row.paused_seconds();
   steps.step_time += std::llround(more * 1e9 / static_cast<double>(steps.count));
   // A pause that was announced without its length takes what the clock shows.
   const Nanoseconds unstated = std::llround(std::max(0.0, more - row.paused_seconds()) * 1e9);
@@ -298,6 +308,7 @@ std::vector<TimedSteps> timed_steps_of(const ProgressAccount& account, const Job
     const auto samples = usual_work(start, times, &Progress::samples_per_second);
     const auto device_tokens = usual_work(start, times, &Progress::device_tokens_per_second);
     const auto tokens = usual_work(start, times, &Progress::tokens_per_second);
+    double lead = 0;
     for (std::size_t index = 0; index < start.size(); ++index) {
       if (!(times[index] > 1e-9 && times[index] < kLongestStep)) continue;
       const Progress* previous = index > 0 ? &start[index - 1] : nullptr;
@@ -307,8 +318,9 @@ std::vector<TimedSteps> timed_steps_of(const ProgressAccount& account, const Job
       if (!steps.tokens) steps.tokens = as_count(tokens);
       const bool takes_rate = !steps.tokens && device_tokens;
       if (takes_rate) steps.tokens = as_count(*device_tokens * facts.world_size.value_or(1));
-      result.push_back({previous != nullptr ? with_pauses(steps, start[index], *previous) : steps,
+      result.push_back({previous != nullptr ? with_pauses(steps, start[index], *previous, lead) : steps,
                         takes_rate && !facts.world_size});
+      if (previous != nullptr) lead = lead_after(start[index], *previous, lead);
     }
     earlier = start;
   }

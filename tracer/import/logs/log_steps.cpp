@@ -157,11 +157,13 @@ class StepSender {
     }
     if (!best) return *most;
     if (!best->has_true_steps) {
-      writer.note(
-          "log_steps_unnumbered",
-          "lines of the Hugging Face Trainer do not say their step, so each counts as one, from 1. Give "
-          "trainer_state.json, or keep the progress bar in the log",
-          std::ssize(best->rows));
+      writer.note("log_steps_unnumbered",
+                  best->habits.has_only_epochs
+                      ? "lines of a log say only their epoch, so each epoch counts as one step, with no time"
+                      : "lines of the Hugging Face Trainer do not say their step, so each counts as one, "
+                        "from 1. Give "
+                        "trainer_state.json, or keep the progress bar in the log",
+                  std::ssize(best->rows));
     }
     return updates_of(filled(std::move(*best)), *its_overflows);
   }

@@ -89,6 +89,7 @@ struct LogHabits {
   bool has_dummy_norm = false;    ///< It prints a norm of 0 when it has none.
   bool last_line_stands = false;  ///< Of several with one step. Otherwise the first does.
   bool has_running_mean = false;  ///< Its first times may be means since the start, with the warm-up in them.
+  bool has_only_epochs = false;   ///< A line sums up an epoch, whose number stands in for the step.
   bool has_one_counter = false;   ///< Its step is known to count through the whole run.
 };
 

@@ -1,6 +1,7 @@
 #include "tracer/import/logs/step_lines.hpp"
 
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "tracer/records/text.hpp"
@@ -47,6 +48,7 @@ constexpr Dialect kDialects[] = {
 };
 /// tqdm's bar with a loss in it, as Lightning's. It is drawn before the step's values are set, and after.
 constexpr Dialect kBar{Printer::lightning, "", {.last_line_stands = true, .has_running_mean = true}};
+constexpr Dialect kEpochs{Printer::other, "", {.has_only_epochs = true, .has_one_counter = true}};
 constexpr int kFormatsOfADialect = 1 << 24;
 
 const Dialect& dialect_of(std::string_view text) {
@@ -55,6 +57,8 @@ const Dialect& dialect_of(std::string_view text) {
 
 int format_of(const Dialect& dialect, int step_name, int loss_name) {
   if (&dialect == &kBar) return static_cast<int>(std::size(kDialects)) * kFormatsOfADialect;
+  if (&dialect == &kEpochs)
+    return static_cast<int>(std::size(kDialects) + 1) * kFormatsOfADialect + loss_name;
   const int place = static_cast<int>(&dialect - std::begin(kDialects)) * kFormatsOfADialect;
   return place + (dialect.printer == Printer::other ? loss_name * 4096 + step_name : 0);
 }
@@ -63,6 +67,14 @@ int format_of(const Dialect& dialect, int step_name, int loss_name) {
 std::optional<std::int64_t> as_step(double number) {
   return number >= 0 && number < 1e15 && number == std::floor(number) ? std::optional(std::llround(number))
                                                                       : std::nullopt;
+}
+
+/// The last decimal place of a time that is not 0, down to milliseconds.
+double tick_of(double seconds) {
+  for (const double tick : {1.0, 0.1, 0.01}) {
+    if (std::abs(std::remainder(seconds, tick)) < 1e-6) return tick;
+  }
+  return 1e-3;
 }
 
 /// Whether the value is what the name usually means in this framework's lines.
@@ -93,22 +105,36 @@ void apply_habits(const LogHabits& habits, Progress& row) {
 
 struct StepLineReader::Reading {
   static constexpr int kNoName = 4095;
+  static constexpr int kNamelessStep = kNoName - 1;
 
   Progress row;
   int step_name = kNoName;
   int loss_name = kNoName;
   std::size_t step_at = 0;
+  std::size_t loss_at = std::string_view::npos;
+  double last_step = HUGE_VAL;
+  int rises = 0;  ///< From one step that the line names to the next.
   bool has_evaluations_step = false;
   std::optional<double> policy_loss;
   std::optional<double> evaluation_loss;
 
   void take_step(const NamedValue& found, int priority) {
+    if (priority < kNamelessStep && std::exchange(last_step, found.value) < found.value) ++rises;
     if (priority >= step_name || !as_step(found.value)) return;
     step_name = priority;
     step_at = found.at;
     row.step = as_step(found.value);
     row.total = found.total;
     row.counts_in_epoch = false;
+  }
+
+  /// A loop that spares itself the wait for the loss prints only "step 3/90" and a time.
+  bool is_a_timed_step() const {
+    return row.total && step_name < kNamelessStep && (row.clock || row.step_seconds || row.plain_seconds);
+  }
+
+  bool is_an_epochs_summary() const {
+    return !row.step && !has_evaluations_step && row.loss && row.epoch && as_step(*row.epoch);
   }
 };
 
@@ -122,7 +148,6 @@ const ValueName& StepLineReader::name_of(std::string_view text) {
 }
 
 StepLineReader::Reading StepLineReader::read_values(std::string_view text, const Dialect& dialect) {
-  constexpr int kNamelessStep = Reading::kNoName - 1;
   Reading reading;
   std::vector<std::pair<std::optional<double> Progress::*, int>> priorities;
   priorities.reserve(16);
@@ -135,8 +160,8 @@ StepLineReader::Reading StepLineReader::read_values(std::string_view text, const
     if (name.kind == Kind::unknown && found.total &&
         (is_in_epoch ||
          (found.is_bracketed && text.substr(found.at).find(']') < text.substr(found.at).find(':')))) {
-      reading.take_step(found, kNamelessStep);
-      reading.row.counts_in_epoch = is_in_epoch && reading.step_name == kNamelessStep;
+      reading.take_step(found, Reading::kNamelessStep);
+      reading.row.counts_in_epoch = is_in_epoch && reading.step_name == Reading::kNamelessStep;
     }
     if (name.is_of_evaluation && name.kind == Kind::loss && !reading.evaluation_loss)
       reading.evaluation_loss = found.value;
@@ -149,7 +174,8 @@ StepLineReader::Reading StepLineReader::read_values(std::string_view text, const
     if (kept == priorities.end()) kept = priorities.emplace(kept, name.member, Reading::kNoName);
     if (name.priority >= kept->second) continue;
     kept->second = name.priority;
-    if (name.kind == Kind::loss) reading.loss_name = name.priority;
+    if (name.kind == Kind::loss)
+      std::tie(reading.loss_name, reading.loss_at) = std::pair(name.priority, found.at);
     reading.row.*name.member = found.value * (found.is_seconds ? 1 : name.unit);
   }
   if (reading.policy_loss) {
@@ -164,6 +190,8 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   const std::size_t prefix =
       text.data() == line.whole.data() ? std::min(text.size(), line.whole.size() - line.text.size()) : 0;
   Reading reading = read_values(text, dialect);
+  // A summary may list the whole history in one line.
+  if (reading.rises > 2) return;
   Progress& row = reading.row;
   // A placeholder for the loss makes a step line too.
   const bool has_values = row.loss || row.gradient_norm || row.has_policy_loss;
@@ -179,8 +207,11 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   }
   const bool is_trainers = dialect.printer == Printer::transformers && text.ends_with('}') &&
                            (row.epoch || contains(text, "learning_rate"));
+  const bool is_of_an_epoch = dialect.printer == Printer::other && reading.is_an_epochs_summary();
+  if (is_of_an_epoch) row.step = as_step(*row.epoch);
   if ((!row.step && !is_trainers) || contains(text, "train_steps_per_second")) return;
-  if (!has_values && dialect.needs_values) {
+  if (!has_values && dialect.needs_values &&
+      !(dialect.printer == Printer::other && reading.is_a_timed_step())) {
     if (line.whole.ends_with(']') && !contains(text, "\n"))
       open_[line.speaker] = {std::string(line.whole), prefix, line};
     return;
@@ -188,7 +219,9 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   if (dialect.habits.omits_bad_loss && !row.skipped) return;
 
   // A host's name may have any word in it, so only what the program printed can mark an evaluation.
-  const std::size_t head_end = bar ? text.find("%|") : reading.step_at;
+  const std::size_t head_end = bar              ? text.find("%|")
+                               : is_of_an_epoch ? reading.loss_at
+                                                : std::min(reading.step_at, reading.loss_at);
   const std::string_view head = text.substr(0, head_end);
   const bool may_be_evaluation =
       dialect.printer >= Printer::fairseq && dialect.printer != Printer::transformers;
@@ -198,7 +231,8 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   }
   // The Trainer prints four digits of its time.
   if (row.clock && !bar)
-    row.clock_tick = std::max(*row.clock / 1e3, *row.clock == std::floor(*row.clock) ? 1.0 : 0.0);
+    row.clock_tick =
+        std::max(tick_of(*row.clock), dialect.printer == Printer::transformers ? *row.clock / 1e3 : 0);
   if (const auto time = bar ? std::nullopt : times_.last_in(head); time && time->is_loggers) {
     row.clock = time->seconds;
     row.clock_tick = time->tick;
@@ -206,8 +240,8 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   static const RE2 kRank(R"((?:\[Rank |rank:)(\d{1,6})\]? step=)");
   if (int rank = 0; dialect.printer == Printer::deepspeed && find(text, kRank, &rank)) row.rank = rank;
   row.line = line.number;
-  found_.steps.push_back(
-      {format_of(dialect, reading.step_name, reading.loss_name), &dialect, line.speaker, row});
+  const Dialect& kind = is_of_an_epoch ? kEpochs : dialect;
+  found_.steps.push_back({format_of(kind, reading.step_name, reading.loss_name), &kind, line.speaker, row});
 }
 
 void StepLineReader::close(const OpenStep& step) {

@@ -37,9 +37,9 @@ struct StepLines {
 
 class StepLineReader {
  public:
-  /// The last is a step alone, whose values follow a line each.
+  /// The last two are a step with only its time, and a step whose values follow a line each.
   static constexpr const char* kSigns =
-      R"((?i:loss|g\w*[ _]?norm)|skipped|SamplesPerSec=|\[step[=:] ?\d[^\]]*\]$)";
+      R"((?i:loss|g\w*[ _]?norm)|skipped|SamplesPerSec=|(?:[Ss]tep|[Ii]ter)[:= ] *\d+/\d+ .*time|\[step[=:] ?\d[^\]]*\]$)";
 
   /// Whether it needs the next line, whatever that holds.
   bool is_within_a_step() const { return !open_.empty(); }

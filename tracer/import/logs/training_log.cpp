@@ -59,7 +59,8 @@ class LogReader {
     if (bar && !bar->has_title) take_bar(*bar, line);
     if (const auto pause = topics.has(Topic::pause) ? pause_in(line) : std::nullopt) take_pause(*pause);
     if (topics.has(Topic::overflow)) shows_training_ = steps_.overflows.take(line) || shows_training_;
-    if (topics.has(Topic::step) || step_lines_.is_within_a_step()) take_steps(step_lines_.take(line, bar));
+    if (topics.has(Topic::step) || step_lines_.is_within_a_step())
+      take_steps(step_lines_.take(line, bar), bar.has_value());
     if (topics.has(Topic::event) || events_.wants(line)) events_.take(line);
     if (topics.has(Topic::abort)) take_abort(line);
     if (topics.has(Topic::size)) watchdog_.take_size(line);
@@ -117,11 +118,12 @@ class LogReader {
     if (!adds_nothing) steps_.pauses.push_back(std::move(pause));
   }
 
-  void take_steps(const StepLines& found) {
+  void take_steps(const StepLines& found, bool has_bar = false) {
     if (found.evaluation_loss) {
+      // A bar or a step line may keep showing the last evaluation's loss.
+      const bool is_new = !has_bar && (!last_evaluation_ || last_evaluation_->value != found.evaluation_loss);
       last_evaluation_ = {.order = last_line_, .kind = EventKind::evaluation, .value = found.evaluation_loss};
-      // A bar keeps showing the last evaluation's loss.
-      if (found.steps.empty()) take_pause({last_line_, &Progress::evaluation_seconds});
+      if (found.steps.empty() || is_new) take_pause({last_line_, &Progress::evaluation_seconds});
     }
     for (const ProgressLine& line : found.steps) {
       shows_training_ = true;

@@ -24,7 +24,7 @@ constexpr Row kRows[] = {
     {step, nullptr, "num_updates global_step global_step/max_steps global_steps =train_step =optimizer_step step =steps "
                     "iteration iter =iters =iter_train =it =update =batch =batch_idx"},
     {loss, &P::loss, "lm_loss reduced_train_loss train_loss training_loss train_loss_step loss/train train/loss total_loss "
-                     "loss loss_step crossentropyloss ce_loss avg_loss mean_loss"},
+                     "loss loss_step crossentropyloss cross_entropy_loss ce_loss avg_loss mean_loss loss_avg loss_mean"},
     {policy_loss, nullptr, "pg_loss policy_loss"},
     {other, &P::gradient_norm, "grad_norm grad_norm_step total_grad_norm gradient_norm global_grad_norm gnorm gradnorm =norm"},
     {other, &P::scale, "loss_scale grad_scale"},
@@ -37,7 +37,7 @@ constexpr Row kRows[] = {
     {time, &P::plain_seconds, "=time =time_s"},
     {time, &P::data_seconds, "data_time =data dataloader_time data_load_time"},
     {time, &P::clock, "train_runtime =elapsed_time =elapsed =train_time"},
-    {other, &P::steps_per_second, "=ups steps/s steps/sec steps_per_second batches_per_second"},
+    {other, &P::steps_per_second, "=ups steps/s steps/sec steps_per_second batches_per_second train_speed_iter/s"},
     {other, &P::samples, "global_batch_size =bsz =batch_size"},
     {other, &P::samples_so_far, "consumed_samples"},
     {other, &P::tokens, "=wpb tokens/step tokens_per_step"},
