@@ -84,8 +84,13 @@ const char* why_there_are_none(const Report& report) {
            "ranks' "
            "dumps, or run it under `ampscope record`";
   if (last_evaluation_is_broken(report.run)) return "none in training itself";
-  if (report.amp.reason.kind == AmpReason::Kind::only_losses)
-    return "none, but the loss is not falling. Check the learning rate, and that the gradient norm is not 0";
+  if (report.amp.reason.kind == AmpReason::Kind::only_losses) {
+    const auto& losses = report.learning.losses;
+    return !losses.empty() && losses.front().readings.size() == 1
+               ? "none, but the log has only one loss"
+               : "none, but the loss is not falling. Check the learning rate, and that the gradient norm is "
+                 "not 0";
+  }
   // Most findings compare parts of a step, so without those their absence says little.
   if (!report.summary.split && !report.run.traced_ranks().empty())
     return "none, but speed was not judged, because the input has no steps with compute or communication "

@@ -188,7 +188,7 @@ def with_bad_checksum(packed):
         (kineto([]), "no operator"),
         (kineto(kernels(1))[:200], "no whole event"),
         (b'{"traceEvents": [' + b"[" * 100_000, "no whole event"),
-        (b"epoch 1 loss 0.3\n", "no line from"),
+        (b"epoch 1 accuracy 0.3\n", "no line from"),
         (nccl_tests(rows=[]).encode(), "no whole result row"),
         (b"SQLite format 3\0" + b"x" * 4000, "cannot read the database"),
         (kineto([host("aten::mm", 1, 1, "cpu_op") | {"pid": pid} for pid in (1, 2)]), "2 processes"),

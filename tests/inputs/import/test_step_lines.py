@@ -204,12 +204,20 @@ def test_lines_for_whole_epochs_count_only_where_there_are_no_steps(save):
     assert losses(report(save(text_of(both)))) == {row.step: row.loss for row in rows(10, 100)}
 
 
-def test_a_summary_that_lists_the_history_is_no_restart(save):
-    lines = [FORMS["ms-swift"](row) for row in rows(40, 10)]
-    result = report(
-        save(text_of([*lines, "{'global_step': 400, 'log_history': [" + ", ".join(lines) + "]}"]))
-    )
+def test_json_lines_that_end_with_the_history_keep_their_times(save):
+    lines = [FORMS["ms-swift"](row).replace("'", '"') for row in rows(40, 10)]
+    history = [{"loss": row.loss, "step": row.step} for row in rows(40, 10)] + [
+        {"train_steps_per_second": 0.5}
+    ]
+    result = report(save(text_of([*lines, json.dumps({"global_step": 400, "log_history": history})])))
     assert (result["step_ns"], found(result)) == (2 * SECOND, [])
+
+
+def test_one_loss_shows_no_trend(save):
+    assert (
+        "Findings: none, but the log has only one loss"
+        in ampscope("report", save("epoch 1 loss 0.3\n")).stdout
+    )
 
 
 def test_the_time_of_one_slow_step_is_lost_once(save):

@@ -112,14 +112,11 @@ struct StepLineReader::Reading {
   int loss_name = kNoName;
   std::size_t step_at = 0;
   std::size_t loss_at = std::string_view::npos;
-  double last_step = HUGE_VAL;
-  int rises = 0;  ///< From one step that the line names to the next.
   bool has_evaluations_step = false;
   std::optional<double> policy_loss;
   std::optional<double> evaluation_loss;
 
   void take_step(const NamedValue& found, int priority) {
-    if (priority < kNamelessStep && std::exchange(last_step, found.value) < found.value) ++rises;
     if (priority >= step_name || !as_step(found.value)) return;
     step_name = priority;
     step_at = found.at;
@@ -190,8 +187,6 @@ void StepLineReader::read(const LogLine& line, std::string_view text, const std:
   const std::size_t prefix =
       text.data() == line.whole.data() ? std::min(text.size(), line.whole.size() - line.text.size()) : 0;
   Reading reading = read_values(text, dialect);
-  // A summary may list the whole history in one line.
-  if (reading.rises > 2) return;
   Progress& row = reading.row;
   // A placeholder for the loss makes a step line too.
   const bool has_values = row.loss || row.gradient_norm || row.has_policy_loss;

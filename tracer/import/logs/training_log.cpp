@@ -184,7 +184,9 @@ void read_training_log(const Input& input, const ReadContext& context) {
 
 bool is_trainer_state(const Probe& file) {
   return begins_with(file.head, '{') && contains(file.head, "\"log_history\"") &&
-         contains(file.head, "\"global_step\"");
+         contains(file.head, "\"global_step\"") &&
+         // ms-swift's log has a JSON object on each line, and repeats the history in its last.
+         !contains(file.head, "}\n{");
 }
 
 /// Python writes NaN into it, which JSON parsers refuse. Each entry is read as the line that it would print.
