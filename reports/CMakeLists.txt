@@ -57,6 +57,7 @@ ampscope_module(ampscope_reports
     wording/overflows.cpp
     wording/overlap.cpp
     wording/predictions.cpp
+    wording/recompiles.cpp
     wording/remedies.cpp
     wording/stacks.cpp
     wording/stalls.cpp

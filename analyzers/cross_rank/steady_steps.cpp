@@ -13,6 +13,7 @@ struct OnAnyRank {
   Nanoseconds duration = 0;
   Nanoseconds paused = 0;
   bool sampled = false;
+  bool recompiles = false;
 };
 
 using StepsByNumber = std::map<std::int64_t, OnAnyRank>;
@@ -40,6 +41,9 @@ StepsByNumber steps_of(const std::vector<Rank>& ranks) {
           std::max(any.paused, pauses.total() - pauses[Pause::compilation] - pauses[Pause::allocator]);
       any.sampled = any.sampled || rank.usage_in(index).sampled || is_at_edge_of_window(rank.steps, index) ||
                     (can_spare_host_times && step.clock != StepClock::own);
+      any.recompiles =
+          any.recompiles ||
+          (step.number > 0 && std::ranges::binary_search(rank.recompiles, step.number, {}, &Recompile::step));
     }
   }
   return steps;
@@ -52,6 +56,9 @@ std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway,
   for (const auto& [number, step] : steps) durations.push_back(step.duration);
   const auto typical = static_cast<double>(*median(durations));
 
+  const bool keeps_recompiling = std::ranges::count_if(steps, [](const auto& each) {
+                                   return each.second.recompiles;
+                                 }) >= thresholds::kRepeatedRecompiles;
   auto first = steps.begin();
   for (std::int64_t left = std::min(kMostWarmUp, std::ssize(steps) / 2); left > 0; --left, ++first) {
     const auto& [number, step] = *first;
@@ -61,6 +68,7 @@ std::int64_t first_after_warm_up(const StepsByNumber& steps, bool begins_midway,
                          });
     const double factor = settles ? thresholds::kSettlingFactor : thresholds::kWarmUpFactor;
     if (number != 0 && static_cast<double>(own) <= factor * typical) break;
+    if (keeps_recompiling && step.recompiles) break;
     if (begins_midway && number >= kMostWarmUp) break;
   }
   return first->first;

@@ -28,6 +28,9 @@ Findings find_idle_devices(const Figures& figures);
 Findings find_stalls(const Figures& figures);
 Findings find_slowdowns(const Figures& figures);
 
+/// A function that torch.compile keeps compiling, or has given up on, from a recording or a log.
+Findings find_recompiles(const Figures& figures);
+
 /// Modules and matrix products that take longer than they need.
 Findings find_slow_compute(const Figures& figures);
 Findings find_memory_growth(const Figures& figures);
@@ -41,7 +44,7 @@ Findings find_update_trouble(const Figures& figures);
 /// Spikes of the loss, and updates that round away.
 Findings find_learning_trouble(const Figures& figures);
 
-/// What a log itself states: waits for data, allocator retries, a compiler that gave up, a network on TCP.
+/// What a log itself states: waits for data, allocator retries, a network on TCP.
 Findings find_logged_trouble(const Figures& figures);
 /// Takes out what those findings already count as their consequence.
 Findings without_consequences(Findings findings);

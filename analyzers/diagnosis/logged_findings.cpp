@@ -3,7 +3,6 @@
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/endings/logged_attempts.hpp"
 #include "analyzers/endings/messages.hpp"
-#include "analyzers/endings/standings.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -42,42 +41,6 @@ std::optional<Finding> retries_allocations(const Figures& figures) {
   return Finding{.id = FindingId::stalls, .step = first, .cause = Cause::allocator, .details = all};
 }
 
-std::optional<Finding> compile_limit(const Figures& figures, const LoggedAttempt& attempt) {
-  const auto kind = [](const Seen& each) { return each.event->kind; };
-  const auto limit = std::ranges::find(attempt.events, EventKind::compile_limit, kind);
-  if (limit == attempt.events.end()) return std::nullopt;
-  Recompiles details{.guard = limit->event->chain, .evidence = {attempt.quote(*limit)}};
-  Finding finding{.id = FindingId::recompiles, .severity = Severity::info, .cause = Cause::limit};
-  if (const std::vector<Frame> frames = frames_of(limit->event->frames); !frames.empty())
-    finding.source = frames.front();
-  const auto next = std::ranges::find(limit, attempt.events.end(), EventKind::progress, kind);
-  if (next != attempt.events.end() && next->log == limit->log) finding.step = next->event->step;
-
-  if (const std::optional<RunTime>& run_time = figures.run_time;
-      run_time && figures.run.traced_ranks().empty()) {
-    Nanoseconds cost = 0;
-    const PauseTimes& pauses = figures.run.ranks.front().pauses;
-    for (const TimeBy<Pause>& step : pauses.steps) cost += step[Pause::compilation];
-    if (cost > 0) details.compiling = cost;
-    for (const Slowdown& slowdown : run_time->slowdowns) {
-      // A line's steps share one time, so the slowdown may seem to begin a line or two away.
-      const auto line =
-          std::ranges::lower_bound(figures.run.timed_lines, finding.step.value_or(0), {}, &LoggedSteps::step);
-      if (!finding.step || slowdown.recovered_at || line == figures.run.timed_lines.end() ||
-          std::abs(slowdown.first_step - *finding.step) > 2 * line->count)
-        continue;
-      details.pace_before = slowdown.pace_before;
-      details.pace = slowdown.pace;
-      details.slowdown_from = slowdown.first_step;
-      cost += slowdown.time;
-    }
-    if (cost > 0) finding.cost = *(finding.run_cost = cost) / run_time->steps_after_warm_up;
-    if (share(cost, run_time->working_time) >= kLargeShare) finding.severity = Severity::warning;
-  }
-  finding.details = std::move(details);
-  return finding;
-}
-
 /// TCP alone is no fault, since many clusters have nothing else.
 std::optional<Finding> socket_fallback(const LoggedAttempt& attempt) {
   const auto edge =
@@ -100,10 +63,8 @@ std::optional<Finding> socket_fallback(const LoggedAttempt& attempt) {
 
 Findings find_logged_trouble(const Figures& figures) {
   std::vector<std::optional<Finding>> all{waits_for_data(figures), retries_allocations(figures)};
-  if (const std::vector<LoggedAttempt> attempts = logged_attempts(figures.run); !attempts.empty()) {
-    all.push_back(compile_limit(figures, attempts.back()));
+  if (const std::vector<LoggedAttempt> attempts = logged_attempts(figures.run); !attempts.empty())
     all.push_back(socket_fallback(attempts.back()));
-  }
   Findings findings;
   for (std::optional<Finding>& each : all) {
     if (each) findings.push_back(std::move(*each));

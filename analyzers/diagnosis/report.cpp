@@ -73,7 +73,7 @@ Findings diagnose(const Figures& figures, Findings hang) {
   for (const auto find : {find_no_communication, find_size_mismatch, find_stragglers, find_pipeline_losses,
                           find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns,
                           find_slow_compute, find_memory_growth, find_learning_trouble, find_overflow_trouble,
-                          find_update_trouble, find_failed_benchmarks, find_logged_trouble})
+                          find_update_trouble, find_failed_benchmarks, find_logged_trouble, find_recompiles})
     std::ranges::move(find(figures), std::back_inserter(findings));
   findings = with_gains(without_consequences(std::move(findings)), figures);
   for (Finding& each : findings) {

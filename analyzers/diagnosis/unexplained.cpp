@@ -37,8 +37,7 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
 
   const RunTime& run_time = *figures.run_time;
   Nanoseconds lost = run_time.parts[RunPart::stalls];
-  for (const Cause cause :
-       {Cause::checkpoint, Cause::evaluation, Cause::compilation, Cause::garbage_collection})
+  for (const Cause cause : {Cause::checkpoint, Cause::evaluation, Cause::garbage_collection})
     lost += run_time.losses.contains(cause) ? run_time.losses.at(cause).time : 0;
   if (!has([](const Finding& each) { return each.id == hang; }))
     add(Unexplained::Kind::slow_steps, lost - cost_of({stalls, slowdown, uneven_experts, recompiles}),

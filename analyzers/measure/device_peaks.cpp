@@ -17,6 +17,8 @@ struct Model {
 constexpr DevicePeaks kHopper{989, 494.5, 67};
 constexpr DevicePeaks kHopperPcie{756, 378, 51};
 constexpr DevicePeaks kHopperNvl{835, 417.5, 60};
+constexpr DevicePeaks kBlackwell{2250, 1125, 75};
+constexpr DevicePeaks kGraceBlackwell{2500, 1250, 80};
 constexpr DevicePeaks kAmpere{312, 156, 19.5};
 
 // The first that fits counts. An MI250X shows as two devices, and these are the figures of one.
@@ -27,10 +29,11 @@ constexpr Model kModels[] = {
     {"h200", "nvl", kHopperNvl}, {"h200", "", kHopper}, {"gh200", "", kHopper},
     {"h20", "", {148, 74, 44}},
     {"a100", "", kAmpere}, {"a800", "sxm4", kAmpere},
-    {"b200", "", {2250, 1125, 75}}, {"gb200", "", {2500, 1250, 80}},
+    {"b200", "", kBlackwell}, {"b300", "", kBlackwell}, {"gb200", "", kGraceBlackwell}, {"gb300", "", kGraceBlackwell},
     {"l40s", "", {362, 183, 91.6}},
     {"v100", "pcie", {112, {}, 14}}, {"v100", "", {125, {}, 15.7}},
     {"mi300x", "", {1300, 653.7, 163.4}}, {"mi325x", "", {1300, 653.7, 163.4}},
+    {"mi355x", "", {2500, {}, 157.3}},
     {"mi250x", "", {191.5, {}, 47.9}},
 };
 // clang-format on
@@ -57,8 +60,7 @@ std::optional<DevicePeaks> peaks_of(std::string_view device_name) {
 }
 
 bool has_tensor_cores(std::string_view device_name) {
-  constexpr std::string_view kOthers[] = {"rtx", "t4",  "a10", "a10g", "a30",  "a40",
-                                          "l4",  "l20", "l40", "b300", "gb300"};
+  constexpr std::string_view kOthers[] = {"rtx", "t4", "a10", "a10g", "a30", "a40", "l4", "l20", "l40"};
   return model_of(device_name) != nullptr ||
          std::ranges::any_of(kOthers,
                              [device_name](std::string_view word) { return has_word(device_name, word); });

@@ -46,6 +46,7 @@ void add_rank(JobStep& job, const Rank& rank, std::size_t index) {
   job.is_hosts_time = job.is_hosts_time || step.clock != StepClock::own;
   job.has_detail = job.has_detail || step.has_detail;
   job.replay = std::max(job.replay, step.replay_time);
+  job.sampling = std::max(job.sampling, rank.usage_in(index).sampling_time.value_or(0));
   keep_longest(job.pauses, pauses);
   if (pauses.total() <= job.paused) return;
   job.paused = pauses.total();

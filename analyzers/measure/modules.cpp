@@ -216,10 +216,27 @@ std::vector<ModuleResult> rows_of(const std::vector<Node>& nodes, bool fold, std
   return rows;
 }
 
+std::vector<ModuleResult> regions_of(const Run& run) {
+  std::map<std::string_view, std::vector<const ModuleTime*>> by_name;
+  for (const Rank& rank : run.ranks) {
+    for (const ModuleTime& each : rank.regions) by_name[(*run.strings)[each.path]].push_back(&each);
+  }
+  std::vector<ModuleResult> regions;
+  for (const auto& [name, times] : by_name) {
+    ModuleResult& region = regions.emplace_back(name == kNoModule ? "(not compiled)" : std::string(name));
+    for (const ModuleTime* each : times) {
+      region.forward += each->forward / std::ssize(times);
+      region.backward += each->backward / std::ssize(times);
+    }
+  }
+  std::ranges::stable_sort(regions, std::greater(), &ModuleResult::total);
+  return regions;
+}
+
 }  // namespace
 
 Modules measure_modules(const Run& run) {
-  Modules result;
+  Modules result{.regions = regions_of(run)};
   for (const Rank& rank : run.ranks) {
     if (!rank.modules.empty()) result.source = std::max(result.source, rank.module_source);
   }

@@ -111,6 +111,9 @@ class Accountant {
     result_.working_time += step.time;
     if (step.steady) result_.steady_time += step.time;
     result_.parts[RunPart::thrown_away] += budget.take(step.replay);
+    // What the hook took for its samples is no loss of the job's. Queued kernels may have hidden it.
+    result_.parts[RunPart::training] +=
+        budget.take(std::min(step.sampling, budget.left - step.paused - stretch.pace));
     if (!is_benchmark_) budget.take(add_losses(index, stretch, budget.left));
     if (stretch.slower_than && !is_benchmark_) {
       const Nanoseconds before = pace_.stretches()[*stretch.slower_than].pace + pace_.load(index).extra_work;
@@ -184,6 +187,8 @@ class Accountant {
   /// What surrounds a checkpoint or an evaluation, such as gathering the state or computing metrics, has no
   /// mark.
   std::optional<Cause> pause_around(const Stall& stall, const TimeBy<Cause>& lost) const {
+    // So has the search for a guard that failed, and the first run of what was compiled.
+    if (lost[Cause::compilation] > stall.time) return Cause::compilation;
     const Nanoseconds planned = lost[Cause::checkpoint] + lost[Cause::evaluation];
     const bool is_between_steps = stall.growth.phase.value_or(Phase::outside) == Phase::outside;
     // A pass that was slow in the same step has nothing to do with the pause.
@@ -364,8 +369,6 @@ RunPart part_of(Cause cause) {
       return RunPart::checkpoint;
     case Cause::evaluation:
       return RunPart::evaluation;
-    case Cause::compilation:
-      return RunPart::startup;
     case Cause::garbage_collection:
       return RunPart::garbage_collection;
     default:

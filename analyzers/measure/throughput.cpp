@@ -130,6 +130,10 @@ Throughput measure_throughput(const Run& run, const StepSummary& summary, const 
   if (const auto samples = run.job.samples_per_step ? run.job.samples_per_step : of_job(&Usage::samples))
     result.samples_per_second = *samples * steps_per_second;
 
+  // The other stages of a pipeline cannot stand in for one that has no count.
+  if (layout.size_of(GroupRole::pipeline) > 1 &&
+      !std::ranges::all_of(run.traced_ranks(), [](const Rank& rank) { return flops_of(rank).has_value(); }))
+    return result;
   result.flops_per_rank = mean_rank(run, flops_of);
   if (!result.flops_per_rank) return result;
   if (ranks > 0) result.flops_per_step = *result.flops_per_rank * ranks;

@@ -18,6 +18,7 @@ namespace ampscope {
 namespace {
 
 constexpr NoteId kDiscarded = "gradients_discarded";
+constexpr NoteId kNoFlops = "flops_not_counted";
 constexpr NoteId kGuessed = "step_end_guessed";
 
 /// The records that name a step. They wait until the steps are known.
@@ -174,7 +175,37 @@ class CallReader : public ProcessSink {
       calls[step].push_back(call);
     }
     const std::size_t steps_with_inference = send_undecided(calls);
-    add_usage(steps, calls, count_step(operators_, strings_, 2 * steps_with_inference > steps.size()));
+    StepCount count = count_step(operators_, strings_, 2 * steps_with_inference > steps.size());
+    const std::vector<StepKind> kinds = kinds_of(steps, calls);
+    const std::optional<StepKind> usual = usual_kind(kinds);
+    if (count.step && !usual && !steps.empty())
+      count = {.obstacle = "their steps train different models, and only one step is counted"};
+    say_why(count.obstacle);
+    add_usage(steps, calls, [&](std::size_t index) {
+      return usual && kinds[index].is_like(*usual) ? count.step : std::nullopt;
+    });
+  }
+
+  std::vector<StepKind> kinds_of(const std::vector<Range>& steps, const std::vector<StepCalls>& calls) const {
+    std::vector<StepKind> kinds(steps.size());
+    for (std::size_t index = 0; index < steps.size(); ++index) {
+      for (const ModelCall& call : calls[index]) {
+        if (call.elements) ++kinds[index].batches;
+        if (!call.gradients || !call.has_weights) continue;
+        kinds[index].models.insert(call.model);
+        ++kinds[index].calls;
+      }
+      kinds[index].backward_passes = std::ranges::lower_bound(loop_.backwards, steps[index].end) -
+                                     std::ranges::lower_bound(loop_.backwards, steps[index].start);
+    }
+    return kinds;
+  }
+
+  /// A stretch would repeat this, and whoever reads the whole run finds it again.
+  void say_why(const std::string& obstacle) {
+    const std::string id(kNoFlops.entry().id);
+    if (!obstacle.empty() && shift_ == nullptr && !noted_.contains(id))
+      next_->add(QualityNote{id, 1, "processes have no count of FLOPs: " + obstacle});
   }
 
   /// Gives a range to each call that no phase covers. Returns how many steps have one as part of training.
@@ -202,7 +233,7 @@ class CallReader : public ProcessSink {
 
   /// A step's work goes into a record that it has, so that reading a database again adds none.
   void add_usage(const std::vector<Range>& steps, const std::vector<StepCalls>& calls,
-                 const std::optional<CountedStep>& counted) {
+                 const std::function<std::optional<CountedStep>(std::size_t)>& counted_like) {
     auto& records = std::get<std::deque<Usage>>(waiting_);
     std::map<std::int64_t, Usage*> first;
     for (Usage& usage : records) {
@@ -224,6 +255,7 @@ class CallReader : public ProcessSink {
       usage.samples = if_any(batches.samples);
       usage.elements = if_any(batches.elements);
       usage.tokens = if_any(batches.tokens);
+      const std::optional<CountedStep> counted = counted_like(index);
       const bool is_comparable = counted && (batches.elements > 0) == (counted->batches.elements > 0);
       if (is_comparable) usage.flops = counted->flops_for(batches);
     }

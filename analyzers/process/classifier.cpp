@@ -134,7 +134,7 @@ bool Classifier::is_comm_kernel(std::string_view name) const {
 }
 
 RangeRole Classifier::role_of(std::string_view domain, std::string_view name) const {
-  if (domain == kModuleDomain) return RangeRole::none;
+  if (domain == kModuleDomain || domain == kRegionDomain || domain == kGraphDomain) return RangeRole::none;
   if (step_range_ && found(*step_range_, name)) return RangeRole::chosen_step;
   return domain == kAnnotationDomain ? role_of_annotation(name) : role_of_foreign_range(name);
 }

@@ -4,30 +4,73 @@
 #include <cmath>
 #include <numeric>
 #include <ranges>
-#include <set>
+#include <span>
 
+#include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "analyzers/process/flops.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
 
-/// Functions that multiply in kernels of their own, where the profiler sees no operator.
-bool hides_products(std::string_view name) {
-  static constexpr std::string_view kParts[] = {
-      "flashattn",  "flash_attn",  "fusedattn",       "flex_attention",  "xformers",
-      "_rnn",       "fusedlinear", "_linearbackward", "layernormlinear", "layernormmlp",
-      "matmul4bit", "matmul8bit",  "compiledfunction"};
+/// What the `input` rows say.
+struct Inputs {
+  Batches batches;
+  std::set<std::int64_t> lengths;
+  std::set<Shape> weights;  ///< With their sizes in order, since a weight may be passed transposed.
+};
+
+Shape sorted(Shape shape) {
+  std::ranges::sort(shape);
+  return shape;
+}
+
+bool has_any(std::string_view name, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(
-      kParts, [lower = lower_case(name)](std::string_view part) { return contains(lower, part); });
+      parts, [lower = lower_case(name)](std::string_view part) { return contains(lower, part); });
+}
+
+bool are_weight_and_input(const Shape& weight, const Shape& input, const Inputs& inputs) {
+  return weight != input && inputs.weights.contains(sorted(weight)) &&
+         std::ranges::count(weight, input.back()) > 0;
+}
+
+/// A rotary embedding also takes four axes, but its tables have one entry for all heads.
+bool are_query_key_and_value(std::span<const Shape> three) {
+  return three[1] == three[2] && std::ranges::all_of(three, [&](const Shape& each) {
+           return each.size() == 4 && each[1] > 1 && each[2] > 1 && each.front() == three[0].front() &&
+                  each.back() == three[0].back();
+         });
+}
+
+/// For an operator or an autograd function that is not PyTorch's, and in which no product was seen.
+bool may_hide_products(const Operator& call, const StringPool& strings, const Inputs& inputs) {
+  const std::string_view name = strings[call.name];
+  if (name.starts_with("aten::") || name.starts_with("prims::")) return false;
+  // The hook replaces the compiled graphs that it knows by their operators.
+  if (is_known_to_hide_products(name) || name.starts_with("CompiledFunction")) return true;
+  std::vector<Shape> matrices = parse_shapes(strings[call.shapes]);
+  std::erase_if(matrices, [](const Shape& shape) { return shape.size() < 2; });
+  if (matrices.size() < 2 || has_any(name, {"c10d", "nccl", "gloo", "comms", "fsdp::", "_dtensor"}))
+    return false;
+  if (has_any(name, {"attn", "attention", "linear", "matmul", "gemm", "gmm", "_mm", "scan", "deltarule"}))
+    return true;
+  if (matrices.size() > 2 && are_query_key_and_value(std::span(matrices).first(3))) return true;
+  return std::ranges::any_of(matrices, [&](const Shape& weight) {
+    return std::ranges::any_of(
+        matrices, [&](const Shape& input) { return are_weight_and_input(weight, input, inputs); });
+  });
 }
 
 /// Attention that is written by hand is a batched product in which a sequence's length stands twice.
 bool is_attention(const Operator& call, const StringPool& strings, const std::set<std::int64_t>& lengths) {
   const std::optional<OperatorKind> kind = operator_kind(strings[call.name]);
-  if (kind == OperatorKind::attention || kind == OperatorKind::attention_backward) return true;
-  if (kind != OperatorKind::product && kind != OperatorKind::product_after_bias) return false;
+  if (!kind) return false;
   const std::vector<Shape> shapes = parse_shapes(strings[call.shapes]);
+  // Packed sequences, which have three axes, do not get longer with their batch.
+  if (kind >= OperatorKind::attention) return !shapes.empty() && shapes.front().size() == 4;
+  if (kind > OperatorKind::product_after_bias) return false;
   const std::size_t left = kind == OperatorKind::product ? 0 : 1;
   if (shapes.size() < left + 2 || shapes[left].size() != 3 || shapes[left + 1].size() != 3) return false;
   const Shape sizes{shapes[left][1], shapes[left][2], shapes[left + 1][2]};
@@ -35,16 +78,62 @@ bool is_attention(const Operator& call, const StringPool& strings, const std::se
                              [&](std::int64_t length) { return std::ranges::count(sizes, length) > 1; });
 }
 
-void add_batch(const Operator& batch, const StringPool& strings, Batches& batches,
-               std::set<std::int64_t>& lengths) {
-  for (const Shape& shape : parse_shapes(strings[batch.shapes])) {
+void add_input(const Operator& input, const StringPool& strings, Inputs& inputs) {
+  for (const Shape& shape : parse_shapes(strings[input.shapes])) {
     if (shape.empty()) continue;
-    const auto count = static_cast<double>(batch.count);
-    const auto length = strings[batch.name] == "tokens" ? std::optional(shape.back()) : std::nullopt;
-    batches.add(count * static_cast<double>(shape.front()),
-                std::accumulate(shape.begin(), shape.end(), count, std::multiplies()), length);
-    if (length) lengths.insert(*length);
+    if (strings[input.name] == "weights") {
+      inputs.weights.insert(sorted(shape));
+      continue;
+    }
+    const auto count = static_cast<double>(input.count);
+    const auto length = strings[input.name] == "tokens" ? std::optional(shape.back()) : std::nullopt;
+    inputs.batches.add(count * static_cast<double>(shape.front()),
+                       std::accumulate(shape.begin(), shape.end(), count, std::multiplies()), length);
+    if (length) inputs.lengths.insert(*length);
   }
+}
+
+/// Of all calls of an operator, or of the operators inside it.
+struct Work {
+  double products = 0;
+  double flops = 0;
+  double backward = 0;
+  double attention = 0;
+
+  void add(const Work& more, double factor = 1) {
+    products += more.products;
+    flops += factor * more.flops;
+    backward += factor * more.backward;
+    attention += factor * more.attention;
+  }
+};
+
+Work own_work(const Operator& call, const StringPool& strings, const Inputs& inputs) {
+  const auto count = static_cast<double>(call.count);
+  const double flops = count * flops_of(call, strings);
+  return {count, flops, call.pass == OperatorPass::backward ? flops : 0,
+          is_attention(call, strings, inputs.lengths) ? flops : 0};
+}
+
+/// The model's FLOPs in a function, over those of the products that are seen in it.
+double correction_for(const Operator& function, std::string_view name, const Work& inside) {
+  // Uncompiled, it computes the scores again beside its four products.
+  if (name == "FlexAttentionAutogradOpBackward") return 0.8;
+  // Megatron may leave the weight's gradient, which costs as much as the input's, to a kernel of Apex's.
+  if (name == "LinearWithGradAccumulationAndAsyncCommunicationBackward")
+    return 2 * static_cast<double>(function.count) / inside.products;
+  return 1;
+}
+
+std::string obstacle_in(const Operator& call, const StringPool& strings) {
+  const std::string name(strings[call.name]);
+  const std::optional<OperatorKind> kind = operator_kind(name);
+  if (!kind || kind == OperatorKind::opaque) return "there is no formula for " + name;
+  if (strings[call.shapes].empty()) return "a compiled graph decides by its data how much " + name + " does";
+  if (kind == OperatorKind::convolution || kind == OperatorKind::convolution_backward)
+    return "the stride of a convolution without gradients is not known";
+  return kind >= OperatorKind::attention ? "the lengths of the sequences in " + name + " are not known"
+                                         : "the sizes in " + name + " are not known";
 }
 
 }  // namespace
@@ -63,33 +152,60 @@ double CountedStep::flops_for(const Batches& other) const {
          attention * (batches.pairs > 0 ? other.pairs / batches.pairs : growth);
 }
 
-std::optional<CountedStep> count_step(const std::map<std::int64_t, Operator>& operators,
-                                      const StringPool& strings, bool with_inference) {
-  CountedStep step;
-  std::set<std::int64_t> lengths;
+StepCount count_step(const std::map<std::int64_t, Operator>& operators, const StringPool& strings,
+                     bool with_inference) {
+  Inputs inputs;
   for (const Operator& each : std::views::values(operators)) {
-    if (each.pass == OperatorPass::input) add_batch(each, strings, step.batches, lengths);
+    if (each.pass == OperatorPass::input) add_input(each, strings, inputs);
   }
 
   // DTensor's operator has the whole tensors' shapes, and calls the one that works on this rank's part. So
   // only the innermost count. An operator comes after the one that it is within.
-  std::set<std::int64_t> counted_inside;
-  double backward = 0;
+  std::map<std::optional<std::int64_t>, Work> inside;
   for (const auto& [index, each] : std::views::reverse(operators)) {
     if (each.pass == OperatorPass::input || (each.pass == OperatorPass::inference && !with_inference))
       continue;
-    if (hides_products(strings[each.name])) return std::nullopt;
-    const bool is_counted = counted_inside.contains(index);
-    const double flops = is_counted ? 0 : static_cast<double>(each.count) * flops_of(each, strings);
-    if (each.within && (is_counted || flops != 0)) counted_inside.insert(*each.within);
-    step.flops += flops;
-    if (each.pass == OperatorPass::backward) backward += flops;
-    if (is_attention(each, strings, lengths)) step.attention += flops;
+    const std::string_view name = strings[each.name];
+    Work& outer =
+        inside[each.within < index && operators.contains(each.within.value_or(index)) ? each.within
+                                                                                      : std::nullopt];
+    if (const Work& inner = inside[index]; inner.products > 0) {
+      outer.add(inner, correction_for(each, name, inner));
+    } else if (operator_kind(name)) {
+      const Work own = own_work(each, strings, inputs);
+      if (!std::isfinite(own.flops)) return {.obstacle = obstacle_in(each, strings)};
+      outer.add(own);
+    } else if (may_hide_products(each, strings, inputs)) {
+      return {.obstacle = obstacle_in(each, strings)};
+    }
   }
-  // A product has two gradients at most. More mean that some of the forward pass ran outside any module.
-  const double forward = step.flops - backward;
-  const bool is_whole = std::isfinite(step.flops) && forward > 0 && backward <= 2.02 * forward;
-  return is_whole ? std::optional(step) : std::nullopt;
+  const Work& all = inside[std::nullopt];
+  if (all.flops == 0) return {};
+  // A product has two gradients at most.
+  const double forward = all.flops - all.backward;
+  if (!(forward > 0 && all.backward <= 2.02 * forward))
+    return {.obstacle = "a part of the forward pass runs outside any module"};
+  return {CountedStep{inputs.batches, all.flops, all.attention}};
+}
+
+bool StepKind::is_like(const StepKind& other) const {
+  const auto grows_with_batches = [&](std::int64_t StepKind::* count) {
+    return this->*count * other.batches == other.*count * batches;
+  };
+  return models == other.models &&
+         (backward_passes == other.backward_passes ||
+          (grows_with_batches(&StepKind::backward_passes) && grows_with_batches(&StepKind::calls)));
+}
+
+std::optional<StepKind> usual_kind(const std::vector<StepKind>& steps) {
+  std::map<StepKind, std::int64_t> counts;
+  for (const StepKind& step : steps) ++counts[step];
+  if (counts.empty()) return std::nullopt;
+  const StepKind& usual = std::ranges::max_element(counts, {}, [](auto& each) { return each.second; })->first;
+  // The first step may hold a warm-up, and the last may be cut short.
+  const auto others =
+      std::ranges::count_if(steps, [&usual](const StepKind& step) { return !step.is_like(usual); }) - 2;
+  return share(others, steps.size()) <= thresholds::kUncountedSteps ? std::optional(usual) : std::nullopt;
 }
 
 }  // namespace ampscope

@@ -3,6 +3,9 @@
 
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "tracer/records/records.hpp"
 
@@ -27,9 +30,30 @@ struct CountedStep {
   double flops_for(const Batches& other) const;
 };
 
-/// Nothing if any part of the step cannot be counted. `operators` are by their index. Calls without gradients
-/// count only `with_inference`, since they may have been an evaluation.
-std::optional<CountedStep> count_step(const std::map<std::int64_t, Operator>& operators,
-                                      const StringPool& strings, bool with_inference);
+/// The step, or why some part of it cannot be counted.
+struct StepCount {
+  std::optional<CountedStep> step;
+  std::string obstacle;
+};
+
+/// `operators` are by their index. Calls without gradients count only `with_inference`, since they may have
+/// been an evaluation.
+StepCount count_step(const std::map<std::int64_t, Operator>& operators, const StringPool& strings,
+                     bool with_inference);
+
+/// How a step trains. Only steps that train alike have FLOPs in proportion to their batches.
+struct StepKind {
+  std::set<StringId> models;  ///< That it called with gradients.
+  std::int64_t calls = 0;     ///< Of those.
+  std::int64_t batches = 0;
+  std::int64_t backward_passes = 0;
+
+  auto operator<=>(const StepKind&) const = default;
+  /// More micro-batches, or more calls before one backward pass, are more of the same.
+  bool is_like(const StepKind& other) const;
+};
+
+/// The kind that the hook counted, which recurs. Nothing if too many steps are not like it.
+std::optional<StepKind> usual_kind(const std::vector<StepKind>& steps);
 
 }  // namespace ampscope

@@ -36,13 +36,22 @@ class Inputs {
   std::vector<std::string_view> values_;
 };
 
+/// FP4 packs two numbers into an element. Only its blocks have a scale for every 16 elements or fewer.
+bool is_packed(Sizes left, Sizes scales) {
+  // Scales are padded to 128 rows, which would mislead for a smaller matrix.
+  constexpr std::int64_t kTile = 128;
+  return std::ranges::min(left.last(2)) >= kTile && 16 * product(scales) >= product(left);
+}
+
 template <std::size_t kLeft>
-double matrix_product(const Inputs& inputs) {
+double matrix_product(const Inputs& inputs, bool scaled = false) {
   const Sizes left = inputs.shape(kLeft);
   const Sizes right = inputs.shape(kLeft + 1);
   if (left.size() < 2 || right.size() < 2) return NAN;
   // In a grouped product, groups that only the left side has divide the right side's columns between them.
-  return 2 * product(left.last(std::min(left.size(), right.size()))) * static_cast<double>(right.back());
+  const double flops =
+      2 * product(left.last(std::min(left.size(), right.size()))) * static_cast<double>(right.back());
+  return scaled && is_packed(left, inputs.shape(kLeft + 2)) ? 2 * flops : flops;
 }
 
 double convolution(const Inputs& inputs) {
@@ -77,15 +86,22 @@ double convolution_backward(const Inputs& inputs) {
          product(inputs.shape(2));
 }
 
-/// The backward pass has the output's gradient first.
-template <bool kBackward, std::size_t kSequenceAxis>
-double attention(const Inputs& inputs) {
-  const Sizes query = inputs.shape(kBackward ? 1 : 0);
-  const Sizes value = inputs.shape(kBackward ? 3 : 2);
-  if (query.size() != 4 || value.size() != 4) return NAN;
-  const double forward = 2 * product(query.first(3)) * static_cast<double>(value[kSequenceAxis]) *
-                         (static_cast<double>(query[3]) + static_cast<double>(value[3]));
-  return kBackward ? 2 * forward : forward;
+/// The query, the key and the value follow each other. Sequences that are packed into one have no axis of
+/// their own, and the hook gives as the first value how many pairs of a query and a key they hold.
+double attention(const Inputs& inputs, std::size_t query_at, std::size_t sequence_axis) {
+  const Sizes query = inputs.shape(query_at);
+  const Sizes value = inputs.shape(query_at + 2);
+  if (query.size() != value.size() || query.size() < 3 || query.size() > 4) return NAN;
+  const double channels = static_cast<double>(query.back()) + static_cast<double>(value.back());
+  if (query.size() == 4)
+    return 2 * product(query.first(3)) * static_cast<double>(value[sequence_axis]) * channels;
+  return 2 * parse_number<double>(inputs.value(0)).value_or(NAN) * static_cast<double>(query[1]) * channels;
+}
+
+/// The efficient kernels take packed sequences as a batch of one, with their offsets.
+bool hides_lengths(std::string_view name, const Inputs& inputs) {
+  constexpr std::size_t kOffsets = 4;
+  return name == "aten::_efficient_attention_forward" && !inputs.shape(kOffsets).empty();
 }
 
 }  // namespace
@@ -100,13 +116,22 @@ std::vector<Shape> parse_shapes(std::string_view text) {
   return shapes;
 }
 
+bool is_known_to_hide_products(std::string_view name) {
+  static constexpr std::string_view kParts[] = {
+      "flashattn",       "flash_attn",   "fusedattn",  "xformers",   "fusedlinear", "_linearbackward",
+      "layernormlinear", "layernormmlp", "matmul4bit", "matmul8bit", "triton_tem_"};
+  return std::ranges::any_of(
+      kParts, [lower = lower_case(name)](std::string_view part) { return contains(lower, part); });
+}
+
 double flops_of(const Operator& call, const StringPool& strings) {
-  const std::optional<OperatorKind> kind = operator_kind(strings[call.name]);
+  const std::string_view name = strings[call.name];
+  const std::optional<OperatorKind> kind = operator_kind(name);
   if (!kind || call.pass == OperatorPass::recomputed) return 0;
   const Inputs inputs(strings[call.shapes], strings[call.values]);
   switch (*kind) {
     case OperatorKind::product:
-      return matrix_product<0>(inputs);
+      return matrix_product<0>(inputs, contains(name, "_scaled_"));
     case OperatorKind::product_after_bias:
       return matrix_product<1>(inputs);
     case OperatorKind::convolution:
@@ -114,13 +139,15 @@ double flops_of(const Operator& call, const StringPool& strings) {
     case OperatorKind::convolution_backward:
       return convolution_backward(inputs);
     case OperatorKind::attention:
-      return attention<false, 2>(inputs);
+      return attention(inputs, 0, 2);
     case OperatorKind::attention_backward:
-      return attention<true, 2>(inputs);
+      return 2 * attention(inputs, 1, 2);
     case OperatorKind::flash_attention:
-      return attention<false, 1>(inputs);
+      return hides_lengths(name, inputs) ? NAN : attention(inputs, 0, 1);
     case OperatorKind::flash_attention_backward:
-      return attention<true, 1>(inputs);
+      return 2 * attention(inputs, 1, 1);
+    case OperatorKind::flex_attention_backward:
+      return 2 * attention(inputs, 0, 2);
     case OperatorKind::opaque:
       break;
   }

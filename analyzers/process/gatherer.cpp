@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyzers/process/flops.hpp"
 #include "analyzers/process/pauses.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
@@ -62,6 +63,14 @@ void Gatherer::take(const Range& range) {
     if (!range.open) gathered_.trace.modules.add(range, strings_);
     return;
   }
+  if (strings_[range.domain] == kRegionDomain) {
+    if (!range.open) gathered_.trace.regions.add(range, strings_);
+    return;
+  }
+  if (strings_[range.domain] == kGraphDomain) {
+    if (range.value >= 0 && range.value < 0x1p32) graph_parts_.push_back({time, std::llround(*range.value)});
+    return;
+  }
   const bool ours = strings_[range.domain] == kAnnotationDomain;
   NameFacts& facts = facts_of(range.name);
   std::optional<RangeRole>& known_role = facts.role[ours ? 1 : 0];
@@ -85,6 +94,9 @@ void Gatherer::take(const Range& range) {
     if (strings_[range.name].starts_with("aten::")) tensor_operators_.add(time);
     if (range.value) gathered_.trace.counted_operators.push_back({time, range.thread, *range.value});
   }
+  if (!facts.hides_products) facts.hides_products = is_known_to_hide_products(strings_[range.name]);
+  if (*facts.hides_products && !range.derived)
+    gathered_.trace.counted_operators.push_back({time, range.thread, NAN});
   const bool is_node = role == RangeRole::backward && range.kind == RangeKind::operation;
   if (!ours && !range.open && (role == RangeRole::none || is_node))
     gathered_.trace.modules.add(range, strings_);
@@ -334,6 +346,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.coalescing = coalescing_.take();
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);
+  if (place_replayed_work(std::move(graph_parts_), trace.gpu) > 0) gathered_.notes.add("graph_replays");
 
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
   std::ranges::stable_sort(gathered_.stop.pending, {}, &PendingCollective::order);

@@ -5,6 +5,7 @@
 #include "analyzers/process/copy_engines.hpp"
 #include "analyzers/process/gaps.hpp"
 #include "analyzers/process/process_trace.hpp"
+#include "analyzers/process/replayed_graphs.hpp"
 
 namespace ampscope {
 
@@ -49,6 +50,7 @@ class Gatherer {
   struct NameFacts {
     std::optional<bool> is_comm;
     std::optional<bool> synchronises;
+    std::optional<bool> hides_products;
     bool allocates = false;                        ///< Known once `synchronises` is.
     std::array<std::optional<RangeRole>, 2> role;  ///< Outside our domain, and inside it.
     NamedTotal as_kernel;
@@ -120,6 +122,7 @@ class Gatherer {
   IntervalGatherer synchronising_;
   IntervalGatherer coalescing_;
   std::vector<RoleRange> own_pauses_;  ///< Unlike other ranges, they are recorded outside windows too.
+  std::vector<GraphPart> graph_parts_;
   Gaps gaps_;
 };
 

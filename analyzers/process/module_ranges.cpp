@@ -25,7 +25,7 @@ std::optional<ModuleRange::Kind> ModuleRanges::kind_of(const Range& range, const
   const std::string_view domain = strings[range.domain];
   if (range.kind == RangeKind::python)
     return name.starts_with(kTracedModule) ? std::optional(traced_module) : std::nullopt;
-  if (domain == kModuleDomain) return marked;
+  if (domain == kModuleDomain || domain == kRegionDomain) return marked;
   if (domain == kAnnotationDomain) return std::nullopt;
   if (name.starts_with("autograd::engine::evaluate_function") ||
       (range.sequence && contains(name, "Backward")))

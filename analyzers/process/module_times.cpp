@@ -114,15 +114,15 @@ bool can_make(std::string_view operator_name, std::string_view node) {
 /// Follows one step's ranges, which come by start. The one that began last, and has not ended, has the turn.
 class TurnFinder {
  public:
-  TurnFinder(const ProcessTrace& trace, Tree& tree, Nanoseconds step_start)
-      : trace_(trace), tree_(tree), turns_{{step_start}} {}
+  TurnFinder(const StringPool& strings, ModuleSource source, Tree& tree, Nanoseconds step_start)
+      : strings_(strings), source_(source), tree_(tree), turns_{{step_start}} {}
 
   void add(const ModuleRange& range) {
     close_until(range.time.start);
     const auto outer = std::find_if(open_.rbegin(), open_.rend(),
                                     [&](const Open& each) { return each.thread == range.thread; });
     const Open around = outer != open_.rend() ? *outer : Open{};
-    const std::string_view name = trace_.strings[range.name];
+    const std::string_view name = strings_[range.name];
     Open own{range.time.end, range.thread, around.node, around.backward, around.takes_no_child};
     if (range.kind == Kind::marked) {
       own.node = tree_.at_path(name);
@@ -131,7 +131,7 @@ class TurnFinder {
       own = {range.time.end, range.thread, node_of_backward(range.tag, name), true, true};
     } else if (range.kind == Kind::traced_module) {
       own.node = traced_module(around, name.substr(kTracedModule.size()));
-    } else if (trace_.modules.source() == ModuleSource::ranges && !around.takes_no_child) {
+    } else if (source_ == ModuleSource::ranges && !around.takes_no_child) {
       // An annotation says more than the operators in it.
       if (range.kind == Kind::annotation || around.node == Tree::kRoot)
         own.node = tree_.child(around.node, name);
@@ -180,14 +180,15 @@ class TurnFinder {
   std::size_t node_of_backward(std::optional<std::int64_t> sequence, std::string_view name) {
     const auto maker = sequence ? makers_.find(*sequence) : makers_.end();
     const bool has_maker = maker != makers_.end();
-    if (trace_.modules.source() != ModuleSource::ranges) return has_maker ? maker->second.node : Tree::kRoot;
+    if (source_ != ModuleSource::ranges) return has_maker ? maker->second.node : Tree::kRoot;
     if (const std::size_t colon = name.find(": "); colon != std::string_view::npos)
       name.remove_prefix(colon + 2);
     return has_maker && can_make(maker->second.name, name) ? maker->second.node
                                                            : tree_.child(Tree::kRoot, name);
   }
 
-  const ProcessTrace& trace_;
+  const StringPool& strings_;
+  ModuleSource source_;
   Tree& tree_;
   std::vector<Turn> turns_;
   std::vector<Open> open_;
@@ -200,12 +201,13 @@ bool is_of_source(Kind kind, ModuleSource source) {
 }
 
 /// Up to 16 steps that have such ranges, without those that were unusually long.
-std::vector<Step> choose_steps(const ProcessTrace& trace, const std::vector<Step>& steps, const Lane& lane) {
+std::vector<Step> choose_steps(const ModuleRanges& modules, const std::vector<Step>& steps,
+                               const Lane& lane) {
   constexpr std::size_t kMostSteps = 16;
   std::vector<bool> has_ranges(steps.size());
-  for (const ModuleRange& range : trace.modules.all()) {
+  for (const ModuleRange& range : modules.all()) {
     const auto step = step_launching(steps, range.time.start);
-    if (step && is_of_source(range.kind, trace.modules.source())) has_ranges[step->get()] = true;
+    if (step && is_of_source(range.kind, modules.source())) has_ranges[step->get()] = true;
   }
   std::vector<Step> usable;
   std::vector<Nanoseconds> lengths;
@@ -228,18 +230,18 @@ std::vector<Step> choose_steps(const ProcessTrace& trace, const std::vector<Step
   return chosen;
 }
 
-std::vector<std::vector<Turn>> turns_of(const ProcessTrace& trace, const std::vector<Step>& steps,
-                                        Tree& tree) {
+std::vector<std::vector<Turn>> turns_of(const ModuleRanges& modules, const StringPool& strings,
+                                        const std::vector<Step>& steps, Tree& tree) {
   std::vector<std::vector<ModuleRange>> ranges(steps.size());
-  for (const ModuleRange& range : trace.modules.all()) {
+  for (const ModuleRange& range : modules.all()) {
     const auto step = step_launching(steps, range.time.start);
-    if (step && is_of_source(range.kind, trace.modules.source())) ranges[step->get()].push_back(range);
+    if (step && is_of_source(range.kind, modules.source())) ranges[step->get()].push_back(range);
   }
   std::vector<std::vector<Turn>> turns;
   for (std::size_t step = 0; step < steps.size(); ++step) {
     std::ranges::stable_sort(
         ranges[step], {}, [](const ModuleRange& each) { return std::pair(each.time.start, -each.time.end); });
-    TurnFinder finder(trace, tree, steps[step].host.start);
+    TurnFinder finder(strings, modules.source(), tree, steps[step].host.start);
     for (const ModuleRange& range : ranges[step]) finder.add(range);
     turns.push_back(std::move(finder).finish());
   }
@@ -254,7 +256,7 @@ std::vector<std::vector<ModuleTurn>> find_module_turns(
   std::vector<std::vector<ModuleTurn>> result(steps.size());
   if (trace.modules.source() == ModuleSource::none) return result;
   Tree tree(0);
-  const std::vector<std::vector<Turn>> turns = turns_of(trace, steps, tree);
+  const std::vector<std::vector<Turn>> turns = turns_of(trace.modules, trace.strings, steps, tree);
   std::vector<StringId> ids;
   for (const std::string& path : tree.paths(separator_of(trace.modules.source())))
     ids.push_back(path.empty() ? kNoString : id_of(path));
@@ -264,14 +266,14 @@ std::vector<std::vector<ModuleTurn>> find_module_turns(
   return result;
 }
 
-std::vector<ModuleTime> measure_module_times(const ProcessTrace& trace, const std::vector<Step>& steps,
-                                             const LaneMeasures& measures,
+std::vector<ModuleTime> measure_module_times(const ProcessTrace& trace, const ModuleRanges& modules,
+                                             const std::vector<Step>& steps, const LaneMeasures& measures,
                                              const std::function<StringId(std::string_view)>& id_of) {
   const Lane* lane = main_lane_of(measures.lanes);
-  if (lane == nullptr || trace.modules.source() == ModuleSource::none) return {};
-  const std::vector<Step> chosen = choose_steps(trace, steps, *lane);
+  if (lane == nullptr || modules.source() == ModuleSource::none) return {};
+  const std::vector<Step> chosen = choose_steps(modules, steps, *lane);
   Tree tree(chosen.size());
-  const std::vector<std::vector<Turn>> turns = turns_of(trace, chosen, tree);
+  const std::vector<std::vector<Turn>> turns = turns_of(modules, trace.strings, chosen, tree);
   const IntervalSet& backward = trace.phase(Phase::backward);
   const IntervalSet not_passes =
       trace.phase(Phase::data).joined(trace.phase(Phase::optimizer)).joined(trace.paused);
@@ -297,7 +299,7 @@ std::vector<ModuleTime> measure_module_times(const ProcessTrace& trace, const st
       tree.add(turn->node, step, Pass::backward, compute.length_within(time) - in_forward);
     }
   }
-  return std::move(tree).times(separator_of(trace.modules.source()), id_of);
+  return std::move(tree).times(separator_of(modules.source()), id_of);
 }
 
 }  // namespace ampscope

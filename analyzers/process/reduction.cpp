@@ -142,7 +142,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.recompiles = std::move(gathered.recompiles);
   rank.usage = std::move(usage);
   rank.collective_sums = std::move(gathered.collective_sums);
-  rank.modules = measure_module_times(trace, tiling.steps, measures, shared_id);
+  rank.modules = measure_module_times(trace, trace.modules, tiling.steps, measures, shared_id);
+  rank.regions = measure_module_times(trace, trace.regions, tiling.steps, measures, shared_id);
   rank.work = sample_work(trace, tiling.steps, measures, collectives.size(), process.world_size.value_or(1),
                           timeline.steps, shared_id);
   rank.module_source = trace.modules.source();

@@ -50,7 +50,9 @@ std::vector<Usage> usage_by_step(const std::deque<Usage>& marks, const ProcessTr
   if (!marks_fit && trace.counted_operators.empty()) return {};
   const std::vector<Step>& steps = tiling.steps;
   std::vector<Usage> usage(steps.size());
-  add_operators(trace.counted_operators, steps, usage);
+  // A profiler sees no operator in the replay of a CUDA graph.
+  if (std::ranges::none_of(trace.gpu.work, [](const GpuWork& work) { return work.in_graph; }))
+    add_operators(trace.counted_operators, steps, usage);
   if (!marks_fit) return usage;
   for (const Usage& mark : marks) {
     const auto step = std::ranges::lower_bound(steps, mark.step, {}, &Step::number);

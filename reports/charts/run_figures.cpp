@@ -65,8 +65,7 @@ std::optional<Figure> step_time_figure(const RunTime& run_time) {
   std::map<RunPart, Series> marks;
   for (const AccountedStep* step : slow) {
     const RunPart part = part_of(step->cause);
-    const Series empty{part == RunPart::startup ? "compilation" : part_text(part),
-                       kTones[static_cast<std::size_t>(part)], "dots"};
+    const Series empty{part_text(part), kTones[static_cast<std::size_t>(part)], "dots"};
     marks.try_emplace(part, empty)
         .first->second.points.push_back({static_cast<double>(step->number), static_cast<double>(step->time),
                                          fmt::format("{} more{}: {}{}", duration_text(step->excess),

@@ -18,11 +18,20 @@ Table<ModuleResult> modules_table() {
            {"depth", &ModuleResult::depth}}};
 }
 
-std::vector<DataTable> tables(const Report& report) { return {modules_table().data(report.modules.all)}; }
+Table<ModuleResult> regions_table() {
+  return {"compiled_regions",
+          {{"region", &ModuleResult::path, "compiled region", Unit::text},
+           {"forward_ns", &ModuleResult::forward, "forward", Unit::time},
+           {"backward_ns", &ModuleResult::backward, "backward", Unit::time}}};
+}
+
+std::vector<DataTable> tables(const Report& report) {
+  return {modules_table().data(report.modules.all), regions_table().data(report.modules.regions)};
+}
 
 void write_json(JsonWriter& json, const Report& report) {
   json.value("module_source", report.modules.source);
-  json.table(tables(report).front());
+  for (const DataTable& table : tables(report)) json.table(table);
 }
 
 /// Shortens a long module path from the front, since its last names tell modules apart.
@@ -60,6 +69,11 @@ void add_to_page(PageWriter& page, const Report& report) {
                                          {"module", "forward_ns", "backward_ns", "own_ns"});
   table.caption = "Table of modules";
   page.add_table(section, std::move(table), modules.folded.size(), "module");
+  if (modules.regions.empty()) return;
+  TextTable regions = regions_table().text(heaviest(modules.regions, kMostRows, &ModuleResult::total),
+                                           {"region", "forward_ns", "backward_ns"});
+  regions.caption = "Table of compiled regions";
+  page.add_table(section, std::move(regions), modules.regions.size(), "region");
 }
 
 }  // namespace

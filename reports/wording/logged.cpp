@@ -25,25 +25,6 @@ Wording word_details(const BadResume& resume, const Subject& subject) {
               part)};
 }
 
-Wording word_details(const Recompiles& limit, const Subject& subject) {
-  const Finding& finding = subject.finding;
-  Wording wording{
-      fmt::format("torch.compile reached its limit of recompilations{}, and runs new inputs uncompiled{}.",
-                  finding.source ? " for " + frame_text(*finding.source) : "",
-                  finding.step ? fmt::format(" after step {}", *finding.step) : ""),
-      "Pad the inputs to a few shapes, or compile with `dynamic=True`. TORCH_LOGS=recompiles shows each "
-      "guard that "
-      "fails.",
-      quotes_text(limit.evidence)};
-  if (limit.compiling)
-    wording.message += fmt::format(" Recompiling took {}.", duration_text(*limit.compiling));
-  if (limit.pace)
-    wording.message += fmt::format(" A step then takes {} instead of {}.", duration_text(*limit.pace),
-                                   duration_text(*limit.pace_before));
-  if (!limit.guard.empty()) wording.evidence.push_back("The last guard that failed: " + limit.guard);
-  return wording;
-}
-
 Wording word_details(const SocketFallback& fallback, const Subject& subject) {
   const std::vector<std::string>& hosts = subject.finding.hosts;
   return {

@@ -165,12 +165,20 @@ bool add_annotated_range(ProcessWriter& writer, const NvtxEvent& event, const An
     add_model_call(writer, event, annotation);
     return true;
   }
-  if (kind == "module") {
+  if (kind == "module" || kind == "region") {
     const std::string name = annotation.text("name");
     if (name.empty()) return lacks_field(writer);
     NvtxEvent module = event;
-    module.domain = kModuleDomain;
+    module.domain = kind == "module" ? kModuleDomain : kRegionDomain;
     add_range(writer, module, name, annotation.number<double>("like"));
+    return true;
+  }
+  if (kind == "graph") {
+    const auto nodes = annotation.number<double>("nodes");
+    if (!nodes) return lacks_field(writer);
+    NvtxEvent part = event;
+    part.domain = kGraphDomain;
+    add_range(writer, part, kind, nodes);
     return true;
   }
   if (kind != "step" && kind != "replay") return false;

@@ -1,6 +1,7 @@
 #include "tracer/records/vocabulary.hpp"
 
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "tracer/records/text.hpp"
@@ -30,24 +31,43 @@ CollectiveOp collective_op_in(std::string_view name) {
 
 std::optional<OperatorKind> operator_kind(std::string_view name) {
   using enum OperatorKind;
-  if (name.starts_with("flash_attn")) {
-    if (contains(name, "varlen")) return opaque;
+  if (name.starts_with("flash_attn") || name.starts_with("torch_attn::_varlen_attn")) {
     if (name.ends_with("backward")) return flash_attention_backward;
-    return name.ends_with("forward") ? std::optional(flash_attention) : std::nullopt;
+    return name.ends_with("forward") || name.ends_with("varlen_attn") ? std::optional(flash_attention)
+                                                                      : std::nullopt;
   }
+  if (name == "higher_order::flex_attention") return attention;
+  if (name == "higher_order::flex_attention_backward") return flex_attention_backward;
   constexpr std::string_view kNamespace = "aten::";
   if (!name.starts_with(kNamespace)) return std::nullopt;
   name.remove_prefix(kNamespace.size());
-  if (name == "mm" || name == "bmm" || name == "_scaled_mm" || name == "_grouped_mm") return product;
-  if (name == "addmm" || name == "baddbmm") return product_after_bias;
-  if (name == "convolution") return convolution;
-  if (name == "convolution_backward") return convolution_backward;
-  // Older releases have only the backends' own, whose arguments differ.
-  if (name == "cudnn_convolution_backward" || name == "_cudnn_rnn" || name == "mkldnn_rnn_layer")
-    return opaque;
-  if (!name.starts_with("_scaled_dot_product_") || name.starts_with("_scaled_dot_product_attention"))
-    return std::nullopt;
-  return name.ends_with("backward") ? attention_backward : attention;
+  if (name.starts_with("_scaled_dot_product_") && !name.starts_with("_scaled_dot_product_attention"))
+    return name.ends_with("backward") ? attention_backward : attention;
+
+  // clang-format off
+  static const std::unordered_map<std::string_view, OperatorKind> kKinds = {
+      {"mm", product}, {"bmm", product}, {"_int_mm", product}, {"_scaled_mm", product}, {"_scaled_mm_v2", product},
+      {"_grouped_mm", product}, {"_scaled_grouped_mm", product}, {"_scaled_grouped_mm_v2", product},
+      {"addmm", product_after_bias}, {"addmm_", product_after_bias}, {"_addmm_activation", product_after_bias},
+      {"baddbmm", product_after_bias}, {"baddbmm_", product_after_bias},
+      {"addbmm", product_after_bias}, {"addbmm_", product_after_bias},
+      {"convolution", convolution}, {"convolution_backward", convolution_backward},
+      {"_cudnn_attention_forward", attention}, {"_cudnn_attention_backward", attention_backward},
+      {"_flash_attention_forward", flash_attention}, {"_flash_attention_backward", flash_attention_backward},
+      {"_efficient_attention_forward", flash_attention}, {"_efficient_attention_backward", flash_attention_backward},
+      // Older releases have only the backends' own, whose arguments differ.
+      {"cudnn_convolution_backward", opaque},
+      {"cudnn_convolution_relu", opaque}, {"cudnn_convolution_add_relu", opaque}, {"conv_tbc", opaque},
+      {"_cudnn_rnn", opaque}, {"miopen_rnn", opaque}, {"mkldnn_rnn_layer", opaque}, {"mkldnn_linear", opaque},
+      {"_native_multi_head_attention", opaque}, {"_transformer_encoder_layer_fwd", opaque},
+      {"_weight_int4pack_mm", opaque}, {"_weight_int4pack_mm_for_cpu", opaque}, {"_weight_int8pack_mm", opaque},
+      {"_weight_int4pack_mm_with_scales_and_zeros", opaque}, {"_dyn_quant_matmul_4bit", opaque},
+      {"_mixed_dtypes_linear", opaque}, {"_cslt_sparse_mm", opaque}, {"_sparse_semi_structured_mm", opaque},
+      {"_sparse_semi_structured_addmm", opaque}, {"_sparse_semi_structured_linear", opaque},
+  };
+  // clang-format on
+  const auto known = kKinds.find(name);
+  return known != kKinds.end() ? std::optional(known->second) : std::nullopt;
 }
 
 std::optional<DataType> canonical_dtype(std::string_view name) {

@@ -11,6 +11,7 @@ namespace ampscope {
 /// The operation in a name such as "nccl:_all_gather_base", "ncclAllReduce" or "all_reduce_perf".
 CollectiveOp collective_op_in(std::string_view name);
 
+/// Products come first, then convolutions, then attention.
 enum class OperatorKind {
   product,  ///< Of its first two arguments.
   product_after_bias,
@@ -20,7 +21,8 @@ enum class OperatorKind {
   attention_backward,
   flash_attention,  ///< With the sequence before the heads.
   flash_attention_backward,
-  opaque,  ///< It multiplies, but its shapes do not say how much.
+  flex_attention_backward,  ///< As `attention_backward`, but the query comes first.
+  opaque,                   ///< It multiplies, but its shapes do not say how much.
 };
 
 /// Nothing for an operator of PyTorch's that does not multiply matrices.

@@ -1,4 +1,6 @@
 // libcudart's streams, events and graphs.
+#include <cuda.h>
+
 #include <algorithm>
 #include <thread>
 #include <utility>
@@ -194,6 +196,32 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* /*nodes*/, size_t* node_count) {
   return give(node_count, graph_of(graph).nodes.size());
 }
+
+extern "C" {
+
+// The hook asks the driver for these, because a job's runtime may be linked statically.
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
+                                   CUgraph* graph, const CUgraphNode** /*dependencies*/, size_t* /*count*/) {
+  give(graph, reinterpret_cast<CUgraph>(stream_of(stream).capture));
+  give(status, static_cast<CUstreamCaptureStatus>(capture_status(stream)));
+  return CUDA_SUCCESS;
+}
+
+/// A node's handle is its number.
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  const std::size_t all = graph_of(graph).nodes.size();
+  *count = nodes != nullptr ? std::min(*count, all) : all;
+  for (std::size_t index = 0; nodes != nullptr && index < *count; ++index)
+    nodes[index] = reinterpret_cast<CUgraphNode>(index + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode /*node*/, CUgraphNodeType* type) {
+  give(type, CU_GRAPH_NODE_TYPE_KERNEL);
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
                                           unsigned long long /*flags*/) {

@@ -117,7 +117,7 @@ def test_exit_with_work_in_flight_neither_hangs_nor_invents_outcomes(recorded):
 
 def test_a_graphs_kernels_are_recorded_for_each_replay(recorded):
     [(replayed,)] = recorded.rows("graphed", "SELECT count(*) FROM kernels WHERE graph NOT NULL")
-    assert "graph_replays" in quality(recorded.report("graphed"))
+    assert "graph_replays" not in quality(recorded.report("graphed"))
     captured = recorded.facts("graphed")[0]["captured"]
     # PyTorch launches up to two kernels for its generator just before a capture.
     assert replayed % (STEPS - 3) == 0 and 0 < captured - 2 <= replayed // (STEPS - 3) <= captured

@@ -126,7 +126,8 @@ def test_compiling_again_is_named_and_the_graph_left_alone(runs):
     result = runs.report("recompiling")
     assert sorted(step["step"] for step in result["slow_steps"] if step["cause"] == "compilation") == [12, 24]
     assert [each["module"] for each in result["modules"] if each["module"] != "(no module)"] == ["Model"]
-    assert result["throughput"]["flops_per_step"] is None
+    tokens = result["throughput"]["tokens_per_step"]
+    assert result["throughput"]["flops_per_step"] == pytest.approx(6 * tokens * (4 * 8 * 96 * 96 + 96 * 200))
 
 
 def test_the_weights_are_those_of_an_unrecorded_run(runs, tmp_path):

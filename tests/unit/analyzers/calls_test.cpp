@@ -251,5 +251,65 @@ TEST(CountedFlops, AreUnknownIfAnyPartCannotBeCounted) {
   }
 }
 
+/// Of a step whose only operators are these.
+std::optional<double> flops_of_step(std::string_view operators) {
+  return flops_by_step("fbA|", operators).at(0);
+}
+
+TEST(CountedFlops, OfAttentionAreTheSameInEveryLayout) {
+  // Two sequences of 8, with 3 heads of 4 channels.
+  constexpr double kForward = 4.0 * 2 * 8 * 8 * 3 * 4;
+  for (const std::string_view call : {"2x3x8x4|2x3x8x4|2x3x8x4;;aten::_cudnn_attention_forward",
+                                      "2x3x8x4|2x1x8x4|2x1x8x4;;higher_order::flex_attention",
+                                      "2x8x3x4|2x8x3x4|2x8x3x4;;aten::_efficient_attention_forward",
+                                      "2x8x3x4|2x8x3x4|2x8x3x4;;flash_attn::_flash_attn_forward",
+                                      "16x3x4|16x3x4|16x3x4|3|3;128;flash_attn::_flash_attn_varlen_forward",
+                                      "16x3x4|16x3x4|16x3x4||3|3;128;aten::_cudnn_attention_forward"})
+    EXPECT_EQ(flops_of_step(fmt::format("0=forward;1;;{}", call)), kForward) << call;
+  EXPECT_EQ(flops_of_step("0=forward;1;;;;FlashAttnFunc "
+                          "1=forward;1;0;2x8x3x4|2x8x3x4|2x8x3x4;;flash_attn::_flash_attn_forward"),
+            kForward);
+}
+
+TEST(CountedFlops, OfScaledAndGroupedProductsAreThoseOfTheirNumbers) {
+  for (const std::string_view name : {"_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"})
+    EXPECT_EQ(flops_of_step(fmt::format("0=forward;1;;16x4|3x4x5;;aten::{}", name)), kProduct) << name;
+  // MXFP8 has a scale for 32 numbers, and NVFP4 one for 16, with two numbers in an element.
+  constexpr double kWhole = 2.0 * 128 * 256 * 64;
+  EXPECT_EQ(flops_of_step("0=forward;1;;128x256|256x64|1024|1024;;aten::_scaled_mm"), kWhole);
+  EXPECT_EQ(flops_of_step("0=forward;1;;128x128|128x64|2048|2048;;aten::_scaled_mm"), kWhole);
+}
+
+TEST(CountedFlops, IncludeTheGradientThatMegatronLeavesToApex) {
+  for (const int seen : {1, 2}) {
+    EXPECT_EQ(flops_of_step(
+                  fmt::format("0=forward;1;;16x4|4x5;;aten::mm "
+                              "1=backward;1;;16x5;;LinearWithGradAccumulationAndAsyncCommunicationBackward "
+                              "2=backward;{};1;16x5|5x4;;aten::mm",
+                              seen)),
+              3 * kProduct);
+  }
+}
+
+TEST(CountedFlops, AreUnknownOnlyForAKernelThatMayMultiply) {
+  const auto beside = [](std::string_view call) {
+    return flops_of_step(
+        fmt::format("0=forward;1;;16x4|4x5;;aten::mm 1=input;1;;5x4;;weights 2=forward;1;;{}", call));
+  };
+  for (const std::string_view heavy :
+       {"16x4|4x5;;vendor::fast", "16x3|3x9;;GroupedGemm", "2x3x8x4|2x3x8x4|2x3x8x4;;Fused",
+        "16x4|2x2;;aten::_weight_int4pack_mm", ";;aten::mm", ";;CompiledFunction"})
+    EXPECT_EQ(beside(heavy), std::nullopt) << heavy;
+  for (const std::string_view light : {"16x4|16x4;;SwiGLU", "2x3x8x4|2x1x8x4|2x1x8x4;;Rotary",
+                                       "16x4|4;;RMSNorm", "10x4|5x4;;c10d::_allgather_base_", ";;attention"})
+    EXPECT_EQ(beside(light), kProduct) << light;
+}
+
+TEST(CountedFlops, AreUnknownWhereManyStepsTrainOtherwise) {
+  const std::string_view product = "0=forward;1;;16x4|4x5;;aten::mm";
+  EXPECT_THAT(flops_by_step("fbA|fbbA|fbA|", product), ElementsAre(kProduct, std::nullopt, kProduct));
+  EXPECT_THAT(flops_by_step("fbA|fbbA|fbA|fbbA|fbA|fbbA|fbA|", product), Each(std::nullopt));
+}
+
 }  // namespace
 }  // namespace ampscope

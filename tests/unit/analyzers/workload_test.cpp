@@ -91,6 +91,9 @@ TEST(Throughput, DevicesAreKnownByTheirNames) {
                                    {"NVIDIA H20", 148},
                                    {"NVIDIA GB200", 2500},
                                    {"NVIDIA B200", 2250},
+                                   {"NVIDIA B300 SXM6 AC", 2250},
+                                   {"NVIDIA GB300", 2500},
+                                   {"AMD Instinct MI355X", 2500},
                                    {"AMD Instinct MI300X", 1300},
                                    {"Tesla V100-SXM2-16GB", 125}})
     EXPECT_EQ(peaks_of(name).value().half, peak) << name;

@@ -58,7 +58,8 @@ Payloads payloads_of(const nvtxPayloadData_t* first, std::size_t count) {
 
 Shelf shelf_of_annotation(std::string_view text) {
   const std::string_view kind = take_until(text, ' ');
-  if (kind == "collective" || kind == "blocked" || kind == "module" || kind == "gradient")
+  if (kind == "collective" || kind == "blocked" || kind == "module" || kind == "region" || kind == "graph" ||
+      kind == "gradient")
     return Shelf::detail;
   const bool lasts = kind == "process" || kind == "config" || kind == "group" || kind == "operators" ||
                      kind == "start" || kind == "exit";

@@ -13,6 +13,7 @@ from .core.imports import catch_up, when_imported
 from .core.job import job
 from .core.probes import Target
 from .endings import exits, standstills
+from .graphs import regions
 from .loop import backward, forward, module_times, operators, pauses, updates, usage
 from .numerics import bad_batches
 
@@ -62,9 +63,10 @@ def install() -> None:
         backward,
         updates,
         pauses,
-        usage,
         operators,
+        usage,
         module_times,
+        regions,
         bad_batches,
         exits,
         standstills,

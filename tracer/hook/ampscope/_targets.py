@@ -19,6 +19,7 @@ from .core.job import spool
 from .core.probes import OTHER, UNKNOWN, Collective, Probe, Target, targets_in
 from .endings import exits, standstills
 from .frameworks import deepspeed, megatron, torchtitan, transformers
+from .graphs import compiled, recompiles, regions, replays
 from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
 from .numerics import bad_batches, norms
 
@@ -38,7 +39,6 @@ def _loop() -> Iterator[Target]:
     yield Target(
         "torch.optim.lr_scheduler", "LRScheduler.step", Probe(updates.scheduler_step), subclasses=True
     )
-    yield Target("torch.cuda.graphs", "CUDAGraph.replay", Probe(updates.graph_replayed))
     yield Target(compat.GRAD_SCALER, "GradScaler.__init__", Probe(scalers.scaler_made))
     yield Target(compat.GRAD_SCALER, "GradScaler.step", Probe(scalers.step))
     for name, probe in scalers.METHODS.items():
@@ -62,6 +62,20 @@ def _pauses() -> Iterator[Target]:
     compiler, handler = "torch._dynamo.callback", "CompilationCallbackHandler"
     yield Target(compiler, f"{handler}.run_start_callbacks", pauses.COMPILATION_BEGINS)
     yield Target(compiler, f"{handler}.run_end_callbacks", pauses.COMPILATION_ENDS)
+
+
+def _graphs() -> Iterator[Target]:
+    frames = Probe(recompiles.frame_compiled, on_error=recompiles.frame_refused)
+    yield Target("torch._dynamo.convert_frame", "_compile", frames)
+    yield Target("torch._functorch.aot_autograd", "aot_module_simplified", Probe(compiled.compiling))
+    yield Target("torch._logging._internal", "trace_structured", Probe(compiled.logged))
+    yield Target(compat.INDUCTOR_GRAPHS, "CompiledFxGraph.__call__", Probe(regions.inductor_runs))
+    yield Target("torch.cuda.graphs", "CUDAGraph.capture_begin", Probe(replays.capture_begins))
+    yield Target("torch.cuda.graphs", "CUDAGraph.capture_end", Probe(replays.capture_ends))
+    yield Target("torch.cuda.graphs", "CUDAGraph.replay", Probe(replays.replayed))
+    packed = Probe(operators.packed_attention)
+    yield Target("torch.nn.attention.varlen", "varlen_attn", packed)
+    yield Target("flash_attn.flash_attn_interface", "flash_attn_varlen_func", packed)
 
 
 def _numerics() -> Iterator[Target]:
@@ -180,7 +194,7 @@ def _pipelines() -> Iterator[Target]:
 
 
 def all_targets() -> list[Target]:
-    parts = [_loop, _pauses, _numerics, _endings, transformers.targets]
+    parts = [_loop, _pauses, _graphs, _numerics, _endings, transformers.targets]
     if torch.distributed.is_available():
         parts += [
             _collectives,

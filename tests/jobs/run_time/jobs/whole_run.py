@@ -13,6 +13,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "hook" / "jobs"))
 
 import counted
 import driven
+import graphs
 import plants
 import scenarios
 
@@ -28,7 +29,7 @@ def loop_of(label):
     options = {
         key: int(value) if value.isdigit() else value for key, value in (pair.split("=") for pair in pairs)
     }
-    job = next(getattr(module, name) for module in (plants, driven, counted) if hasattr(module, name))
+    job = next(getattr(module, name) for module in (plants, driven, counted, graphs) if hasattr(module, name))
     folder = Path(sys.argv[1], f"{label}.files")
     folder.mkdir(exist_ok=True)
     return lambda: job(folder, **options)

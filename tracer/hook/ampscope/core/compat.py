@@ -20,6 +20,7 @@ _KNOWN_FROM = {
     **dict.fromkeys(("_get_total_norm", "_clip_grads_with_norm_"), (2, 6)),
     **dict.fromkeys(("from_group", "_flatten", "backward_weight_one_chunk", "async_save"), (2, 5)),
     **dict.fromkeys(("_unflatten", "perform_reduce_grad"), (2, 11)),
+    "varlen_attn": (2, 10),
     **dict.fromkeys(("all_gather_single", "all_gather_single_coalesced", "all_to_all_single"), (2, 16)),
     **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_single_coalesced"), (2, 16)),
     **dict.fromkeys(("gather_single", "gather_into_tensor"), (2, 16)),
@@ -28,6 +29,7 @@ _KNOWN_FROM = {
 _OLDEST_CHECKED = (2, 5)
 
 FSDP2 = "torch.distributed." + ("fsdp._fully_shard" if RELEASE >= (2, 6) else "_composable.fsdp")
+INDUCTOR_GRAPHS = "torch._inductor." + ("output_code" if RELEASE >= (2, 6) else "codecache")
 GRAD_SCALER = "torch.amp.grad_scaler" if hasattr(torch.amp, "GradScaler") else "torch.cuda.amp.grad_scaler"
 # A job may then compute the norm and clip by it in two calls, of which clip_grad_norm_() is made.
 CLIPS_IN_TWO_CALLS = hasattr(torch.nn.utils, "clip_grads_with_norm_")

@@ -57,6 +57,10 @@ class DeviceClock:
             else:
                 self._edges.append((event, phase))
 
+    def leave_phases_out(self) -> None:
+        """Of this step."""
+        self._times_phases = False
+
     def step_ends(self, device: int, step: int) -> None:
         end = self._record(device)
         edges, with_phases = self._edges, self._times_phases

@@ -18,8 +18,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import forks, native, nvtx
+from .capture import Capture
 from .containment import note_failure, shielded
 from .device_clock import DeviceClock
+from .own_time import own_time
 from .readback import Readback, Values, snapshot
 from .sampling import samples_of
 
@@ -69,13 +71,14 @@ class Job:
         self.readback = Readback()
         self._clock: DeviceClock | None = DeviceClock(self.readback)
         self._born = time.monotonic_ns()
-        # Compiled or CUDA graphs, whose operators the hook does not see.
-        self.has_graphs = False
+        # Until the operators of some step have been written down, or that has been given up.
+        self.needs_count = True
+        self.capture: Capture | None = None
         # Launchers and data loader workers import torch too, and must not pass for ranks.
         self.trains = False
         self.device: int | None = None
         self.step = 0
-        self.samples = samples_of(0)
+        self.samples = samples_of(0, self.needs_count)
         # Under ampscope.replay(): the attempt at this step, and whether another will follow it.
         self.attempt = 0
         self.will_replay = False
@@ -151,6 +154,11 @@ class Job:
         if self.device is not None and threading.get_ident() == self.thread:
             self._on_clock(DeviceClock.phase_changes)
 
+    def hide_phases(self) -> None:
+        """Events around the replay of a CUDA graph cannot tell the phases inside it apart."""
+        if self._clock:
+            self._clock.leave_phases_out()
+
     def _on_clock(self, method: Callable[..., None], *args: object) -> None:
         """After an error of the GPU every call would fail, and the job must be the one to meet that."""
         try:
@@ -218,7 +226,9 @@ class Job:
             self._configure_sizes()
         self.backwards_in_last_step, self.backwards = self.backwards, 0
         self.step += 1
-        self.samples = samples_of(self.step)
+        self.samples = samples_of(self.step, self.needs_count)
+        if any(self.samples):
+            own_time.claim_collections()
 
     def _configure_sizes(self) -> None:
         sizes = {"accumulate": math.ceil(self.micro_batches / self.passes_per_batch)}

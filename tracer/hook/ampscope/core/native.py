@@ -77,6 +77,9 @@ end_coalescing: Callable[[], None] = _function("end_coalescing")
 # collector.cpp. The first is for gc.callbacks, and does nothing until the second has been given gc.get_count.
 collector_runs: Callable[[str, dict[str, int]], None] = _function("collector_runs")
 mark_collections: Callable[[Any], None] = _function("mark_collections")
+# With the youngest generation's threshold, automatic collections are timed and not marked; 0 ends that.
+# It returns their time since the last call.
+claim_collections: Callable[[int], int] = _function("claim_collections", 0)
 
 # probe.cpp
 on_failure: Callable[[Callable[[str, Exception], None]], None] = _function("on_failure")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-_COUNTED_STEP = 1
+# By then, a job has as a rule compiled its graphs and ended its own profiler's first cycle.
+LAST_COUNTED_STEP = 40
 _EARLY_MODULE_STEPS = frozenset((2, 9, 20, 50, 150))
 
 
@@ -20,12 +21,14 @@ class Samples(NamedTuple):
 _NONE = Samples()
 
 
-def samples_of(step: int) -> Samples:
+def samples_of(step: int, needs_count: bool) -> Samples:
     values = 3 <= step <= 7 or (step > 0 and step % 100 == 0)
     # These lie in the windows that `record` opens by number.
     period = 1000 if step < 10_000 else 10_000 if step < 100_000 else 50_000
     module_times = step in _EARLY_MODULE_STEPS or step % period == 450
-    if not (values or module_times or step == _COUNTED_STEP):
+    # The profiler would add to the modules' times.
+    operators = needs_count and step > 0 and not module_times
+    if not (values or module_times or operators):
         return _NONE
     each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)
-    return Samples(values, each_weight, module_times, step == _COUNTED_STEP)
+    return Samples(values, each_weight, module_times, operators)

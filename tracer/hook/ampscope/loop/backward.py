@@ -9,6 +9,7 @@ import torch
 
 from ..comm import collectives
 from ..core import compat, nvtx, patching
+from ..core.capture import Capture
 from ..core.containment import contained, shielded
 from ..core.job import BACKWARD, job
 from ..core.probes import Probe, Watch
@@ -64,14 +65,33 @@ def _sampled_pass(roots: list[Any]) -> Watch:
             with contained("gradient marks"):
                 _mark_gradients(cleanup)
         if job.samples.operators:
-            usage.state.sampled = True
             with contained("operators"):
                 cleanup.enter_context(operators.counter.counting("backward", roots))
         _time_modules(roots, cleanup)
         yield
 
 
+def _pass_replayed(roots: list[Any]) -> None:
+    job.backwards += 1
+    updates.state.backward_begins(roots)
+
+
+def _captured_pass(roots: list[Any], capture: Capture) -> Watch:
+    losses = [root.detach() for root in roots if isinstance(root, torch.Tensor) and root.numel() == 1]
+    capture.defer(_pass_replayed, losses if len(losses) == len(roots) else [])
+    operators.counter.learn_from(roots)
+    with capture.phase("backward"):
+        job.in_backward = True
+        try:
+            yield
+        finally:
+            job.backward_ends()
+
+
 def whole_pass(roots: list[Any]) -> Watch:
+    if job.capture:
+        yield from _captured_pass(roots, job.capture)
+        return
     job.work_begins()
     job.backwards += 1
     if job.backwards == 1 and job.step <= 1:
@@ -113,7 +133,9 @@ def backward_called(tensors: Any, *args: Any, **kwargs: Any) -> Watch | None:
 def _engine_called(_engine: Any, /, tensors: Any = (), *args: Any, **kwargs: Any) -> Watch | None:
     """backward() is seen before it gets here, and autograd.grad() accumulates no gradient."""
     accumulates = kwargs.get("accumulate_grad", len(args) > 5 and args[5])
-    return whole_pass(list(tensors)) if accumulates and not job.in_backward and forward.may_train() else None
+    if accumulates and not job.in_backward and forward.may_train():
+        return whole_pass(list(tensors))
+    return operators.engine_runs(tensors, kwargs.get("create_graph", len(args) > 2 and args[2]))
 
 
 def install() -> None:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from ..core import compat, forks, native, nvtx, patching
+from ..core.capture import Capture
 from ..core.containment import contained, note_failure
 from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
@@ -127,6 +128,21 @@ def _text_of(name: str, *flags: bool) -> str:
     return nvtx.text("model", name=name, **{key: 1 for key, is_set in zip(keys, flags) if is_set})
 
 
+def _captured_call(
+    capture: Capture, callee: Any, name: str, args: Arguments, kwargs: Keywords, learns: bool, *flags: bool
+) -> Watch:
+    gradients = torch.is_grad_enabled()
+    batch = usage.captured_batch_fields(capture, callee, args, kwargs) if gradients and learns else ""
+    if batch:
+        capture.defer(updates.state.losses.batch_begins)
+    if locating.enabled:
+        message = "processes run modules in a CUDA graph, where --locate-overflow cannot measure them"
+        nvtx.note("values_not_read", message, once=True)
+    text = _text_of(name, gradients, *flags, gradients) + batch
+    with capture.phase("forward" if gradients else UNDECIDED, text):
+        yield from _region(callee, name, args, kwargs, samples=False)
+
+
 def _outermost_call(
     callee: Any,
     name: str,
@@ -139,6 +155,9 @@ def _outermost_call(
     gradients = torch.is_grad_enabled()
     if job.is_paused:
         yield from _region(callee, name, args, kwargs)
+        return
+    if job.capture:
+        yield from _captured_call(job.capture, callee, name, args, kwargs, learns, eval_mode, has_weights)
         return
     batch = _pass_begins(callee, args, kwargs) if gradients and learns and may_train() else ""
     # A loop that marks a pass itself knows best what it is.
@@ -154,9 +173,10 @@ def _outermost_call(
     span = native.start(_text_of(name, gradients, eval_mode, has_weights, in_phase) + batch)
     native.begin_phase("forward" if in_phase else UNDECIDED)
     job.phase_changes()
+    if job.needs_count and gradients:
+        operators.counter.add_call(name)
     try:
         if samples and job.samples.operators:
-            usage.state.sampled = True
             with operators.counter.counting("forward" if in_phase else "inference"):
                 yield from _region(callee, name, args, kwargs)
         else:

@@ -8,16 +8,18 @@ import functools
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from ..core import compat, forks, native, nvtx
 from ..core.containment import shielded
 from ..core.job import job
+from ..core.own_time import own_time
 from . import models
 
+_Maker = TypeVar("_Maker")
 # What decides a layer's work, beside its weights. FSDP1 hides those.
 _SETTINGS = ("in_features", "out_features", "in_channels", "out_channels", "kernel_size", "stride", "padding")
 
@@ -26,8 +28,8 @@ def is_due() -> bool:
     return job.in_step and job.samples.module_times
 
 
-class _Turns(threading.local):
-    """Autograd numbers its nodes on each thread. These say which module made those from each number on."""
+class Turns(threading.local, Generic[_Maker]):
+    """Autograd numbers its nodes on each thread. These say who made those from each number on."""
 
     def __init__(self) -> None:
         self.reset()
@@ -35,26 +37,28 @@ class _Turns(threading.local):
     def reset(self) -> None:
         self.step = job.step
         self.numbers = [0]
-        self.labels: list[str | None] = [None]
+        self.makers: list[_Maker | None] = [None]
 
-    def give_to(self, label: str | None) -> str | None:
-        """Returns the label that had the turn."""
+    def give_to(self, maker: _Maker | None) -> _Maker | None:
+        """Returns the one that had the turn."""
         if self.step != job.step:
             self.reset()
         self.numbers.append(torch.autograd._get_sequence_nr())
-        self.labels.append(label)
-        return self.labels[-2]
+        self.makers.append(maker)
+        return self.makers[-2]
 
-    def maker_of(self, node: Any) -> str | None:
+    def maker_of(self, node: Any) -> _Maker | None:
         return (
-            self.labels[bisect.bisect_right(self.numbers, node._sequence_nr()) - 1]
+            self.makers[bisect.bisect_right(self.numbers, node._sequence_nr()) - 1]
             if self.step == job.step
             else None
         )
 
 
-_turns = _Turns()
+_turns: Turns[str] = Turns()
 forks.reset_in_children(_turns)
+# Each gets every node of a backward pass that is timed, and the stack that undoes its hooks.
+at_node: list[Callable[[Any, contextlib.ExitStack], None]] = []
 
 
 # By id. They are worked out in warm-up, which keeps that time out of the sampled steps.
@@ -97,6 +101,11 @@ def _label_of(module: Any, inputs: tuple[Any, ...], compiled: bool, outermost: b
     return nvtx.text("module", name=facts.name, like=zlib.crc32(repr(tensors).encode(), build))
 
 
+def label_of_part(module: Any) -> str:
+    """For a module inside a compiled graph, whose inputs are not known."""
+    return nvtx.text("module", name=models.facts_of(module).name, like=_build_of(module))
+
+
 @contextlib.contextmanager
 def forward(module: Any, inputs: tuple[Any, ...], compiled: bool, outermost: bool) -> Iterator[None]:
     """`module` may also be a compiled function."""
@@ -124,7 +133,7 @@ def nodes_behind(roots: list[Any]) -> set[Any]:
     return nodes
 
 
-class _BackwardRange:
+class SwitchedRange:
     def __init__(self) -> None:
         self.label: str | None = None
         self.span = 0
@@ -143,13 +152,17 @@ def mark_backward(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
     """A module's own backward hooks would add nodes to the graph, and so change the order of its sums."""
     if compat.compiles_autograd():
         return
-    current = _BackwardRange()
+    current = SwitchedRange()
     cleanup.callback(current.switch, None)
     switch = shielded(current.switch)
-    for node in nodes_behind(roots):
-        # A node that only stores a gradient outlives the step, and counts for the module before it.
-        if node.next_functions:
-            cleanup.callback(node.register_prehook(functools.partial(switch, _turns.maker_of(node))).remove)
+    with own_time.measured():
+        for node in nodes_behind(roots):
+            # A node that only stores a gradient outlives the step, and counts for the module before it.
+            if node.next_functions:
+                hook = functools.partial(switch, _turns.maker_of(node))
+                cleanup.callback(node.register_prehook(hook).remove)
+                for watcher in at_node:
+                    watcher(node, cleanup)
 
 
 def _prepare() -> None:

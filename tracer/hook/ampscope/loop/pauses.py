@@ -12,6 +12,7 @@ from ..core import forks, native
 from ..core.containment import shielded
 from ..core.job import job, pause
 from ..core.probes import Probe, Watch
+from . import operators
 
 
 class _Spans:
@@ -47,12 +48,13 @@ def _save(obj: Any = None, *args: Any, **kwargs: Any) -> Watch | None:
 
 
 def _compilation_begins(*args: Any, **kwargs: Any) -> None:
-    job.has_graphs = True
+    operators.counter.compilation_begins()
     if job.trains and _spans.compilation is None:
         _spans.compilation = native.start("compilation")
 
 
 def _compilation_ends(*args: Any, **kwargs: Any) -> None:
+    operators.counter.compilation_ends()
     if _spans.compilation is not None:
         native.end(_spans.compilation)
         _spans.compilation = None

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..core import compat, nvtx, patching
+from ..core.capture import Capture
 from ..core.job import OPTIMIZER, job
 from ..core.probes import Probe, Watch
 from ..core.readback import snapshot
@@ -30,7 +31,10 @@ def _scale(scaler: Any, /, outputs: Any) -> Watch:
             scaled = yield
         finally:
             _inside.discard("scale")
-        loss_given(outputs, scaled)
+        if job.capture and isinstance(outputs, torch.Tensor):
+            job.capture.defer(loss_given, outputs.detach(), scaled.detach())
+        else:
+            loss_given(outputs, scaled)
 
 
 def loss_given(loss: Any, scaled: Any) -> None:
@@ -40,8 +44,16 @@ def loss_given(loss: Any, scaled: Any) -> None:
         locating.locator.loss_found(loss)
 
 
+def _captured(capture: Capture) -> Watch:
+    """In a CUDA graph, the optimizer speaks for the update."""
+    with capture.phase("optimizer"):
+        yield
+
+
 def _unscale(scaler: Any, /, optimizer: Any) -> Watch:
-    if scaler._enabled and not state.inside_engine:
+    if job.capture:
+        yield from _captured(job.capture)
+    elif scaler._enabled and not state.inside_engine:
         state.with_scaler.add(state.track(optimizer))
         with OPTIMIZER:
             yield
@@ -50,6 +62,9 @@ def _unscale(scaler: Any, /, optimizer: Any) -> Watch:
 def step(scaler: Any, /, optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
     if not scaler._enabled:
         state.scaler_is_off = True
+        return
+    if job.capture:
+        yield from _captured(job.capture)
         return
     if state.inside_engine:
         return
@@ -88,6 +103,9 @@ def _parts_of_update(scaler: Any) -> dict[Tracked, Part]:
 
 
 def _update(scaler: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if job.capture:
+        yield from _captured(job.capture)
+        return
     if not scaler._enabled or "update" in _inside or state.inside_engine:
         return
     _inside.add("update")

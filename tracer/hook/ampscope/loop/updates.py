@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..core import forks, native, nvtx, patching
+from ..core.capture import Capture
 from ..core.containment import contained, shielded
 from ..core.job import OPTIMIZER, job
 from ..core.probes import Function, Probe, Watch
@@ -305,7 +306,31 @@ def _inspect_step(optimizer: Any, tracked: Tracked) -> Watch:
             rounding.report(tracked.history or 0)
 
 
+def _update_replayed(tracked: Tracked, found_inf: Any) -> None:
+    """Only a fused optimizer can run under a scaler in a CUDA graph, and it is told of an overflow."""
+    state.update_begins(tracked)
+    tracked.ran, tracked.decides_on_device = True, found_inf is not None
+    if found_inf is None:
+        state.publish_without_scaler(tracked, state.may_scale())
+    else:
+        state.publish({tracked: tracked.as_part([snapshot(found_inf)])})
+    state.update_ends([tracked])
+
+
+def _captured_step(optimizer: Any, capture: Capture) -> Watch:
+    state.inside_optimizer = True
+    try:
+        with capture.phase("optimizer"):
+            yield
+    finally:
+        state.inside_optimizer = False
+    capture.defer(_update_replayed, state.track(optimizer), getattr(optimizer, "found_inf", None))
+
+
 def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
+    if job.capture and not (state.inside_optimizer or state.inside_engine):
+        yield from _captured_step(optimizer, job.capture)
+        return
     if state.inside_engine and state.engine_optimizer and job.samples.values:
         own, state.engine_optimizer = state.engine_optimizer, None
         yield from _inspect_step(optimizer, own)
@@ -382,13 +407,6 @@ def scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
         tracked.scheduler_ran = True
     elif tracked:
         tracked.mark_scheduler()
-
-
-def graph_replayed(graph: Any) -> None:
-    job.has_graphs = True
-    if not job.marks_own_steps:
-        message = "processes replay CUDA graphs. The hook cannot see an update in one: use ampscope.step()"
-        nvtx.note("graph_replays", message, once=True)
 
 
 def install() -> None:

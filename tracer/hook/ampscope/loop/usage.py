@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import collections
 import inspect
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ..core import forks, native
+from ..core.capture import Capture
 from ..core.job import job
+from ..core.own_time import own_time
 from ..core.readback import Values, can_read, snapshot, stored_in
 from . import models, operators
 from .memory import Memory
@@ -69,9 +72,9 @@ class State:
         if batch is None or batch.is_nested or not (shape := batch.shape):
             return ""
         is_tokens = batch.dtype in (torch.int64, torch.int32) and (len(shape) == 2 or "input_ids" in named)
-        if job.samples.operators:
+        if job.samples.operators or job.capture:
             operators.counter.add_batch(shape, is_tokens)
-        if is_tokens:
+        if is_tokens and not job.capture:
             self._count_padding(named.get("attention_mask"), shape)
         # A replay runs the same batch again.
         if job.attempt:
@@ -97,7 +100,10 @@ class State:
         job.readback.request([snapshot(self._kept)], publish)
 
     def step_ends(self) -> None:
-        if fields := self.memory.step_ends() + (" sampled=1" if self.sampled else ""):
+        fields = self.memory.step_ends() + (" sampled=1" if self.sampled or own_time.was_measured else "")
+        if sampling := own_time.take():
+            fields += f" sampling_ns={sampling}"
+        if fields:
             native.mark(f"usage step={job.step}{fields}")
         if self._masked:
             self._report_padding()
@@ -106,6 +112,16 @@ class State:
 
 state = State()
 forks.reset_in_children(state)
+
+
+# Each replay of a CUDA graph gets a batch, whatever else runs in its step.
+_of_captures: weakref.WeakKeyDictionary[Capture, State] = weakref.WeakKeyDictionary()
+
+
+def captured_batch_fields(
+    capture: Capture, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> str:
+    return _of_captures.setdefault(capture, State()).batch_fields(callee, args, kwargs)
 
 
 def install() -> None:

@@ -54,6 +54,8 @@ class State:
         self._last_total: Any = None
 
     def clipped(self, total: Any, limit: Any, weights: Sequence[Any] = ()) -> None:
+        if job.capture:
+            return job.capture.defer(self.clipped, total, limit, weights)
         # Experts and dense weights are clipped in two calls, by one norm that covers both.
         if self.norms and total is self._last_total:
             return

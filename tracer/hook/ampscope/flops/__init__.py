@@ -1,0 +1,1 @@
+"""The operators of one step with their shapes, from which the analyzers count its FLOPs."""

@@ -1,0 +1,1 @@
+"""Compiled graphs and CUDA graphs, whose operators run without their Python."""
