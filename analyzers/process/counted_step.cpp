@@ -201,7 +201,9 @@ std::optional<StepKind> usual_kind(const std::vector<StepKind>& steps) {
   std::map<StepKind, std::int64_t> counts;
   for (const StepKind& step : steps) ++counts[step];
   if (counts.empty()) return std::nullopt;
-  const StepKind& usual = std::ranges::max_element(counts, {}, [](auto& each) { return each.second; })->first;
+  const StepKind& usual = std::ranges::max_element(counts, {}, [](auto& each) {
+                            return std::pair(each.second, each.first.models.size());
+                          })->first;
   // The first step may hold a warm-up, and the last may be cut short.
   const auto others =
       std::ranges::count_if(steps, [&usual](const StepKind& step) { return !step.is_like(usual); }) - 2;

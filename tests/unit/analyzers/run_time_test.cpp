@@ -105,10 +105,21 @@ TEST(RunTime, ACleanRunIsStartUpTrainingAndShutdown) {
       run_job(2, 30, [](Plan& plan, int /*rank*/, int step) { plan.skipped = step == 5; }).report;
   const TimeBy<RunPart>& parts = report.run_time->parts;
   EXPECT_EQ(parts.times,
-            (std::array<Nanoseconds, 9>{kStartUp + kPace, 28 * kPace, kPace, 0, 0, 0, 0, 0, kShutdown}));
+            (std::array<Nanoseconds, 10>{kStartUp + kPace, 28 * kPace, 0, kPace, 0, 0, 0, 0, 0, kShutdown}));
   EXPECT_EQ(report.run_time->usual_step->phases.times,
             (std::array<Nanoseconds, 5>{kMs, 10 * kMs, 20 * kMs, kMs, 0}));
   EXPECT_TRUE(report.findings.empty() && report.unexplained.empty());
+}
+
+TEST(Stalls, AreNotWhatTheHookTookToSample) {
+  for (const Nanoseconds sampling : {Nanoseconds{0}, 900 * kMs}) {
+    const Report report = run_job(2, 30, [=](Plan& plan, int rank, int step) {
+                            if (rank != 1 || step != 20) return;
+                            plan.forward += 900 * kMs;
+                            plan.usage = "sampled=1 sampling_ns=" + std::to_string(sampling);
+                          }).report;
+    EXPECT_EQ(report.run_time->parts[RunPart::stalls], 900 * kMs - sampling);
+  }
 }
 
 TEST(Stalls, APauseCountsOnceOnHoweverManyRanks) {
