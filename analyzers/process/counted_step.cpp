@@ -99,8 +99,10 @@ struct Work {
   double flops = 0;
   double backward = 0;
   double attention = 0;
+  bool holds_function = false;  ///< The backward pass of an autograd function, with products in it.
 
   void add(const Work& more, double factor = 1) {
+    holds_function = holds_function || more.holds_function;
     products += more.products;
     flops += factor * more.flops;
     backward += factor * more.backward;
@@ -115,14 +117,22 @@ Work own_work(const Operator& call, const StringPool& strings, const Inputs& inp
           is_attention(call, strings, inputs.lengths) ? flops : 0};
 }
 
-/// The model's FLOPs in a function, over those of the products that are seen in it.
+/// Megatron may leave a weight's gradient, which costs as much as the input's, to a kernel of Apex's.
 double correction_for(const Operator& function, std::string_view name, const Work& inside) {
-  // Uncompiled, it computes the scores again beside its four products.
-  if (name == "FlexAttentionAutogradOpBackward") return 0.8;
-  // Megatron may leave the weight's gradient, which costs as much as the input's, to a kernel of Apex's.
-  if (name == "LinearWithGradAccumulationAndAsyncCommunicationBackward")
-    return 2 * static_cast<double>(function.count) / inside.products;
-  return 1;
+  const bool has_two_products = name == "LinearWithGradAccumulationAndAsyncCommunicationBackward";
+  return has_two_products ? 2 * static_cast<double>(function.count) / inside.products : 1;
+}
+
+/// A product has two gradients at most. What an autograd function does beyond that, it computes again, as
+/// uncompiled flex attention does its scores and a chunked loss its logits.
+Work without_recomputation(Work all, const std::map<std::string_view, Work>& functions) {
+  for (const auto& [name, forward] : functions) {
+    const auto backward = functions.find(std::string(name) + "Backward");
+    if (backward == functions.end() || forward.flops == 0 || backward->second.holds_function) continue;
+    const Work& own = backward->second;
+    if (own.flops > 2 * forward.flops) all.add(own, 2 * forward.flops / own.flops - 1);
+  }
+  return all;
 }
 
 std::string obstacle_in(const Operator& call, const StringPool& strings) {
@@ -162,6 +172,7 @@ StepCount count_step(const std::map<std::int64_t, Operator>& operators, const St
   // DTensor's operator has the whole tensors' shapes, and calls the one that works on this rank's part. So
   // only the innermost count. An operator comes after the one that it is within.
   std::map<std::optional<std::int64_t>, Work> inside;
+  std::map<std::string_view, Work> functions;
   for (const auto& [index, each] : std::views::reverse(operators)) {
     if (each.pass == OperatorPass::input || (each.pass == OperatorPass::inference && !with_inference))
       continue;
@@ -170,7 +181,10 @@ StepCount count_step(const std::map<std::int64_t, Operator>& operators, const St
         inside[each.within < index && operators.contains(each.within.value_or(index)) ? each.within
                                                                                       : std::nullopt];
     if (const Work& inner = inside[index]; inner.products > 0) {
-      outer.add(inner, correction_for(each, name, inner));
+      const double factor = correction_for(each, name, inner);
+      outer.add(inner, factor);
+      functions[name].add(inner, factor);
+      outer.holds_function = outer.holds_function || name.ends_with("Backward");
     } else if (operator_kind(name)) {
       const Work own = own_work(each, strings, inputs);
       if (!std::isfinite(own.flops)) return {.obstacle = obstacle_in(each, strings)};
@@ -179,9 +193,8 @@ StepCount count_step(const std::map<std::int64_t, Operator>& operators, const St
       return {.obstacle = obstacle_in(each, strings)};
     }
   }
-  const Work& all = inside[std::nullopt];
+  const Work all = without_recomputation(inside[std::nullopt], functions);
   if (all.flops == 0) return {};
-  // A product has two gradients at most.
   const double forward = all.flops - all.backward;
   if (!(forward > 0 && all.backward <= 2.02 * forward))
     return {.obstacle = "a part of the forward pass runs outside any module"};

@@ -291,6 +291,14 @@ TEST(CountedFlops, IncludeTheGradientThatMegatronLeavesToApex) {
   }
 }
 
+TEST(CountedFlops, LeaveOutWhatAFunctionComputesAgainInItsBackwardPass) {
+  EXPECT_EQ(
+      flops_of_step("0=forward;1;;;;Checkpoint 1=forward;1;0;;;Chunked 2=forward;1;1;16x4|4x5;;aten::mm "
+                    "3=backward;1;;;;CheckpointBackward 4=backward;1;3;;;ChunkedBackward "
+                    "5=backward;3;4;16x4|4x5;;aten::mm"),
+      3 * kProduct);
+}
+
 TEST(CountedFlops, AreUnknownOnlyForAKernelThatMayMultiply) {
   const auto beside = [](std::string_view call) {
     return flops_of_step(
