@@ -2,15 +2,17 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/measure/device_peaks.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
 void add_slow_modules(const Figures& figures, Nanoseconds step, Findings& findings) {
-  constexpr Nanoseconds kLeastOnCpu = 2'000'000;
   for (const SlowModule& module : figures.modules.slow) {
     const Nanoseconds cost = module.time - module.usual;
-    if (cost < step / 10 || (!figures.run.job.on_gpu && cost < kLeastOnCpu)) continue;
+    if (share(cost, step) < thresholds::kLargeShare ||
+        (!figures.run.job.on_gpu && cost < thresholds::kSlowModuleOnCpu))
+      continue;
     findings.push_back({.id = FindingId::slow_module,
                         .severity = module.same_shapes ? severity_of(cost, step) : Severity::info,
                         .cost = cost,
@@ -26,7 +28,7 @@ void add_fp32_matmul(const Figures& figures, Nanoseconds step, Findings& finding
   for (const auto& [name, total] : figures.run.totals.kernels) all_kernels += static_cast<double>(total.time);
   const Nanoseconds time = scaled_by(figures.summary.split->compute.p50,
                                      share(figures.hotspots.matrix_time[Precision::full], all_kernels));
-  if (time == 0 || time < step / 10) return;
+  if (share(time, step) < thresholds::kLargeShare) return;
   const auto peaks = peaks_of(device);
   findings.push_back({.id = FindingId::fp32_matmul,
                       .severity = severity_of(time, step),

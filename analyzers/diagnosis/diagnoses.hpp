@@ -34,8 +34,6 @@ Findings find_recompiles(const Figures& figures);
 /// Modules and matrix products that take longer than they need.
 Findings find_slow_compute(const Figures& figures);
 Findings find_memory_growth(const Figures& figures);
-/// The steady steps in which a rank says how much memory it holds must be this many.
-inline constexpr std::size_t kFewestMemoryReadings = 20;
 
 /// What is wrong with the loss scale, and overflows that no scale cures.
 Findings find_overflow_trouble(const Figures& figures);

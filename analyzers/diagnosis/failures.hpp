@@ -3,12 +3,13 @@
 
 #include "analyzers/diagnosis/finding.hpp"
 #include "analyzers/endings/endings.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 
 /// How long a live job must stand still to count as hung, given the longest step that it has come out of.
 inline Nanoseconds default_hang_after(Nanoseconds longest_step) {
-  return std::max<Nanoseconds>(60'000'000'000, 3 * longest_step);
+  return std::max(thresholds::kHang, thresholds::kHangSteps * longest_step);
 }
 
 /// Of what find_hang() gave. Nothing for a job that has only stalled.

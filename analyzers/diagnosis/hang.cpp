@@ -6,13 +6,13 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/waits.hpp"
 #include "analyzers/endings/standings.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
 
 using RankSet = std::set<RankNumber>;
-constexpr Nanoseconds kSecond = 1'000'000'000;
 
 std::vector<RankNumber> listed(const RankSet& ranks) { return {ranks.begin(), ranks.end()}; }
 
@@ -119,8 +119,7 @@ class HangSearch {
     Nanoseconds longest = 0;
     for (const auto& [number, duration] : slowest_durations(run_.ranks, false))
       longest = std::max(longest, number > 0 ? duration : 0);
-    // Loading and compiling take minutes, and no step yet shows what is usual.
-    return figures_.summary.steps < 2 ? 600 * kSecond : default_hang_after(longest);
+    return figures_.summary.steps < 2 ? thresholds::kHangBeforeSteps : default_hang_after(longest);
   }
 
   HangScene scene(const RankSet& blamed) const {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
-#include "analyzers/measure/pace.hpp"
 #include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
@@ -30,7 +29,7 @@ std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
   for (const Step& step : result.rank->steps) {
     if (step.is_steady_detail()) times.push_back(step.phases[Phase::data]);
   }
-  return result.lane->device ? std::nullopt : lower_quantile(std::move(times), 1 - kMostSteps);
+  return result.lane->device ? std::nullopt : lower_quantile(std::move(times), 1 - thresholds::kMostSteps);
 }
 
 }  // namespace

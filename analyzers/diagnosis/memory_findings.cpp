@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -16,15 +17,15 @@ std::optional<MemoryGrowth> steady_growth(const Rank& rank, bool on_gpu) {
     held.push_back(*rank.usage[step].held_memory);
     numbers.push_back(rank.steps[step].number);
   }
-  if (held.size() < kFewestMemoryReadings) return std::nullopt;
+  if (held.size() < thresholds::kFewestMemoryReadings) return std::nullopt;
   const std::size_t width = held.size() / kParts;
   std::array<std::int64_t, kParts> levels{};
   for (std::size_t part = 0; part < kParts; ++part) {
     const auto readings = std::span(held).subspan(part * width, width);
     levels[part] = *median(std::vector(readings.begin(), readings.end()));
   }
-  // A process's memory also creeps up as its heap fragments.
-  const std::int64_t least = std::max<std::int64_t>((on_gpu ? 8 : 32) << 20, levels.front() / 20);
+  const std::int64_t least =
+      std::max(thresholds::kLeastGrowth.on(on_gpu), scaled_by(levels.front(), thresholds::kLeastGrowthShare));
   const std::int64_t grown = levels.back() - levels.front();
   const auto stalls = [grown](std::int64_t before, std::int64_t after) {
     return after - before < grown / 10;

@@ -2,6 +2,7 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/diagnosis/gains.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -35,8 +36,7 @@ class OverlapDiagnosis {
 
   bool is_sharded() const { return !figures_.has_buckets() || figures_.layout.size_of(GroupRole::sharded); }
 
-  /// Below this size, latency is most of the time.
-  std::int64_t small_message() const { return figures_.run.job.on_gpu ? 1 << 20 : 32 << 10; }
+  std::int64_t small_message() const { return thresholds::kSmallMessage.on(figures_.run.job.on_gpu); }
 
   std::optional<PredictedGain> gain_of_best_buckets() const {
     const std::optional<Forecast>& forecast = figures_.forecast;
@@ -81,7 +81,7 @@ class OverlapDiagnosis {
     // Equal sizes cannot tell latency from rate, so the size itself must be small for any such link.
     const bool are_small = exposure_.gradient_bytes
                                ? *exposure_.gradient_bytes / exposure_.reductions < small_message()
-                               : exposure_.fastest_transfer < 200'000;
+                               : exposure_.fastest_transfer < thresholds::kSmallMessageTime;
     const Nanoseconds latency =
         std::min(exposure_.gradient_transfer,
                  exposure_.fastest_transfer * (exposure_.reductions - kFew * exposure_.rounds));
@@ -129,7 +129,7 @@ class OverlapDiagnosis {
   void exposed_comm(Nanoseconds gradients) {
     constexpr std::size_t kMostUnits = 4;
     const Nanoseconds cost = exposure_.other + gradients;
-    if (cost < exposure_.step / 10) return;
+    if (share(cost, exposure_.step) < thresholds::kLargeShare) return;
     ExposedComm details{exposure_, reason_for_exposure(gradients),
                         figures_.run.traced_ranks().size() < 2 || figures_.run.notes.has("ranks_missing"),
                         figures_.communication.by_purpose, figures_.communication.by_unit};
@@ -146,7 +146,7 @@ class OverlapDiagnosis {
       return;
     // Halving a message saves nothing of its latency.
     const bool rate_bound = exposure_.gradient_bytes.value_or(0) / exposure_.reductions >=
-                            (figures_.run.job.on_gpu ? 1 << 20 : 64 << 10);
+                            thresholds::kRateBoundMessage.on(figures_.run.job.on_gpu);
     if (!rate_bound) return;
     add(FindingId::fp32_gradients, std::min(gradient_exposure(), exposure_.gradient_transfer / 2),
         Fp32Gradients{exposure_}, predicted_gain(figures_, {.comm_dtype = "bf16"}));
@@ -162,7 +162,7 @@ class OverlapDiagnosis {
                        *row.baseline_busbw;
     }
     const double reached = share(baseline_time, time);
-    if (time == 0 || reached > 0.7) return;
+    if (time == 0 || reached > thresholds::kSlowNetwork) return;
     add(FindingId::slow_network, std::llround(static_cast<double>(exposure_.without_wait()) * (1 - reached)),
         SlowNetwork{exposure_, reached});
   }

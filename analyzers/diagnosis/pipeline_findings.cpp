@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 Findings find_pipeline_losses(const Figures& figures) {
@@ -16,7 +17,7 @@ Findings find_pipeline_losses(const Figures& figures) {
   // One chunk passes through every stage however the model is cut. The others queue at the slowest.
   const StageWork& slowest = *std::ranges::max_element(pipeline.work_by_stage, {}, &StageWork::work);
   const Nanoseconds queueing = (slowest.work - work) / pipeline.turns * (pipeline.turns - 1);
-  if (queueing > 0 && queueing >= step / 10) {
+  if (share(queueing, step) >= thresholds::kLargeShare) {
     // All that it has beyond the usual stage lengthens the step. Moving layers saves less, since their work
     // remains.
     std::vector<Nanoseconds> works(pipeline.work_by_stage.size());
@@ -35,7 +36,7 @@ Findings find_pipeline_losses(const Figures& figures) {
   const Nanoseconds least_bubble = *std::ranges::min(pipeline.stages, {}, &StageResult::bubble).bubble;
   const Nanoseconds cost =
       std::min<Nanoseconds>(least_bubble, std::llround(static_cast<double>(work) * filling / (1 - filling)));
-  if (cost > 0 && cost >= step / 10) {
+  if (share(cost, step) >= thresholds::kLargeShare) {
     findings.push_back(
         {.id = FindingId::pipeline_bubble,
          .severity = severity_of(cost, step),

@@ -7,7 +7,7 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/gains.hpp"
 #include "analyzers/endings/standings.hpp"
-#include "analyzers/measure/pace_changes.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -148,7 +148,7 @@ bool Report::shows(Needs needs) const {
       return summary.steps - summary.warm_up >= 2;
     case Needs::many_steps:
       return std::cmp_greater_equal(summary.steps - summary.warm_up - summary.sampled,
-                                    2 * kFewestStepsOfAPace);
+                                    2 * thresholds::kFewestStepsOfAPace);
     case Needs::modules:
       return modules.source == ModuleSource::hook;
     case Needs::memory:
@@ -156,7 +156,7 @@ bool Report::shows(Needs needs) const {
         std::size_t readings = 0;
         for (std::size_t step = 0; step < rank.usage.size(); ++step)
           readings += rank.steps[step].steady && rank.usage[step].held_memory ? 1 : 0;
-        return readings >= kFewestMemoryReadings;
+        return readings >= thresholds::kFewestMemoryReadings;
       });
     case Needs::benchmark:
       return std::ranges::any_of(run.ranks, [](const Rank& rank) {

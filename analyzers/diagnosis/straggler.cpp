@@ -6,13 +6,12 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
-#include "analyzers/measure/pace.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
-/// Below this many steps there is no telling a habit from chance by statistics.
-constexpr std::size_t kEnoughSteps = 8;
+using namespace thresholds;
 
 /// How much time a rank has to spare in a step. Only the differences between ranks mean anything.
 using Slack = Nanoseconds (*)(const Step&, const Split&);
@@ -63,7 +62,7 @@ std::set<std::int64_t> stalled_steps(const Figures& figures) {
     if (step.is_slow) numbers.insert(step.number);
   }
   const std::int64_t others = figures.run_time->steps_after_warm_up - std::ssize(numbers);
-  if (others < std::max(std::ssize(numbers), static_cast<std::int64_t>(kEnoughSteps))) numbers.clear();
+  if (others < std::max(std::ssize(numbers), static_cast<std::int64_t>(kStepsOfAHabit))) numbers.clear();
   return numbers;
 }
 
@@ -109,14 +108,14 @@ bool is_habit(const Candidate& late, const std::vector<Nanoseconds>& leads, doub
   const auto share_beyond = [&](double limit) {
     return late.weighted_mean([&](std::size_t index) { return lead(index) > limit; });
   };
-  if (leads.size() < kEnoughSteps) return share_beyond(threshold) >= 0.75;
+  if (leads.size() < kStepsOfAHabit) return share_beyond(threshold) >= kLateInFewSteps;
   const double average = late.weighted_mean(lead);
   const double variance =
       late.weighted_mean([&](std::size_t index) { return std::pow(lead(index) - average, 2); });
   // Unequal weights leave fewer steps' worth of evidence. This is Kish's effective sample size.
   const double count = std::accumulate(late.weights.begin(), late.weights.end(), 0.0) /
                        late.weighted_mean([&](std::size_t index) { return late.weights[index]; });
-  return share_beyond(average / 3) >= kMostSteps && average > 3.5 * std::sqrt(variance / (count - 1));
+  return share_beyond(average / 3) >= kMostSteps && average > kLateMargin * std::sqrt(variance / (count - 1));
 }
 
 void count_arrivals(const Run& run, const Rank& rank, Straggler& details) {
@@ -161,7 +160,6 @@ std::optional<Phase> phase_of_delay(const Candidate& late, const Candidate& usua
 }
 
 void find_cause(const Candidate& late, const Candidate& usual, Finding& finding, Straggler& details) {
-  constexpr double kMoreTokens = 1.2;
   const auto explains = [&](Nanoseconds Split::* part) {
     details.cause_time = late.mean_of(part);
     details.usual_cause_time = usual.mean_of(part);
@@ -173,8 +171,8 @@ void find_cause(const Candidate& late, const Candidate& usual, Finding& finding,
   } else if (explains(&Split::compute)) {
     details.expert_load = share(expert_bytes(*late.rank), expert_bytes(*usual.rank));
     if (on_gpu) finding.cause = Cause::device;
-    if (share(batch_size(late), batch_size(usual)) > kMoreTokens) finding.cause = Cause::uneven_batches;
-    if (details.expert_load > kMoreTokens) {
+    if (share(batch_size(late), batch_size(usual)) > kUnevenWork) finding.cause = Cause::uneven_batches;
+    if (details.expert_load > kUnevenWork) {
       finding.cause = Cause::expert_load;
       // Experts run in both passes.
       finding.phase.reset();
@@ -217,16 +215,15 @@ class LateRankSearch {
     const Candidate& usual = ranks[(ranks.size() + 1) / 2];
     const Nanoseconds step =
         usual.mean_of([](const Step& each, const Split& /*split*/) { return each.time.length(); });
-    const auto step_time = static_cast<double>(step);
-    // Ranks that share a CPU's cores differ more by nature than ranks with a GPU each.
-    const double threshold =
-        usual.rank->main_lane()->device ? 0.05 * step_time : std::max(0.1 * step_time, 1e6);
+    const bool on_gpu = usual.rank->main_lane()->device.has_value();
+    const double threshold = std::max(kLateShare.on(on_gpu) * static_cast<double>(step),
+                                      static_cast<double>(kLeastDelay.on(on_gpu)));
 
     double worst = 0;
     for (const Candidate* late = ranks.data(); late != &usual; ++late) {
       std::vector<Nanoseconds> leads(late->slack.size());
       std::ranges::transform(usual.slack, late->slack, leads.begin(), std::minus());
-      const bool few = leads.size() < kEnoughSteps;
+      const bool few = leads.size() < kStepsOfAHabit;
       double cost = few ? static_cast<double>(*median(leads)) : usual.mean_slack - late->mean_slack;
       if (beyond_schedule) cost = std::min(cost, static_cast<double>(*beyond_schedule) + usual.mean_slack);
       // With so few steps, only the ranks that are about as late as the latest stand out.
@@ -273,7 +270,7 @@ Findings find_uneven_experts(const Figures& figures) {
   if (experts == nullptr || !experts->wait || !has_uneven_experts(figures)) return {};
   const Nanoseconds step = figures.summary.split->duration.mean;
   const Nanoseconds cost = std::min(*experts->wait, *experts->exposed);
-  if (cost < step / 10) return {};
+  if (share(cost, step) < kLargeShare) return {};
   return {{.id = FindingId::uneven_experts,
            .severity = severity_of(cost, step),
            .cost = cost,
@@ -283,7 +280,9 @@ Findings find_uneven_experts(const Figures& figures) {
 
 }  // namespace
 
-bool has_uneven_experts(const Figures& figures) { return figures.communication.expert_imbalance > 1.2; }
+bool has_uneven_experts(const Figures& figures) {
+  return figures.communication.expert_imbalance > kUnevenWork;
+}
 
 Findings find_stragglers(const Figures& figures) {
   LateRankSearch search(figures);

@@ -7,9 +7,12 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
+
+using namespace thresholds;
 
 constexpr std::size_t kMostShown = 5;
 
@@ -94,8 +97,9 @@ void find_period(const AmpResult& amp, int scaler, Findings& findings) {
     chain_ending_at[step] = length;
     if (length > longest) std::tie(longest, first) = std::pair(length, step - (length - 1) * period);
   }
-  // Short gaps repeat by chance.
-  if (longest < (period < 8 ? 6 : 4) || 3 * longest < 2 * std::ssize(steps)) return;
+  if (longest < (period < kShortPeriod ? kRepeatsOfAShortPeriod : kRepeatsOfAPeriod) ||
+      3 * longest < 2 * std::ssize(steps))
+    return;
   findings.push_back(
       {.id = FindingId::periodic_skips, .step = first, .details = PeriodicSkips{period, longest}});
 }
@@ -117,9 +121,9 @@ void find_scheduler_on_skips(const Run& run, Findings& findings) {
       if (by_steps && skipped.contains({tick.step, tick.scaler})) wasted.push_back(tick.step);
     }
     if (wasted.empty()) continue;
-    // Nearly every loop does this during the first search for a scale, at no real cost.
     const std::int64_t all = std::ssize(rank.numerics.scheduler_ticks);
-    const bool matters = wasted.size() >= 20 && share(std::ssize(wasted), all) > 0.05;
+    const bool matters =
+        std::ssize(wasted) >= kSearchSteps && share(std::ssize(wasted), all) > kWastedScheduleShare;
     findings.push_back({.id = FindingId::scheduler_on_skips,
                         .severity = matters ? Severity::warning : Severity::info,
                         .step = wasted.front(),
@@ -135,9 +139,8 @@ void find_never_updated(const Run& run, const AmpResult& amp, Findings& findings
   const auto named = [&amp](int scaler) {
     return amp.scalers.size() > 1 ? std::optional(scaler) : std::nullopt;
   };
-  constexpr std::int64_t kEnoughSteps = 5;
   for (const ScalerResult& scaler : amp.scalers) {
-    if (scaler.applied != 0 || scaler.unknown > 0 || scaler.skipped < kEnoughSteps) continue;
+    if (scaler.applied != 0 || scaler.unknown > 0 || scaler.skipped < kStepsAllSkipped) continue;
     const bool collapsed = scaler.verdict == AmpVerdict::collapsed;
     return add(collapsed ? Severity::critical : Severity::warning,
                AllStepsSkipped{named(scaler.scaler), scaler.skipped, !collapsed && scaler.final_scale});
@@ -153,7 +156,7 @@ void find_never_updated(const Run& run, const AmpResult& amp, Findings& findings
     }
   }
   for (const auto& [scaler, steps] : unchanged) {
-    if (changed.contains(scaler) || steps.size() < 3) continue;
+    if (changed.contains(scaler) || std::ssize(steps) < kLastingStreak) continue;
     return add(Severity::critical, WeightsUnchanged{named(scaler), std::ssize(steps)});
   }
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -97,7 +98,8 @@ void compare_peers(const std::vector<Node>& nodes, const std::vector<std::size_t
     const Node& node = nodes[peer];
     // The members of a Sequential have nothing in common but their shapes.
     const bool comparable = same_shapes || !numbered(node.name);
-    if (comparable && node.typical > scaled_by(usual, same_shapes ? 1.5 : 3))
+    if (comparable && node.typical > scaled_by(usual, same_shapes ? thresholds::kSlowModule
+                                                                  : thresholds::kSlowModuleOfOtherShapes))
       slow.try_emplace(peer, SlowModule{std::string(node.path), node.typical, usual,
                                         static_cast<int>(peers.size()) - 1, same_shapes});
   }

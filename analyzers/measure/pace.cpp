@@ -5,13 +5,14 @@
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/measure/pace_changes.hpp"
 #include "analyzers/measure/phase_delays.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
 
 /// The median of the times that no stall has lengthened.
 Nanoseconds usual_of(std::vector<Nanoseconds> times) {
-  const Nanoseconds longest = scaled_by(lower_quantile(times, 1 - kMostSteps).value_or(0), 1.5);
+  const Nanoseconds longest = scaled_by(lower_quantile(times, 1 - thresholds::kMostSteps).value_or(0), 1.5);
   std::erase_if(times, [longest](Nanoseconds time) { return time > longest; });
   return median(std::move(times)).value_or(0);
 }
@@ -34,8 +35,8 @@ Pace::Pace(const Run& run, const JobSteps& job)
 }
 
 Nanoseconds Pace::noticeable(Nanoseconds pace) const {
-  // Steps on a CPU's shared cores vary more by nature.
-  return run_.job.on_gpu ? pace / 10 : std::max<Nanoseconds>(pace / 4, 1'000'000);
+  const bool on_gpu = run_.job.on_gpu;
+  return std::max(scaled_by(pace, thresholds::kSlowStep.on(on_gpu)), thresholds::kLeastDelay.on(on_gpu));
 }
 
 void Pace::weigh_batches() {
@@ -77,7 +78,7 @@ std::vector<std::size_t> Pace::telling_steps(std::size_t begin, std::size_t end)
 }
 
 void Pace::find_stretches() {
-  const double factor = run_.job.on_gpu ? 1.1 : 1.35;
+  const double factor = thresholds::kPaceChange.on(run_.job.on_gpu);
   const std::vector<std::size_t> steps = telling_steps(0, job_.steps.size());
   std::vector<Nanoseconds> times(steps.size());
   std::ranges::transform(steps, times.begin(), [this](std::size_t step) { return net_time(step); });
@@ -127,7 +128,8 @@ std::vector<OwnTime> Pace::own_times(const Rank& rank, const Stretch& stretch) c
 void Pace::for_each_delay(const DelayVisitor& visit) const {
   for (const Rank& rank : run_.traced_ranks()) {
     for (const Stretch& stretch : stretches_) {
-      const auto usual = quantile_of_each(own_times(rank, stretches_[stretch.judged_by]), 1 - kMostSteps);
+      const auto usual =
+          quantile_of_each(own_times(rank, stretches_[stretch.judged_by]), 1 - thresholds::kMostSteps);
       const auto [begin, end] =
           steps_between(rank, job_.steps[stretch.begin].number, job_.steps[stretch.end - 1].number);
       for (std::size_t step = begin; usual && step < end; ++step) {

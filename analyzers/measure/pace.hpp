@@ -9,9 +9,6 @@
 
 namespace ampscope {
 
-/// What is slow in this share of the steps or more is part of the usual step, and no stall.
-inline constexpr double kMostSteps = 0.6;
-
 /// Steps with one pace. These are indices into JobSteps::steps.
 struct Stretch {
   std::size_t begin = 0;

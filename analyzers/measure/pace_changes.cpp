@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
 namespace {
@@ -73,7 +74,7 @@ std::vector<std::size_t> find_pace_changes(Times times, double factor) {
   constexpr int kRounds = 3;
   constexpr std::size_t kSurelyLasting = 50;
   if (times.empty()) return {};
-  const std::size_t shortest = std::clamp(times.size() / 20, kFewestStepsOfAPace, kSurelyLasting);
+  const std::size_t shortest = std::clamp(times.size() / 20, thresholds::kFewestStepsOfAPace, kSurelyLasting);
   std::vector<std::size_t> places;
   for (int round = 0; round < kRounds; ++round) {
     std::vector<std::size_t> finer = places;

@@ -7,9 +7,6 @@
 
 namespace ampscope {
 
-/// A pace is lasting from this many steps on.
-inline constexpr std::size_t kFewestStepsOfAPace = 8;
-
 /// The places, in order, from which on the median time differs lastingly by this factor or more.
 std::vector<std::size_t> find_pace_changes(std::span<const Nanoseconds> times, double factor);
 

@@ -11,6 +11,15 @@ namespace ampscope::thresholds {
 
 inline constexpr Nanoseconds kSecond = 1'000'000'000;
 
+/// Ranks that share a CPU's cores vary more by nature than ranks with a GPU each, and Gloo is not NCCL.
+template <typename Number>
+struct ByDevice {
+  Number gpu;
+  Number cpu;
+
+  constexpr Number on(bool on_gpu) const { return on_gpu ? gpu : cpu; }
+};
+
 // Lost time
 
 /// A loss of this share of a step or of the run must be explained, by a finding or as `unexplained`.
@@ -19,6 +28,17 @@ inline constexpr double kLargeShare = 0.1;
 inline constexpr double kAlarmingShare = 0.2;
 /// Below this, a cost in each step is within the noise of a host's scheduler.
 inline constexpr Nanoseconds kNoticeableCost = 5'000'000;
+/// A gain below this share of a step is not worth the reader's time.
+inline constexpr double kWorthTelling = 0.03;
+/// A step is slow from this share above the pace on, which is beyond a healthy job's jitter.
+inline constexpr ByDevice<double> kSlowStep{0.1, 0.25};
+/// A host's scheduler delays any process by up to this much.
+inline constexpr ByDevice<Nanoseconds> kLeastDelay{0, 1'000'000};
+/// What is slow in this share of the steps or more is part of the usual step, and no stall.
+inline constexpr double kMostSteps = 0.6;
+/// The pace has changed if the median step differs by this factor, for so many steps that it is no stall.
+inline constexpr ByDevice<double> kPaceChange{1.1, 1.35};
+inline constexpr std::size_t kFewestStepsOfAPace = 8;
 /// Shared cores make a CPU job's pace drift by a third, so a lasting slowdown there must be this factor.
 inline constexpr double kCpuSlowdown = 1.45;
 /// In a log, lost time with no known cause is an alarm from this much on. Benchmarks of ten steps have
@@ -42,6 +62,38 @@ inline constexpr std::int64_t kRepeatedRecompiles = 3;
 /// A step that calls other models than the counted one has no FLOPs. With more such steps, the mean is wrong.
 inline constexpr double kUncountedSteps = 0.05;
 
+// Ranks and communication
+
+/// A rank is late if the others wait this share of a step for it, which is more than equal devices differ.
+inline constexpr ByDevice<double> kLateShare{0.05, 0.1};
+/// Below this many steps, statistics cannot tell a habit from chance. It must then be late in this share.
+inline constexpr std::size_t kStepsOfAHabit = 8;
+inline constexpr double kLateInFewSteps = 0.75;
+/// Otherwise its mean delay must be this many standard errors, since every rank is tested.
+inline constexpr double kLateMargin = 3.5;
+/// A rank with this factor more tokens is late because of them.
+inline constexpr double kUnevenWork = 1.2;
+/// Below this size in bytes, or this time if the size is unknown, latency is most of a message's time.
+inline constexpr ByDevice<std::int64_t> kSmallMessage{1 << 20, 32 << 10};
+inline constexpr Nanoseconds kSmallMessageTime = 200'000;
+/// From this size on, halving a message saves time.
+inline constexpr ByDevice<std::int64_t> kRateBoundMessage{1 << 20, 64 << 10};
+/// A job shares its links and its GPUs with computing, so it may reach only this share of a benchmark's rate.
+inline constexpr double kSlowNetwork = 0.7;
+
+// Modules and memory
+
+/// A module is slow at this factor over its like, and at the second if their shapes differ too.
+inline constexpr double kSlowModule = 1.5;
+inline constexpr double kSlowModuleOfOtherShapes = 3;
+/// On a CPU, a module's excess below this may be another process's turn on the core.
+inline constexpr Nanoseconds kSlowModuleOnCpu = 2'000'000;
+/// A trend needs a few readings in each fifth of the run.
+inline constexpr std::size_t kFewestMemoryReadings = 20;
+/// Memory must grow by these bytes and by this share. A process's also creeps up as its heap fragments.
+inline constexpr ByDevice<std::int64_t> kLeastGrowth{8 << 20, 32 << 20};
+inline constexpr double kLeastGrowthShare = 0.05;
+
 // The loss scale
 
 /// The first search for a scale is over once this many steps have been applied, or the scale has grown.
@@ -58,6 +110,16 @@ inline constexpr double kUnstableSkipShare = 0.02;
 inline constexpr std::int64_t kStepsAtALowScale = 500;
 /// Its loss must also have fallen by this share there. That of a model which has diverged stays flat.
 inline constexpr double kFallAtALowScale = 0.02;
+/// Skips are periodic once a gap has repeated this often. A short gap repeats by chance, so it needs more.
+inline constexpr std::int64_t kRepeatsOfAPeriod = 4;
+inline constexpr std::int64_t kShortPeriod = 8;
+inline constexpr std::int64_t kRepeatsOfAShortPeriod = 6;
+/// Nearly every schedule advances during the first search for a scale. Beyond this share, that does harm.
+inline constexpr double kWastedScheduleShare = 0.05;
+/// Any run may begin with a few overflows, so one with no applied step must have skipped this many.
+inline constexpr std::int64_t kStepsAllSkipped = 5;
+/// A type suits a tensor if it flushes no more than this share of its values to 0.
+inline constexpr double kTolerableUnderflow = 0.01;
 /// A loss below this has fitted its data, and may round to 0.
 inline constexpr double kSmallLoss = 0.01;
 
@@ -85,6 +147,11 @@ inline constexpr double kHarmfulLostUpdates = 0.5;
 
 // Endings
 
+/// A wait is a hang once it has lasted this long, and this many of the longest steps.
+inline constexpr Nanoseconds kHang = 60 * kSecond;
+inline constexpr std::int64_t kHangSteps = 3;
+/// Loading and compiling take minutes, and no step yet shows what is usual.
+inline constexpr Nanoseconds kHangBeforeSteps = 600 * kSecond;
 /// A job stands still once it has not moved for this long, and for this many usual steps.
 inline constexpr Nanoseconds kStandstill = 3 * kSecond;
 inline constexpr std::int64_t kStandstillSteps = 10;

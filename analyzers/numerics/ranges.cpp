@@ -6,6 +6,7 @@
 #include <map>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -22,7 +23,6 @@ constexpr Limits kFp16{NarrowType::fp16, 65504, 0x1p-25, false};
 constexpr std::array kLimits{kFp16, Limits{NarrowType::bf16, 0x1.fep127, 0x1p-134, false},
                              Limits{NarrowType::e4m3, 448, 0x1p-10, true},
                              Limits{NarrowType::e5m2, 57344, 0x1p-17, true}};
-constexpr double kTolerableUnderflow = 0.01;
 /// The loss scales that are tried are the powers of two up to this.
 constexpr int kHighestPower = 40;
 constexpr int kBins = 1024;
@@ -92,7 +92,7 @@ struct TensorTotals {
   }
 
   int lowest_power() const {
-    const auto suits = [this](double count) { return count <= kTolerableUnderflow * elements; };
+    const auto suits = [this](double count) { return count <= thresholds::kTolerableUnderflow * elements; };
     return static_cast<int>(std::ranges::find_if(flushed_at_scale, suits) - flushed_at_scale.begin());
   }
 };
@@ -162,10 +162,10 @@ LayerResult result_of(const LayerTotals& totals, int highest_power) {
     layer.underflow_share = totals.subnormal / (totals.elements - totals.zeros);
   for (std::size_t index = 0; index < kLimits.size() && totals.output.elements > 0; ++index) {
     LayerInType fit{kLimits[index].type, totals.output.cast_to(index), totals.gradient.cast_to(index)};
-    const bool gradient_fits = fit.type == NarrowType::fp16
-                                   ? totals.gradient.lowest_power() <= highest_power
-                                   : fit.gradient.underflow_share.value_or(0) <= kTolerableUnderflow;
-    fit.survives = gradient_fits && fit.activation.underflow_share <= kTolerableUnderflow &&
+    const bool gradient_fits = fit.type == NarrowType::fp16 ? totals.gradient.lowest_power() <= highest_power
+                                                            : fit.gradient.underflow_share.value_or(0) <=
+                                                                  thresholds::kTolerableUnderflow;
+    fit.survives = gradient_fits && fit.activation.underflow_share <= thresholds::kTolerableUnderflow &&
                    (kLimits[index].is_scaled_by_tensor || fit.activation.headroom.value_or(1) >= 1);
     layer.by_type.push_back(fit);
   }

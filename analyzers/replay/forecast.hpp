@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "analyzers/model/thresholds.hpp"
 #include "analyzers/replay/predictor.hpp"
 
 namespace ampscope {
 
-/// Under 3% of a step is not worth the reader's time.
-inline bool is_worth_telling(Nanoseconds cost, Nanoseconds step) { return cost > 0 && cost >= step / 33; }
+inline bool is_worth_telling(Nanoseconds cost, Nanoseconds step) {
+  return cost > 0 && cost >= scaled_by(step, thresholds::kWorthTelling);
+}
 
 struct Recommendation {
   Prediction prediction;
