@@ -192,7 +192,8 @@ class StepMaker {
                             .cut_short = entry.time == 0,
                             .outcome = entry.outcome,
                             .loss_scale = values != nullptr ? values->next_scale : std::nullopt,
-                            .loss = values != nullptr ? values->loss : std::nullopt});
+                            .loss = values != nullptr ? values->loss : std::nullopt,
+                            .learning_rate = values != nullptr ? values->learning_rate : std::nullopt});
       rank.usage.push_back(entry.line != nullptr ? usage_of(*entry.line, entry.number) : Usage());
       if (has_pauses) rank.pauses.steps.push_back(entry.pauses != nullptr ? *entry.pauses : TimeBy<Pause>());
       now = time.end;

@@ -84,6 +84,7 @@ struct Step {
   Nanoseconds replay_time = 0;
   std::optional<double> loss_scale;
   std::optional<double> loss;
+  std::optional<double> learning_rate;  ///< As a log gives it.
   /// The rank's own time, which is all but exposed comm, by the phase that caused it. In a step with no
   /// split, each phase also holds its waits for other ranks.
   TimeBy<Phase> phases;

@@ -107,6 +107,7 @@ struct StepRow : MergedStep {
   bool is_timed = true;
   bool has_detail = true;
   StepClock clock = StepClock::own;
+  std::optional<double> learning_rate;
 };
 
 DataTable steps_data(const Report& report) {
@@ -131,14 +132,15 @@ DataTable steps_data(const Report& report) {
        {"tokens", [](const StepRow& step) { return step.usage.tokens; }},
        {"gradient_norm", &StepRow::gradient_norm},
        {"has_detail", &StepRow::has_detail},
-       {"clock", &StepRow::clock}}};
+       {"clock", &StepRow::clock},
+       {"learning_rate", &StepRow::learning_rate}}};
   return table.data([&report](const auto& take) {
     for (const Rank& rank : report.run.ranks) {
       for (std::size_t step = 0; step < rank.steps.size(); ++step)
         take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step),
               report.learning.norm_of(rank.number, rank.steps[step].number),
               rank.traced || !rank.steps[step].cut_short, rank.traced && rank.steps[step].has_detail,
-              rank.steps[step].clock});
+              rank.steps[step].clock, rank.steps[step].learning_rate});
     }
   });
 }

@@ -208,6 +208,7 @@ struct Update {
   /// The job's loss is a mean over ranks with these weights, such as each rank's count of tokens.
   int loss_weight = 1;
   std::optional<std::int64_t> call;  ///< The `serial` of the UpdateCall whose values these are.
+  std::optional<double> learning_rate;
 };
 
 /// The loop ran optimizers, or cleared gradients that none had used. Steps are cut from these.

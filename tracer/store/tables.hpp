@@ -78,7 +78,7 @@ AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), 
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
     C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by),
     C("gradient_norm", gradient_norm), C("clipped", clipped), C("norm_is_part", norm_is_part), C("call", call),
-    C("loss_name_id", loss_name), C("loss_weight", loss_weight));
+    C("loss_name_id", loss_name), C("loss_weight", loss_weight), C("learning_rate", learning_rate));
 AMPSCOPE_TABLE(UpdateCall, "update_call_records", C("time_ns", time), C("serial", serial),
     C("optimizers_id", optimizers), C("discarded", discarded), C("hidden_scaler", hidden_scaler));
 AMPSCOPE_TABLE(ModelCall, "model_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),

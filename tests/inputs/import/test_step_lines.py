@@ -184,6 +184,25 @@ def test_an_evaluation_with_no_stated_length(save):
     assert (finding["cause"], finding["run_cost_ns"]) == ("evaluation", pytest.approx(120 * SECOND))
 
 
+@pytest.mark.parametrize(
+    ("words", "rate"),
+    [
+        ("learning rate: 2.000E-05", 2e-5),
+        ("LR 1.000e-03", 1e-3),
+        ("base_lr: 0.1  lr: 0.01", 0.01),
+        ("lr=[2e-05, 1e-05]", 2e-5),
+        ("critic/lr:1e-05 - actor/lr:np.float64(1e-06)", 1e-6),
+        ("actor/lr(1e-4):0.010", None),
+        ("lrm: 1.00", None),
+    ],
+)
+def test_the_learning_rate(save, tmp_path, words, rate):
+    path = save(text_of(f"step {row.step} | loss {row.loss} | time 2s | {words}" for row in rows(3, 2)))
+    ampscope("import", path, "-o", tmp_path / "run.db")
+    for source in (path, tmp_path / "run.db"):
+        assert [step["learning_rate"] for step in report(source)["steps"]] == [None, rate] * 3
+
+
 def test_steps_with_a_time_and_no_loss(save):
     lines = [f"step:{step}/90 train_time:{100_000 + 125 * step}ms step_avg:9.9ms" for step in range(1, 91)]
     result = report(save(text_of(lines)))

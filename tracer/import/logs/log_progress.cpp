@@ -100,8 +100,12 @@ class UpdateMaker {
     const bool takes_skips = skips != Skips::not_counted && account_.has_true_steps;
     const std::int64_t rest = std::max<std::int64_t>(0, steps - (takes_skips ? skipped : 0));
     const auto update = [&row](Outcome outcome, std::int64_t count) {
-      return Update{
-          .order = row.line, .step = row.step, .outcome = outcome, .count = count, .next_scale = row.scale};
+      return Update{.order = row.line,
+                    .step = row.step,
+                    .outcome = outcome,
+                    .count = count,
+                    .next_scale = row.scale,
+                    .learning_rate = row.learning_rate};
     };
 
     Update of_skips = update(Outcome::skipped, skipped - shown);

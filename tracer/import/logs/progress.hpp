@@ -31,6 +31,7 @@ struct Progress {
 
   std::optional<double> loss;
   std::optional<double> gradient_norm;
+  std::optional<double> learning_rate;
   std::optional<double> scale;
   std::optional<double> skipped;
   std::optional<double> nan_losses;  ///< How many of the skipped steps had one.
@@ -63,11 +64,12 @@ struct Progress {
     return checkpoint_seconds.value_or(0) + evaluation_seconds.value_or(0) + compilation_seconds.value_or(0);
   }
 
-  /// Takes the loss, the norm, the scale and the throughput that it lacks from a line of the same step.
+  /// Takes the loss, the norm, the rate, the scale and the throughput that it lacks from a line of the same
+  /// step.
   void fill_from(const Progress& other) {
-    for (const auto member :
-         {&Progress::loss, &Progress::gradient_norm, &Progress::scale, &Progress::samples, &Progress::tokens,
-          &Progress::samples_per_second, &Progress::tflops, &Progress::memory_gib}) {
+    for (const auto member : {&Progress::loss, &Progress::gradient_norm, &Progress::learning_rate,
+                              &Progress::scale, &Progress::samples, &Progress::tokens,
+                              &Progress::samples_per_second, &Progress::tflops, &Progress::memory_gib}) {
       if (!(this->*member)) this->*member = other.*member;
     }
   }

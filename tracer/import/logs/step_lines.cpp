@@ -164,6 +164,9 @@ StepLineReader::Reading StepLineReader::read_values(std::string_view text, const
       reading.evaluation_loss = found.value;
     if (name.is_of_evaluation && name.kind == Kind::step) reading.has_evaluations_step = true;
     if (name.kind == Kind::unknown || name.is_of_evaluation || !fits(name, found, dialect)) continue;
+    // In verl's "lr(1e-4):0.1", the first number is a unit.
+    if (name.member == &Progress::learning_rate && !found.has_separator && text[found.at - 1] == '(')
+      continue;
     if (name.kind == Kind::step) reading.take_step(found, name.priority);
     if (name.kind == Kind::policy_loss) reading.policy_loss = found.value;
     if (name.member == nullptr) continue;

@@ -27,6 +27,7 @@ constexpr Row kRows[] = {
                      "loss loss_step crossentropyloss cross_entropy_loss ce_loss avg_loss mean_loss loss_avg loss_mean"},
     {policy_loss, nullptr, "pg_loss policy_loss"},
     {other, &P::gradient_norm, "grad_norm grad_norm_step total_grad_norm gradient_norm global_grad_norm gnorm gradnorm =norm"},
+    {other, &P::learning_rate, "actor/lr learning_rate lr"},
     {other, &P::scale, "loss_scale grad_scale"},
     {other, &P::skipped, "number_of_skipped_iterations =skipped"},
     {other, &P::nan_losses, "number_of_nan_iterations"},
