@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzers/base/statistics.hpp"
 #include "analyzers/model/thresholds.hpp"
 #include "analyzers/replay/predictor.hpp"
 
