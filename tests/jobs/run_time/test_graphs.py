@@ -21,6 +21,7 @@ COMPILED = [
 ]
 COUNTED = [
     *COMPILED,
+    "compiles_late",
     *("flex", "packed", "grouped", "scaled", "scaled+version=2", "product_outside", "penalised", "gan"),
 ]
 UNCOUNTED = {
@@ -104,6 +105,10 @@ def test_graphs_caches_and_weights_are_those_of_an_unrecorded_run(on_device):
         alone, own = (launch.facts(label)[0] for launch in on_device)
         assert (own["weights"], own["compiled"]) == (alone["weights"], alone["compiled"])
     assert [launch.facts("inductor")[0]["cache_hits"] for launch in on_device] == [0, 1]
+
+
+def test_compiling_inside_a_counted_pass_leaves_no_profiler_running(runs):
+    assert not runs.facts("compiles_late")[0]["is_profiled"]
 
 
 def test_a_collection_that_sampling_sets_off_is_not_the_jobs(runs):

@@ -375,3 +375,19 @@ def replayed(folder, how="passes", scales=0):
             update()
         losses.append(loss.item())
     return {"model": model, "losses": losses, "flops": 8 * 64 * (4 * 16 + 6 * 4)}
+
+
+def compiles_late(folder):
+    """A backward pass is compiled when it first runs, here inside autograd.grad() in step 1."""
+    model = nn.Linear(8, 8)
+    called = torch.compile(lambda x: x.sin() @ x.T, backend="aot_eager")
+
+    def loss_of(step):
+        batch = torch.ones(4, 8, requires_grad=True)
+        result = called(batch).sum()
+        if step > 0:
+            torch.autograd.grad(result, batch)
+        return model(batch).sum()
+
+    facts = train(model, loss_of, flops=6 * 4 * 8 * (4 + 8))
+    return {**facts, "is_profiled": torch.autograd._profiler_enabled()}

@@ -73,6 +73,7 @@ class Counter:
         self._earlier_steps: list[object] = []
         self._unusual_steps = 0
         self._is_muted = False
+        self._thread = 0
         self._last_obstacle: str | None = None
         self.forget_attempt()
 
@@ -160,7 +161,7 @@ class Counter:
         # Only shapes. Its own count of FLOPs warns of any convolution that it does not understand.
         options = True, False, False, False, False, profiler._ExperimentalConfig()
         torch.autograd._enable_profiler_legacy(profiler.ProfilerConfig(profiler.ProfilerState.CPU, *options))
-        self._running = recording
+        self._running, self._thread = recording, threading.get_ident()
 
     def _read(self, recording: Recording, pass_: str) -> None:
         obstacle, recording.obstacle = recording.obstacle, "the hook failed"
@@ -170,11 +171,11 @@ class Counter:
         recording.obstacle, recording.creates_graph = obstacle, False
 
     def give_up(self, obstacle: str) -> None:
-        """For this step. The profiler is stopped too, unless autograd has passed it on to its threads."""
+        """For this step. The profiler is stopped too, except inside autograd, which would bring it back."""
         if not self._running:
             return
         self._running.obstacle = obstacle
-        if threading.get_ident() == job.thread and not job.in_backward:
+        if threading.get_ident() == self._thread and torch._C._current_graph_task_id() < 0:
             self._running = None
             torch.autograd._disable_profiler_legacy()
 
