@@ -11,6 +11,8 @@
 #include <ATen/ops/native_batch_norm_backward.h>
 #include <c10/util/ScopeExit.h>
 
+#include <span>
+
 #include "backlog.hpp"
 #include "races.hpp"
 
@@ -153,9 +155,12 @@ class HostCall {
     const Tensor value = named("value").toTensor();
     const bool causal = named("is_causal").toBool();
     const auto scale = named("scale").toOptional<double>();
-    const auto [output, sums] =
+    auto [output, sums] =
         at::_scaled_dot_product_flash_attention_for_cpu(query, key, value, 0, causal, {}, scale);
-    if (!name_has("backward")) return {output};
+    // Ring attention joins its blocks by these sums. Only flash attention has them in the CPU's shape.
+    if (!name_has("backward")) return name_has("flash") ? Stack{output, sums} : Stack{output};
+    if (name_has("flash"))
+      std::tie(output, sums) = std::pair(named("out").toTensor(), named("logsumexp").toTensor());
     return stack_of(at::_scaled_dot_product_flash_attention_for_cpu_backward(
         tensor(0), query, key, value, output, sums, 0, causal, {}, scale));
   }
@@ -199,8 +204,11 @@ void compute_later(cudaStream_t stream, const c10::OperatorHandle& op, Stack arg
                           const Unobserved unobserved;
                           at::internal::lazy_init_num_threads();
                           const Stack results = HostCall(op, arguments).compute();
-                          for (std::size_t index = 0; index < results.size(); ++index)
-                            store(outputs[index], results[index]);
+                          for (std::size_t index = 0; index < results.size(); ++index) {
+                            // It is too late to grow a buffer that only the CPU fills, such as log_sigmoid's.
+                            if (!holds_tensor(outputs[index]) || outputs[index].toTensor().numel() > 0)
+                              store(outputs[index], results[index]);
+                          }
                         });
 }
 
@@ -216,6 +224,17 @@ Stack compute_on_host(const c10::OperatorHandle& op, const Stack& arguments) {
   return HostCall(op, arguments).compute();
 }
 
+/// CUDA's operator would size its result by a count that no kernel has computed. The copies synchronise, as
+/// it does.
+void select_on_host(const c10::OperatorHandle& op, Stack* stack) {
+  const Unobserved unobserved;
+  const auto arguments = std::span(*stack).last(op.schema().arguments().size());
+  const at::Device device = arguments.front().toTensor().device();
+  for (IValue& each : arguments) each = each.toTensor().cpu();
+  op.callBoxed(stack);
+  stack->back() = stack->back().toTensor().to(device);
+}
+
 class Computing : public c10::OperatorKernel {
  public:
   explicit Computing(c10::SafeKernelFunction real) : real_(std::move(real)) {}
@@ -223,6 +242,7 @@ class Computing : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
     thread_local bool is_nested = false;
     if (is_nested) return real_.callBoxed(op, keys, stack);
+    if (op.operator_name() == c10::OperatorName("aten::masked_select", "")) return select_on_host(op, stack);
     is_nested = true;
     const auto leave = c10::make_scope_exit([] { is_nested = false; });
 
