@@ -95,7 +95,7 @@ std::unique_ptr<ProcessSink> Collector::begin_process(const StringPool& strings)
 Run Collector::take_run() {
   Run run{.totals = std::move(totals_), .strings = std::move(strings_)};
   std::ranges::for_each(processes_, upgrade_older_log);
-  Attempts attempts = split_attempts(std::move(processes_), run.notes);
+  Attempts attempts = split_attempts(without_helpers(std::move(processes_), run.notes), run.notes);
   run.earlier_attempts = std::move(attempts.earlier);
   std::vector<ReducedProcess> processes = number_ranks(std::move(attempts.last), run.notes);
   run.groups = find_groups(processes, *run.strings);

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/cross_rank/launches.hpp"
 #include "tracer/records/sink.hpp"
 
 namespace ampscope {
@@ -35,41 +36,28 @@ Interval unix_span(const ReducedProcess* each) {
   return {span.start + each->rank.traced->clock_offset, span.end + each->rank.traced->clock_offset};
 }
 
-/// The places of a job that processes with steps have taken, and when.
-class Trainers {
- public:
-  explicit Trainers(const std::vector<ReducedProcess>& processes) {
-    for (const ReducedProcess& each : processes) {
-      if (!each.rank.traced || !has_steps(each.rank)) continue;
-      const Process& process = *each.rank.traced;
-      world_size_ = std::max(world_size_, process.world_size);
-      if (process.rank && process.rank_source != RankSource::order) by_rank_.emplace(*process.rank, &each);
-    }
+/// A process that saves checkpoints or serves inference has kernels and collectives as a rank does. So one
+/// without steps is a rank only where the job lacks one, as when a rank hangs before its first step.
+bool has_no_place(const ReducedProcess& each, const std::vector<ReducedProcess>& all) {
+  if (!each.rank.traced || has_steps(each.rank) || !may_be_a_rank(each)) return false;
+  const auto rank_of = [](const Process& process) {
+    return process.rank_source != RankSource::order ? process.rank : std::nullopt;
+  };
+  const Interval own = life_of(&each);
+  std::set<int> taken;
+  std::optional<int> world_size;
+  for (const ReducedProcess& other : all) {
+    if (!other.rank.traced || !has_steps(other.rank)) continue;
+    const Interval life = life_of(&other);
+    const std::optional<int> rank = rank_of(*other.rank.traced);
+    if (!rank || life.end <= own.start || own.end <= life.start) continue;
+    taken.insert(*rank);
+    world_size = std::max(world_size, other.rank.traced->world_size);
   }
-
-  /// A process that saves checkpoints or serves inference has kernels and collectives as a rank does. So one
-  /// without steps is a rank only where the job lacks one, as when a rank hangs before its first step.
-  bool leave_room_for(const ReducedProcess& each) const {
-    if (!each.rank.traced || has_steps(each.rank) || !world_size_) return true;
-    const Process& process = *each.rank.traced;
-    const auto runs_beside = [&each](const auto& entry) {
-      const Interval own = unix_span(&each);
-      const Interval other = unix_span(entry.second);
-      return own.start < other.end && other.start < own.end;
-    };
-    std::set<int> taken;
-    for (const auto& entry : by_rank_) {
-      if (runs_beside(entry)) taken.insert(entry.first);
-    }
-    if (taken.empty()) return true;
-    return std::ssize(taken) < *world_size_ && process.world_size.value_or(*world_size_) == *world_size_ &&
-           !(process.rank && process.rank_source != RankSource::order && taken.contains(*process.rank));
-  }
-
- private:
-  std::multimap<int, const ReducedProcess*> by_rank_;
-  std::optional<int> world_size_;
-};
+  const Process& process = *each.rank.traced;
+  return world_size && (std::ssize(taken) >= *world_size || taken.contains(rank_of(process).value_or(-1)) ||
+                        process.world_size.value_or(*world_size) != *world_size);
+}
 
 /// The input that the user named.
 const std::string& file_of(const Process& process) {
@@ -126,8 +114,8 @@ Claimants settle_claim(int number, Claimants claimants, QualityNotes& notes) {
 void note_bystander(const ReducedProcess& each, QualityNotes& notes) {
   if (each.rank.span) notes.add("other_processes");
   QualityNotes own = each.notes;
-  for (const NoteId normal :
-       {NoteId("no_gpu_activity"), NoteId("step_range_unmatched"), NoteId("window_not_applied")})
+  for (const NoteId normal : {NoteId("no_gpu_activity"), NoteId("no_steps"), NoteId("gpu_records_unflushed"),
+                              NoteId("step_range_unmatched"), NoteId("window_not_applied")})
     own.remove(normal);
   notes.add(own);
 }
@@ -154,19 +142,33 @@ void number_the_rest(const Claimants& processes, QualityNotes& notes) {
 
 }  // namespace
 
+std::vector<ReducedProcess> without_helpers(std::vector<ReducedProcess> processes, QualityNotes& notes) {
+  std::vector<bool> is_helper;
+  is_helper.reserve(processes.size());
+  for (const ReducedProcess& each : processes) is_helper.push_back(has_no_place(each, processes));
+  std::vector<ReducedProcess> kept;
+  for (std::size_t index = 0; index < processes.size(); ++index) {
+    if (is_helper[index]) {
+      note_bystander(processes[index], notes);
+    } else {
+      kept.push_back(std::move(processes[index]));
+    }
+  }
+  return kept;
+}
+
 std::vector<ReducedProcess> number_ranks(std::vector<ReducedProcess> processes, QualityNotes& notes) {
   Claimants kept;
   for (ReducedProcess& each : processes) kept.push_back(&each);
   std::ranges::stable_sort(kept, comes_before);
 
   const bool some_train = std::ranges::any_of(processes, may_be_a_rank);
-  const Trainers trainers(processes);
   std::set<const ReducedProcess*> unwanted;
   std::map<int, Claimants> claims;
   for (ReducedProcess* each : kept) {
     Process& process = process_of(*each);
     if (process.rank_source == RankSource::order) process.rank.reset();
-    if ((some_train && !may_be_a_rank(*each)) || !trainers.leave_room_for(*each)) {
+    if (some_train && !may_be_a_rank(*each)) {
       unwanted.insert(each);
       note_bystander(*each, notes);
     } else if (each->rank.traced && process.rank) {

@@ -5,6 +5,9 @@
 
 namespace ampscope {
 
+/// Leaves out the processes that only look like ranks, such as a checkpoint's writer.
+std::vector<ReducedProcess> without_helpers(std::vector<ReducedProcess> processes, QualityNotes& notes);
+
 /// The processes that are the run's ranks, each with its number: the traced ones by number, then the logs.
 /// Throws InputError if two traces claim one rank.
 std::vector<ReducedProcess> number_ranks(std::vector<ReducedProcess> processes, QualityNotes& notes);

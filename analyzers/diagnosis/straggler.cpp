@@ -135,6 +135,16 @@ double expert_bytes(const Rank& rank) {
   return share(bytes, sample.steps);
 }
 
+/// In a step, in the collectives for norms and flags.
+double wait_in_other_collectives(const Run& run, const Rank& rank) {
+  const StepSample sample = sample_steps(rank);
+  double wait = 0;
+  for (const Collective& each : sample.collectives) {
+    if (each.purpose == Purpose::other) wait += static_cast<double>(run.wait_in(each).value_or(0));
+  }
+  return share(wait, sample.steps);
+}
+
 double batch_size(const Candidate& candidate) {
   double elements = 0;
   for (const std::size_t step : candidate.steps)
@@ -209,6 +219,11 @@ class LateRankSearch {
   }
 
  private:
+  bool is_first_stage(const Rank& rank) const {
+    return std::ranges::any_of(figures_.layout.peers.front(),
+                               [&](RankIndex each) { return &figures_.run[each] == &rank; });
+  }
+
   void search(const std::vector<RankIndex>& set, Slack slack, std::optional<Nanoseconds> beyond_schedule) {
     const std::vector<Candidate> ranks = comparable(figures_, set, slack, stalled_);
     if (ranks.size() < 2 || ranks.front().steps.empty()) return;
@@ -226,6 +241,10 @@ class LateRankSearch {
       const bool few = leads.size() < kStepsOfAHabit;
       double cost = few ? static_cast<double>(*median(leads)) : usual.mean_slack - late->mean_slack;
       if (beyond_schedule) cost = std::min(cost, static_cast<double>(*beyond_schedule) + usual.mean_slack);
+      // The first stage ends its backward pass last. The others' GPUs then wait for it in the norm's
+      // allreduce, which hides the same work of their hosts that leaves its GPU idle.
+      if (beyond_schedule && figures_.run.job.on_gpu && is_first_stage(*late->rank))
+        cost -= wait_in_other_collectives(figures_.run, *usual.rank);
       // With so few steps, only the ranks that are about as late as the latest stand out.
       if (cost < threshold || (few && cost < worst / 2) || !is_habit(*late, leads, threshold)) continue;
       worst = std::max(worst, cost);

@@ -305,16 +305,13 @@ void count_steps_once(const std::map<int, std::vector<Update>>& histories, AmpRe
   amp.unknown = counts[Outcome::unknown];
 }
 
-/// A job whose loss went unread may have been NaN for hours, whatever its scaler and its norm show.
-bool hook_missed_the_loss(const Run& run, const std::map<int, std::vector<Update>>& histories) {
+bool shows_a_loss(const Run& run) {
   const auto has_loss = [](const std::vector<Update>& updates) {
     return std::ranges::any_of(updates, [](const Update& each) { return each.loss.has_value(); });
   };
-  return run.job.marks_pauses &&
-         std::ranges::none_of(histories, [&](const auto& each) { return has_loss(each.second); }) &&
-         std::ranges::none_of(run.ranks, [&](const Rank& rank) {
-           return std::ranges::any_of(rank.logs, has_loss, &Log::updates);
-         });
+  return std::ranges::any_of(run.ranks, [&](const Rank& rank) {
+    return has_loss(rank.updates) || std::ranges::any_of(rank.logs, has_loss, &Log::updates);
+  });
 }
 
 void add_costs(const Run& run, AmpResult& amp) {
@@ -360,10 +357,12 @@ AmpResult analyze_amp(const Run& run) {
       if (located.contains(attempt)) flagged.insert(attempt);
     }
   }
+  const bool has_loss = shows_a_loss(run);
   std::optional<std::int64_t> latest;
   for (const auto& [scaler, updates] : histories) {
     if (updates.empty()) continue;
-    ScalerWalk walk(scaler, run.job.has_wide_range(), flagged, amp);
+    // Optimizers that share a backward pass share its loss, which only the first of them reports.
+    ScalerWalk walk(scaler, run.job.has_wide_range() && !(has_loss && histories.size() > 1), flagged, amp);
     for (const Update& update : updates) walk.take(update);
     const bool has_steps = std::ranges::any_of(
         updates, [](const Update& each) { return each.step || each.outcome == Outcome::applied; });
@@ -390,7 +389,8 @@ AmpResult analyze_amp(const Run& run) {
     }
   }
   if (histories.size() > 1) count_steps_once(histories, amp);
-  if (amp.verdict == AmpVerdict::healthy && hook_missed_the_loss(run, histories)) {
+  // A job whose loss the hook could not read may have been NaN for hours, whatever else it shows.
+  if (amp.verdict == AmpVerdict::healthy && run.job.marks_pauses && !has_loss) {
     amp.verdict = AmpVerdict::unknown;
     amp.reason = {.kind = AmpReason::Kind::loss_not_seen, .steps = amp.reason.steps};
   }

@@ -1,6 +1,7 @@
 #include "analyzers/process/collectives.hpp"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <unordered_map>
 
@@ -122,6 +123,32 @@ class Batches {
   PackedList<Collective> result_;
 };
 
+/// NCCL knows a group by its communicator's hash, and the job by a name that has a description. A call of
+/// NCCL's inside one of the job's ties the two together.
+class GroupNames {
+ public:
+  /// Takes the calls by start.
+  void add(const CollectiveCall& call) {
+    if (call.witness == Witness::annotation) last_ = call;
+    if (call.witness >= Witness::nccl_nvtx && call.group != kNoString && !is_point_to_point(call.op) &&
+        call.thread == last_.thread && call.end <= last_.end && call.ranks == last_.ranks)
+      own_names_.try_emplace(call.group, last_.group);
+  }
+
+  void describe_communicators(std::vector<Group>& groups, const StringPool& strings) const {
+    for (const auto& [hash, name] : own_names_) {
+      // A group is marked again when a device mesh names it, so the last mark holds.
+      const auto told = std::ranges::find(groups.rbegin(), groups.rend(), strings[name], &Group::name);
+      if (told != groups.rend())
+        groups.push_back({std::string(strings[hash]), told->description, told->members});
+    }
+  }
+
+ private:
+  CollectiveCall last_;
+  std::map<StringId, StringId> own_names_;
+};
+
 }  // namespace
 
 void Sightings::add(const CollectiveCall& call) {
@@ -129,9 +156,15 @@ void Sightings::add(const CollectiveCall& call) {
 }
 
 PackedList<Collective> find_collectives(Sightings sightings, const ProcessTrace& trace,
-                                        const std::vector<Step>& steps, QualityNotes& notes) {
+                                        const std::vector<Step>& steps, std::vector<Group>& groups,
+                                        QualityNotes& notes) {
+  GroupNames names;
   Batches batches(trace, steps, std::move(sightings.by_correlation), notes);
-  std::move(sightings.on_host).drain([&batches](const CollectiveCall& call) { batches.add(call); });
+  std::move(sightings.on_host).drain([&](const CollectiveCall& call) {
+    names.add(call);
+    batches.add(call);
+  });
+  names.describe_communicators(groups, trace.strings);
   return std::move(batches).finish();
 }
 

@@ -40,8 +40,10 @@ struct Sightings {
 };
 
 /// The process's collectives by launch, each with its step. It merges the sightings some steps at a time, and
-/// frees them as it goes. The strings are still the process's own.
+/// frees them as it goes. The strings are still the process's own. `groups` gains one for each of NCCL's
+/// communicators that the job has described.
 PackedList<Collective> find_collectives(Sightings sightings, const ProcessTrace& trace,
-                                        const std::vector<Step>& steps, QualityNotes& notes);
+                                        const std::vector<Step>& steps, std::vector<Group>& groups,
+                                        QualityNotes& notes);
 
 }  // namespace ampscope

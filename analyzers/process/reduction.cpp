@@ -112,7 +112,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
     return result;
   }
 
-  PackedList<Collective> found = find_collectives(std::move(gathered.sightings), trace, tiling.steps, notes);
+  PackedList<Collective> found =
+      find_collectives(std::move(gathered.sightings), trace, tiling.steps, result.groups, notes);
   LaneMeasures measures = measure_lanes(trace, tiling, found, notes);
   tiling.steps = with_phases(std::move(tiling.steps), std::exchange(measures.phases, {}));
   add_summarised_phases(trace, main_lane_of(measures.lanes), tiling);

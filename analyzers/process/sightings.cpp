@@ -169,7 +169,8 @@ void add_untimed(const ProcessTrace& trace, Calls calls, std::vector<Collective>
     for (Collective& collective : combine(testimony)) {
       collective.time.end = collective.time.start;
       collective.timed = false;
-      unexpected += trace.summarised.holds(collective.launch) ? 0 : 1;
+      // NCCL launches no kernel for a group of one.
+      unexpected += trace.summarised.holds(collective.launch) || collective.ranks == 1 ? 0 : 1;
       collectives.push_back(collective);
     }
   }

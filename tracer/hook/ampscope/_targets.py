@@ -16,9 +16,9 @@ import torch
 from .comm import collectives, ddp, dtensor, fsdp, groups, pipelining
 from .core import compat
 from .core.job import spool
-from .core.probes import OTHER, UNKNOWN, Collective, Probe, Target, targets_in
+from .core.probes import ACTIVATIONS, OTHER, UNKNOWN, Collective, Probe, Target, targets_in
 from .endings import exits, standstills
-from .frameworks import deepspeed, megatron, torchtitan, transformers
+from .frameworks import deepspeed, megatron, ray, torchtitan, transformers
 from .graphs import compiled, recompiles, regions, replays
 from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
 from .numerics import bad_batches, norms
@@ -173,6 +173,10 @@ def _sharding() -> Iterator[Target]:
     yield Target(tensors, "Redistribute.forward", Probe(intent_of=dtensor.forward))
     yield Target(tensors, "Redistribute.backward", Probe(intent_of=dtensor.backward))
 
+    rings = Probe(groups.ring_attention, intent=ACTIVATIONS)
+    attention = "torch.distributed.tensor.experimental._context_parallel._attention"
+    yield from targets_in(attention, rings, "_templated_ring_attention", "_templated_ring_attention_backward")
+
     checkpoints, saves = "torch.distributed.checkpoint", pauses.CHECKPOINT
     yield from targets_in(f"{checkpoints}.state_dict_saver", saves, "save", "async_save", "save_state_dict")
     yield from targets_in(f"{checkpoints}.state_dict", saves, "get_state_dict", "get_optimizer_state_dict")
@@ -194,7 +198,7 @@ def _pipelines() -> Iterator[Target]:
 
 
 def all_targets() -> list[Target]:
-    parts = [_loop, _pauses, _graphs, _numerics, _endings, transformers.targets]
+    parts = [_loop, _pauses, _graphs, _numerics, _endings, transformers.targets, ray.targets]
     if torch.distributed.is_available():
         parts += [
             _collectives,

@@ -65,6 +65,12 @@ class State:
             if name in self._used:
                 self._mark(name)
 
+    def splits_sequences(self, name: str) -> None:
+        """FSDP often shards over the same group, but marks its own collectives and needs no name for it."""
+        if self._dimensions.get(name) != {"cp"}:
+            self._dimensions[name] = set()
+            self.name_dimension(name, "cp")
+
     def _mark(self, name: str) -> None:
         description, members = self._used[name]
         # A group that serves as several dimensions is none of them in particular.
@@ -89,3 +95,8 @@ def mesh_made(mesh: Any, /, *args: Any, **kwargs: Any) -> Watch:
 
 def mesh_derived(*args: Any, **kwargs: Any) -> Watch:
     _learn((yield))
+
+
+def ring_attention(group: Any, *args: Any, **kwargs: Any) -> None:
+    if name := name_of(group):
+        state.splits_sequences(name)

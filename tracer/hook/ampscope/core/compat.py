@@ -21,6 +21,7 @@ _KNOWN_FROM = {
     **dict.fromkeys(("from_group", "_flatten", "backward_weight_one_chunk", "async_save"), (2, 5)),
     **dict.fromkeys(("_unflatten", "perform_reduce_grad"), (2, 11)),
     "varlen_attn": (2, 10),
+    **dict.fromkeys(("_templated_ring_attention", "_templated_ring_attention_backward"), (2, 11)),
     **dict.fromkeys(("all_gather_single", "all_gather_single_coalesced", "all_to_all_single"), (2, 16)),
     **dict.fromkeys(("reduce_scatter_single", "reduce_scatter_single_coalesced"), (2, 16)),
     **dict.fromkeys(("gather_single", "gather_into_tensor"), (2, 16)),
@@ -37,8 +38,8 @@ _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "i
 
 
 def should_have(target: Target) -> bool:
-    # Megatron-Core's package on PyPI lacks Megatron-LM's loop.
-    if target.module.startswith("megatron.training"):
+    # Megatron-Core's package on PyPI lacks Megatron-LM's loop, and older releases of Ray lack this trainer.
+    if target.module.startswith(("megatron.training", "ray.train.v2")):
         return target.module in sys.modules
     if target.module.partition(".")[0] != "torch":
         return True

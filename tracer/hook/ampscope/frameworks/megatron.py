@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..core.job import OPTIMIZER, job
+from ..core.job import FORWARD, OPTIMIZER, job
 from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
 from ..core.readback import can_read, snapshot
 from ..loop import pauses
@@ -65,6 +65,13 @@ def _schedule_runs(*args: Any, forward_only: bool = False, **kwargs: Any) -> Wat
     _state_loss((yield))
 
 
+def _forward_step(*args: Any, **kwargs: Any) -> Watch:
+    """It also prepares the batch and computes the loss, which only some stages do."""
+    if torch.is_grad_enabled():
+        with FORWARD:
+            yield
+
+
 def _scaler_of(optimizer: Any) -> Any:
     first = next(iter(getattr(optimizer, "chained_optimizers", ())), optimizer)
     return getattr(first, "grad_scaler", None)
@@ -111,6 +118,7 @@ def targets() -> Iterator[Target]:
     schedules = "no_pipelining", "pipelining_with_interleaving", "pipelining_without_interleaving"
     runs = (f"forward_backward_{schedule}" for schedule in schedules)
     yield from targets_in(f"{core}.pipeline_parallel.schedules", Probe(_schedule_runs), *runs)
+    yield Target(f"{core}.pipeline_parallel.schedules", "forward_step", Probe(_forward_step))
     steps = "MixedPrecisionOptimizer.step", "FP32Optimizer.step", "ChainedOptimizer.step"
     yield from targets_in(f"{core}.optimizer.optimizer", Probe(_update, intent=OTHER), *steps)
 

@@ -53,9 +53,15 @@ def _outermost(module: Any) -> Any:
     return module
 
 
+def _wraps_its_module(model: Any) -> bool:
+    if type(model).__module__.startswith("megatron."):
+        return list(model._modules) == ["module"]
+    return isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
+
+
 def unwrapped(model: Any) -> Any:
     while True:
-        if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+        if _wraps_its_module(model):
             model = model.module
         elif inner := [name for name in _WRAPPERS if name in model._modules]:  # TorchScript's has no iter().
             model = model._modules[inner.pop()]

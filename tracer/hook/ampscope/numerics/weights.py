@@ -122,6 +122,9 @@ class RoundingSample:
             rate = group.get("lr", 1)
             if weight.grad is None or not can_read(_local(weight.grad)):
                 continue
+            # A DTensor's gradient may be laid out over the ranks in another way than its weight.
+            if _local(weight.grad).shape != _local(weight).shape:
+                continue
             due = spread_sample(_local(weight.grad), _ELEMENTS) != 0
             # torchao keeps the rate in a tensor, which may be on the device.
             if rate is not None and getattr(rate, "is_cpu", True) and float(rate) == 0:
