@@ -16,7 +16,7 @@ define pytest_in_two_passes
 	exit $$status
 endef
 
-.PHONY: all demo wheel native-wheel test-wheel test-git-install test check test-slurm test-perfetto test-layouts test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools frameworks configure
+.PHONY: all demo wheel native-wheel test-wheel test-git-install test check test-slurm test-perfetto test-layouts test-frameworks test-null-device test-other-torch lint format bench gpu-bundle fuzz sanitize setup dev-tools frameworks configure
 
 all: configure
 	cmake --build $(BUILD) --target ampscope_programs
@@ -60,6 +60,13 @@ check: dev-tools configure
 test-layouts: dev-tools frameworks configure
 	cmake --build $(BUILD)
 	AMPSCOPE_ALL_LAYOUTS=1 $(PYTEST) tests/jobs/parallel
+
+# Every row of docs/frameworks/tested.md, faults planted in each framework, and the recipe for Ray, which needs root.
+test-frameworks: dev-tools frameworks configure
+	@scripts/install-system-packages --for-tests
+	@scripts/install-python-packages requirements-ray.txt "Ray (about 80 MB)"
+	cmake --build $(BUILD)
+	AMPSCOPE_ALL_FRAMEWORKS=1 $(PYTEST) tests/jobs/frameworks
 
 # The batch scripts of docs/clusters.md, under Slurm's daemons in two network namespaces. Needs root.
 test-slurm: dev-tools all

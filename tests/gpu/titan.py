@@ -29,6 +29,11 @@ OFFLINE = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
 }
+DEBUG_MODEL = """
+    --model.name llama3 --model.flavor debugmodel --model.hf_assets_path tokenizer
+    --training.dataset c4_test --training.dataset_path ./corpus
+    --metrics.log_freq 1 --metrics.disable_color_printing --metrics.no-enable-wandb
+"""
 # NCCL lets two ranks share a GPU only if they pass for two hosts.
 ON_ONE_GPU = 'LOCAL_RANK=0 NCCL_HOSTID=rank$RANK NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_NVLS_ENABLE=0 exec "$@"'
 
@@ -53,33 +58,32 @@ class Attempt:
         return sorted(self.gradient_norms)
 
 
+def write_tokenizer_and_text(folder):
+    words = ["[UNK]", *(f"word{index}" for index in range(100))]
+    for name in ("tokenizer", "corpus"):
+        (folder / name).mkdir()
+    vocabulary = {word: index for index, word in enumerate(words)}
+    (folder / "tokenizer" / "vocab.json").write_text(json.dumps(vocabulary))
+    # A bare vocabulary does not split at spaces, so each sample is one word.
+    samples = [json.dumps({"text": word}) for word in random.Random(0).choices(words, k=5000)]
+    (folder / "corpus" / "train.jsonl").write_text("\n".join(samples))
+
+
 class Titan:
     """The job in `folder`. It saves and profiles every `interval` steps, and ends after two intervals."""
 
     def __init__(self, folder, python, interval=4, shares_a_gpu=False):
         self.folder, self.interval = folder, interval
         options = f"""
-            --model.name llama3 --model.flavor debugmodel --model.hf_assets_path tokenizer
-            --training.dataset c4_test --training.dataset_path ./corpus --training.steps {2 * interval}
+            {DEBUG_MODEL} --training.steps {2 * interval}
             --training.seq_len 16 --training.local_batch_size 1 --parallelism.data_parallel_shard_degree 2
             --checkpoint.enable --checkpoint.interval {interval}
             --profiling.enable_profiling --profiling.profile_freq {interval}
-            --metrics.log_freq 1 --metrics.disable_color_printing --metrics.no-enable-wandb
         """
         rank = ["--no-python", "sh", "-c", ON_ONE_GPU, "sh", python] if shares_a_gpu else []
         self.command = [python, TORCHRUN, "--nproc-per-node=2", *rank, "-m", "torchtitan.train"]
         self.command += options.split()
-        self._write_tokenizer_and_text()
-
-    def _write_tokenizer_and_text(self):
-        words = ["[UNK]", *(f"word{index}" for index in range(100))]
-        for name in ("tokenizer", "corpus"):
-            (self.folder / name).mkdir()
-        vocabulary = {word: index for index, word in enumerate(words)}
-        (self.folder / "tokenizer" / "vocab.json").write_text(json.dumps(vocabulary))
-        # A bare vocabulary does not split at spaces, so each sample is one word.
-        samples = [json.dumps({"text": word}) for word in random.Random(0).choices(words, k=5000)]
-        (self.folder / "corpus" / "train.jsonl").write_text("\n".join(samples))
+        write_tokenizer_and_text(folder)
 
     def remove_checkpoints_and_traces(self):
         shutil.rmtree(self.folder / "outputs", ignore_errors=True)
