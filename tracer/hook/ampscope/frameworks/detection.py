@@ -54,6 +54,9 @@ def in_charge() -> str:
         for package, framework in _BY_CALLER.items():
             if _is_in(name, package):
                 return framework
+    # A loop of the job's own may use their parts, which have settings of their own.
+    if "megatron" in sys.modules or "torchtitan" in sys.modules:
+        return "unknown"
     accelerator = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
     if getattr(accelerator, "_shared_state", None):
         return "accelerate"
