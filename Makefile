@@ -141,10 +141,13 @@ format: dev-tools
 sanitize: setup
 	cmake --preset sanitize && cmake --build --preset sanitize && ctest --preset sanitize
 
-# Needs Clang and its libFuzzer. FUZZ="--seconds 600 --reader kineto" changes what runs.
+# FUZZ="--seconds 600 --reader kineto" changes what runs, and FUZZ_CXX names a Clang of your own.
 fuzz: dev-tools configure
+ifndef FUZZ_CXX
+	@scripts/install-system-packages --for-fuzzing
+endif
 	cmake --build $(BUILD) --target ampscope
-	CXX=clang++ cmake --preset fuzz --log-level=NOTICE && cmake --build build-fuzz --target fuzz_readers
+	CXX=$(or $(FUZZ_CXX),clang++-19) cmake --preset fuzz --log-level=NOTICE && cmake --build build-fuzz --target fuzz_readers
 	AMPSCOPE_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(VENV)/python tests/inputs/import/fuzz/run.py $(FUZZ)
 
 # Runs every tests/benchmarks/bench_*.py, or only bench_$(ONLY).py.
