@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/model/thresholds.hpp"
@@ -9,13 +10,32 @@ namespace {
 
 using namespace thresholds;
 
-Severity severity_of(const Spike& spike, const Run& run) {
+/// Some losses climb at the start by design, as where a detector's targets depend on its own predictions.
+/// Such a rise undoes no progress, and the loss falls from then on. That of a model which has diverged stays
+/// flat.
+bool learns_from_a_low_start(const Spike& spike, const JobLoss& loss) {
+  const auto since =
+      std::span(std::ranges::lower_bound(loss.readings, spike.step, {}, &Reading::step), loss.readings.end());
+  const auto level_of_quarter = [since](std::size_t quarter) {
+    std::vector<double> values;
+    for (const Reading& each : since.subspan(quarter * (since.size() / 4), since.size() / 4))
+      values.push_back(each.value);
+    return median(std::move(values)).value_or(0);
+  };
+  return spike.usual > (1 - kSpikeRise) * loss.readings.front().value &&
+         level_of_quarter(3) < (1 - kSpikeRise) * level_of_quarter(1);
+}
+
+Severity severity_of(const Spike& spike, const Figures& figures) {
+  const Run& run = figures.run;
   if (!std::isfinite(spike.peak)) return Severity::critical;
   if (spike.signal == Signal::gradient_norm) return Severity::info;
   // A recording names the batch and the rank to look at. A log's single point is only a hard batch somewhere.
   if (run.traced_ranks().empty() && spike.readings == 1 && spike.recovered != false) return Severity::info;
   const bool ends_far_above = spike.last - spike.usual > kDivergedRise * std::abs(spike.usual);
-  return spike.recovered == false && ends_far_above ? Severity::critical : Severity::warning;
+  const bool has_diverged = spike.recovered == false && ends_far_above &&
+                            !learns_from_a_low_start(spike, *figures.learning.loss_of(spike.scaler));
+  return has_diverged ? Severity::critical : Severity::warning;
 }
 
 void add_norms(const Learning& learning, LossSpikes& spikes) {
@@ -46,10 +66,10 @@ std::optional<BadResume> resume_before(const Spike& spike, const Figures& figure
 }
 
 /// Weights that were not restored spoil the first loss, and a lost optimizer state only the second.
-Finding bad_resume(const BadResume& resume, const Run& run) {
+Finding bad_resume(const BadResume& resume, const Figures& figures) {
   const std::int64_t delay = resume.spike.step - resume.step;
   return {.id = FindingId::bad_resume,
-          .severity = severity_of(resume.spike, run),
+          .severity = severity_of(resume.spike, figures),
           .step = resume.spike.step,
           .cause = delay == 1                       ? Cause::weights
                    : delay <= kReadingsAfterAResume ? Cause::optimizer
@@ -61,7 +81,7 @@ Finding loss_spike(const Figures& figures, const std::vector<Spike>& all) {
   constexpr std::size_t kMostOthers = 5;
   // Of those that were not finite, the first is the one to look into.
   const Spike& worst = *std::ranges::max_element(all, {}, [&figures](const Spike& each) {
-    return std::tuple(!std::isfinite(each.peak), severity_of(each, figures.run),
+    return std::tuple(!std::isfinite(each.peak), severity_of(each, figures),
                       std::isfinite(each.peak) ? each.peak - each.usual : 0);
   });
   LossSpikes spikes{
@@ -71,7 +91,7 @@ Finding loss_spike(const Figures& figures, const std::vector<Spike>& all) {
   }
   add_norms(figures.learning, spikes);
   return {.id = FindingId::loss_spike,
-          .severity = severity_of(worst, figures.run),
+          .severity = severity_of(worst, figures),
           .rank = worst.first_ranks.empty() ? std::nullopt : std::optional(worst.first_ranks.front()),
           .ranks = worst.first_ranks,
           .step = worst.step,
@@ -104,7 +124,7 @@ Findings find_learning_trouble(const Figures& figures) {
   std::vector<Spike> others;
   for (const Spike& spike : figures.spikes) {
     if (const auto resume = resume_before(spike, figures)) {
-      findings.push_back(bad_resume(*resume, figures.run));
+      findings.push_back(bad_resume(*resume, figures));
     } else {
       others.push_back(spike);
     }

@@ -258,3 +258,14 @@ def test_a_log_keeps_its_answer_in_a_database(save, tmp_path):
     ampscope("import", path, "-o", tmp_path / "run.db")
     direct, stored = report(path), report(tmp_path / "run.db")
     assert all(direct[key] == stored[key] for key in ("amp", "steps", "findings", "run_time", "throughput"))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "severity"), [(0.3, 0.8, "warning"), (0.3, 1.6, "critical"), (3.0, 0.8, "critical")]
+)
+def test_a_rise_that_undoes_no_progress_and_then_falls_is_not_critical(read, first, last, severity):
+    def loss_at(index):
+        return 0.3 + (first - 0.3) * 0.7**index if index < 30 else 1.6 + (last - 1.6) * (index - 30) / 170
+
+    run = [row._replace(loss=loss_at(index)) for index, row in enumerate(rows(200, 1))]
+    assert [each["severity"] for each in findings(read(logs.torchtitan(run)), "loss_spike")] == [severity]
