@@ -94,6 +94,7 @@ std::vector<Reading> mean_over_ranks(const Run& run, int scaler) {
     }
   }
   std::vector<Reading> readings;
+  readings.reserve(steps.size());
   for (const auto& [step, total] : steps) readings.push_back({step, total.sum / total.weight, total.applied});
   return readings;
 }
