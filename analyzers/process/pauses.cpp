@@ -99,7 +99,9 @@ std::array<IntervalSet, kPauseCount> separate_pauses(std::array<IntervalSet, kPa
   IntervalSet& checkpoints = seen[static_cast<std::size_t>(Pause::checkpoint)];
   IntervalSet& evaluations = seen[static_cast<std::size_t>(Pause::evaluation)];
   checkpoints = checkpoints.joined(bridged(checkpoints, training).without(bridged(evaluations, training)));
-  evaluations = bridged(evaluations, training);
+  // A compiled model is compiled again for its first evaluation, and evaluating less often would not save
+  // that.
+  evaluations = bridged(evaluations, training).without(seen[static_cast<std::size_t>(Pause::compilation)]);
   IntervalSet taken;
   for (IntervalSet& each : seen) {
     each = each.without(taken);

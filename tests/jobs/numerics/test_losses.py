@@ -6,7 +6,7 @@ from support.hook import Launch
 
 DIVIDED = [f"divided+{by}:2" for by in ("all", "all_times_ranks", "mean_count", "own", "padded", "fixed")]
 CHUNKED = ["chunked+function:2", "chunked+gradient:2"]
-HEALTHY = [*DIVIDED, *CHUNKED, "offloaded:2", "engine:2"]
+HEALTHY = [*DIVIDED, *CHUNKED, "offloaded:2", "engine:2", "signed:2"]
 
 
 class Loops(Launch):
@@ -15,7 +15,9 @@ class Loops(Launch):
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    return Loops(tmp_path_factory.mktemp("losses"), [*HEALTHY, "split_vocabulary:2", "unseen:2"])
+    return Loops(
+        tmp_path_factory.mktemp("losses"), [*HEALTHY, "rollouts:2", "split_vocabulary:2", "unseen:2"]
+    )
 
 
 def losses_of(result):
@@ -62,3 +64,8 @@ def test_a_run_whose_loss_cannot_be_seen_is_not_healthy(jobs):
     result = jobs.report("unseen:2")
     assert not result["losses"] and result["amp"]["verdict"] == "unknown"
     assert "the loss could not be read" in result["amp"]["reason"]
+
+
+def test_the_prompts_of_rollouts_are_not_the_samples_of_a_step(jobs):
+    throughput = jobs.report("rollouts:2")["throughput"]
+    assert throughput["tokens_per_s"] / throughput["samples_per_s"] == pytest.approx(16)

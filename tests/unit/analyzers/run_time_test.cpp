@@ -13,6 +13,7 @@ namespace {
 struct Plan {
   std::string pause;
   Nanoseconds paused = 0;
+  Nanoseconds compiling = 0;  ///< At the start of the pause.
   Nanoseconds data = kMs;
   Nanoseconds forward = 10 * kMs;
   Nanoseconds transfer = kMs;
@@ -43,6 +44,7 @@ TimedRun run_job(int ranks, int steps, const std::function<void(Plan&, int rank,
       Plan plan;
       change(plan, rank, step);
       Nanoseconds own = now;
+      if (plan.compiling > 0) script[rank].annotate("compilation", own + 1, own + 1 + plan.compiling);
       for (const auto& [name, time] : {std::pair(plan.pause, plan.paused),
                                        {"data", plan.data},
                                        {"forward", plan.forward},
@@ -120,6 +122,17 @@ TEST(Stalls, AreNotWhatTheHookTookToSample) {
                           }).report;
     EXPECT_EQ(report.run_time->parts[RunPart::stalls], 900 * kMs - sampling);
   }
+}
+
+TEST(Stalls, CompilingForAnEvaluationIsNoPartOfIt) {
+  const Report report = run_job(1, 30, [](Plan& plan, int /*rank*/, int step) {
+                          if (step % 10 != 9) return;
+                          plan.pause = "evaluation";
+                          plan.compiling = step == 9 ? 2000 * kMs : 0;
+                          plan.paused = 20 * kMs + plan.compiling;
+                        }).report;
+  EXPECT_EQ(report.run_time->parts[RunPart::evaluation], 60 * kMs);
+  EXPECT_EQ(report.run_time->losses.at(Cause::compilation).time, 2000 * kMs);
 }
 
 TEST(Stalls, APauseCountsOnceOnHoweverManyRanks) {

@@ -139,6 +139,34 @@ def engine():
     return {"model": model, "losses": losses}
 
 
+def signed():
+    """The critic of a Wasserstein GAN runs backward from one score with 1, and from the other with -1."""
+    (model, optimizer), losses, one = parts(), [], torch.ones(1, device=DEVICE)
+    for _ in range(STEPS):
+        scores = []
+        for sign in one, -one:
+            scores.append(model(batch()[0]).sigmoid().mean().view(1) + 3 + sign)
+            scores[-1].backward(sign)
+        update(model, optimizer)
+        losses.append(summed(scores[0] - scores[1]).item() / dist.get_world_size())
+    return {"model": model, "losses": losses}
+
+
+def rollouts():
+    """The loader gives 32 prompts for each pass, which trains on 8 samples."""
+    import ampscope
+
+    model, optimizer = parts()
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    for _ in torch.utils.data.DataLoader(range(32 * STEPS), batch_size=32):
+        with ampscope.phase("rollouts"):
+            inputs, labels = batch()
+        F.cross_entropy(wrapped(inputs).flatten(0, 1), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return {"model": model}
+
+
 def split_vocabulary():
     """The loss is a DTensor, and NaN from step 16 on."""
     from torch.distributed.tensor.parallel import ColwiseParallel, loss_parallel, parallelize_module

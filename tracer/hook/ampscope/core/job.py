@@ -100,6 +100,8 @@ class Job:
         self.batches: collections.Counter[int] = collections.Counter()
         self._sizes: dict[str, list[int]] = {}
         self.batch_size: int | None = None
+        # Its loader then gives prompts, and the passes get a share of what was made of them.
+        self.has_rollouts = False
         self.thread = threading.main_thread().ident
         self.data_parallel_ranks: int | None = None
         self._span: int | None = None
@@ -235,7 +237,7 @@ class Job:
         # A batch may serve several backward passes, and a loop may fetch ahead.
         batches = min(sum(self.batches.values()) or self.micro_batches, self.backwards)
         # Two loaders may give different samples, or two halves of the same ones.
-        if self.batch_size and self.data_parallel_ranks and len(self.batches) <= 1:
+        if self.batch_size and self.data_parallel_ranks and len(self.batches) <= 1 and not self.has_rollouts:
             sizes["samples_per_step"] = self.batch_size * batches * self.data_parallel_ranks
         self.batches.clear()
         # The median, because the first step may hold a warm-up, and the last of an epoch may be short.
@@ -264,6 +266,7 @@ class Job:
 @contextlib.contextmanager
 def pause(name: str) -> Iterator[None]:
     """An evaluation, a checkpoint or rollouts. A thread that saves in the background holds nothing up."""
+    job.has_rollouts |= name == "rollouts"
     if not job.trains or threading.get_ident() != job.thread:
         yield
         return

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
-from ..core.job import FORWARD, OPTIMIZER, job
+from ..core.job import FORWARD, OPTIMIZER, job, pause
 from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
 from ..core.readback import can_read, snapshot
 from ..loop import pauses
 from ..loop.updates import inside_engine, state
 from ..numerics import norms
+
+# Megatron-LM's, the plainest, and NeMo's.
+_LOSS_NAMES = "lm loss", "loss", "avg"
 
 
 def _describe_layout(micro_batches: int, micro_batch_size: Any) -> None:
@@ -37,26 +41,41 @@ def _describe_layout(micro_batches: int, micro_batch_size: Any) -> None:
         job.configure(samples_per_step=micro_batch_size * micro_batches * data)
 
 
-def _state_loss(results: Any) -> None:
-    """The last stage gets a dict for each micro-batch, with a mean or else a sum and a count of tokens."""
-    if not results:
-        state.losses.state(None)
-        return
-    keys = [key for key in results[0] if "loss" in str(key)] if isinstance(results[0], Mapping) else []
-    if not keys:
-        return
-    name = "lm loss" if "lm loss" in keys else keys[0]
-    values = [each.get(name) for each in results]
-    if all(isinstance(each, tuple) and len(each) == 2 for each in values):
-        for total, tokens in values:
-            state.losses.state(snapshot(total), snapshot(tokens), name)
-    elif all(can_read(each) and each.numel() in (1, 2) for each in values):
+def _name_of_loss(result: Any) -> str | None:
+    keys = [key for key in result if isinstance(key, str)] if isinstance(result, Mapping) else []
+    names = [name for name in _LOSS_NAMES if name in keys] or [key for key in keys if "loss" in key]
+    return names[0] if names else None
+
+
+def _total_and_count(values: list[Any]) -> tuple[Any, Any]:
+    """Snapshots. Each micro-batch has a mean, or else a sum and a count of tokens."""
+    if all(isinstance(each, (tuple, list)) and len(each) == 2 for each in values):
+        totals, counts = (_total_and_count(list(column))[0] for column in zip(*values))
+        return totals, counts
+    if all(isinstance(each, numbers.Real) for each in values):
+        return float(sum(values)), float(len(values))
+    if all(can_read(each) and each.numel() in (1, 2) for each in values):
         sums = torch.stack([each.detach().reshape(-1) for each in values]).sum(0, dtype=torch.float32)
-        state.losses.state(snapshot(sums[0]), snapshot(sums[1] if len(sums) == 2 else len(values)), name)
+        return snapshot(sums[0]), snapshot(sums[1] if len(sums) == 2 else len(values))
+    return None, None
+
+
+def _state_loss(results: Any) -> None:
+    """The last stage gets a dict for each micro-batch."""
+    # The roots of its passes are no substitute: they are scaled, and in a pipeline their memory is freed.
+    state.losses.state(None)
+    if results and (name := _name_of_loss(results[0])):
+        total, count = _total_and_count([each.get(name) for each in results])
+        if total is not None and count is not None:
+            state.losses.state(total, count, name)
 
 
 def _schedule_runs(*args: Any, forward_only: bool = False, **kwargs: Any) -> Watch:
     if forward_only:
+        # The schedule leaves gradients on, and its calls of the model would then pass for training.
+        if torch.is_grad_enabled() and not job.is_paused:
+            with pause("evaluation"):
+                yield
         return
     if job.step <= 2:
         _describe_layout(kwargs["num_microbatches"], kwargs.get("micro_batch_size"))
@@ -67,7 +86,7 @@ def _schedule_runs(*args: Any, forward_only: bool = False, **kwargs: Any) -> Wat
 
 def _forward_step(*args: Any, **kwargs: Any) -> Watch:
     """It also prepares the batch and computes the loss, which only some stages do."""
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() and not job.is_paused:
         with FORWARD:
             yield
 

@@ -88,7 +88,7 @@ def _captured_pass(roots: list[Any], capture: Capture) -> Watch:
             job.backward_ends()
 
 
-def whole_pass(roots: list[Any]) -> Watch:
+def whole_pass(roots: list[Any], weight: Any = None) -> Watch:
     if job.capture:
         yield from _captured_pass(roots, job.capture)
         return
@@ -96,7 +96,7 @@ def whole_pass(roots: list[Any]) -> Watch:
     job.backwards += 1
     if job.backwards == 1 and job.step <= 1:
         job.configure(framework=detection.in_charge())
-    updates.state.backward_begins(roots)
+    updates.state.backward_begins(roots, weight)
     with BACKWARD:
         if locating.enabled:
             locating.locator.backward_begins(roots)
@@ -122,12 +122,13 @@ def _inner_pass(roots: list[Any]) -> Watch:
         yield
 
 
-def backward_called(tensors: Any, *args: Any, **kwargs: Any) -> Watch | None:
+def backward_called(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> Watch | None:
     given = [tensors] if isinstance(tensors, torch.Tensor) else tensors
     roots = list(given) if isinstance(given, (list, tuple)) else []
     if job.in_backward:
         return _inner_pass(roots)
-    return whole_pass(roots) if forward.may_train() else None
+    weight = next(iter(grad_tensors), None) if isinstance(grad_tensors, (list, tuple)) else grad_tensors
+    return whole_pass(roots, weight) if forward.may_train() else None
 
 
 def _engine_called(_engine: Any, /, tensors: Any = (), *args: Any, **kwargs: Any) -> Watch | None:

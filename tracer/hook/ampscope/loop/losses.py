@@ -90,7 +90,8 @@ class Losses:
         self.passes -= chunks
         return True
 
-    def backward_begins(self, roots: list[Any], unscaled: bool) -> None:
+    def backward_begins(self, roots: list[Any], unscaled: bool, weight: Any = None) -> None:
+        """A `weight` is the gradient that the root was given, such as the -1 of a Wasserstein critic."""
         self.passes += 1
         if (
             len(roots) == 1
@@ -98,7 +99,11 @@ class Losses:
             and not self._joins_chunks(roots[0])
             and unscaled
         ):
-            self._values.append(value_of(roots[0]))
+            value = value_of(roots[0])
+            if value is not None and weight is not None:
+                factor = value_of(weight)
+                value = None if factor is None else value * factor
+            self._values.append(value)
             self.parts.add_pass(roots[0])
         if len(self._waiting) == 1:
             self._values.append(self._waiting.pop())
@@ -130,7 +135,7 @@ class Losses:
     def _total(self) -> Loss:
         if self._stated:
             values, tokens, names = zip(*self._stated)
-            return Loss(_sum_of(list(values)), _sum_of(list(tokens)), names[0])
+            return Loss(_sum_of(list(values)), _sum_of(list(tokens)), next(filter(None, names), None))
         total = self._values[0] if len(self._values) == 1 else _sum_of(self._values)
         if total is None and self._waiting:
             total = _sum_of(list(self._waiting))

@@ -116,7 +116,7 @@ class State:
     def may_scale(self) -> bool:
         return self.loss_is_scaled or (self.expects_scaler and not self.scaler_is_off)
 
-    def backward_begins(self, roots: list[Any]) -> None:
+    def backward_begins(self, roots: list[Any], weight: Any = None) -> None:
         self._unused_gradients = True
         self._backwards = min(self._backwards + 1, _FEWEST_BACKWARDS)
         # A closure may compute the same loss many times.
@@ -124,7 +124,7 @@ class State:
             # Sharpness-aware training uses the pass from before step() only to move the weights.
             if self.cleared_inside_optimizer:
                 self.losses.discard()
-            self.losses.backward_begins(roots, unscaled=not self.may_scale())
+            self.losses.backward_begins(roots, unscaled=not self.may_scale(), weight=weight)
             job.micro_batches = self.losses.passes
         self._closure_ran = self.inside_optimizer
         if not self.saw_forward and job.step == 1:
