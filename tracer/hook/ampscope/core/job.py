@@ -48,6 +48,11 @@ FORWARD, BACKWARD, OPTIMIZER = Phase("forward"), Phase("backward"), Phase("optim
 UNDECIDED = "(undecided)"
 
 
+def world_size() -> int:
+    dist: Any = sys.modules.get("torch.distributed")
+    return dist.get_world_size() if dist and dist.is_available() and dist.is_initialized() else 1
+
+
 def _run_all(callbacks: list[Callable[[], None]]) -> None:
     for callback in callbacks:
         try:

@@ -12,18 +12,13 @@ from typing import Any
 
 import torch
 
-from ..core.job import job
+from ..core.job import job, world_size
 from ..core.readback import Values, snapshot
 
 # One update would mislead where the ranks have unequal numbers of tokens.
 _UPDATES = 8
 _MOST_NODES = 8
 _REDUCTION_SUM = 2
-
-
-def _ranks() -> int:
-    distributed = torch.distributed
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
 def _saved(node: Any, name: str) -> Any:
@@ -36,7 +31,7 @@ def _saved(node: Any, name: str) -> Any:
 
 def _parts_for(share: float, is_counted: bool) -> int:
     """A fixed divisor must fit exactly, since it may as well be this rank's batch with its padding."""
-    ranks = _ranks()
+    ranks = world_size()
     error, parts = min((abs(math.log(n * share)), n) for n in range(1, ranks + 1) if ranks % n == 0)
     return parts if error < (math.log(2) / 2 if is_counted else 1e-4) else 1
 
@@ -54,7 +49,7 @@ class LossParts:
         self._updates = _UPDATES
 
     def add_pass(self, loss: Any) -> None:
-        if self._updates < _UPDATES and self._share is not None and _ranks() > 1:
+        if self._updates < _UPDATES and self._share is not None and world_size() > 1:
             share = self._share_of(loss.grad_fn)
             self._share = None if share is None else self._share + share
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..core import forks
-from ..core.job import job
+from ..core.job import job, world_size
 from ..core.probes import Watch
 from ..core.readback import can_read, snapshot
 
@@ -22,11 +22,6 @@ class Norm(NamedTuple):
 
 
 NO_NORM = Norm()
-
-
-def _ranks() -> int:
-    distributed = torch.distributed
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
 def _parts_of(tensor: Any) -> int:
@@ -70,7 +65,7 @@ class State:
         if is_limit and job.step <= 2:
             job.configure(max_grad_norm=limit)
         if parts > 1:
-            value = value * math.sqrt(parts * _stages() / _ranks())
+            value = value * math.sqrt(parts * _stages() / world_size())
         norm = Norm(value, limit if is_limit else None, parts > 1)
         own = set(map(id, weights))
         if not self.norms or self._makes_way(own):
@@ -103,7 +98,7 @@ class State:
         for parts, gradients in by_parts.items():
             kind = torch.promote_types(gradients[0].dtype, torch.float32)
             norms = torch.stack(torch._foreach_norm(gradients, 2, dtype=kind))
-            squares = squares + norms.square().sum() * (parts / _ranks() if is_part else 1)
+            squares = squares + norms.square().sum() * (parts / world_size() if is_part else 1)
         norm = squares.sqrt()
         self.norms = [
             (Norm(snapshot(norm if scale is None else norm / scale.reshape(())), None, is_part), set())
