@@ -178,11 +178,14 @@ def test_record_dies_of_the_signal_that_killed_the_job(recording, number):
 
 
 def test_a_shell_can_suspend_the_job_and_it_reads_the_terminal_afterwards(recording):
+    # A handler would not run if the signal came just before input() began to block.
     (recording.folder / "job.py").write_text(
         "import signal\n"
-        "signal.signal(signal.SIGCONT, lambda *_: print('continued', flush=True))\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT})\n"
         "print('ready', flush=True)\n"
-        "print('read', input().upper(), flush=True)\n"
+        "signal.sigwait({signal.SIGCONT})\n"
+        "print('continued', flush=True)\n"
+        "print('read', input().upper(), 'continued' * len(signal.sigpending()), flush=True)\n"
     )
     job = shlex.join(map(str, [AMPSCOPE, "record", "--", sys.executable, "job.py"]))
     terminal, its_end = pty.openpty()
