@@ -96,6 +96,9 @@ def train(folder, row, recorded, planted=(), save_every=None):
     if row.framework == "Megatron-Core":
         # It compiles small fusions with Triton, whose kernels the null device cannot run.
         environment |= {"TORCHDYNAMO_DISABLE": "1", "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    if row.framework == "torchtitan" and not planted:
+        # With short kernels the host is the bottleneck, and a rank that once falls behind stays a straggler.
+        environment["NULL_DEVICE_KERNEL_US"] = "600"
     result = run(*command, cwd=folder, env=environment, timeout=600, expect=None)
     (folder / "log").write_text(output := result.stdout + result.stderr)
     assert result.returncode == 0, output[-8000:]
