@@ -24,6 +24,7 @@ from .probes import Function, Probe, Target
 
 # By their built-in stand-in.
 _originals: dict[Function, Function] = {}
+_patched_once: set[tuple[type, str]] = set()
 
 
 class _Address(int):
@@ -97,6 +98,13 @@ def patch_method(owner: type, method: str, probe: Probe, name: str) -> None:
         setattr(owner, method, shell_of(held, probe, name))
     else:
         raise TypeError(f"it is a {type(held).__name__}, and no method")
+
+
+def patch_method_once(owner: type, method: str, probe: Probe, name: str) -> None:
+    """For a class that is known only by its objects, of which a job may make many."""
+    if (owner, method) not in _patched_once:
+        _patched_once.add((owner, method))
+        patch_method(owner, method, probe, name)
 
 
 def all_subclasses(base: type) -> set[type]:

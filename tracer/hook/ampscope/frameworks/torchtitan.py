@@ -20,13 +20,11 @@ from ..loop.updates import state
 
 # The method that runs the passes and returns their loss, by its name up to 0.3 and from 0.4 on.
 _PASSES = "forward_backward_step", "forward_backward"
-_probed: set[tuple[type, str]] = set()
 
 
 def _probe_method(owner: Any, method: str, probe: Probe) -> None:
-    if callable(getattr(owner, method, None)) and (type(owner), method) not in _probed:
-        _probed.add((type(owner), method))
-        patching.patch_method(type(owner), method, probe, f"torchtitan's {method}")
+    if callable(getattr(owner, method, None)):
+        patching.patch_method_once(type(owner), method, probe, f"torchtitan's {method}")
 
 
 def _save(manager: Any, /, *args: Any, **kwargs: Any) -> Watch | None:

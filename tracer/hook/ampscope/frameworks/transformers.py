@@ -15,15 +15,13 @@ from ..loop import pauses
 
 # TRL's online trainers, such as those for GRPO and RLOO, and their subclasses have this method.
 _ROLLOUTS = "_generate_and_score_completions"
-_probed: set[type] = set()
 
 
 def _training_begins(trainer: Any, /, *args: Any, **kwargs: Any) -> None:
     """TRL adds trainers and moves them between its modules, so they are known by their method."""
     kind = type(trainer)
-    if "trl" in sys.modules and hasattr(kind, _ROLLOUTS) and kind not in _probed:
-        _probed.add(kind)
-        patching.patch_method(kind, _ROLLOUTS, pauses.ROLLOUTS, f"TRL's {_ROLLOUTS}")
+    if "trl" in sys.modules and hasattr(kind, _ROLLOUTS):
+        patching.patch_method_once(kind, _ROLLOUTS, pauses.ROLLOUTS, f"TRL's {_ROLLOUTS}")
 
 
 def targets() -> Iterator[Target]:
