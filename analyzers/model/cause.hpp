@@ -42,6 +42,15 @@ enum class Cause {
   guard,      ///< A guard of torch.compile's keeps failing.
   limit,      ///< torch.compile has stopped recompiling.
   sockets,    ///< NCCL uses TCP where there is RDMA.
+  schedule,   ///< A resume did not restore it.
+  not_reduced,
+  same_batches,
+  overlapping_samples,
+  same_order,
+  no_gradient,
+  not_in_optimizer,
+  never_zeroed,
+  zero_learning_rate,
 };
 template <>
 inline constexpr auto kNames<Cause> =
@@ -49,6 +58,8 @@ inline constexpr auto kNames<Cause> =
           "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
           "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code", "exception",
           "gpu_memory", "host_memory", "shared_memory", "disk", "gpu_hardware", "uneven_inputs", "time_limit",
-          "preempted", "node_failure", "signal", "weights", "optimizer", "guard", "limit", "sockets");
+          "preempted", "node_failure", "signal", "weights", "optimizer", "guard", "limit", "sockets",
+          "schedule", "not_reduced", "same_batches", "overlapping_samples", "same_order", "no_gradient",
+          "not_in_optimizer", "never_zeroed", "zero_learning_rate");
 
 }  // namespace ampscope

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "analyzers/model/collective.hpp"
+#include "analyzers/model/fingerprints.hpp"
 #include "analyzers/model/job_settings.hpp"
 #include "analyzers/model/step_work.hpp"
 
@@ -84,7 +85,7 @@ struct Step {
   Nanoseconds replay_time = 0;
   std::optional<double> loss_scale;
   std::optional<double> loss;
-  std::optional<double> learning_rate;  ///< As a log gives it.
+  std::optional<double> learning_rate;
   /// The rank's own time, which is all but exposed comm, by the phase that caused it. In a step with no
   /// split, each phase also holds its waits for other ranks.
   TimeBy<Phase> phases;
@@ -178,6 +179,7 @@ struct NumericRecords {
   std::vector<SavedBatch> saved_batches;
   std::vector<SchedulerTick> scheduler_ticks;
   std::vector<Checksum> checksums;
+  Fingerprints fingerprints;
 };
 
 /// What says where a process stood when it stopped, and why it did.

@@ -145,6 +145,25 @@ inline constexpr std::int64_t kReadingsAfterAResume = 3;
 inline constexpr double kNotableLostUpdates = 0.1;
 inline constexpr double kHarmfulLostUpdates = 0.5;
 
+// Correctness
+
+/// So many different batches that two ranks share, or that come again in the same order, are no chance.
+inline constexpr std::int64_t kRepeatedBatches = 4;
+/// Ranks overlap once this share of their samples is also on another rank. A sampler's padding is less.
+inline constexpr double kOverlappingShare = 0.05;
+/// The chance that samples drawn with replacement would repeat so much more between ranks than within one.
+inline constexpr double kOverlapByChance = 1e-6;
+/// A step in which this share of the samples has been seen before belongs to a later epoch.
+inline constexpr double kSeenInALaterEpoch = 0.9;
+/// A weight must stand still for so many steps to count as not training, and a rate must stay at 0 as long.
+inline constexpr std::int64_t kStepsWithoutTraining = 9;
+/// A schedule may round to 0 at its very end, so a rate of 0 must also take this share of the steps.
+inline constexpr double kShareAtZeroRate = 0.02;
+/// Below this share of the trainable elements, weights that do not train are often an unused head.
+inline constexpr double kNotableIdleWeights = 0.01;
+/// Local SGD sends at least this share of the weights' bytes at once: 4 bits for each value in fp32.
+inline constexpr double kAveragedShare = 0.125;
+
 // Endings
 
 /// A wait is a hang once it has lasted this long, and this many of the longest steps.

@@ -26,7 +26,9 @@ using Waiting =
     std::tuple<std::deque<Update>, std::deque<Usage>, std::deque<SchedulerTick>, std::deque<Overflow>,
                std::deque<Origin>, std::deque<Magnitude>, std::deque<WeightSample>, std::deque<LayerSample>,
                std::deque<ExponentCounts>, std::deque<Gradient>, std::deque<SavedBatch>,
-               std::deque<Recompile>, std::deque<StepTimes>, std::deque<CollectiveTotal>>;
+               std::deque<Recompile>, std::deque<StepTimes>, std::deque<CollectiveTotal>,
+               std::deque<Parameter>, std::deque<WeightDigests>, std::deque<StepDigest>,
+               std::deque<SampleDigests>, std::deque<Epoch>, std::deque<TrainingState>>;
 
 template <typename Kind>
 concept Waits = []<typename... Lists>(std::tuple<Lists...>* /*unused*/) {

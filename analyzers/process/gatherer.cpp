@@ -352,6 +352,7 @@ Gathered Gatherer::finish(const Process& process) && {
   std::ranges::stable_sort(gathered_.stop.pending, {}, &PendingCollective::order);
   std::ranges::stable_sort(gathered_.gradients, {}, &Gradient::time);
   std::ranges::stable_sort(gathered_.recompiles, {}, &Recompile::step);
+  gathered_.numerics.fingerprints.sort();
   gathered_.totals = totals();
   return std::move(gathered_);
 }

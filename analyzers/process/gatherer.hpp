@@ -86,6 +86,12 @@ class Gatherer {
   void take(const LayerSample& layer) { gathered_.numerics.layers.push_back(layer); }
   void take(const SchedulerTick& tick) { gathered_.numerics.scheduler_ticks.push_back(tick); }
   void take(const Checksum& checksum) { gathered_.numerics.checksums.push_back(checksum); }
+  void take(const Parameter& parameter) { gathered_.numerics.fingerprints.parameters.push_back(parameter); }
+  void take(const WeightDigests& digests) { gathered_.numerics.fingerprints.weights.push_back(digests); }
+  void take(const StepDigest& digest) { gathered_.numerics.fingerprints.steps.push_back(digest); }
+  void take(const SampleDigests& digests) { gathered_.numerics.fingerprints.samples.push_back(digests); }
+  void take(const Epoch& epoch) { gathered_.numerics.fingerprints.epochs.push_back(epoch); }
+  void take(const TrainingState& state) { gathered_.numerics.fingerprints.states.push_back(state); }
   void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
   void take(const LoggedSteps& steps) { gathered_.timed_steps.push_back(steps); }
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }

@@ -215,7 +215,9 @@ std::optional<Record> read_update(const StepMark& mark) {
                 .clipped = fields.flag("clipped"),
                 .norm_is_part = fields.flag("norm_is_part").value_or(false),
                 .loss_weight = std::max(0, fields.number<int>("loss_weight").value_or(1)),
-                .call = fields.number<std::int64_t>("call")};
+                .call = fields.number<std::int64_t>("call"),
+                .learning_rate = fields.number<double>("learning_rate"),
+                .gradients_kept = fields.flag("gradients_kept")};
 }
 
 std::optional<Record> read_overflow(const StepMark& mark) {
@@ -355,19 +357,83 @@ std::optional<Record> read_collectives(const StepMark& mark) {
                          mark.fields.number<std::int64_t>("bytes")};
 }
 
+std::optional<Record> read_parameter(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto index = fields.number<int>("index");
+  if (!index) return std::nullopt;
+  return Parameter{.step = mark.step,
+                   .index = *index,
+                   .name = fields.text("name"),
+                   .dtype = fields.text("dtype"),
+                   .elements = fields.number<std::int64_t>("elements").value_or(0),
+                   .replicas = fields.text("replicas"),
+                   .is_shard = fields.flag("is_shard").value_or(false),
+                   .trainable = fields.flag("trainable").value_or(false),
+                   .in_optimizer = fields.flag("in_optimizer").value_or(false),
+                   .ran = fields.flag("ran").value_or(false)};
+}
+
+std::optional<Record> read_digests(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return WeightDigests{mark.step, fields.flag("at_checkpoint").value_or(false), fields.text("weights"),
+                       fields.text("gradients")};
+}
+
+std::optional<Record> read_inputs(const StepMark& mark) {
+  return StepDigest{mark.step, mark.fields.number<Hash>("data"), mark.fields.number<Hash>("random_state")};
+}
+
+std::optional<Record> read_samples(const StepMark& mark) {
+  return SampleDigests{mark.step, mark.fields.text("digests")};
+}
+
+std::optional<Record> read_epoch(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return Epoch{.step = mark.step,
+               .samples = fields.number<std::int64_t>("samples"),
+               .batches = fields.number<std::int64_t>("batches"),
+               .part = fields.number<int>("part"),
+               .parts = fields.number<int>("parts"),
+               .seed = fields.number<std::int64_t>("seed")};
+}
+
+std::optional<Record> read_training_state(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  return TrainingState{.step = mark.step,
+                       .at_checkpoint = fields.flag("at_checkpoint").value_or(false),
+                       .job_step = fields.number<std::int64_t>("job_step"),
+                       .optimizer_steps = fields.number<std::int64_t>("optimizer_steps"),
+                       .optimizer_tensors = fields.number<std::int64_t>("optimizer_tensors"),
+                       .schedule_steps = fields.number<std::int64_t>("schedule_steps"),
+                       .learning_rate = fields.number<double>("learning_rate")};
+}
+
 struct MarkOfStep {
   std::string_view kind;
   std::optional<Record> (*read)(const StepMark&);  ///< Nothing if a field that it needs is missing.
 };
 
-constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},       {"overflow", read_overflow},
-                                        {"scheduler", read_scheduler}, {"checksum", read_checksum},
-                                        {"gradient", read_gradient},   {"origin", read_origin},
-                                        {"magnitude", read_magnitude}, {"layer", read_layer},
-                                        {"usage", read_usage},         {"exponents", read_exponents},
-                                        {"weight", read_weight},       {"saved_batch", read_saved_batch},
-                                        {"timing", read_timing},       {"collectives", read_collectives},
-                                        {"recompile", read_recompile}};
+constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},
+                                        {"overflow", read_overflow},
+                                        {"scheduler", read_scheduler},
+                                        {"checksum", read_checksum},
+                                        {"gradient", read_gradient},
+                                        {"origin", read_origin},
+                                        {"magnitude", read_magnitude},
+                                        {"layer", read_layer},
+                                        {"usage", read_usage},
+                                        {"exponents", read_exponents},
+                                        {"weight", read_weight},
+                                        {"saved_batch", read_saved_batch},
+                                        {"timing", read_timing},
+                                        {"collectives", read_collectives},
+                                        {"recompile", read_recompile},
+                                        {"parameter", read_parameter},
+                                        {"digests", read_digests},
+                                        {"inputs", read_inputs},
+                                        {"samples", read_samples},
+                                        {"epoch", read_epoch},
+                                        {"training_state", read_training_state}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();

@@ -7,6 +7,7 @@
 #include <string>
 #include <variant>
 
+#include "tracer/records/fingerprints.hpp"
 #include "tracer/records/names.hpp"
 #include "tracer/records/string_pool.hpp"
 
@@ -207,8 +208,10 @@ struct Update {
   bool norm_is_part = false;
   /// The job's loss is a mean over ranks with these weights, such as each rank's count of tokens.
   int loss_weight = 1;
-  std::optional<std::int64_t> call;  ///< The `serial` of the UpdateCall whose values these are.
-  std::optional<double> learning_rate;
+  std::optional<std::int64_t> call;     ///< The `serial` of the UpdateCall whose values these are.
+  std::optional<double> learning_rate;  ///< The highest among its optimizers' groups.
+  /// On a sampled step: every backward pass since the update before began with gradients in place.
+  std::optional<bool> gradients_kept;
 };
 
 /// The loop ran optimizers, or cleared gradients that none had used. Steps are cut from these.
@@ -592,7 +595,8 @@ using Record =
                  StepTimes, CollectiveTotal, BandwidthSample, Setting, Device, ThreadName, QualityNote,
                  SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
                  WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
-                 LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent>;
+                 LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
+                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

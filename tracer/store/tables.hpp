@@ -78,7 +78,8 @@ AMPSCOPE_TABLE(Update, "update_records", C("position", order), C("step", step), 
     C("scaler", scaler), C("outcome", outcome), C("count", count), C("scale", scale), C("next_scale", next_scale),
     C("loss", loss), C("weights_changed", weights_changed), C("skipped_by_id", skipped_by),
     C("gradient_norm", gradient_norm), C("clipped", clipped), C("norm_is_part", norm_is_part), C("call", call),
-    C("loss_name_id", loss_name), C("loss_weight", loss_weight), C("learning_rate", learning_rate));
+    C("loss_name_id", loss_name), C("loss_weight", loss_weight), C("learning_rate", learning_rate),
+    C("gradients_kept", gradients_kept));
 AMPSCOPE_TABLE(UpdateCall, "update_call_records", C("time_ns", time), C("serial", serial),
     C("optimizers_id", optimizers), C("discarded", discarded), C("hidden_scaler", hidden_scaler));
 AMPSCOPE_TABLE(ModelCall, "model_call_records", C("start_ns", start), C("end_ns", end), C("thread", thread),
@@ -126,6 +127,18 @@ AMPSCOPE_TABLE(StepTimes, "step_time_records", C("step", step), C("duration_ns",
 AMPSCOPE_TABLE(CollectiveTotal, "collective_total_records", C("step", step), C("purpose", purpose),
     C("count", count), C("bytes", bytes));
 AMPSCOPE_TABLE(Checksum, "checksum_records", C("step", step), C("value", value), C("agrees", agrees));
+AMPSCOPE_TABLE(Parameter, "parameter_records", C("step", step), C("parameter", index), C("name", name),
+    C("dtype", dtype), C("elements", elements), C("replicas", replicas), C("is_shard", is_shard),
+    C("trainable", trainable), C("in_optimizer", in_optimizer), C("ran", ran));
+AMPSCOPE_TABLE(WeightDigests, "weight_digest_records", C("step", step), C("at_checkpoint", at_checkpoint),
+    C("weights", weights), C("gradients", gradients));
+AMPSCOPE_TABLE(StepDigest, "step_digest_records", C("step", step), C("data", data), C("random_state", random_state));
+AMPSCOPE_TABLE(SampleDigests, "sample_digest_records", C("step", step), C("samples", samples));
+AMPSCOPE_TABLE(Epoch, "epoch_records", C("step", step), C("samples", samples), C("batches", batches),
+    C("part", part), C("parts", parts), C("seed", seed));
+AMPSCOPE_TABLE(TrainingState, "training_state_records", C("step", step), C("at_checkpoint", at_checkpoint),
+    C("job_step", job_step), C("optimizer_steps", optimizer_steps), C("optimizer_tensors", optimizer_tensors),
+    C("schedule_steps", schedule_steps), C("learning_rate", learning_rate));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));
 AMPSCOPE_TABLE(Setting, "setting_records", C("scope", scope), C("key", key), C("value", value));

@@ -1,0 +1,55 @@
+#include "analyzers/model/fingerprints.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "tracer/records/text.hpp"
+
+namespace ampscope {
+namespace {
+
+/// Far above any model's count, so that a damaged index cannot ask for gigabytes.
+constexpr int kMostParameters = 1 << 20;
+
+std::optional<Hash> digest_of(std::string_view text) {
+  if (text == "-") return kNoGradient;
+  Hash digest = 0;
+  const char* end = std::to_address(text.end());
+  const auto [last, error] = std::from_chars(std::to_address(text.begin()), end, digest, 16);
+  return error == std::errc() && last == end && digest >= 0 ? std::optional(digest) : std::nullopt;
+}
+
+}  // namespace
+
+void Fingerprints::sort() {
+  const auto by_step = [](auto&... lists) {
+    (std::ranges::stable_sort(lists, {}, [](const auto& record) { return record.step; }), ...);
+  };
+  by_step(parameters, weights, steps, samples, epochs, states);
+}
+
+std::vector<const Parameter*> Fingerprints::parameters_at(std::int64_t step) const {
+  std::vector<const Parameter*> by_index;
+  for (const Parameter& each : parameters) {
+    if (each.step > step || each.index < 0 || each.index >= kMostParameters) continue;
+    const auto index = static_cast<std::size_t>(each.index);
+    if (index >= by_index.size()) by_index.resize(index + 1);
+    by_index[index] = &each;
+  }
+  return by_index;
+}
+
+const WeightDigests* Fingerprints::weights_at(std::int64_t step) const {
+  for (const WeightDigests& each : std::ranges::equal_range(weights, step, {}, &WeightDigests::step)) {
+    if (!each.at_checkpoint) return &each;
+  }
+  return nullptr;
+}
+
+std::vector<std::optional<Hash>> digests_in(std::string_view list) {
+  std::vector<std::optional<Hash>> digests;
+  while (!list.empty()) digests.push_back(digest_of(take_until(list, ',')));
+  return digests;
+}
+
+}  // namespace ampscope

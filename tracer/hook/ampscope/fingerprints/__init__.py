@@ -1,0 +1,1 @@
+"""Digests of weights, batches and random states, which the analyzers compare between ranks and runs."""
