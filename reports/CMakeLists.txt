@@ -22,6 +22,7 @@ ampscope_module(ampscope_reports
     sections/buckets.cpp
     sections/communication.cpp
     sections/comparison.cpp
+    sections/correctness.cpp
     sections/critical_path.cpp
     sections/ending.cpp
     sections/findings.cpp
@@ -44,6 +45,7 @@ ampscope_module(ampscope_reports
     wording/benchmarks.cpp
     wording/comparisons.cpp
     wording/compute.cpp
+    wording/correctness.cpp
     wording/failures.cpp
     wording/findings.cpp
     wording/gains.cpp

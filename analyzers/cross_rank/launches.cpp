@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 
+#include "analyzers/cross_rank/checkpoints.hpp"
 #include "tracer/records/attempt_names.hpp"
 
 namespace ampscope {
@@ -19,6 +20,7 @@ struct Recording {
   std::string slurm_restarts;
   bool failed = false;
   std::map<int, std::string> commands;  ///< By rank.
+  const Fingerprints* of_rank_0 = nullptr;
   std::vector<const ReducedProcess*> processes;
 };
 
@@ -55,6 +57,7 @@ std::vector<Recording> recordings_of(const std::vector<ReducedProcess>& processe
     recording.processes.push_back(&each);
     if (!process->rank || process->rank_source == RankSource::order || !names_its_rank(&each)) continue;
     recording.commands[*process->rank] = process->command;
+    if (process->rank == 0) recording.of_rank_0 = &each.rank.numerics.fingerprints;
     recording.failed = recording.failed || has_failed(&each);
   }
   std::ranges::stable_sort(recordings, {}, [](const Recording& each) { return each.life.start; });
@@ -72,6 +75,9 @@ bool is_relaunch(const Recording& earlier, const Recording& later) {
            });
   }
   if (!had_ended) return false;
+  if (earlier.of_rank_0 != nullptr && later.of_rank_0 != nullptr &&
+      continues(*earlier.of_rank_0, *later.of_rank_0))
+    return true;
   // On other hosts, a job whose output is named after its host has new names.
   if (earlier.slurm_job == later.slurm_job && earlier.slurm_restarts != later.slurm_restarts) return true;
   return earlier.failed && std::ranges::any_of(later.commands, [&](const auto& rank) {

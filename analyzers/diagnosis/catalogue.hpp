@@ -29,6 +29,9 @@ enum class Needs {
   liveness,    ///< A process that says how long it lived, or what it was waiting for.
   outcomes,    ///< Whether steps were applied.
   checksums,   ///< Digests of the weights.
+  batches,     ///< Digests of the batches.
+  parameters,  ///< Digests of each weight, over enough steps to show that it stands still.
+  resumes,     ///< The same as `losses`, or the state of a resumed job.
   few_steps,   ///< Two steady steps or more.
   many_steps,  ///< Enough of them to show a lasting change.
   modules,     ///< The hook's times of modules.
@@ -84,6 +87,8 @@ enum class FindingId {
   bad_resume,
   recompiles,
   network_setup,
+  duplicate_data,
+  not_training,
 };
 
 struct FindingEntry {
@@ -133,9 +138,11 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::rank_failed, "rank_failed", Severity::critical, Needs::endings, "A rank raised an exception, crashed or was killed"},
     {FindingId::restart, "restart", Severity::warning, Needs::endings, "The job failed and was started again"},
     {FindingId::benchmark_failed, "benchmark_failed", Severity::critical, Needs::benchmark, "nccl-tests returned wrong data, died, or ran without any peer"},
-    {FindingId::bad_resume, "bad_resume", Severity::critical, Needs::losses, "The loss jumps right after the job resumes from a checkpoint"},
+    {FindingId::bad_resume, "bad_resume", Severity::critical, Needs::resumes, "A resume from a checkpoint did not restore all the job's state"},
     {FindingId::recompiles, "recompiles", Severity::warning, Needs::compiler, "torch.compile compiles a function again and again, or has given up on it"},
     {FindingId::network_setup, "network_setup", Severity::warning, Needs::log, "NCCL uses TCP between hosts that have RDMA devices"},
+    {FindingId::duplicate_data, "duplicate_data", Severity::warning, Needs::batches, "Ranks train on the same data, or every epoch has the same order"},
+    {FindingId::not_training, "not_training", Severity::warning, Needs::parameters, "Weights that are meant to train do not, or not as they should"},
 };
 // clang-format on
 

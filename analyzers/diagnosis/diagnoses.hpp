@@ -42,6 +42,9 @@ Findings find_update_trouble(const Figures& figures);
 /// Spikes of the loss, and updates that round away.
 Findings find_learning_trouble(const Figures& figures);
 
+/// Replicas that differ, data that repeats, weights that do not train, and state that a resume lost.
+Findings find_incorrect_training(const Figures& figures);
+
 /// What a log itself states: waits for data, allocator retries, a network on TCP.
 Findings find_logged_trouble(const Figures& figures);
 /// Takes out what those findings already count as their consequence.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "analyzers/correctness/correctness.hpp"
 #include "analyzers/endings/endings.hpp"
 #include "analyzers/measure/bandwidth.hpp"
 #include "analyzers/measure/communication.hpp"
@@ -48,9 +49,15 @@ struct Figures {
   std::vector<Spike> spikes;
   Rounding rounding;
   Ranges ranges;
+  Correctness correctness;
   Endings endings;
   /// --hang-after
   std::optional<Nanoseconds> hang_after;
+
+  /// By the job's own steps, and over all its recorded attempts.
+  const std::vector<JobLoss>& job_losses() const {
+    return correctness.resumes.last_start() > 0 ? correctness.resumes.losses : learning.losses;
+  }
 
   /// Whether gradients go in buckets of whole tensors, whose size the user sets. FSDP and ZeRO 3 go by layer.
   bool has_buckets() const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analyzers/base/statistics.hpp"
+#include "analyzers/correctness/correctness.hpp"
 #include "analyzers/diagnosis/catalogue.hpp"
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/diagnosis/details/benchmarks.hpp"
@@ -28,7 +29,8 @@ using FindingDetails =
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
                  GpusNeverFinished, HostsStopped, RanksStandStill, JobEnd, Restarts, FailedBenchmark,
-                 BadResume, Recompiles, SocketFallback, AllocatorRetries, LoggedDataWait>;
+                 BadResume, Recompiles, SocketFallback, AllocatorRetries, LoggedDataWait, ReplicasDiffer,
+                 RepeatedData, IdleWeights, GradientsKept, ZeroRate, LostState>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -59,11 +61,12 @@ struct Finding {
   FindingId id = FindingId::no_communication;
   Severity severity = entry_of(id).worst;
   std::optional<RankNumber> rank;
-  std::vector<RankNumber> ranks;        ///< All that it is about, if those are more than `rank`.
-  std::optional<Nanoseconds> cost;      ///< A step.
-  std::optional<Nanoseconds> run_cost;  ///< Over the steps after warm-up.
-  std::optional<Phase> phase;           ///< Where the time is lost or the value arose, if that is known.
-  std::optional<std::int64_t> step;     ///< Where it begins, if that is known.
+  std::vector<RankNumber> ranks;         ///< All that it is about, if those are more than `rank`.
+  std::optional<Nanoseconds> cost;       ///< A step.
+  std::optional<Nanoseconds> run_cost;   ///< Over the steps after warm-up.
+  std::optional<Phase> phase;            ///< Where the time is lost or the value arose, if that is known.
+  std::optional<std::int64_t> step;      ///< Where it begins, if that is known.
+  std::optional<std::int64_t> job_step;  ///< The same by the job's own count, if it was resumed.
   std::optional<Cause> cause;
   std::string module;
   std::string saved_batch;  ///< The file that holds the inputs of `step`.

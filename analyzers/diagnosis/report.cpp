@@ -8,6 +8,7 @@
 #include "analyzers/diagnosis/gains.hpp"
 #include "analyzers/endings/standings.hpp"
 #include "analyzers/model/thresholds.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -45,6 +46,7 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline, std::op
   figures.spikes = find_spikes(run, figures.learning);
   figures.rounding = measure_rounding(run);
   figures.ranges = measure_ranges(run);
+  figures.correctness = check_correctness(run, figures.layout, figures.learning);
   figures.bandwidth = measure_bandwidth(run, notes);
   if (!baseline.empty()) figures.bandwidth = with_baseline(std::move(figures.bandwidth), baseline, notes);
   figures.hotspots = find_hotspots(run, kTop);
@@ -70,17 +72,22 @@ Findings find_no_communication(const Figures& figures) {
 
 Findings diagnose(const Figures& figures, Findings hang) {
   Findings findings = find_failures(figures, std::move(hang));
-  for (const auto find : {find_no_communication, find_size_mismatch, find_stragglers, find_pipeline_losses,
-                          find_poor_overlap, find_idle_devices, find_stalls, find_slowdowns,
-                          find_slow_compute, find_memory_growth, find_learning_trouble, find_overflow_trouble,
-                          find_update_trouble, find_failed_benchmarks, find_logged_trouble, find_recompiles})
+  for (const auto find :
+       {find_no_communication, find_size_mismatch, find_stragglers, find_pipeline_losses, find_poor_overlap,
+        find_idle_devices, find_stalls, find_slowdowns, find_slow_compute, find_memory_growth,
+        find_learning_trouble, find_overflow_trouble, find_update_trouble, find_incorrect_training,
+        find_failed_benchmarks, find_logged_trouble, find_recompiles})
     std::ranges::move(find(figures), std::back_inserter(findings));
   findings = with_gains(without_consequences(std::move(findings)), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
-    if (each.step && (needs == Needs::losses || needs == Needs::outcomes))
+    if (each.step && (needs == Needs::losses || needs == Needs::resumes || needs == Needs::outcomes))
       each.saved_batch =
           saved_batch_of(figures.run, *each.step, each.rank ? std::vector{*each.rank} : each.ranks);
+    // A restart's step is one of an earlier attempt.
+    if (const std::int64_t start = figures.correctness.resumes.last_start();
+        start > 0 && each.step && each.id != FindingId::restart)
+      each.job_step = saturating_add(start, *each.step);
     if (!figures.run_time) continue;
     const std::int64_t steps = figures.run_time->steps_after_warm_up;
     if (each.cost && !each.run_cost) each.run_cost = scaled_by(*each.cost, static_cast<double>(steps));
@@ -91,7 +98,9 @@ Findings diagnose(const Figures& figures, Findings hang) {
   std::ranges::stable_sort(findings, std::greater(), [](const Finding& each) {
     const bool stops =
         each.id == FindingId::rank_failed || each.id == FindingId::hang || each.id == FindingId::stalled;
-    const bool spoils = (each.id == FindingId::loss_spike || each.id == FindingId::updates_lost) &&
+    const bool spoils = (each.id == FindingId::loss_spike || each.id == FindingId::updates_lost ||
+                         each.id == FindingId::ranks_diverged || each.id == FindingId::duplicate_data ||
+                         each.id == FindingId::not_training || each.id == FindingId::bad_resume) &&
                         each.severity > Severity::info;
     return std::tuple(stops, each.severity == Severity::critical, each.id == FindingId::no_communication,
                       spoils, each.id == FindingId::memory_growth, each.cost, each.severity);
@@ -143,7 +152,16 @@ bool Report::shows(Needs needs) const {
     case Needs::outcomes:
       return amp.verdict != AmpVerdict::unknown;
     case Needs::checksums:
-      return any_rank([](const Rank& rank) { return !rank.numerics.checksums.empty(); });
+      // A job of one rank, or one that shards every weight, has no replicas to part.
+      return (correctness.replicas.has_digests && !run.notes.has("ranks_missing")) ||
+             correctness.replicas.parameters > 0 ||
+             any_rank([](const Rank& rank) { return !rank.numerics.checksums.empty(); });
+    case Needs::batches:
+      return correctness.data.has_digests;
+    case Needs::parameters:
+      return correctness.training.follows_weights;
+    case Needs::resumes:
+      return correctness.resumes.was_checked || shows(Needs::losses);
     case Needs::few_steps:
       return summary.steps - summary.warm_up >= 2;
     case Needs::many_steps:

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <numeric>
 #include <set>
 #include <unordered_map>
+
+#include "analyzers/base/disjoint_sets.hpp"
 
 namespace ampscope {
 namespace {
@@ -13,20 +14,20 @@ namespace {
 /// Ranks in sets, which are joined two at a time.
 class RankSets {
  public:
-  explicit RankSets(std::size_t ranks) : parents_(ranks) { std::iota(parents_.begin(), parents_.end(), 0); }
+  explicit RankSets(std::size_t ranks) : sets_(ranks) {}
 
   /// Joins the rank with the others that are seen in this match.
   void join_in(MatchIndex match, std::size_t rank) {
     const std::size_t first = first_seen_.try_emplace(match.get(), rank).first->second;
-    parents_[root_of(rank)] = root_of(first);
+    sets_.join(rank, first);
   }
 
   /// In the order of their first ranks.
   std::vector<std::vector<RankIndex>> all() {
     std::vector<std::vector<RankIndex>> sets;
     std::map<std::size_t, std::size_t> places;
-    for (std::size_t rank = 0; rank < parents_.size(); ++rank) {
-      const auto [place, is_new] = places.try_emplace(root_of(rank), sets.size());
+    for (std::size_t rank = 0; rank < sets_.size(); ++rank) {
+      const auto [place, is_new] = places.try_emplace(sets_.first_of(rank), sets.size());
       if (is_new) sets.emplace_back();
       sets[place->second].emplace_back(rank);
     }
@@ -34,12 +35,7 @@ class RankSets {
   }
 
  private:
-  std::size_t root_of(std::size_t rank) {
-    while (parents_[rank] != rank) rank = parents_[rank] = parents_[parents_[rank]];
-    return rank;
-  }
-
-  std::vector<std::size_t> parents_;
+  DisjointSets sets_;
   std::unordered_map<std::size_t, std::size_t> first_seen_;
 };
 

@@ -23,6 +23,10 @@ std::optional<Hash> digest_of(std::string_view text) {
 
 void Fingerprints::sort() {
   const auto by_step = [](auto&... lists) {
+    // The analyzers add and subtract these numbers.
+    constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
+    (std::erase_if(lists, [](const auto& record) { return record.step < 0 || record.step > kMostSteps; }),
+     ...);
     (std::ranges::stable_sort(lists, {}, [](const auto& record) { return record.step; }), ...);
   };
   by_step(parameters, weights, steps, samples, epochs, states);
@@ -42,6 +46,40 @@ std::vector<const Parameter*> Fingerprints::parameters_at(std::int64_t step) con
 const WeightDigests* Fingerprints::weights_at(std::int64_t step) const {
   for (const WeightDigests& each : std::ranges::equal_range(weights, step, {}, &WeightDigests::step)) {
     if (!each.at_checkpoint) return &each;
+  }
+  return nullptr;
+}
+
+std::vector<DigestedParameter> Fingerprints::digested(const WeightDigests* sample) const {
+  if (sample == nullptr) return {};
+  const std::vector<const Parameter*> described = parameters_at(sample->step);
+  std::vector<std::optional<Hash>> values = digests_in(sample->weights);
+  std::vector<std::optional<Hash>> gradients = digests_in(sample->gradients);
+  values.resize(described.size());
+  gradients.resize(described.size());
+  std::vector<DigestedParameter> all;
+  for (std::size_t index = 0; index < described.size(); ++index) {
+    if (described[index] != nullptr) all.push_back({described[index], values[index], gradients[index]});
+  }
+  return all;
+}
+
+std::optional<Hash> Fingerprints::data_at(std::int64_t step) const {
+  const auto found = std::ranges::lower_bound(steps, step, {}, &StepDigest::step);
+  return found != steps.end() && found->step == step ? found->data : std::nullopt;
+}
+
+const TrainingState* Fingerprints::first_state() const {
+  return states.empty() || states.front().at_checkpoint ? nullptr : &states.front();
+}
+
+const WeightDigests* Fingerprints::first_weights() const {
+  return first_state() != nullptr ? weights_at(first_state()->step) : nullptr;
+}
+
+const TrainingState* Fingerprints::checkpoint_at(std::int64_t step) const {
+  for (const TrainingState& each : std::ranges::equal_range(states, step, {}, &TrainingState::step)) {
+    if (each.at_checkpoint) return &each;
   }
   return nullptr;
 }

@@ -9,6 +9,13 @@
 
 namespace ampscope {
 
+/// A parameter, and what a sample says of it.
+struct DigestedParameter {
+  const Parameter* parameter = nullptr;
+  std::optional<Hash> weight;
+  std::optional<Hash> gradient;
+};
+
 /// Each list is by step.
 struct Fingerprints {
   std::vector<Parameter> parameters;
@@ -23,6 +30,14 @@ struct Fingerprints {
   std::vector<const Parameter*> parameters_at(std::int64_t step) const;
   /// Null if that step's update was not sampled.
   const WeightDigests* weights_at(std::int64_t step) const;
+  /// In the model's order. Empty for null.
+  std::vector<DigestedParameter> digested(const WeightDigests* sample) const;
+  std::optional<Hash> data_at(std::int64_t step) const;
+
+  /// At the process's first update. Each of these three may be null.
+  const TrainingState* first_state() const;
+  const WeightDigests* first_weights() const;
+  const TrainingState* checkpoint_at(std::int64_t step) const;
 };
 
 /// Stands for "-" in a list of gradients. No digest is negative.

@@ -149,7 +149,7 @@ inline constexpr double kHarmfulLostUpdates = 0.5;
 
 /// So many different batches that two ranks share, or that come again in the same order, are no chance.
 inline constexpr std::int64_t kRepeatedBatches = 4;
-/// Ranks overlap once this share of their samples is also on another rank. A sampler's padding is less.
+/// Repeated samples are worth a warning from this share on.
 inline constexpr double kOverlappingShare = 0.05;
 /// The chance that samples drawn with replacement would repeat so much more between ranks than within one.
 inline constexpr double kOverlapByChance = 1e-6;
@@ -161,8 +161,6 @@ inline constexpr std::int64_t kStepsWithoutTraining = 9;
 inline constexpr double kShareAtZeroRate = 0.02;
 /// Below this share of the trainable elements, weights that do not train are often an unused head.
 inline constexpr double kNotableIdleWeights = 0.01;
-/// Local SGD sends at least this share of the weights' bytes at once: 4 bits for each value in fp32.
-inline constexpr double kAveragedShare = 0.125;
 
 // Endings
 

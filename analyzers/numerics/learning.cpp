@@ -12,6 +12,7 @@
 namespace ampscope {
 namespace {
 
+using Ranks = std::span<const Rank>;
 using StepKey = std::pair<int, std::int64_t>;  // The scaler and the step.
 
 bool counts(const Update& update) { return update.step && update.outcome != Outcome::replayed; }
@@ -50,9 +51,9 @@ void add_curves(std::vector<Curve>& curves, RankNumber rank, const std::vector<U
 }
 
 /// A step that lacks a rank's part has no norm: a part alone reads too low.
-std::map<StepKey, double> join_parts(const Run& run) {
+std::map<StepKey, double> join_parts(const Run& run, Ranks ranks) {
   std::map<StepKey, std::pair<double, int>> sums;
-  for (const Rank& rank : run.ranks) {
+  for (const Rank& rank : ranks) {
     for (const Update& update : rank.updates) {
       if (!counts(update) || !update.gradient_norm || !update.norm_is_part) continue;
       auto& [squares, parts] = sums[{update.scaler, *update.step}];
@@ -75,9 +76,9 @@ struct WeightedLoss {
 };
 
 /// The weighted mean over the ranks that have a loss, which in a pipeline are those of the last stage.
-std::vector<Reading> mean_over_ranks(const Run& run, int scaler) {
+std::vector<Reading> mean_over_ranks(Ranks ranks, int scaler) {
   std::map<std::int64_t, WeightedLoss> steps;
-  for (const Rank& rank : run.ranks) {
+  for (const Rank& rank : ranks) {
     std::map<std::int64_t, const Update*> own;
     for (const Update& update : updates_with_values(rank)) {
       if (!counts(update) || !update.loss || update.scaler != scaler) continue;
@@ -109,13 +110,13 @@ std::string given_name(const Run& run, int scaler) {
 }
 
 /// Makes the job's losses of the ranks' own, and keeps those only if there are several.
-void join_losses(const Run& run, Learning& learning) {
+void join_losses(const Run& run, Ranks ranks, Learning& learning) {
   std::map<int, int> ranks_by_scaler;
   for (const Curve& curve : learning.rank_losses) ++ranks_by_scaler[curve.scaler];
-  for (const auto& [scaler, ranks] : ranks_by_scaler) {
+  for (const auto& [scaler, count] : ranks_by_scaler) {
     JobLoss loss{given_name(run, scaler), scaler};
-    if (ranks > 1) {
-      loss.readings = mean_over_ranks(run, scaler);
+    if (count > 1) {
+      loss.readings = mean_over_ranks(ranks, scaler);
     } else {
       const auto only = std::ranges::find(learning.rank_losses, scaler, &Curve::scaler);
       loss.readings = std::move(only->readings);
@@ -142,8 +143,10 @@ std::optional<double> Learning::norm_of(RankNumber rank, std::int64_t step) cons
   return found != curve->readings.end() && found->step == step ? std::optional(found->value) : std::nullopt;
 }
 
-Learning trace_learning(const Run& run) {
-  const std::map<StepKey, double> joined = join_parts(run);
+Learning trace_learning(const Run& run) { return trace_learning(run, run.ranks); }
+
+Learning trace_learning(const Run& run, Ranks ranks) {
+  const std::map<StepKey, double> joined = join_parts(run, ranks);
   const auto whole_norm = [&joined](const Update& update) -> std::optional<double> {
     if (!update.norm_is_part) return update.gradient_norm;
     const auto found = joined.find({update.scaler, *update.step});
@@ -153,7 +156,7 @@ Learning trace_learning(const Run& run) {
   std::int64_t known = 0;
   std::int64_t clipped = 0;
   const std::vector<Update> history = is_one_history(run) ? logged_history(run) : std::vector<Update>();
-  for (const Rank& rank : std::span(run.ranks).first(history.empty() ? run.ranks.size() : 1)) {
+  for (const Rank& rank : ranks.first(history.empty() ? ranks.size() : 1)) {
     const std::vector<Update>& updates = history.empty() ? updates_with_values(rank) : history;
     add_curves(learning.rank_losses, rank.number, updates, [](const Update& update) { return update.loss; });
     add_curves(learning.norms, rank.number, updates, whole_norm);
@@ -166,7 +169,7 @@ Learning trace_learning(const Run& run) {
       clipped += was_clipped.value_or(false) ? 1 : 0;
     }
   }
-  join_losses(run, learning);
+  join_losses(run, ranks, learning);
   std::ranges::stable_sort(learning.norms, {}, &Curve::rank);
   if (known > 0) learning.clipped_share = share(clipped, known);
   return learning;

@@ -42,6 +42,8 @@ struct Learning {
 };
 
 Learning trace_learning(const Run& run);
+/// Of the ranks of one of its attempts.
+Learning trace_learning(const Run& run, std::span<const Rank> ranks);
 
 /// A step's values over all ranks. The figures are of the finite ones.
 struct Spread {

@@ -127,6 +127,7 @@ std::vector<Step> with_outcomes(std::vector<Step> steps, const std::vector<Updat
       step.replays = std::max(step.replays, update.attempt);
       if (!step.loss_scale) step.loss_scale = update.scale;
       if (!step.loss) step.loss = update.loss;
+      if (!step.learning_rate) step.learning_rate = update.learning_rate;
     }
   }
   return steps;

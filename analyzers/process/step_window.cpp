@@ -136,6 +136,11 @@ class ProcessFilter : public ProcessSink {
   bool keeps(const LogEvent& /*unused*/) const { return cut_.steps.until == kHighest; }
   /// That of an earlier cut gives way to this one's.
   bool keeps(const Excerpt& /*unused*/) const { return !cut_.excerpt; }
+  /// These name the digests of later steps, and give those steps the job's own numbers.
+  bool keeps(const Parameter& parameter) const { return parameter.step < cut_.steps.until; }
+  bool keeps(const TrainingState& state) const {
+    return !state.at_checkpoint || cut_.steps.holds(state.step);
+  }
   template <typename Other>
   bool keeps(const Other& record) const {
     if constexpr (requires { record.step; }) return cut_.steps.holds(record.step);

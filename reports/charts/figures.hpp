@@ -48,6 +48,8 @@ std::optional<Figure> step_time_figure(const RunTime& run_time);
 std::optional<Figure> memory_figure(const Run& run);
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules);
 
+/// Those of the first rank's first optimizer, by the job's own steps.
+std::vector<Reading> learning_rates(const Report& report);
 /// The mean and the range over ranks, for each optimizer.
 std::vector<Figure> learning_figures(const Report& report);
 

@@ -53,9 +53,15 @@ std::optional<Figure> curve_figure(const std::string& title, const std::vector<S
   return plot(title, {"step", "count"}, {title, "number", low > 0 && high > 30 * low}, std::move(series));
 }
 
+std::vector<Spread> by_job_step(std::vector<Spread> spreads, const Report& report) {
+  for (Spread& each : spreads) each.step += report.correctness.resumes.last_start();
+  return spreads;
+}
+
 /// The job's loss, between the lowest and the highest of its ranks'.
 std::vector<Spread> spreads_of(const JobLoss& loss, const Report& report) {
-  const std::vector<Spread> of_ranks = spread_over_ranks(report.learning.rank_losses, loss.scaler);
+  const std::vector<Spread> of_ranks =
+      by_job_step(spread_over_ranks(report.learning.rank_losses, loss.scaler), report);
   const double parts = report.run.job.loss_parts;
   std::vector<Spread> spreads;
   for (const auto& [step, value, applied] : loss.readings) {
@@ -71,6 +77,16 @@ std::vector<Spread> spreads_of(const JobLoss& loss, const Report& report) {
 
 }  // namespace
 
+std::vector<Reading> learning_rates(const Report& report) {
+  std::vector<Reading> rates;
+  if (report.run.ranks.empty()) return rates;
+  for (const Step& step : report.run.ranks.front().steps) {
+    if (step.learning_rate)
+      rates.push_back({report.correctness.resumes.last_start() + step.number, *step.learning_rate});
+  }
+  return rates;
+}
+
 std::vector<Figure> learning_figures(const Report& report) {
   constexpr std::size_t kMostOptimizers = 4;
   const Learning& learning = report.learning;
@@ -79,7 +95,7 @@ std::vector<Figure> learning_figures(const Report& report) {
     if (auto figure = curve_figure(title, spreads)) figures.push_back(std::move(*figure));
   };
   for (const JobLoss& loss :
-       std::span(learning.losses).first(std::min(kMostOptimizers, learning.losses.size())))
+       std::span(report.job_losses()).first(std::min(kMostOptimizers, learning.losses.size())))
     add(learning.losses.size() > 1 ? fmt::format("Loss: {}", loss.name) : "Loss", spreads_of(loss, report));
   std::set<int> scalers;
   for (const Curve& curve : learning.norms) {
@@ -87,8 +103,10 @@ std::vector<Figure> learning_figures(const Report& report) {
   }
   for (const int scaler : scalers) {
     add(scalers.size() > 1 ? fmt::format("Gradient norm, optimizer {}", scaler) : "Gradient norm",
-        spread_over_ranks(learning.norms, scaler));
+        by_job_step(spread_over_ranks(learning.norms, scaler), report));
   }
+  if (const Curve rates{.readings = learning_rates(report)}; !rates.readings.empty())
+    add("Learning rate", spread_over_ranks({rates}, rates.scaler));
   return figures;
 }
 

@@ -38,7 +38,8 @@ std::vector<DataTable> tables(const Report& report) {
        {"predicted_run_gain_ns",
         [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }},
        {"saved_batch", &Finding::saved_batch},
-       {"gain_note", gain_note}},
+       {"gain_note", gain_note},
+       {"job_step", &Finding::job_step}},
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);

@@ -51,14 +51,14 @@ struct LossRow : Reading {
   const JobLoss* of = nullptr;
 };
 
-DataTable losses_table(const Learning& learning) {
+DataTable losses_table(const std::vector<JobLoss>& losses) {
   const Table<LossRow> table{"losses",
                              {{"step", &Reading::step},
                               {"name", [](const LossRow& each) { return each.of->name; }},
                               {"loss", &Reading::value},
                               {"finite", [](const LossRow& each) { return std::isfinite(each.value); }}}};
-  return table.data([&learning](const auto& take) {
-    for (const JobLoss& loss : learning.losses) {
+  return table.data([&losses](const auto& take) {
+    for (const JobLoss& loss : losses) {
       for (const Reading& reading : loss.readings) take({reading, &loss});
     }
   });
@@ -67,7 +67,7 @@ DataTable losses_table(const Learning& learning) {
 std::vector<DataTable> tables(const Report& report) {
   const Table<BatchRow> batches{
       "saved_batches", {{"step", &SavedBatch::step}, {"rank", &BatchRow::rank}, {"path", &SavedBatch::path}}};
-  return {losses_table(report.learning), spikes_table().data(report.spikes),
+  return {losses_table(report.job_losses()), spikes_table().data(report.spikes),
           rounding_table().data(report.rounding.layers), batches.data([&report](const auto& take) {
             for (const Rank& rank : report.run.ranks) {
               for (const SavedBatch& batch : rank.numerics.saved_batches) take({batch, rank.number});
@@ -81,10 +81,11 @@ std::string ends_text(std::string_view name, const Reading& first, const Reading
                      last.step);
 }
 
-std::string norm_text(const std::vector<Curve>& curves) {
+std::string norm_text(const std::vector<Curve>& curves, std::int64_t first_step) {
   const std::vector<Spread> spreads = spread_over_ranks(curves, curves.front().scaler);
-  const auto reading = [](const Spread& each) {
-    return Reading{each.step, each.not_finite > 0 ? std::numeric_limits<double>::quiet_NaN() : each.mean};
+  const auto reading = [first_step](const Spread& each) {
+    return Reading{first_step + each.step,
+                   each.not_finite > 0 ? std::numeric_limits<double>::quiet_NaN() : each.mean};
   };
   return ends_text("gradient norm", reading(spreads.front()), reading(spreads.back()));
 }
@@ -96,10 +97,13 @@ void add_to_page(PageWriter& page, const Report& report) {
   if (!page.is_full() && report.amp.final_scale) return;
   std::vector<std::string> parts;
   constexpr std::size_t kMostLosses = 3;
-  for (const JobLoss& loss : std::span(learning.losses).first(std::min(kMostLosses, learning.losses.size())))
+  for (const JobLoss& loss :
+       std::span(report.job_losses()).first(std::min(kMostLosses, learning.losses.size())))
     parts.push_back(ends_text(loss.name, loss.readings.front(), loss.readings.back()));
   if (!learning.norms.empty() && (page.is_full() || parts.empty()))
-    parts.push_back(norm_text(learning.norms));
+    parts.push_back(norm_text(learning.norms, report.correctness.resumes.last_start()));
+  if (const std::vector<Reading> rates = learning_rates(report); page.is_full() && !rates.empty())
+    parts.push_back(ends_text("learning rate", rates.front(), rates.back()));
   if (learning.clipped_share)
     parts.push_back(fmt::format("{} of steps clipped", percent_text(*learning.clipped_share)));
   Section& section = page.add_section("Loss and gradients", fmt::to_string(fmt::join(parts, "; ")));

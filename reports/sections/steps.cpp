@@ -5,6 +5,7 @@
 #include "reports/charts/figures.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/units.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope::reports {
 namespace {
@@ -108,7 +109,25 @@ struct StepRow : MergedStep {
   bool has_detail = true;
   StepClock clock = StepClock::own;
   std::optional<double> learning_rate;
+  std::optional<std::int64_t> job_step;
+  std::size_t attempt = 0;
 };
+
+StepRow row_of(const Rank& rank, std::size_t place, std::size_t attempt, const Resumes& resumes) {
+  const Step& step = rank.steps[place];
+  // A log's steps are the job's own.
+  const std::optional<std::int64_t> start = rank.traced ? resumes.starts[attempt] : 0;
+  return {merged_step(rank, StepIndex(place)),
+          rank.number,
+          rank.usage_in(place),
+          std::nullopt,
+          rank.traced || !step.cut_short,
+          rank.traced && step.has_detail,
+          step.clock,
+          step.learning_rate,
+          start ? std::optional(saturating_add(*start, step.number)) : std::nullopt,
+          attempt};
+}
 
 DataTable steps_data(const Report& report) {
   const Table<StepRow> table{
@@ -133,14 +152,25 @@ DataTable steps_data(const Report& report) {
        {"gradient_norm", &StepRow::gradient_norm},
        {"has_detail", &StepRow::has_detail},
        {"clock", &StepRow::clock},
-       {"learning_rate", &StepRow::learning_rate}}};
+       {"learning_rate", &StepRow::learning_rate},
+       {"job_step", &StepRow::job_step},
+       {"attempt", [](const StepRow& step) { return static_cast<std::int64_t>(step.attempt); }}}};
   return table.data([&report](const auto& take) {
+    const Resumes& resumes = report.correctness.resumes;
+    const auto& earlier = report.run.earlier_attempts;
+    for (std::size_t attempt = 0; attempt < earlier.size(); ++attempt) {
+      const std::int64_t kept = resumes.steps_kept_of(attempt);
+      for (const Rank& rank : earlier[attempt]) {
+        for (std::size_t step = 0; step < rank.steps.size() && rank.steps[step].number < kept; ++step)
+          take(row_of(rank, step, attempt, resumes));
+      }
+    }
     for (const Rank& rank : report.run.ranks) {
-      for (std::size_t step = 0; step < rank.steps.size(); ++step)
-        take({merged_step(rank, StepIndex(step)), rank.number, rank.usage_in(step),
-              report.learning.norm_of(rank.number, rank.steps[step].number),
-              rank.traced || !rank.steps[step].cut_short, rank.traced && rank.steps[step].has_detail,
-              rank.steps[step].clock, rank.steps[step].learning_rate});
+      for (std::size_t step = 0; step < rank.steps.size(); ++step) {
+        StepRow row = row_of(rank, step, earlier.size(), resumes);
+        row.gradient_norm = report.learning.norm_of(rank.number, row.step);
+        take(row);
+      }
     }
   });
 }

@@ -40,6 +40,8 @@ Wording word(const Finding& finding, const JobSettings& job) {
     wording.advice = kAdviceOnUnevenInputs;
   }
   if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
+  if (finding.job_step && finding.id != FindingId::bad_resume)
+    wording.message += fmt::format(" Step {} here is the job's step {}.", *finding.step, *finding.job_step);
   if (!finding.saved_batch.empty())
     wording.message += fmt::format(" The batch is saved in {}.", finding.saved_batch);
   return wording;

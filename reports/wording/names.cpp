@@ -149,13 +149,16 @@ std::string phase_text(std::optional<Phase> phase) {
   return fmt::format(", in the {} pass", name_of(*phase));
 }
 
+std::string listed_text(const std::vector<std::string>& names, std::size_t most) {
+  if (names.size() == 1) return names.front();
+  const std::size_t shown = std::min(most, names.size() - 1);
+  return fmt::format("{} and {}", fmt::join(std::span(names).first(shown), ", "),
+                     shown + 1 == names.size() ? names.back() : fmt::format("{} more", names.size() - shown));
+}
+
 std::string hosts_text(const std::vector<std::string>& hosts) {
-  constexpr std::ptrdiff_t kMost = 4;
-  if (hosts.size() == 1) return "host " + hosts.front();
-  const std::ptrdiff_t shown = std::min(kMost, std::ssize(hosts) - 1);
-  return fmt::format(
-      "hosts {} and {}", fmt::join(hosts.begin(), hosts.begin() + shown, ", "),
-      shown + 1 == std::ssize(hosts) ? hosts.back() : fmt::format("{} more", std::ssize(hosts) - shown));
+  constexpr std::size_t kMost = 4;
+  return (hosts.size() == 1 ? "host " : "hosts ") + listed_text(hosts, kMost);
 }
 
 std::vector<std::string> quotes_text(const std::vector<Quote>& quotes) {

@@ -14,6 +14,8 @@ namespace ampscope::reports {
 
 /// "rank 3", "ranks 0, 1 and 5", "ranks 0, 1, 2, 3 and 60 more"
 std::string ranks_text(const std::vector<RankNumber>& ranks);
+/// "a", "a and b", "a, b and 3 more". There is at least one name.
+std::string listed_text(const std::vector<std::string>& names, std::size_t most);
 /// "host a", "hosts a, b, c, d and 3 more"
 std::string hosts_text(const std::vector<std::string>& hosts);
 /// Each line of each quote, after its file's name if it has one.

@@ -29,6 +29,14 @@ Wording word_details(const Restarts& restarts, const Subject& subject);
 Wording word_details(const LossSpikes& spikes, const Subject& subject);
 Wording word_details(const LostUpdates& lost, const Subject& subject);
 
+// correctness.cpp
+Wording word_details(const ReplicasDiffer& difference, const Subject& subject);
+Wording word_details(const RepeatedData& repeats, const Subject& subject);
+Wording word_details(const IdleWeights& idle, const Subject& subject);
+Wording word_details(const GradientsKept& kept, const Subject& subject);
+Wording word_details(const ZeroRate& zero, const Subject& subject);
+Wording word_details(const LostState& lost, const Subject& subject);
+
 // late_ranks.cpp
 Wording word_details(const Straggler& late, const Subject& subject);
 Wording word_details(const UnevenExperts& uneven, const Subject& subject);

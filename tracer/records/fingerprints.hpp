@@ -58,7 +58,7 @@ struct Epoch {
   std::optional<std::int64_t> seed;
 };
 
-/// How far training had come, at the process's first update or as it saved a checkpoint.
+/// How far training had come, at the process's first two updates or as it saved a checkpoint.
 struct TrainingState {
   std::int64_t step = 0;
   bool at_checkpoint = false;

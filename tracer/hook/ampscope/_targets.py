@@ -147,6 +147,7 @@ def _collectives() -> Iterator[Target]:
     parallel = "torch.nn.parallel.distributed"
     yield Target(parallel, "DistributedDataParallel.__init__", Probe(ddp.ddp_made))
     yield Target(parallel, "DistributedDataParallel._ddp_init_helper", Probe(ddp.reducer_made))
+    yield Target("torch.distributed.algorithms.join", "Join.__exit__", Probe(ddp.join_ends))
 
 
 def _sharding() -> Iterator[Target]:

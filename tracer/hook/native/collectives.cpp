@@ -11,6 +11,8 @@ namespace {
 PyObject* tensor_type = nullptr;
 PyObject* known_calls = nullptr;
 PyObject* describe_call = nullptr;
+/// The GIL guards it.
+long long bytes_so_far = 0;
 
 /// Not a Reference, which would call Python as a thread ends.
 thread_local PyObject* current_intent = nullptr;
@@ -73,6 +75,7 @@ Reference facts_of(const CollectiveSite& site, PyObject* arguments, PyObject* ke
   const Reference device = attribute_if_any(first ? first : options_of(arguments, keywords), device_name);
   const Reference dtype(first && !PyErr_Occurred() ? PyObject_GetAttr(first, dtype_name) : nullptr);
   if (PyErr_Occurred() != nullptr) return {};
+  bytes_so_far += array.bytes.value_or(0);
   const Reference bytes(first && array.bytes ? PyLong_FromLongLong(*array.bytes) : nullptr);
   // A weak reference, unlike an address, cannot pass to a later group.
   PyObject* const given = argument(arguments, site.group_at);
@@ -111,6 +114,8 @@ PyObject* set_up_collectives(PyObject* tensor, PyObject* calls, PyObject* descri
   describe_call = Reference::to(describe).release();
   return none();
 }
+
+PyObject* bytes_sent() { return PyLong_FromLongLong(bytes_so_far); }
 
 PyObject* intent() { return Reference::to(or_none(current_intent)).release(); }
 
@@ -195,6 +200,7 @@ bool Launch::end(PyObject* result) {
 std::span<PyMethodDef> collective_functions() {
   static PyMethodDef functions[] = {
       built_in<set_up_collectives>("set_up_collectives"),
+      built_in<bytes_sent>("bytes_sent"),
       built_in<intent>("current_intent"),
       built_in<awaits_work>("awaits_work"),
       built_in<begin_coalescing>("begin_coalescing"),

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from ..core import compat, forks, native, patching
 from ..core.job import job
 from ..core.probes import OTHER, Function, Intent, Probe, Watch
+from ..fingerprints import replicas
 
 # The methods through which C++ can reach a group that is written in Python.
 _RELAYED = (
@@ -32,6 +33,7 @@ class State:
     def reset(self) -> None:
         self.next_bucket = 0
         self._awaits_backward = False
+        self.has_joined = False
 
     def bucket_begins(self, index: int) -> Intent:
         """DDP waits in a callback of autograd's, which it queues after its last bucket, and so after ours."""
@@ -139,8 +141,23 @@ def comm_hook_registered(reducer: Any, hook_state: Any, hook: Function) -> Watch
     yield reducer, hook_state, patching.shell_of(hook, _COMM_HOOK, "DDP's comm hook")
 
 
+def _replicas_in(ddp: Any) -> replicas.Claims:
+    shared, own = replicas.of_group(ddp.process_group), replicas.of_group(None)
+    # These are reduced by a hook of DDP's own, and not by its Reducer.
+    delayed = set(map(id, getattr(ddp, "_delay_all_reduce_params", ())))
+    for name, parameter in ddp.module.named_parameters():
+        is_ignored = name in ddp.parameters_to_ignore and id(parameter) not in delayed
+        yield parameter, own if is_ignored or state.has_joined else shared
+
+
+def join_ends(*args: Any, **kwargs: Any) -> None:
+    """Under Join the ranks make different numbers of steps, so equal numbers no longer mean equal weights."""
+    state.has_joined = True
+
+
 def ddp_made(ddp: Any, /, *args: Any, **kwargs: Any) -> Watch:
     yield
+    replicas.declare(ddp, _replicas_in)
     job.data_parallel_ranks = ddp.process_group.size()
     job.configure(allreduce="ddp", bucket_size=ddp.bucket_bytes_cap, **compat.first_bucket_settings(ddp))
 

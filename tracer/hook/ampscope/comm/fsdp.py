@@ -8,6 +8,7 @@ from typing import Any
 from ..core import compat, forks
 from ..core.job import job
 from ..core.probes import GRADIENTS, Intent, Watch
+from ..fingerprints import replicas
 from ..loop import models, precision
 
 _ROOT_UNIT = "(root)"
@@ -66,6 +67,14 @@ def fsdp2_starts(root: Any) -> Watch:
     state.publish()
 
 
+def _replicas_in(unit: Any) -> replicas.Claims:
+    handle = unit._handle
+    group = getattr(unit, "_inter_node_pg", None) if handle.uses_sharded_strategy else unit.process_group
+    held_by = replicas.of_group(group, handle.uses_sharded_strategy)
+    for parameter in (handle.flat_param, *(handle.flat_param._params or ())):
+        yield parameter, held_by
+
+
 def fsdp1_starts(_state: Any, root: Any) -> Watch:
     yield
     for path, module in root.named_modules():
@@ -75,5 +84,6 @@ def fsdp1_starts(_state: Any, root: Any) -> Watch:
             if "HYBRID" in handle._sharding_strategy.name:
                 job.configure(hybrid_shard=1)
             job.flat_shards = handle.world_size if handle.uses_sharded_strategy else 1
+            replicas.declare(module, _replicas_in)
             state.add("fsdp1", handle, path, reshards, handle._fwd_bwd_param_dtype)
     state.publish()

@@ -83,6 +83,8 @@ class Job:
         self.trains = False
         self.device: int | None = None
         self.step = 0
+        # The steps that were done before this process's first, by the framework's count.
+        self.own_count: int | None = None
         self.samples = samples_of(0, self.needs_count)
         # Under ampscope.replay(): the attempt at this step, and whether another will follow it.
         self.attempt = 0

@@ -68,6 +68,8 @@ callbacks_due: Callable[[], int] = _function("callbacks_due", 0)
 
 # collectives.cpp. It takes torch.Tensor, the descriptions by their facts, and the function that adds one.
 set_up_collectives: Callable[[type, Any, Any], None] = _function("set_up_collectives")
+# Of all the collectives that this process has called.
+bytes_sent: Callable[[], int] = _function("bytes_sent", 0)
 current_intent: Callable[[], Any] = _function("current_intent")
 # Whether this thread is in a collective that the host times, and whose function does not return the Work.
 awaits_work: Callable[[], bool] = _function("awaits_work", False)

@@ -25,6 +25,8 @@ class JobsTrace:
     """While the job's own profiler traces the GPU, a kernel or a copy of the hook's would be in its trace."""
 
     is_running = False
+    # It traces the host, the GPU or both.
+    is_active = False
     # How many times a value was left unread for that reason.
     refusals = 0
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 # By then, a job has as a rule compiled its graphs and ended its own profiler's first cycle.
 LAST_COUNTED_STEP = 40
 _EARLY_MODULE_STEPS = frozenset((2, 9, 20, 50, 150))
+_EARLY_DIGEST_STEPS = _EARLY_MODULE_STEPS | {0, 1, 30, 75}
 
 
 class Samples(NamedTuple):
@@ -16,6 +17,7 @@ class Samples(NamedTuple):
     each_weight: bool = False
     module_times: bool = False
     operators: bool = False
+    digests: bool = False
 
 
 _NONE = Samples()
@@ -28,7 +30,23 @@ def samples_of(step: int, needs_count: bool) -> Samples:
     module_times = step in _EARLY_MODULE_STEPS or step % period == 450
     # The profiler would add to the modules' times.
     operators = needs_count and step > 0 and not module_times
-    if not (values or module_times or operators):
+    digests = step in _EARLY_DIGEST_STEPS or step % (100 if step < 2000 else 1000) == 0
+    if not (values or module_times or operators or digests):
         return _NONE
     each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)
-    return Samples(values, each_weight, module_times, operators)
+    return Samples(values, each_weight, module_times, operators, digests)
+
+
+class Allowance:
+    """Bounds the samples that the job's own doings set off: the first few, and then one in many steps."""
+
+    _FIRST, _STEPS_APART = 16, 100
+
+    def __init__(self) -> None:
+        self._taken, self._last = 0, -1
+
+    def take(self, step: int) -> bool:
+        if step - self._last < (1 if self._taken < self._FIRST else self._STEPS_APART):
+            return False
+        self._taken, self._last = self._taken + 1, step
+        return True

@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import random
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Optional
 
 import torch
 
 from ..core.job import job
-from ..core.readback import can_read
+from ..core.readback import JobsTrace, can_read
 
 Digests = list[Optional[int]]
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.int8}
-# The most words of a sample that get a weight of their own. A longer sample is first folded onto them.
-_PLACES = 4096
+_ODD_MULTIPLIER = 0x5851F42D4C957F2D
 # A sum widens its input to 64 bits first, which takes memory unless the words have that size already.
 _NARROW_WORDS_AT_ONCE = 1 << 22
+
+
+def may_compute() -> bool:
+    """The job's own profiler, or a mode of its own, would count the hook's operators as the job's."""
+    return not (JobsTrace.is_active or torch._C._len_torch_dispatch_stack())
 
 
 def local_part(tensor: Any) -> Any:
@@ -61,32 +65,25 @@ def sum_of(tensor: Any) -> Any:
     return total
 
 
-@functools.cache
-def _weights_of_places(device: Any) -> Any:
-    numbers = random.Random(0)
-    weights = torch.tensor([numbers.getrandbits(63) | 1 for _ in range(_PLACES)], device="cpu")
-    return weights if device.type == "cpu" else weights.pin_memory().to(device, non_blocking=True)
+@functools.lru_cache(8)
+def _weights_of_places(device: Any, count: int) -> Any:
+    """Odd numbers with no pattern, made on the device, since a copy to it would wait."""
+    numbers = torch.arange(1, count + 1, device=device) * _ODD_MULTIPLIER
+    return ((numbers ^ (numbers >> 31)) * _ODD_MULTIPLIER) | 1
 
 
 def sums_of_rows(tensor: Any) -> Any:
-    """An int64 for each index of the first dimension."""
-    rows = tensor.detach().reshape(len(tensor), -1)
-    size, length = rows.element_size(), rows.shape[1]
-    words = rows.view(_WORDS[size])
-    if length > _PLACES:
-        folds = length // _PLACES
-        # Summing in the words' own type wraps too, and widens nothing.
-        folded = words[:, : folds * _PLACES].unflatten(1, (folds, _PLACES)).sum(1, dtype=words.dtype)
-        folded[:, : length % _PLACES] += words[:, folds * _PLACES :]
-        words = folded
-    return (words * _weights_of_places(words.device)[: words.shape[1]]).sum(1)
+    """An int64 for each index of the first dimension. It takes 8 bytes of scratch memory for each element."""
+    words = tensor.view(_WORDS[tensor.element_size()]).reshape(len(tensor), -1)
+    length = words.shape[1]
+    return (words * _weights_of_places(words.device, 1 << length.bit_length())[:length]).sum(1)
 
 
 def digest_of(*sums: int) -> int:
     """A sum can be solved for a small sample's content, and this cannot. A lone 0 stays 0."""
     if sums == (0,):
         return 0
-    text = b"".join([each.to_bytes(8, "little", signed=True) for each in sums])
+    text = struct.pack(f"<{len(sums)}q", *sums)
     return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest(), "little") >> 1 or 1
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ..core.job import BACKWARD, OPTIMIZER, job
 from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
 from ..core.readback import snapshot
+from ..fingerprints import replicas
 from ..loop import pauses
 from ..loop.scalers import loss_given
 from ..loop.updates import inside_engine, state
@@ -42,12 +43,21 @@ def _describe_scaling(engine: Any) -> None:
         job.configure(loss_scale=engine.loss_scale())
 
 
+def _replicas_in(engine: Any) -> replicas.Claims:
+    is_sharded = engine.zero_optimization_stage() == 3
+    shared, own = replicas.of_group(engine.data_parallel_group), replicas.of_group(None, is_sharded)
+    for parameter in engine.module.parameters():
+        is_expert = not getattr(parameter, "allreduce", True)
+        yield parameter, own if is_sharded or is_expert else shared
+
+
 def _engine_made(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     # Some releases run the optimizer once, to make its state.
     yield from inside_engine()
     # An engine that only infers, such as a reference model's, says nothing about the training.
     if getattr(engine, "basic_optimizer", None) is None:
         return
+    replicas.declare(engine, _replicas_in)
     stage = int(engine.zero_optimization_stage())
     job.configure(sharding=f"zero{stage}", overlap_comm=int(bool(stage and engine.zero_overlap_comm())))
     if stage:
@@ -76,6 +86,7 @@ def _backward(engine: Any, loss: Any, *args: Any, scale_wrt_gas: bool = True, **
 
 def _update(engine: Any, /, *args: Any, **kwargs: Any) -> Watch:
     tracked = state.track(engine.basic_optimizer)
+    job.own_count = engine.global_steps - job.step
     state.update_begins(tracked)
     # The engine decides, and may run its optimizer once for each group of weights, or not at all.
     tracked.through_scaler = tracked.decides_on_device = tracked.ran = True

@@ -12,6 +12,7 @@ import torch
 from ..core.job import FORWARD, OPTIMIZER, job, pause
 from ..core.probes import GRADIENTS, OTHER, PARAMETERS, Intent, Probe, Target, Watch, targets_in
 from ..core.readback import can_read, snapshot
+from ..fingerprints import replicas
 from ..loop import pauses
 from ..loop.updates import inside_engine, state
 from ..numerics import norms
@@ -39,6 +40,33 @@ def _describe_layout(micro_batches: int, micro_batch_size: Any) -> None:
         job.configure(stages=stages, virtual_stages=stages * own_stages, chunks=micro_batches)
     if isinstance(micro_batch_size, int):
         job.configure(samples_per_step=micro_batch_size * micro_batches * data)
+
+
+def _replicas_in(chunk: Any) -> replicas.Claims:
+    """A weight that is made without being initialised lacks the mark of a shard, so its shape must vouch."""
+    groups: Any = sys.modules["megatron.core.parallel_state"]
+    if not groups.model_parallel_is_initialized():
+        return
+    data = replicas.of_group(groups.get_data_parallel_group(with_context_parallel=True))
+    everywhere = replicas.of_group(groups.get_tensor_and_data_parallel_group(with_context_parallel=True))
+    experts = replicas.of_group(groups.get_expert_data_parallel_group(), is_shard=True)
+    has_shards = groups.get_tensor_model_parallel_world_size() > 1
+    for parameter in chunk.parameters():
+        if not getattr(parameter, "allreduce", True):
+            yield parameter, experts
+        elif getattr(parameter, "tensor_model_parallel", False):
+            yield parameter, data._replace(is_shard=has_shards)
+        else:
+            is_whole = parameter.dim() == 1 or getattr(parameter, "sequence_parallel", False)
+            yield parameter, everywhere if is_whole else data
+
+
+def _job_begins(model: Any) -> None:
+    for chunk in model if isinstance(model, list) else [model]:
+        replicas.declare(chunk, _replicas_in)
+    # Only Megatron-LM's own loop has these.
+    arguments = getattr(sys.modules.get("megatron.training.global_vars"), "_GLOBAL_ARGS", None)
+    job.own_count = getattr(arguments, "iteration", None)
 
 
 def _name_of_loss(result: Any) -> str | None:
@@ -77,6 +105,8 @@ def _schedule_runs(*args: Any, forward_only: bool = False, **kwargs: Any) -> Wat
             with pause("evaluation"):
                 yield
         return
+    if job.step == 0:
+        _job_begins(kwargs["model"])
     if job.step <= 2:
         _describe_layout(kwargs["num_microbatches"], kwargs.get("micro_batch_size"))
     # A later stage's first wait comes before any forward pass.

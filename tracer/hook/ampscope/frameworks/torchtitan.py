@@ -42,6 +42,9 @@ def _describe(trainer: Any) -> None:
         tensor=dims.tp,
         expert=dims.ep,
     )
+    # It counts a step as that begins.
+    if isinstance(step := getattr(trainer, "step", None), int):
+        job.own_count = max(step - 1, 0)
     # Each rank divides by the tokens of all, and the log has the sum.
     job.configure(loss_parts=dims.dp_replicate * dims.dp_shard * dims.cp)
     _probe_method(getattr(trainer, "checkpointer", None), "save", Probe(_save))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..core import patching
+from ..core.job import job
 from ..core.probes import Probe, Target, targets_in
 from ..loop import pauses
 
@@ -24,9 +25,15 @@ def _training_begins(trainer: Any, /, *args: Any, **kwargs: Any) -> None:
         patching.patch_method_once(kind, _ROLLOUTS, pauses.ROLLOUTS, f"TRL's {_ROLLOUTS}")
 
 
+def _step_begins(trainer: Any, /, *args: Any, **kwargs: Any) -> None:
+    if job.step == 0:
+        job.own_count = trainer.state.global_step
+
+
 def targets() -> Iterator[Target]:
     trainer, saves = "transformers.trainer", pauses.CHECKPOINT
     yield Target(trainer, "Trainer.train", Probe(_training_begins))
+    yield Target(trainer, "Trainer._prepare_inputs", Probe(_step_begins))
     yield from targets_in(trainer, saves, "Trainer._save_checkpoint", "Trainer.save_model")
     yield from targets_in(trainer, pauses.EVALUATION, "Trainer.evaluate", "Trainer.predict")
     yield from targets_in("accelerate.accelerator", saves, "Accelerator.save_state", "Accelerator.save_model")

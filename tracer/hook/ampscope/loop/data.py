@@ -10,6 +10,7 @@ import torch
 
 from ..core.job import Phase, job
 from ..core.probes import Watch
+from ..fingerprints.batches import inputs
 from ..numerics import bad_batches, locating
 from . import updates
 
@@ -29,6 +30,8 @@ def load(source: Any) -> Watch:
     with _DATA if in_loop else contextlib.nullcontext():
         result = yield
     gave_batch = in_loop and not isinstance(source, torch.utils.data.DataLoader)
+    if gave_batch:
+        inputs.loader_gave(source)
     if bad_batches.folder and gave_batch:
         bad_batches.keeper.loader_gave(result)
     if job.step <= 2 and torch.is_grad_enabled():

@@ -20,6 +20,7 @@ from ..core.capture import Capture
 from ..core.containment import contained, note_failure
 from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
+from ..fingerprints import parameters
 from ..numerics import bad_batches, locating
 from . import models, module_times, operators, precision, updates, usage
 
@@ -85,6 +86,8 @@ def _region(callee: Any, name: str, args: Arguments, kwargs: Keywords, samples: 
             yield
             return
         usage.state.sampled |= timed
+        if timed:
+            parameters.known.called.add(id(callee))
         with module_times.forward(callee, args, compiled, outermost) if timed else contextlib.nullcontext():
             if locates:
                 yield from locating.locator.watch_region(name, compiled, args, kwargs)

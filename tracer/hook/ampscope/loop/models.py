@@ -106,14 +106,18 @@ def facts_of(module: Any) -> Facts:
 
 
 def models() -> list[Any]:
-    return [model for reference, _ in _models if (model := reference()) is not None]
+    return [model for model, _ in with_prefixes()]
+
+
+def with_prefixes() -> list[tuple[Any, str]]:
+    """Each model, and what the names of its parts begin with."""
+    return [(model, prefix) for reference, prefix in _models if (model := reference()) is not None]
 
 
 def trainable_parameters() -> list[tuple[str, Any]]:
     found = {}
-    for reference, prefix in _models:
-        model = reference()
-        for path, parameter in model.named_parameters() if model is not None else ():
+    for model, prefix in with_prefixes():
+        for path, parameter in model.named_parameters():
             if parameter.requires_grad and parameter.is_leaf:
                 found[id(parameter)] = prefix + without_wrappers(path), parameter
     return list(found.values())

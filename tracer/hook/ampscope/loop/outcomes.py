@@ -43,6 +43,14 @@ class Update(NamedTuple):
     batch: bad_batches.Batch | None
 
 
+class Seen(NamedTuple):
+    """Snapshots of an update's first optimizer."""
+
+    weights_changed: Any
+    learning_rate: Any
+    had_gradients: list[Any]
+
+
 def _norm_fields(norm: norms.Norm, size: float, scale: float | None) -> str:
     text = f" gradient_norm={size / scale if scale else size}"
     if norm.is_part:
@@ -61,8 +69,9 @@ def _outcome_fields(parts: list[Part], flags: Values) -> str:
     return nvtx.text("skipped", skipped_by=",".join(skipped)) if skipped else outcome
 
 
-def _mark(update: Update, loss_name: str | None, values: Values) -> None:
-    scale, next_scale, loss, tokens, changed, size, *flags = values
+def _mark(update: Update, loss_name: str | None, passes: int, values: Values) -> None:
+    scale, next_scale, loss, tokens, changed, size, rate, *rest = values
+    had_gradients, flags = rest[:passes], rest[passes:]
     if loss is not None and tokens is not None:
         loss /= max(tokens, 1)
     if any(flags):
@@ -81,14 +90,19 @@ def _mark(update: Update, loss_name: str | None, values: Values) -> None:
         text += _norm_fields(update.norm, size, scale if update.norm_is_scaled else None)
     if changed is not None and outcome == "applied":
         text += f" weights_changed={changed:.0f}"
+    if rate is not None:
+        text += f" learning_rate={rate}"
+    if had_gradients and None not in had_gradients:
+        text += f" gradients_kept={all(had_gradients):d}"
     native.mark(text)
     if update.batch and not update.is_replayed:
         bad_batches.keeper.judge(update.batch, update.history, outcome == "applied", loss, size)
 
 
-def report(update: Update, scales: tuple[Any, Any], loss: Loss, weights_changed: Any) -> None:
+def report(update: Update, scales: tuple[Any, Any], loss: Loss, seen: Seen) -> None:
     """The values are snapshots. `scales` are the loss scale before the update and after it."""
-    scalars = [*scales, loss.value, loss.tokens, weights_changed, update.norm.value]
+    scalars = [*scales, loss.value, loss.tokens, seen.weights_changed, update.norm.value, seen.learning_rate]
+    scalars += seen.had_gradients
     for part in update.parts:
         scalars += part.found_inf
-    job.report(scalars, functools.partial(_mark, update, loss.name))
+    job.report(scalars, functools.partial(_mark, update, loss.name, len(seen.had_gradients)))

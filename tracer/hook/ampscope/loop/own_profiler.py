@@ -22,7 +22,7 @@ class State:
         self.reset()
 
     def reset(self) -> None:
-        self.is_tracing = JobsTrace.is_running = False
+        JobsTrace.is_active = JobsTrace.is_running = False
 
 
 state = State()
@@ -38,13 +38,13 @@ def enabled(config: Any, activities: Any, *args: Any, **kwargs: Any) -> Watch:
     operators.give_way()
     yield
     if activities:
-        state.is_tracing = True
+        JobsTrace.is_active = True
         JobsTrace.is_running = torch.profiler.ProfilerActivity.CUDA in activities
 
 
 def disabled(*args: Any, **kwargs: Any) -> Watch:
     yield
-    if state.is_tracing:
-        state.is_tracing = False
+    if JobsTrace.is_active:
+        JobsTrace.is_active = False
         nvtx.mark("profiler", active=0)
         job.readback.catch_up()

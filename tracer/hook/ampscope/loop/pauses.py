@@ -12,7 +12,8 @@ from ..core import forks, native
 from ..core.containment import shielded
 from ..core.job import job, pause
 from ..core.probes import Probe, Watch
-from . import operators
+from ..fingerprints import moments
+from . import operators, updates
 
 
 class _Spans:
@@ -27,9 +28,16 @@ _spans = _Spans()
 forks.reset_in_children(_spans)
 
 
-def checkpoint(*args: Any, **kwargs: Any) -> Watch:
+def _saving(may_hold_weights: bool) -> Watch:
+    is_outermost = not job.is_paused
     with pause("checkpoint"):
+        if may_hold_weights and is_outermost:
+            moments.checkpoint_begins(updates.state.optimizers.values())
         yield
+
+
+def checkpoint(*args: Any, **kwargs: Any) -> Watch:
+    return _saving(may_hold_weights=True)
 
 
 def _evaluation(*args: Any, **kwargs: Any) -> Watch:
@@ -44,7 +52,7 @@ def _rollouts(*args: Any, **kwargs: Any) -> Watch:
 
 def _save(obj: Any = None, *args: Any, **kwargs: Any) -> Watch | None:
     # Pickling any tensor saves its storage.
-    return None if torch.is_storage(obj) else checkpoint()
+    return None if torch.is_storage(obj) else _saving(may_hold_weights=not isinstance(obj, torch.Tensor))
 
 
 def _compilation_begins(*args: Any, **kwargs: Any) -> None:

@@ -16,6 +16,8 @@ from ..core.containment import contained, shielded
 from ..core.job import OPTIMIZER, job
 from ..core.probes import Function, Probe, Watch
 from ..core.readback import snapshot
+from ..fingerprints import moments, states
+from ..fingerprints.weights import sampler
 from ..numerics import bad_batches, extremes, locating, norms, weights
 from . import models, outcomes
 from .losses import Loss, Losses
@@ -42,16 +44,24 @@ class Tracked:
     through_scaler: bool = False
     scheduler_ran: bool = False
     weights_changed: Any = None
+    learning_rate: Any = None
+    # On a sampled step, a snapshot for each backward pass: whether gradients were there as it began.
+    had_gradients: list[Any] = dataclasses.field(default_factory=list)
     # Its last update used the gradients of the same backward pass as the one before it, as Muon beside AdamW.
     shares_backward: bool = False
     # The part of the models that it trains, once it is known that the job has several losses.
     trains: str | None = None
+    schedulers: weakref.WeakSet[Any] = dataclasses.field(default_factory=weakref.WeakSet)
 
     def groups(self) -> Any:
         return getattr(self.optimizer(), "param_groups", ())
 
     def weights(self) -> list[Any]:
         return [weight for group in self.groups() for weight in group["params"]]
+
+    def may_keep_gradients(self) -> bool:
+        """Until a pass is known to have begun without them."""
+        return not any(isinstance(each, float) and not each for each in self.had_gradients)
 
     def as_part(self, found_inf: list[Any], known: bool = True) -> outcomes.Part:
         return outcomes.Part(self.name, known, self.ran, self.decides_on_device, found_inf)
@@ -67,7 +77,8 @@ class Tracked:
         if self.scheduler_ran:
             self.mark_scheduler()
         self.ran = self.decides_on_device = self.through_scaler = False
-        self.weights_changed = None
+        self.weights_changed = self.learning_rate = None
+        self.had_gradients = []
 
 
 class State:
@@ -85,6 +96,7 @@ class State:
         # Optimizers that a GradScaler has unscaled or is stepping: its update() will speak for them.
         self.with_scaler: set[Tracked] = set()
         self.stepping: Tracked | None = None
+        self._updating: Tracked | None = None
         self.scaler_is_off = False
         self.loss_is_scaled = False
         # The job clipped its gradients without unscaling them first.
@@ -119,6 +131,7 @@ class State:
     def backward_begins(self, roots: list[Any], weight: Any = None) -> None:
         self._unused_gradients = True
         self._backwards = min(self._backwards + 1, _FEWEST_BACKWARDS)
+        moments.backward_begins(self.optimizers.values())
         # A closure may compute the same loss many times.
         if not self._closure_ran:
             # Sharpness-aware training uses the pass from before step() only to move the weights.
@@ -133,6 +146,9 @@ class State:
 
     def backward_ended(self) -> None:
         """To save memory, each weight may have an optimizer that runs as soon as its gradient is ready."""
+        # A closure makes the gradients only after the update has begun.
+        if self.inside_optimizer and self._updating and sampler.sample:
+            moments.gradients_ready(self._updating, self.optimizers.values())
         if self.ran_in_backward:
             ran, self.ran_in_backward = self.ran_in_backward, []
             self._ever_updated = ran[0].ran = True
@@ -148,6 +164,10 @@ class State:
         if tracked in self._updated and not job.marks_own_steps:
             self._end_step()
         job.work_begins()
+        # A scaler's step() has said so already.
+        if tracked is not self.stepping:
+            self._updating, tracked.learning_rate = tracked, states.learning_rate_of(tracked.optimizer())
+            moments.update_begins(tracked, self.optimizers.values())
 
     def gradients_cleared(self, tracked: Tracked) -> None:
         if self._unused_gradients and not (
@@ -219,7 +239,8 @@ class State:
             bad_batches.keeper.take() if bad_batches.folder and ends_attempt else None,
         )
         shares_backward = not self.losses.passes
-        outcomes.report(update, scales, self._take_loss(first), first.weights_changed)
+        seen = outcomes.Seen(first.weights_changed, first.learning_rate, first.had_gradients)
+        outcomes.report(update, scales, self._take_loss(first), seen)
         for tracked in parts if ends_attempt else ():
             tracked.update_ended(history)
             tracked.shares_backward = shares_backward
@@ -390,6 +411,11 @@ def inside_engine(*args: Any, **kwargs: Any) -> Generator[None, Any, Any]:
         state.inside_engine = outer
 
 
+def clipping_begins() -> None:
+    if not state.inside_engine:
+        moments.clipping_begins(state.optimizers.values())
+
+
 def zero_grad(optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
     if state.inside_optimizer:
         state.cleared_inside_optimizer = True
@@ -402,6 +428,8 @@ def scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
     # Accelerate's and Lightning's optimizers stand for one of PyTorch's.
     inner = getattr(optimizer, "optimizer", None)
     tracked = state.optimizers.get(id(optimizer)) or state.optimizers.get(id(inner))
+    if tracked and job.step == 0:
+        tracked.schedulers.add(scheduler)
     if tracked and tracked.through_scaler:
         # It comes between the scaler's step() and its update().
         tracked.scheduler_ran = True
@@ -410,6 +438,7 @@ def scheduler_step(scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def install() -> None:
+    norms.before_clipping.append(clipping_begins)
     for made_already in patching.all_subclasses(torch.optim.Optimizer):
         if getattr(vars(made_already).get("step"), "hooked", False):
             made_already.step = _probed_step(made_already.step)  # type: ignore[attr-defined]

@@ -15,6 +15,7 @@ from ..core.capture import Capture
 from ..core.job import job
 from ..core.own_time import own_time
 from ..core.readback import Values, can_read, snapshot, stored_in
+from ..fingerprints.batches import inputs
 from . import models, operators
 from .memory import Memory
 
@@ -69,6 +70,8 @@ class State:
         batch = _first_tensor((named.get("input_ids"), *args, *named.values()))
         if batch is None and args and isinstance(args[0], (list, tuple)):
             batch = _first_tensor(args[0])
+        if not (job.capture or job.attempt):
+            inputs.pass_begins(None if batch is None or batch.is_nested or not batch.dim() else batch)
         if batch is None or batch.is_nested or not (shape := batch.shape):
             return ""
         is_tokens = batch.dtype in (torch.int64, torch.int32) and (len(shape) == 2 or "input_ids" in named)

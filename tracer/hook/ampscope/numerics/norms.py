@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
 import torch
@@ -115,13 +115,21 @@ class State:
 
 state = State()
 forks.reset_in_children(state)
+before_clipping: list[Callable[[], None]] = []
+
+
+def _clipping_begins() -> None:
+    for callback in before_clipping:
+        callback()
 
 
 def clip_with_norm(parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any) -> None:
+    _clipping_begins()
     # A generator must stay unread.
     state.clipped(total_norm, max_norm, parameters if isinstance(parameters, (list, tuple)) else ())
 
 
 def clip(parameters: Any, max_norm: Any, *args: Any, **kwargs: Any) -> Watch:
     """For a function that returns the norm."""
+    _clipping_begins()
     state.clipped((yield), max_norm)

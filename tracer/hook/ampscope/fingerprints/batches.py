@@ -1,0 +1,130 @@
+"""Digests of what goes into each step: its batches, their samples and the random state."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import weakref
+import zlib
+from typing import Any
+
+import torch
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
+
+from ..core import forks, native, nvtx
+from ..core.job import job
+from . import digests
+
+# Each batch costs a few launches, and a step may have hundreds.
+_BATCHES_OF_A_STEP = 4
+# A larger batch is read at a stride, which bounds the time that one in the host's memory takes.
+_ELEMENTS_OF_A_BATCH = 1 << 16
+# The digest of anything smaller could be solved for its content by trying every value.
+_FEWEST_ELEMENTS = 16
+_STEPS_WITH_SAMPLES, _MOST_SAMPLES = 128, 4096
+
+
+@functools.lru_cache(256)
+def _strides_within_limit(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    strides = [1] * (len(shape) - 1)
+    most = max(_ELEMENTS_OF_A_BATCH // shape[0], 4 * _FEWEST_ELEMENTS)
+    while math.prod(sizes := [-(-size // stride) for size, stride in zip(shape[1:], strides)]) > most:
+        strides[sizes.index(max(sizes))] *= 2
+    return slice(None), *(slice(None, None, stride) for stride in strides)
+
+
+def _random_state(device: Any) -> int:
+    generators = [torch.default_generator]
+    if device is not None:
+        generators.append(torch.cuda.default_generators[device])
+    digest = 0
+    for state in [each.get_state() for each in generators]:
+        digest = zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()), digest)
+    return digest >> 1
+
+
+def _epoch_fields(batches: Any) -> dict[str, Any]:
+    """Only PyTorch's own samplers are asked, since another's methods may do anything."""
+    sampler = batches.sampler if type(batches) is BatchSampler else batches
+    kind = type(sampler)
+    if getattr(kind, "__iter__", None) is DistributedSampler.__iter__:
+        return {
+            "samples": sampler.total_size,
+            "batches": len(batches),
+            "part": sampler.rank,
+            "parts": sampler.num_replicas,
+            "seed": (sampler.seed + sampler.epoch) % 2**63 if sampler.shuffle else None,
+        }
+    if kind in (RandomSampler, SequentialSampler):
+        return {"samples": len(sampler), "batches": len(batches)}
+    return {}
+
+
+def _mark(step: int, random_state: int | None, samples: int, sums: list[Any]) -> None:
+    text = f"inputs step={step}" + (f" data={digests.digest_of(*sums)}" if sums else "")
+    native.mark(text + ("" if random_state is None else f" random_state={random_state}"))
+    if samples:
+        listed = ",".join([f"{digests.digest_of(each):x}" for each in sums[:samples]])
+        native.mark(f"samples step={step} digests={listed}")
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._sums: list[Any] = []
+        self._random_state: int | None = None
+        self._has_small_samples = False
+        self._samples_left = _MOST_SAMPLES
+        self._new_pass: weakref.ref[Any] | None = None
+
+    def loader_gave(self, iterator: Any) -> None:
+        """A pass over a loader is an epoch only if the model then trains on it."""
+        if iterator._num_yielded == 1:
+            self._new_pass = weakref.ref(iterator)
+        elif self._new_pass and self._new_pass() is not iterator:
+            self._new_pass = None
+
+    def pass_begins(self, batch: Any) -> None:
+        if self._new_pass:
+            iterator, self._new_pass = self._new_pass(), None
+            if iterator is not None:
+                nvtx.mark("epoch", step=job.step, **_epoch_fields(iterator._index_sampler))
+        if not digests.may_compute():
+            return
+        if self._random_state is None:
+            on_gpu = torch.cuda.is_initialized()
+            self._random_state = _random_state(torch.cuda.current_device() if on_gpu else None)
+        if batch is not None and len(self._sums) < _BATCHES_OF_A_STEP:
+            self._add(batch)
+
+    def _add(self, batch: Any) -> None:
+        # What wants a gradient is an activation, such as the input of a pipeline's later stage.
+        if batch.requires_grad or batch.numel() < _FEWEST_ELEMENTS or not digests.is_readable(batch):
+            return
+        if self._sums and self._sums[0].device != batch.device:
+            return
+        if batch.numel() < _FEWEST_ELEMENTS * len(batch):
+            self._has_small_samples = True
+            batch = batch.unsqueeze(0)
+        if batch.numel() > _ELEMENTS_OF_A_BATCH:
+            batch = batch[_strides_within_limit(tuple(batch.shape))]
+        self._sums.append(digests.sums_of_rows(batch))
+
+    def step_ends(self) -> None:
+        sums, random_state, self._sums, self._random_state = self._sums, self._random_state, [], None
+        if not sums:
+            if random_state is not None:
+                _mark(job.step, random_state, 0, [])
+            return
+        vector = sums[0] if len(sums) == 1 else torch.cat(sums)
+        wants_samples = job.step < _STEPS_WITH_SAMPLES and not self._has_small_samples
+        samples = min(len(vector), self._samples_left) if wants_samples else 0
+        self._samples_left -= samples
+        job.readback.request_elements(vector, functools.partial(_mark, job.step, random_state, samples))
+
+
+inputs = Inputs()
+forks.reset_in_children(inputs)
