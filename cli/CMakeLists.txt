@@ -2,6 +2,7 @@ ampscope_module(ampscope_cli
   SOURCES
     attempt_files.cpp
     commands/compare.cpp
+    commands/diff.cpp
     commands/doctor.cpp
     commands/export.cpp
     commands/import.cpp

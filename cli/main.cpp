@@ -19,6 +19,7 @@ int main(int argc, char** argv) {
             {"report", "Report what is wrong with a run, and where its time went", define_report},
             {"watch", "Follow a job while it is being recorded", define_watch},
             {"compare", "Rank runs by speed against the first, with confidence intervals", define_compare},
+            {"diff", "Say whether two runs computed the same thing, and where they first parted", define_diff},
             {"sweep", "Run a job with every combination of settings, and compare the runs", define_sweep},
             {"predict", "Predict the step time with other settings; with no option, find the best ones",
              define_predict},

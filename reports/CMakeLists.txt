@@ -24,6 +24,7 @@ ampscope_module(ampscope_reports
     sections/comparison.cpp
     sections/correctness.cpp
     sections/critical_path.cpp
+    sections/diff.cpp
     sections/ending.cpp
     sections/findings.cpp
     sections/hotspots.cpp
@@ -46,6 +47,7 @@ ampscope_module(ampscope_reports
     wording/comparisons.cpp
     wording/compute.cpp
     wording/correctness.cpp
+    wording/diffs.cpp
     wording/failures.cpp
     wording/findings.cpp
     wording/gains.cpp

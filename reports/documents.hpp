@@ -9,6 +9,10 @@
 #include "reports/formats/page.hpp"
 #include "reports/formats/value.hpp"
 
+namespace ampscope {
+struct Diff;
+}
+
 namespace ampscope::reports {
 
 /// Refers to the result that it is made from. docs/reference/json.md describes every key, and no key ever
@@ -27,5 +31,6 @@ struct Document {
 Document document_of(const Report& report);
 Document document_of(const Forecast& forecast);
 Document document_of(const Comparison& comparison);
+Document document_of(const Diff& diff);
 
 }  // namespace ampscope::reports

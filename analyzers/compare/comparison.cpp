@@ -67,8 +67,21 @@ void warn_of_different_work(Comparison& comparison) {
   }
 }
 
+/// Each run is held against the baseline.
+void warn_of_worse_losses(const std::vector<Contender>& contenders, Comparison& comparison) {
+  for (std::size_t index = 1; index < contenders.size(); ++index) {
+    const std::optional<Ratio>& ratio = comparison.runs[index].judged(comparison.by);
+    if (!ratio) continue;
+    const std::size_t faster = ratio->value < 1 ? index : 0;
+    const std::size_t slower = index - faster;
+    const auto gap = final_gap(pair_readings(contenders[faster].runs.front().loss, contenders[slower].runs.front().loss));
+    if (gap && gap->means[0] > gap->means[1]) comparison.warnings.push_back({faster, WorseLoss{slower, *gap}});
+  }
+}
+
 void add_warnings(const std::vector<Contender>& contenders, Comparison& comparison) {
   if (comparison.cost_unit != CostUnit::message) warn_of_different_work(comparison);
+  warn_of_worse_losses(contenders, comparison);
   for (std::size_t index = 0; index < contenders.size(); ++index) {
     const ComparedRun& run = comparison.runs[index];
     if (run.applies_nothing) comparison.warnings.push_back({index, NothingApplied{}});

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analyzers/compare/scale.hpp"
+#include "analyzers/diff/losses.hpp"
 
 namespace ampscope {
 
@@ -82,10 +83,16 @@ struct Damaged {
 /// Some side has one run, so noise between runs is not covered.
 struct SingleRun {};
 
+/// The run is faster than another, and learned less in the same steps.
+struct WorseLoss {
+  std::size_t slower_run = 0;
+  LossGap gap;  ///< Its first run is the faster one.
+};
+
 struct ComparisonWarning {
   std::size_t run = 0;  ///< An index into Comparison::runs.
   std::variant<DifferentWork, NoSteps, TooFewSteps, Alarm, Damaged, SingleRun, NothingApplied, NoCommonSizes,
-               FewerSizes>
+               FewerSizes, WorseLoss>
       cause;
 };
 

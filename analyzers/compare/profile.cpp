@@ -99,6 +99,7 @@ RunProfile profile_of(const Report& report) {
   }
 
   profile.job = run.job;
+  if (report.learning.losses.size() == 1) profile.loss = report.learning.losses.front().readings;
   if (const QualityNote* damage = run.notes.damage_to_records()) profile.damage = damage->message;
   profile.settings = settings_of(run);
   for (const Finding& finding : report.findings) {

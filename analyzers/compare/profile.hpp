@@ -32,6 +32,7 @@ struct RunProfile {
   Breakdown in_whole_trace;
   SettingTexts settings;
   JobSettings job;
+  std::vector<Reading> loss;  ///< The job's. Empty if it has several, which may pull against each other.
   Findings alarms;
   std::string damage;  ///< Empty if its records are whole.
   int round = 0;       ///< Of a sweep.

@@ -180,6 +180,7 @@ struct NumericRecords {
   std::vector<SchedulerTick> scheduler_ticks;
   std::vector<Checksum> checksums;
   Fingerprints fingerprints;
+  std::vector<TensorDigest> tensors;
 };
 
 /// What says where a process stood when it stopped, and why it did.

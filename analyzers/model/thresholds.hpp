@@ -162,6 +162,46 @@ inline constexpr double kShareAtZeroRate = 0.02;
 /// Below this share of the trainable elements, weights that do not train are often an unused head.
 inline constexpr double kNotableIdleWeights = 0.01;
 
+// Two runs
+
+/// The relative errors that rounding in a type explains, however small the errors before them were.
+struct RoundingBounds {
+  double forward = 0;     ///< Of an activation: 8 epsilons, and more in fp32, whose long sums round too.
+  double backward = 0;    ///< Of a gradient. A ReLU that flips on an error e makes one of about sqrt(e).
+  double first_loss = 0;  ///< From equal weights. A mean has less error than its terms.
+  double later_loss = 0;  ///< Adam gives a full step to a gradient that is only rounding noise.
+};
+inline constexpr RoundingBounds kRoundingInBf16{0.0625, 0.3, 0.01, 0.02};
+/// TF32 has as many digits, and PyTorch's convolutions use it for fp32 on a GPU unless told not to.
+inline constexpr RoundingBounds kRoundingInFp16{0.008, 0.15, 0.002, 0.01};
+inline constexpr RoundingBounds kRoundingInFp32{1e-4, 0.03, 1e-5, 1e-3};
+inline constexpr RoundingBounds kRoundingInFp64{1e-7, 1e-5, 1e-6, 1e-5};
+/// Logs name no type. Once they have so many losses in common, those show the rounding, down to this share.
+inline constexpr std::size_t kTellingLosses = 10;
+inline constexpr double kRoundingInLogs = 0.005;
+/// A loss that jumps within so many steps of the first bit that differs is put down to that difference.
+inline constexpr std::int64_t kStepsToShow = 3;
+/// Rounding errors grow bit by bit. One that is this many times all those before it has a cause of its own.
+inline constexpr double kErrorJump = 8;
+/// From equal weights, no growth excuses an activation that is this far off.
+inline constexpr double kLargestForwardError = 0.5;
+/// A loss near 0, or a parameter's near-zero values, are measured against this share of the usual size.
+inline constexpr double kSmallestScale = 0.1;
+/// Losses have parted once their means over so many readings differ by this share, and by 4 standard errors.
+inline constexpr std::size_t kGapReadings = 20;
+inline constexpr double kLastingGap = 0.02;
+inline constexpr double kGapErrors = 4;
+/// The correlation of two losses' ups and downs: above the first they had the same batches, and below the
+/// second they did not.
+inline constexpr double kSameBatchesCorrelation = 0.9;
+inline constexpr double kOtherBatchesCorrelation = 0.5;
+/// Ups and downs below this share of the loss may be those of rounding, and say nothing of the batches.
+inline constexpr double kSmallestBatchNoise = 0.003;
+/// Gradient norms have a wrong scale if so many first ones are in a ratio above this, steady within this.
+inline constexpr std::size_t kScaleReadings = 5;
+inline constexpr double kWrongScale = 1.1;
+inline constexpr double kSteadyScale = 0.03;
+
 // Endings
 
 /// A wait is a hang once it has lasted this long, and this many of the longest steps.

@@ -92,6 +92,7 @@ class Gatherer {
   void take(const SampleDigests& digests) { gathered_.numerics.fingerprints.samples.push_back(digests); }
   void take(const Epoch& epoch) { gathered_.numerics.fingerprints.epochs.push_back(epoch); }
   void take(const TrainingState& state) { gathered_.numerics.fingerprints.states.push_back(state); }
+  void take(const TensorDigest& tensor) { gathered_.numerics.tensors.push_back(tensor); }
   void take(const BandwidthSample& sample) { gathered_.samples.push_back(sample); }
   void take(const LoggedSteps& steps) { gathered_.timed_steps.push_back(steps); }
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }

@@ -17,6 +17,7 @@ std::function<int()> define_report(Parser& parser);
 std::function<int()> define_watch(Parser& parser);
 std::function<int()> define_import(Parser& parser);
 std::function<int()> define_compare(Parser& parser);
+std::function<int()> define_diff(Parser& parser);
 std::function<int()> define_sweep(Parser& parser);
 std::function<int()> define_predict(Parser& parser);
 std::function<int()> define_export(Parser& parser);

@@ -32,6 +32,7 @@ struct RecordOptions {
   std::string output = "run.db";
   std::string detail = "auto";
   std::string steps;
+  std::optional<std::string> fingerprint;
   std::string capture_range;
   std::string spool_dir;
   std::string bad_batches;
@@ -126,6 +127,7 @@ JobRequest job_request_from(const RecordOptions& options) {
   return {.cupti = !options.no_cupti,
           .python_hook = !options.no_hook,
           .locate_overflow = options.locate_overflow,
+          .fingerprint = options.fingerprint.value_or(""),
           .bad_batches = make_folder_for_batches(options.bad_batches)};
 }
 
@@ -170,6 +172,7 @@ int run_job(const std::vector<std::string>& command, const RecordOptions& option
 }
 
 int record(const RecordOptions& options) {
+  if (options.fingerprint) parse_step_option(*options.fingerprint, "--fingerprint");
   // Ctrl-C on `record ... 2>&1 | tee log` ends tee, and a file size limit is an error like any other.
   survive(SIGPIPE);
   survive(SIGXFSZ);
@@ -242,7 +245,14 @@ std::function<int()> define_record(Parser& parser) {
           "--save-bad-batch", options->bad_batches,
           "Save the first batches that cause a loss spike, Inf or NaN. The files contain your training data")
       .value_name("DIR");
-  parser.add_flag("--no-hook", options->no_hook, "Do not instrument Python processes");
+  const Option no_hook = parser.add_flag("--no-hook", options->no_hook, "Do not instrument Python processes");
+  parser
+      .add_option(
+          "--fingerprint", options->fingerprint,
+          "For `ampscope diff`, fingerprint every module's tensors from step A up to, not including, B. "
+          "This slows those steps")
+      .value_name("A:B")
+      .excludes(no_hook);
   Option annotate_only = parser.add_flag("--annotate-only", options->annotate_only,
                                          "Only add NVTX annotations, for running under nsys; record nothing");
   for (const char* other : {"--output", "--force", "--detail", "--steps", "--no-cupti", "--capture-range",

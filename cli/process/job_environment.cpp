@@ -47,6 +47,7 @@ JobEnvironment build_job_environment(Environment inherited, const JobRequest& re
   JobEnvironment job{std::move(inherited)};
   if (request.python_hook) add_python_hook(job);
   if (request.locate_overflow) job.variables["AMPSCOPE_LOCATE_OVERFLOW"] = "1";
+  if (!request.fingerprint.empty()) job.variables["AMPSCOPE_FINGERPRINT"] = request.fingerprint;
   if (!request.bad_batches.empty()) job.variables["AMPSCOPE_SAVE_BAD_BATCH"] = request.bad_batches;
   if (request.spool.empty()) return job;
 

@@ -20,6 +20,7 @@ struct JobRequest {
   bool cupti = true;
   bool python_hook = true;
   bool locate_overflow = false;
+  std::string fingerprint;  ///< The steps as A:B, or empty for none.
   std::string bad_batches;  ///< An absolute folder, or empty to save none.
 };
 

@@ -93,6 +93,14 @@ struct WarningWriter {
                        run.name, baseline.name, sizes.shared, sizes.in_either,
                        run.cost ? "" : " Other runs cover more sizes, so it is not ranked.");
   }
+  std::string operator()(const WorseLoss& worse) const {
+    const LossGap& gap = worse.gap;
+    return fmt::format(
+        "{} is faster than {}, but its loss is worse: {} against {}, on average over steps {} to {}. `ampscope "
+        "diff` shows where the two runs part.",
+        run.name, comparison.runs[worse.slower_run].name, value_text(gap.means[0]), value_text(gap.means[1]),
+        gap.first_step, gap.last_step);
+  }
   std::string operator()(const Alarm& alarm) const {
     return run.name + ": " + word(alarm.finding, alarm.job).message;
   }
@@ -113,6 +121,7 @@ struct WarningId {
   std::string_view operator()(NothingApplied /*unused*/) const { return "nothing_applied"; }
   std::string_view operator()(NoCommonSizes /*unused*/) const { return "no_common_sizes"; }
   std::string_view operator()(FewerSizes /*unused*/) const { return "fewer_sizes"; }
+  std::string_view operator()(const WorseLoss& /*unused*/) const { return "worse_loss"; }
   std::string_view operator()(const Alarm& alarm) const { return name_of(alarm.finding.id); }
   std::string_view operator()(const Damaged& /*unused*/) const { return "damaged"; }
   std::string_view operator()(SingleRun /*unused*/) const { return "single_run"; }
@@ -182,16 +191,20 @@ std::string headline_of_sound_runs(const Comparison& comparison) {
   const std::string by_size = comparison.crossovers.empty() || comparison.for_job
                                   ? ""
                                   : ", but the winner depends on the message size";
+  const bool learns_less = std::ranges::any_of(comparison.warnings, [&](const ComparisonWarning& each) {
+    return &comparison.runs[each.run] == &best && std::holds_alternative<WorseLoss>(each.cause);
+  });
+  const std::string caveat = learns_less ? ", but has a worse loss" : by_size;
   if (best.verdict == RatioVerdict::faster) {
     return fmt::format("{} is the fastest, with {} less time {} than the baseline{}", name(best),
-                       percent_text(1 - ratio->value), basis_text(comparison), by_size);
+                       percent_text(1 - ratio->value), basis_text(comparison), caveat);
   }
   for (const ComparedRun& run : comparison.runs) {
     if (run.verdict == RatioVerdict::faster && !run.place)
       return fmt::format("{} is faster than the baseline at the sizes that both have{}", name(run), by_size);
   }
   if (all(RatioVerdict::slower))
-    return fmt::format("the baseline, {}, is the fastest{}", name(best), by_size);
+    return fmt::format("the baseline, {}, is the fastest{}", name(best), caveat);
   return (all(RatioVerdict::same) ? "the same within 2%"
                                   : "no configuration is clearly faster than the baseline") +
          by_size;

@@ -408,6 +408,27 @@ std::optional<Record> read_training_state(const StepMark& mark) {
                        .learning_rate = fields.number<double>("learning_rate")};
 }
 
+std::optional<Record> read_tensor(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto role = from_name<TensorRole>(fields.text("role"));
+  const auto position = fields.number<int>("position");
+  const auto digest = fields.number<Hash>("digest");
+  if (!role || !position || !digest) return std::nullopt;
+  return TensorDigest{.step = mark.step,
+                      .position = *position,
+                      .role = *role,
+                      .module = fields.text("module"),
+                      .name = fields.text("name"),
+                      .slot = fields.number<int>("slot").value_or(0),
+                      .dtype = fields.text("dtype"),
+                      .shape = fields.text("shape"),
+                      .elements = fields.number<std::int64_t>("elements").value_or(0),
+                      .digest = *digest,
+                      .norm = fields.number<double>("norm"),
+                      .projections = fields.text("projections"),
+                      .pooled = fields.text("pooled")};
+}
+
 struct MarkOfStep {
   std::string_view kind;
   std::optional<Record> (*read)(const StepMark&);  ///< Nothing if a field that it needs is missing.
@@ -433,7 +454,8 @@ constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},
                                         {"inputs", read_inputs},
                                         {"samples", read_samples},
                                         {"epoch", read_epoch},
-                                        {"training_state", read_training_state}};
+                                        {"training_state", read_training_state},
+                                        {"tensor", read_tensor}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();

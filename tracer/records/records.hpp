@@ -10,6 +10,7 @@
 #include "tracer/records/fingerprints.hpp"
 #include "tracer/records/names.hpp"
 #include "tracer/records/string_pool.hpp"
+#include "tracer/records/tensor_digest.hpp"
 
 namespace ampscope {
 
@@ -596,7 +597,7 @@ using Record =
                  SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
                  WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
                  LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
-                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState>;
+                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

@@ -139,6 +139,10 @@ AMPSCOPE_TABLE(Epoch, "epoch_records", C("step", step), C("samples", samples), C
 AMPSCOPE_TABLE(TrainingState, "training_state_records", C("step", step), C("at_checkpoint", at_checkpoint),
     C("job_step", job_step), C("optimizer_steps", optimizer_steps), C("optimizer_tensors", optimizer_tensors),
     C("schedule_steps", schedule_steps), C("learning_rate", learning_rate));
+AMPSCOPE_TABLE(TensorDigest, "tensor_digest_records", C("step", step), C("position", position), C("role", role),
+    C("module", module), C("name", name), C("slot", slot), C("dtype", dtype), C("shape", shape),
+    C("elements", elements), C("digest", digest), C("norm", norm), C("projections", projections),
+    C("pooled", pooled));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));
 AMPSCOPE_TABLE(Setting, "setting_records", C("scope", scope), C("key", key), C("value", value));
