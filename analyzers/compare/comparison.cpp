@@ -74,8 +74,10 @@ void warn_of_worse_losses(const std::vector<Contender>& contenders, Comparison& 
     if (!ratio) continue;
     const std::size_t faster = ratio->value < 1 ? index : 0;
     const std::size_t slower = index - faster;
-    const auto gap = final_gap(pair_readings(contenders[faster].runs.front().loss, contenders[slower].runs.front().loss));
-    if (gap && gap->means[0] > gap->means[1]) comparison.warnings.push_back({faster, WorseLoss{slower, *gap}});
+    const auto gap =
+        final_gap(pair_readings(contenders[faster].runs.front().loss, contenders[slower].runs.front().loss));
+    if (gap && gap->means[0] > gap->means[1])
+      comparison.warnings.push_back({faster, WorseLoss{slower, *gap}});
   }
 }
 

@@ -16,12 +16,14 @@ DiffedRun describe(const Run& run, const std::string& name, const Learning& lear
                    .losses = learning.losses,
                    .draws_random_numbers = draws_random_numbers(run),
                    .is_damaged = run.notes.damage_to_records() != nullptr};
-  for (const JobLoss& loss : learning.losses) result.steps = std::max(result.steps, std::ssize(loss.readings));
+  for (const JobLoss& loss : learning.losses)
+    result.steps = std::max(result.steps, std::ssize(loss.readings));
   for (const Rank& rank : run.ranks) {
     result.steps = std::max(result.steps, std::ssize(rank.steps));
     result.has_tensors = result.has_tensors || !rank.numerics.tensors.empty();
-    result.has_compiled_modules = result.has_compiled_modules ||
-                                  std::ranges::count(rank.numerics.tensors, "(compiled)", &TensorDigest::name) > 0;
+    result.has_compiled_modules =
+        result.has_compiled_modules ||
+        std::ranges::count(rank.numerics.tensors, "(compiled)", &TensorDigest::name) > 0;
   }
   return result;
 }
@@ -29,8 +31,8 @@ DiffedRun describe(const Run& run, const std::string& name, const Learning& lear
 Likeness likeness_of(const Both<DiffedRun>& runs) {
   const JobSettings& first = runs[0].job;
   const JobSettings& second = runs[1].job;
-  const bool same_ranks = runs[0].ranks == runs[1].ranks && first.layout == second.layout &&
-                          first.stages == second.stages;
+  const bool same_ranks =
+      runs[0].ranks == runs[1].ranks && first.layout == second.layout && first.stages == second.stages;
   return {.same_ranks = same_ranks,
           .same_split = same_ranks && first.micro_batches.value_or(1) == second.micro_batches.value_or(1) &&
                         first.chunks == second.chunks,
@@ -41,7 +43,8 @@ Likeness likeness_of(const Both<DiffedRun>& runs) {
 FloatType rounding_type_of(const Both<DiffedRun>& runs) {
   const auto any_is = [&runs](FloatType type) {
     return std::ranges::any_of(runs, [type](const DiffedRun& run) {
-      const FloatType own = run.recorded_ranks > 0 ? run.job.dtype.value_or(FloatType::bf16) : FloatType::bf16;
+      const FloatType own =
+          run.recorded_ranks > 0 ? run.job.dtype.value_or(FloatType::bf16) : FloatType::bf16;
       return (own == FloatType::fp32 && run.job.on_gpu ? FloatType::fp16 : own) == type;
     });
   };
@@ -88,7 +91,8 @@ bool is_data_excused(const Diff& diff) {
   if (!data || diff.losses.empty()) return false;
   const DigestTallies& digests = diff.digests;
   if (diff.likeness.same_arithmetic())
-    return digests.losses.steps.contains(data->step) && !digests.losses.differs() && !digests.weights.differs();
+    return digests.losses.steps.contains(data->step) && !digests.losses.differs() &&
+           !digests.weights.differs();
   // What the digests have once found equal, they can tell apart.
   const PairedReading& first_loss = diff.losses.front().front();
   if (data->step != first_loss.step || (digests.samples.differs() && digests.samples.first->error < 1.0))
@@ -144,7 +148,8 @@ std::optional<Difference> excess_in_norms(const Diff& diff) {
   for (const PairedReading& norm : diff.norms) {
     const Tally& weights = diff.digests.weights;
     const bool has_equal_weights =
-        norm.step == 0 || (weights.steps.contains(norm.step) && !(weights.differs() && weights.first->step <= norm.step));
+        norm.step == 0 ||
+        (weights.steps.contains(norm.step) && !(weights.differs() && weights.first->step <= norm.step));
     if (!has_equal_weights || norm.error() <= allowed || std::isinf(norm.error())) continue;
     return Difference{.step = norm.step,
                       .what = StepPart::backward,
@@ -177,8 +182,9 @@ void blame_random_state(Both<const Run*> runs, Diff& diff) {
   if (!diff.likeness.same_split) return;
   std::optional<Difference> effect = diff.beyond_rounding;
   // Other dropout masks may move the loss by less than a narrow type's rounding could.
-  if (const auto& bits = diff.first_bits; bits && bits->evidence == DiffEvidence::loss && bits->values &&
-                                          std::abs((*bits->values)[0] / (*bits->values)[1] - 1) > kRoundingInFp32.first_loss)
+  if (const auto& bits = diff.first_bits;
+      bits && bits->evidence == DiffEvidence::loss && bits->values &&
+      std::abs((*bits->values)[0] / (*bits->values)[1] - 1) > kRoundingInFp32.first_loss)
     keep_earlier(effect, bits);
   if (!effect || effect->what != StepPart::forward || effect->evidence == DiffEvidence::loss_gap) return;
   std::vector<RankNumber> ranks = ranks_drawing_apart(runs, effect->step);
@@ -218,15 +224,16 @@ void add_context(const Diff& diff, std::optional<Difference>& difference) {
 std::optional<DiffVerdict> verdict_of(const Diff& diff) {
   if (diff.beyond_rounding) return DiffVerdict::different;
   const DigestTallies& digests = diff.digests;
-  const bool has_all_bits = digests.parameters_left_out.empty() && diff.runs[0].job.sharding == diff.runs[1].job.sharding &&
+  const bool has_all_bits = digests.parameters_left_out.empty() &&
+                            diff.runs[0].job.sharding == diff.runs[1].job.sharding &&
                             !(digests.weights.steps.empty() && digests.losses.steps.empty());
-  const bool has_all_ranks = std::ranges::all_of(diff.runs, [](const DiffedRun& run) {
-    return run.recorded_ranks >= run.ranks && !run.is_damaged;
-  });
+  const bool has_all_ranks = std::ranges::all_of(
+      diff.runs, [](const DiffedRun& run) { return run.recorded_ranks >= run.ranks && !run.is_damaged; });
   if (diff.likeness.same_arithmetic() && !diff.first_bits && has_all_bits && has_all_ranks)
     return DiffVerdict::identical;
   const bool has_finite_loss = std::ranges::any_of(diff.losses, [](const PairedCurve& curve) {
-    return std::ranges::any_of(curve, [](const PairedReading& loss) { return std::isfinite(loss.values[0]); });
+    return std::ranges::any_of(curve,
+                               [](const PairedReading& loss) { return std::isfinite(loss.values[0]); });
   });
   if (has_finite_loss || (!diff.tensors.modules.empty() && !diff.tensors.begins_apart))
     return DiffVerdict::rounding;
@@ -248,7 +255,8 @@ Diff diff_runs(Both<const Run*> runs, const Both<std::string>& names) {
   }
   diff.tensors = compare_tensors(runs, diff.likeness, bounds_of(diff.rounding_type));
   pair_curves(learning, diff);
-  diff.gradient_scale = find_gradient_scale(diff.norms, diff.losses.empty() ? PairedCurve() : diff.losses.front());
+  diff.gradient_scale =
+      find_gradient_scale(diff.norms, diff.losses.empty() ? PairedCurve() : diff.losses.front());
   if (!diff.losses.empty()) diff.final_gap = final_gap(diff.losses.front());
   diff.data_is_excused = is_data_excused(diff);
 

@@ -52,7 +52,8 @@ struct Difference {
   std::optional<Both<double>> values;
   std::optional<double> error;  ///< Relative.
   std::optional<double> allowed_error;
-  std::optional<std::int64_t> weights_equal_at;  ///< The last step up to this one in which they were seen to be.
+  std::optional<std::int64_t>
+      weights_equal_at;  ///< The last step up to this one in which they were seen to be.
 };
 
 /// What the two runs have in common, which decides what can be compared bit for bit.

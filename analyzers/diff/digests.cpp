@@ -11,8 +11,10 @@ namespace {
 
 const Fingerprints& prints_of(const Rank* rank) { return rank->numerics.fingerprints; }
 
-std::optional<Hash> step_digest(const Rank* rank, std::int64_t step, std::optional<Hash> StepDigest::* which) {
-  for (const StepDigest& each : std::ranges::equal_range(prints_of(rank).steps, step, {}, &StepDigest::step)) {
+std::optional<Hash> step_digest(const Rank* rank, std::int64_t step,
+                                std::optional<Hash> StepDigest::* which) {
+  for (const StepDigest& each :
+       std::ranges::equal_range(prints_of(rank).steps, step, {}, &StepDigest::step)) {
     if (each.*which) return each.*which;
   }
   return std::nullopt;
@@ -69,24 +71,10 @@ void compare_samples(Both<const Run*> runs, Tally& tally) {
   }
 }
 
-struct SampledParameter {
-  const Parameter* facts = nullptr;
-  std::optional<Hash> weights;
-  std::optional<Hash> gradient;
-};
-
-std::vector<SampledParameter> parameters_in(const Rank* rank, const WeightDigests& digests) {
-  const std::vector<const Parameter*> facts = prints_of(rank).parameters_at(digests.step);
-  auto weights = digests_in(digests.weights);
-  auto gradients = digests_in(digests.gradients);
-  weights.resize(facts.size());
-  gradients.resize(facts.size());
-  std::vector<SampledParameter> parameters;
-  for (std::size_t index = 0; index < facts.size(); ++index) {
-    // ZeRO 3 leaves its parameters empty, and an empty one proves nothing.
-    if (facts[index] != nullptr && facts[index]->elements > 0 && weights[index])
-      parameters.push_back({facts[index], weights[index], gradients[index]});
-  }
+/// ZeRO 3 leaves its parameters empty, and an empty one proves nothing.
+std::vector<DigestedParameter> parameters_in(const Rank* rank, const WeightDigests& digests) {
+  std::vector<DigestedParameter> parameters = prints_of(rank).digested(&digests);
+  std::erase_if(parameters, [](const DigestedParameter& each) { return each.parameter->elements == 0 || !each.weight; });
   return parameters;
 }
 
@@ -96,15 +84,15 @@ bool hold_the_same_part(const Parameter& first, const Parameter& second, const L
                                            : likeness.same_ranks && !first.is_shard;
 }
 
-using ParameterPairs = std::vector<Both<SampledParameter>>;
+using ParameterPairs = std::vector<Both<DigestedParameter>>;
 
-void compare_values(const ParameterPairs& pairs, std::optional<Hash> SampledParameter::* which,
+void compare_values(const ParameterPairs& pairs, std::optional<Hash> DigestedParameter::* which,
                     Difference place, Tally& tally) {
   std::int64_t compared = 0;
   for (const auto& [first, second] : pairs) {
     if (!(first.*which) || !(second.*which)) continue;
     ++compared;
-    if (first.*which != second.*which && place.parameters++ == 0) place.parameter = first.facts->name;
+    if (first.*which != second.*which && place.parameters++ == 0) place.parameter = first.parameter->name;
   }
   // Where all differ, the first is no more to blame than any other.
   if (place.parameters == compared && compared > 1) place.parameter.clear();
@@ -116,22 +104,23 @@ void compare_parameters(Both<const Rank*> ranks, const Likeness& likeness, Diges
   for (const WeightDigests& digests : prints_of(ranks[0]).weights) {
     const WeightDigests* other_digests = prints_of(ranks[1]).weights_at(digests.step);
     if (digests.at_checkpoint || other_digests == nullptr) continue;
-    std::map<std::string, SampledParameter> others;
-    for (const SampledParameter& each : parameters_in(ranks[1], *other_digests)) others[each.facts->name] = each;
+    std::map<std::string, DigestedParameter> others;
+    for (const DigestedParameter& each : parameters_in(ranks[1], *other_digests))
+      others[each.parameter->name] = each;
     ParameterPairs pairs;
-    for (const SampledParameter& own : parameters_in(ranks[0], digests)) {
-      const auto other = others.extract(own.facts->name);
-      if (other && hold_the_same_part(*own.facts, *other.mapped().facts, likeness)) {
+    for (const DigestedParameter& own : parameters_in(ranks[0], digests)) {
+      const auto other = others.extract(own.parameter->name);
+      if (other && hold_the_same_part(*own.parameter, *other.mapped().parameter, likeness)) {
         pairs.push_back({own, other.mapped()});
       } else {
-        tallies.parameters_left_out.insert(own.facts->name);
+        tallies.parameters_left_out.insert(own.parameter->name);
       }
     }
     for (const auto& [name, other] : others) tallies.parameters_left_out.insert(name);
     const std::vector own_rank{ranks[0]->number};
-    compare_values(pairs, &SampledParameter::weights,
+    compare_values(pairs, &DigestedParameter::weight,
                    {digests.step, StepPart::weights, DiffEvidence::weights, own_rank}, tallies.weights);
-    compare_values(pairs, &SampledParameter::gradient,
+    compare_values(pairs, &DigestedParameter::gradient,
                    {digests.step, StepPart::backward, DiffEvidence::gradients, own_rank}, tallies.gradients);
   }
 }
@@ -141,7 +130,8 @@ std::map<std::pair<std::int64_t, int>, const Update*> updates_of(const Rank& ran
   std::map<std::pair<std::int64_t, int>, const Update*> updates;
   const auto add = [&updates](const std::vector<Update>& list) {
     for (const Update& update : list) {
-      if (update.step && update.outcome != Outcome::replayed) updates[{*update.step, update.scaler}] = &update;
+      if (update.step && update.outcome != Outcome::replayed)
+        updates[{*update.step, update.scaler}] = &update;
     }
   };
   add(rank.updates);
@@ -160,8 +150,11 @@ void compare_updates(Both<const Rank*> ranks, bool compares_losses, DigestTallie
     if (found == others.end()) continue;
     const Update* other = found->second;
     const auto place = [&](StepPart part, DiffEvidence evidence, Both<double> values) {
-      return Difference{
-          .step = *own->step, .what = part, .evidence = evidence, .ranks = {ranks[0]->number}, .values = values};
+      return Difference{.step = *own->step,
+                        .what = part,
+                        .evidence = evidence,
+                        .ranks = {ranks[0]->number},
+                        .values = values};
     };
     if (compares_losses && own->loss && other->loss) {
       tallies.losses.add(*own->loss != *other->loss && !(std::isnan(*own->loss) && std::isnan(*other->loss)),

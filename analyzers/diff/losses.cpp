@@ -22,7 +22,8 @@ double last_digit_of(const PairedCurve& losses, std::size_t run) {
   const auto is_multiple = [&](const PairedReading& each) {
     return !is_finite(each) || std::abs(std::remainder(each.values[run], unit)) < unit / 100;
   };
-  for (int digits = 0; digits < kMostDigits && !std::ranges::all_of(losses, is_multiple); ++digits) unit /= 10;
+  for (int digits = 0; digits < kMostDigits && !std::ranges::all_of(losses, is_multiple); ++digits)
+    unit /= 10;
   return unit;
 }
 
@@ -141,7 +142,8 @@ std::optional<GradientScale> find_gradient_scale(const PairedCurve& norms, const
   const double ratio = ratio_of(first.front());
   const double factor = std::max(ratio, 1 / ratio);
   if (factor < kWrongScale) return std::nullopt;
-  const auto end = std::ranges::find_if_not(first, [ratio](auto& each) { return is_near(ratio_of(each), ratio); });
+  const auto end =
+      std::ranges::find_if_not(first, [ratio](auto& each) { return is_near(ratio_of(each), ratio); });
   // Under SGD the scale moves the weights, and the ratio with them. Step 0 has equal weights.
   const bool is_count = first.front().step == 0 && is_near(factor, std::round(factor));
   if (!is_count && (end != first.end() || first.size() < 3)) return std::nullopt;

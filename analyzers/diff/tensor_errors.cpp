@@ -66,7 +66,8 @@ struct Measured {
   TensorRole role() const { return pair->tensor->role; }
 };
 
-/// Some gradients are 0 but for rounding, such as that of a bias before a norm. They have no error of their own.
+/// Some gradients are 0 but for rounding, such as that of a bias before a norm. They have no error of their
+/// own.
 std::vector<Measured> measure(const std::vector<TensorPair>& pairs) {
   std::map<TensorRole, double> usual;
   for (const TensorRole role : {TensorRole::weights, TensorRole::weight_gradient, TensorRole::gradient})
@@ -94,7 +95,9 @@ Difference difference_at(const TensorPair& pair, std::optional<double> error, st
 }
 
 bool is_same_place(const TensorPair& first, const TensorPair& second) {
-  const auto place = [](const TensorDigest* each) { return std::tie(each->position, each->role, each->name); };
+  const auto place = [](const TensorDigest* each) {
+    return std::tie(each->position, each->role, each->name);
+  };
   return place(first.tensor) == place(second.tensor);
 }
 
@@ -129,10 +132,11 @@ class Judge {
       const double allowed = allowed_for(each);
       if (each.error > allowed) return with_its_ranks(each, allowed, errors);
       if (each.role() == TensorRole::weights) continue;
-      if (part_of(each.role()) == StepPart::forward) forward_ = std::max(forward_, each.error);
+      // A GAN runs its second pass through weights that were just updated.
+      if (part_of(each.role()) == StepPart::forward || each.role() == TensorRole::updated) forward_ = std::max(forward_, each.error);
       if (part_of(each.role()) <= StepPart::backward) passes_ = std::max(passes_, each.error);
     }
-    updated_ = largest(errors, TensorRole::updated);
+    updated_ = std::max(weights_, largest(errors, TensorRole::updated));
     return wrong_update(errors);
   }
 
@@ -148,7 +152,10 @@ class Judge {
   void begin_step(std::int64_t step, const std::vector<Measured>& errors) {
     if (step != step_ + 1) updated_.reset();
     step_ = step;
-    weights_ = forward_ = passes_ = largest(errors, TensorRole::weights);
+    // A step that was skipped shows no weights. Nor does one whose optimizer runs in the backward pass.
+    const bool shows_weights = std::ranges::count(errors, TensorRole::weights, &Measured::role) > 0;
+    const double unseen = updated_ ? std::max(*updated_, passes_) : 1;
+    weights_ = forward_ = passes_ = shows_weights ? largest(errors, TensorRole::weights) : unseen;
     gradients_ = largest(errors, TensorRole::gradient);
     own_weights_.clear();
     for (const Measured& each : errors) {
@@ -179,7 +186,8 @@ class Judge {
     }
   }
 
-  static Difference with_its_ranks(const Measured& first, double allowed, const std::vector<Measured>& errors) {
+  static Difference with_its_ranks(const Measured& first, double allowed,
+                                   const std::vector<Measured>& errors) {
     std::optional<Difference> found = difference_at(*first.pair, first.error, allowed);
     for (const Measured& each : errors) {
       if (each.error > allowed && is_same_place(*first.pair, *each.pair))
@@ -247,7 +255,8 @@ std::vector<ModuleErrors> errors_by_module(const std::vector<Measured>& errors) 
 
 }  // namespace
 
-TensorComparison compare_tensors(Both<const Run*> runs, const Likeness& likeness, const RoundingBounds& bounds) {
+TensorComparison compare_tensors(Both<const Run*> runs, const Likeness& likeness,
+                                 const RoundingBounds& bounds) {
   TensorComparison result;
   Judge judge(bounds);
   for (auto& [step, paired] : pair_tensors(runs, likeness)) {
@@ -264,7 +273,8 @@ TensorComparison compare_tensors(Both<const Run*> runs, const Likeness& likeness
     const std::vector<Measured> errors = measure(paired.pairs);
     result.beyond_rounding = judge.first_excess(step, errors);
     if (is_first) {
-      result.initial_weights_agree = step == 0 && judge.weights_agree() && !errors.empty() && errors.front().role() == TensorRole::weights;
+      result.initial_weights_agree = step == 0 && judge.weights_agree() && !errors.empty() &&
+                                     errors.front().role() == TensorRole::weights;
       result.begins_apart = step > 0 && !judge.weights_agree();
     }
     if (is_first || result.beyond_rounding || (had_equal_bits && result.first_bits)) {

@@ -76,7 +76,8 @@ void add_one_by_one(const Occurrences& first, const Occurrences& second, std::ve
                       .bits_differ = own.dtype == other.dtype && own.digest != other.digest,
                       .elements = static_cast<double>(own.elements)};
       if (own.norm && other.norm && own.shape == other.shape && own.elements == other.elements)
-        pair.sketches = {{{*own.norm, numbers_in(own.projections)}, {*other.norm, numbers_in(other.projections)}}};
+        pair.sketches = {
+            {{*own.norm, numbers_in(own.projections)}, {*other.norm, numbers_in(other.projections)}}};
       pairs.push_back(std::move(pair));
     }
   }
@@ -95,7 +96,8 @@ std::optional<Sum> sum_of(const Occurrences& occurrences) {
       std::string_view shape = tensor->shape;
       if (!is_parameter(tensor->role)) take_until(shape, ',');
       if (!tensor->norm || (sum && sum->shape != shape)) return std::nullopt;
-      const std::vector<double> more = numbers_in(is_parameter(tensor->role) ? tensor->projections : tensor->pooled);
+      const std::vector<double> more =
+          numbers_in(is_parameter(tensor->role) ? tensor->projections : tensor->pooled);
       if (!sum) sum = {{0, std::vector<double>(more.size())}, 0, shape};
       std::vector<double>& projections = sum->sketch.projections;
       projections.resize(std::min(projections.size(), more.size()));
@@ -124,16 +126,36 @@ std::optional<TensorPair> pair_of_sums(const Occurrences& first, const Occurrenc
   return TensorPair{.tensor = tensor, .sketches = {{sums[0]->sketch, sums[1]->sketch}}, .elements = elements};
 }
 
+/// The positions of the updates that more passes follow in the same step, as in a GAN.
+std::vector<int> early_updates(const StepTensors& tensors) {
+  int last_output = 0;
+  std::set<int> updated;
+  const RankNumber rank = tensors.begin()->second.begin()->first;
+  for (const auto& [key, occurrences] : tensors) {
+    if (!occurrences.contains(rank)) continue;
+    for (const TensorDigest* each : occurrences.at(rank)) {
+      if (key.role == TensorRole::output) last_output = std::max(last_output, each->position);
+      if (key.role == TensorRole::updated) updated.insert(each->position);
+    }
+  }
+  std::vector<int> ends;
+  for (const int position : updated) {
+    if (position < last_output && !updated.contains(position + 1)) ends.push_back(position);
+  }
+  return ends;
+}
+
 /// Ranks have no common clock, but run the same program. What one got from another cannot be a cause before
 /// that rank's own work is.
-auto order_of(const TensorPair& pair) {
+auto order_of(const TensorPair& pair, const std::vector<int>& updates) {
   const TensorRole role = pair.tensor->role;
   const int stage = role == TensorRole::weights    ? 0
                     : role == TensorRole::received ? 2
                     : role == TensorRole::gradient ? 3
                     : role == TensorRole::updated  ? 4
                                                    : 1;
-  return std::tuple(stage, pair.tensor->position, pair.rank);
+  const auto round = std::ranges::lower_bound(updates, pair.tensor->position) - updates.begin();
+  return std::tuple(stage == 0 ? 0 : round, stage, pair.tensor->position, pair.rank);
 }
 
 StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& likeness) {
@@ -141,7 +163,8 @@ StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& lik
   const std::set<std::string_view> other_graphs = modules_with_other_graphs(tensors);
   for (const auto& [key, own] : *tensors[0]) {
     const auto other = tensors[1]->find(key);
-    const bool has_partner = other != tensors[1]->end() && !(is_edge(key.role) && other_graphs.contains(key.module));
+    const bool has_partner =
+        other != tensors[1]->end() && !(is_edge(key.role) && other_graphs.contains(key.module));
     if (has_partner && likeness.same_split && line_up(own, other->second)) {
       add_one_by_one(own, other->second, step.pairs);
     } else if (!has_partner || (likeness.same_split && !is_parameter(key.role))) {
@@ -152,8 +175,10 @@ StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& lik
       ++step.unpaired;
     }
   }
-  step.unpaired += std::ranges::count_if(*tensors[1], [&](auto& each) { return !tensors[0]->contains(each.first); });
-  std::ranges::stable_sort(step.pairs, {}, order_of);
+  step.unpaired +=
+      std::ranges::count_if(*tensors[1], [&](auto& each) { return !tensors[0]->contains(each.first); });
+  const std::vector<int> updates = early_updates(*tensors[0]);
+  std::ranges::stable_sort(step.pairs, {}, [&updates](const TensorPair& pair) { return order_of(pair, updates); });
   return step;
 }
 

@@ -57,7 +57,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"step_end_guessed", NoteKind::guess, "steps have a guessed end, because an optimizer runs in only some of them"},
     {"steps_not_seen", NoteKind::loss, "processes ran backward passes with no optimizer at all"},
     {"target_missing", NoteKind::loss, "functions that the hook follows are not in this release of PyTorch or the framework; the message names them"},
-    {"tensors_not_measured", NoteKind::loss, "processes have tensors that --locate-overflow could not measure"},
+    {"tensors_not_measured", NoteKind::loss, "processes have tensors that --locate-overflow or --fingerprint could not read"},
     {"values_not_read", NoteKind::loss, "processes have a scale or a loss that could not be read from the device"},
     // In reading a spool or a database.
     {"database_damaged", NoteKind::damage, "parts of a database differ from what was written"},

@@ -28,7 +28,8 @@ struct Compared {
 Compared compared_of(std::string_view what, const std::set<std::int64_t>& steps,
                      const std::optional<Difference>& first) {
   if (steps.empty()) return {what};
-  return {what, std::ssize(steps), *steps.begin(), *steps.rbegin(), first ? std::optional(first->step) : std::nullopt};
+  return {what, std::ssize(steps), *steps.begin(), *steps.rbegin(),
+          first ? std::optional(first->step) : std::nullopt};
 }
 
 Compared compared_of(std::string_view what, const PairedCurve& curve) {
@@ -42,25 +43,31 @@ Compared compared_of(std::string_view what, const PairedCurve& curve) {
 }
 
 std::vector<Compared> all_compared(const Diff& diff) {
-  const auto of = [](std::string_view what, const Tally& tally) { return compared_of(what, tally.steps, tally.first); };
+  const auto of = [](std::string_view what, const Tally& tally) {
+    return compared_of(what, tally.steps, tally.first);
+  };
   const DigestTallies& digests = diff.digests;
-  std::vector rows{digests.batches.steps.empty() ? of("samples", digests.samples) : of("batches", digests.batches),
-                   of("random_state", digests.random_states), of("weights", digests.weights)};
+  std::vector rows{
+      digests.batches.steps.empty() ? of("samples", digests.samples) : of("batches", digests.batches),
+      of("random_state", digests.random_states), of("weights", digests.weights)};
   for (const PairedCurve& loss : diff.losses) rows.push_back(compared_of("loss", loss));
   const TensorComparison& tensors = diff.tensors;
   // Sums over ranks have no bits to compare, so only the table of modules speaks for them.
-  Compared modules = compared_of("modules", tensors.steps, tensors.first_bits ? tensors.first_bits : tensors.beyond_rounding);
+  Compared modules = compared_of("modules", tensors.steps,
+                                 tensors.first_bits ? tensors.first_bits : tensors.beyond_rounding);
   for (const ModuleErrors& each : tensors.modules)
     modules.largest_error = std::max({modules.largest_error, each.forward, each.backward, each.gradient});
-  rows.insert(rows.end(), {modules, of("gradients", digests.gradients), compared_of("gradient_norm", diff.norms),
-                           of("learning_rate", digests.learning_rates)});
+  rows.insert(rows.end(),
+              {modules, of("gradients", digests.gradients), compared_of("gradient_norm", diff.norms),
+               of("learning_rate", digests.learning_rates)});
   std::erase_if(rows, [](const Compared& row) { return row.steps == 0; });
   return rows;
 }
 
 template <typename Row>
 Column<Row> error_column(std::string_view key, std::optional<double> Row::* error, std::string_view heading) {
-  return {key, error, heading, Unit::magnitude, [error](const Row& row) { return row.*error ? error_text(*(row.*error)) : "-"; }};
+  return {key, error, heading, Unit::magnitude,
+          [error](const Row& row) { return row.*error ? error_text(*(row.*error)) : "-"; }};
 }
 
 Table<Compared> compared_table() {
@@ -124,14 +131,17 @@ void add_loss_figures(Section& section, const Diff& diff) {
       const std::string& name = diff.runs[run].name;
       Series& series = curves.emplace_back(diff.runs[run].losses.size() > 1 ? name + ": " + loss.name : name,
                                            run == 0 ? "compute" : "comm", run == 0 ? "line" : "dashed");
-      for (const Reading& each : loss.readings) series.points.push_back({static_cast<double>(each.step), each.value});
+      for (const Reading& each : loss.readings)
+        series.points.push_back({static_cast<double>(each.step), each.value});
     }
   }
   add_figure(section, plot("Loss", {"step", "count"}, {"loss"}, std::move(curves)));
   if (diff.losses.empty()) return;
   Series errors{"relative difference", "wait", "dots"};
-  for (const PairedReading& each : diff.losses.front()) errors.points.push_back({static_cast<double>(each.step), each.error()});
-  add_figure(section, plot("Difference between the losses", {"step", "count"}, {"relative difference", "number", true}, {errors}));
+  for (const PairedReading& each : diff.losses.front())
+    errors.points.push_back({static_cast<double>(each.step), each.error()});
+  add_figure(section, plot("Difference between the losses", {"step", "count"},
+                           {"relative difference", "number", true}, {errors}));
 }
 
 Section verdict_section(const Diff& diff) {
@@ -140,11 +150,13 @@ Section verdict_section(const Diff& diff) {
   for (const std::optional<Difference>* each : {&diff.first_bits, &diff.beyond_rounding}) {
     // The first bit is not worth a line where the same place is also beyond rounding.
     const bool is_covered = each == &diff.first_bits && *each && diff.beyond_rounding &&
-                            diff.beyond_rounding->step == (*each)->step && diff.beyond_rounding->module == (*each)->module &&
+                            diff.beyond_rounding->step == (*each)->step &&
+                            diff.beyond_rounding->module == (*each)->module &&
                             diff.beyond_rounding->what <= (*each)->what;
     if (*each && !is_covered) messages.push_back(message_of(**each, diff));
   }
-  if (messages.size() == 2) messages = {"First bits to differ. " + messages[0], "Beyond rounding. " + messages[1]};
+  if (messages.size() == 2)
+    messages = {"First bits to differ. " + messages[0], "Beyond rounding. " + messages[1]};
   std::ranges::move(remarks_on(diff), std::back_inserter(messages));
   for (std::string& message : messages) section.blocks.emplace_back(Bullet{std::move(message)});
   add_loss_figures(section, diff);
@@ -162,8 +174,8 @@ Section modules_section(const Diff& diff, bool full) {
   });
   Section section{"Relative error of each module",
                   fmt::format("at step {}, in the order of execution", *diff.tensors.modules_step)};
-  section.blocks.emplace_back(
-      modules_table().text(rows, {"module", "weights_error", "forward_error", "backward_error", "gradient_error"}));
+  section.blocks.emplace_back(modules_table().text(
+      rows, {"module", "weights_error", "forward_error", "backward_error", "gradient_error"}));
   if (rows.size() < modules.size())
     section.blocks.emplace_back(Paragraph{fmt::format("--full lists all {} modules.", modules.size())});
   return section;
@@ -176,14 +188,15 @@ Section compared_section(const Diff& diff) {
   std::erase_if(keys, [&](std::string_view key) { return !runs_table().has_any(runs, key); });
   section.blocks.emplace_back(runs_table().text(runs, keys));
   const std::vector<Compared> rows = all_compared(diff);
-  section.blocks.emplace_back(
-      compared_table().text(all_of(rows), {"what", "steps", "first_step", "last_step", "differs_from", "largest_error"}));
+  section.blocks.emplace_back(compared_table().text(
+      all_of(rows), {"what", "steps", "first_step", "last_step", "differs_from", "largest_error"}));
   for (std::string& limit : limits_of(diff)) section.blocks.emplace_back(Bullet{std::move(limit)});
   return section;
 }
 
 Page diff_page(const Diff& diff, bool full) {
-  Page page{fmt::format("ampscope diff: {} and {}", diff.runs[0].name, diff.runs[1].name), {verdict_section(diff)}};
+  Page page{fmt::format("ampscope diff: {} and {}", diff.runs[0].name, diff.runs[1].name),
+            {verdict_section(diff)}};
   if (!diff.tensors.modules.empty() && (full || diff.verdict != DiffVerdict::identical))
     page.sections.push_back(modules_section(diff, full));
   page.sections.push_back(compared_section(diff));
@@ -211,8 +224,9 @@ void write_difference(JsonWriter& json, std::string_view key, const std::optiona
 }
 
 std::vector<DataTable> tables_of(const Diff& diff) {
-  return {runs_table().data(diff.runs),
-          compared_table().data([&diff](const auto& take) { std::ranges::for_each(all_compared(diff), take); }),
+  return {runs_table().data(diff.runs), compared_table().data([&diff](const auto& take) {
+            std::ranges::for_each(all_compared(diff), take);
+          }),
           modules_table().data(diff.tensors.modules), losses_of(diff)};
 }
 
@@ -231,8 +245,8 @@ void write_members(JsonWriter& json, const Diff& diff) {
 }  // namespace
 
 Document document_of(const Diff& diff) {
-  return {[&diff](bool full) { return diff_page(diff, full); }, [&diff](JsonWriter& json) { write_members(json, diff); },
-          [&diff] { return tables_of(diff); }};
+  return {[&diff](bool full) { return diff_page(diff, full); },
+          [&diff](JsonWriter& json) { write_members(json, diff); }, [&diff] { return tables_of(diff); }};
 }
 
 }  // namespace ampscope::reports

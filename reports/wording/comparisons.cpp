@@ -96,7 +96,8 @@ struct WarningWriter {
   std::string operator()(const WorseLoss& worse) const {
     const LossGap& gap = worse.gap;
     return fmt::format(
-        "{} is faster than {}, but its loss is worse: {} against {}, on average over steps {} to {}. `ampscope "
+        "{} is faster than {}, but its loss is worse: {} against {}, on average over steps {} to {}. "
+        "`ampscope "
         "diff` shows where the two runs part.",
         run.name, comparison.runs[worse.slower_run].name, value_text(gap.means[0]), value_text(gap.means[1]),
         gap.first_step, gap.last_step);
@@ -203,8 +204,7 @@ std::string headline_of_sound_runs(const Comparison& comparison) {
     if (run.verdict == RatioVerdict::faster && !run.place)
       return fmt::format("{} is faster than the baseline at the sizes that both have{}", name(run), by_size);
   }
-  if (all(RatioVerdict::slower))
-    return fmt::format("the baseline, {}, is the fastest{}", name(best), caveat);
+  if (all(RatioVerdict::slower)) return fmt::format("the baseline, {}, is the fastest{}", name(best), caveat);
   return (all(RatioVerdict::same) ? "the same within 2%"
                                   : "no configuration is clearly faster than the baseline") +
          by_size;

@@ -66,7 +66,7 @@ def located(tmp_path_factory):
     labels = [*OVERFLOWS, *COUNTING, "graphed"]
     folder = tmp_path_factory.mktemp("gpu")
     return Launch(
-        folder, labels, ["--locate-overflow", "--save-bad-batch", folder / "batches"], device="cuda"
+        folder, labels, ["--locate-overflow", "--save-bad-batch", folder / "batches", "--fingerprint", "8:10"], device="cuda"
     )
 
 
@@ -95,6 +95,13 @@ def test_steps_and_skips_are_those_that_the_loop_counted(loop, recorded):
         pytest.skip(f"{TORCH_PYTHON} lacks the packages of requirements-frameworks.txt")
     check_steps_and_skips(recorded, loop)
     assert all(step["compute_ns"] > 0 for step in recorded.report(loop)["steps"])
+
+
+@pytest.mark.parametrize("loop", ["waits_of_ddp:2", "waits_of_narrow_weights", "overflow_under_fsdp:2"])
+def test_fingerprints_come_back_from_the_device(loop, located):
+    roles = located.rows(loop, "SELECT DISTINCT role FROM tensor_digest_records WHERE step = 9 AND norm > 0")
+    assert {role for (role,) in roles} >= {"weights", "output", "input_gradient", "gradient", "updated"}
+    assert "hook_failed" not in quality(located.report(loop))
 
 
 def test_norms_lost_updates_and_ranges_come_back_from_the_device(located):

@@ -13,7 +13,7 @@ from .core.imports import catch_up, when_imported
 from .core.job import job
 from .core.probes import Target
 from .endings import exits, standstills
-from .fingerprints import moments
+from .fingerprints import moments, tensors
 from .graphs import regions
 from .loop import backward, forward, module_times, operators, pauses, updates, usage
 from .numerics import bad_batches
@@ -66,6 +66,7 @@ def install() -> None:
         pauses,
         operators,
         moments,
+        tensors,
         usage,
         module_times,
         regions,

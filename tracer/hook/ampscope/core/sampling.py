@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import sys
 from typing import NamedTuple
 
 # By then, a job has as a rule compiled its graphs and ended its own profiler's first cycle.
@@ -18,9 +21,20 @@ class Samples(NamedTuple):
     module_times: bool = False
     operators: bool = False
     digests: bool = False
+    # For --fingerprint.
+    tensors: bool = False
 
 
 _NONE = Samples()
+
+
+def _steps_in(window: str) -> range:
+    """Of "A:B", in which either may be left out. No steps for anything else."""
+    found = re.fullmatch(r"(\d*):(\d*)", window)
+    return range(int(found[1] or 0), int(found[2] or sys.maxsize)) if found else range(0)
+
+
+_FINGERPRINTED = _steps_in(os.environ.get("AMPSCOPE_FINGERPRINT", ""))
 
 
 def samples_of(step: int, needs_count: bool) -> Samples:
@@ -31,10 +45,13 @@ def samples_of(step: int, needs_count: bool) -> Samples:
     # The profiler would add to the modules' times.
     operators = needs_count and step > 0 and not module_times
     digests = step in _EARLY_DIGEST_STEPS or step % (100 if step < 2000 else 1000) == 0
-    if not (values or module_times or operators or digests):
+    # Fingerprints would pass for the modules' own time and operators.
+    if tensors := step in _FINGERPRINTED:
+        module_times = operators = False
+    if not (values or module_times or operators or digests or tensors):
         return _NONE
     each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)
-    return Samples(values, each_weight, module_times, operators, digests)
+    return Samples(values, each_weight, module_times, operators, digests, tensors)
 
 
 class Allowance:

@@ -79,7 +79,10 @@ def sites_in_graph(
                     entering[maker_of(following)][following, place] = _order_of(following), place
     roots = [root for root in roots if root.grad_fn is not None]
     for root in roots:
-        entering[maker_of(root.grad_fn)][root.grad_fn, root.output_nr] = _order_of(root.grad_fn), root.output_nr
+        entering[maker_of(root.grad_fn)][root.grad_fn, root.output_nr] = (
+            _order_of(root.grad_fn),
+            root.output_nr,
+        )
     given = _numbered("output_gradient", entering)
     # A pass that begins at more than a loss is given its gradient, as a pipeline's stage is by the next.
     for slot, root in enumerate(roots):

@@ -57,7 +57,9 @@ def _starts_of(tensor: Any) -> list[int]:
     """Where a DTensor's shard lies. Under FSDP with tensor parallelism, the strided cut is the later one."""
     sizes = list(tensor.shape) or [1]
     starts = [0] * len(sizes)
-    cuts = [(axis, each) for axis, each in enumerate(getattr(tensor, "placements", ())) if hasattr(each, "dim")]
+    cuts = [
+        (axis, each) for axis, each in enumerate(getattr(tensor, "placements", ())) if hasattr(each, "dim")
+    ]
     for axis, cut in sorted(cuts, key=lambda each: hasattr(each[1], "split_factor")):
         size = -(-sizes[cut.dim] // tensor.device_mesh.size(axis))
         start = size * tensor.device_mesh.get_coordinate()[axis]

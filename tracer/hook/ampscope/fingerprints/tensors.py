@@ -11,7 +11,7 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,21 +54,28 @@ class Fingerprinter:
 
     def forget_attempt(self) -> None:
         self._readings: list[tuple[Site, dict[str, object], Any]] = []
-        # By id: an activation's version and sketch, the name of a parameter, and the gradients that were read.
+        # By id: an activation's version and sketch, a parameter's name, and whose gradient was read.
         self._seen: dict[int, tuple[weakref.ref[Any], int, Any]] = {}
         self._names: dict[int, str] = {}
         self._read_before_clipping: set[int] = set()
 
-    def _read(self, site: Site, tensor: Any, with_values: bool = True, known: Any = None, scale: Any = None) -> Any:
+    def _read(
+        self, site: Site, tensor: Any, with_values: bool = True, known: Any = None, scale: Any = None
+    ) -> Any:
         local = digests.local_part(tensor)
         if not digests.is_readable(local) or not local.numel():
             return None
         if len(self._readings) >= _MOST_TENSORS:
-            message = f"processes had over {_MOST_TENSORS} tensors in a step, and the rest have no fingerprint"
+            message = (
+                f"processes had over {_MOST_TENSORS} tensors in a step, and the rest have no fingerprint"
+            )
             nvtx.note("tensors_not_measured", message, once=True)
             return None
-        with own_time.measured():
+        sketch = known
+        with own_time.measured(), contained("fingerprints"):
             sketch = sketches.sketch_of(tensor, with_values, scale) if known is None else known
+        if sketch is None:
+            return None
         shape = ",".join(map(str, tensor.shape))
         facts = {"dtype": models.dtype_name(local.dtype), "shape": shape, "elements": local.numel()}
         self._readings.append((site, facts, sketch))
@@ -76,7 +83,7 @@ class Fingerprinter:
 
     def _known_sketch(self, tensor: Any) -> Any:
         seen = self._seen.get(id(tensor))
-        return seen[2] if seen and seen[0]() is tensor and seen[1] == tensor._version else None
+        return seen[2] if seen and id(seen[0]()) == id(tensor) and seen[1] == tensor._version else None
 
     def _read_activation(self, site: Site, tensor: Any, with_values: bool) -> None:
         sketch = self._read(site, tensor, with_values, self._known_sketch(tensor))
@@ -154,7 +161,9 @@ class Fingerprinter:
         with own_time.measured():
             given, results = sites_in_graph(roots, is_inner, self._turns, self._names)
         for node, sites in given.items():
-            cleanup.callback(node.register_prehook(shielded(functools.partial(self._read_slots, sites))).remove)
+            cleanup.callback(
+                node.register_prehook(shielded(functools.partial(self._read_slots, sites))).remove
+            )
         for node, sites in results.items():
             cleanup.callback(node.register_hook(shielded(functools.partial(self._read_slots, sites))).remove)
 
@@ -162,7 +171,7 @@ class Fingerprinter:
         if weight.grad is not None:
             self._read(site_of_parameter("gradient", name), weight.grad, scale=scale)
 
-    def clipping_begins(self, weights: list[Any]) -> None:
+    def clipping_begins(self, weights: Sequence[Any]) -> None:
         """Clipping would spread one gradient's difference to all, and hide a wrong scale."""
         with contained("fingerprints"):
             for weight in weights:
@@ -204,7 +213,9 @@ class Fingerprinter:
         with own_time.measured():
             for readings in by_device.values():
                 heads, vectors = zip(*readings)
-                job.readback.request_elements(torch.cat(vectors), functools.partial(_mark_all, job.step, heads))
+                job.readback.request_elements(
+                    torch.cat(vectors), functools.partial(_mark_all, job.step, heads)
+                )
 
 
 fingerprinter = Fingerprinter()

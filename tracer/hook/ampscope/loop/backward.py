@@ -13,6 +13,7 @@ from ..core.capture import Capture
 from ..core.containment import contained, shielded
 from ..core.job import BACKWARD, job
 from ..core.probes import Probe, Watch
+from ..fingerprints.tensors import fingerprinter
 from ..frameworks import detection
 from ..numerics import locating
 from . import forward, models, module_times, operators, updates, usage
@@ -59,6 +60,12 @@ def _time_modules(roots: list[Any], cleanup: contextlib.ExitStack) -> None:
             module_times.mark_backward(roots, cleanup)
 
 
+def _fingerprint(roots: list[Any], cleanup: contextlib.ExitStack, is_inner: bool) -> None:
+    if job.samples.tensors and not (job.is_paused or job.capture):
+        with contained("fingerprints"):
+            fingerprinter.backward_begins(roots, cleanup, is_inner)
+
+
 def _sampled_pass(roots: list[Any]) -> Watch:
     with contextlib.ExitStack() as cleanup:
         if _marks_gradients():
@@ -68,6 +75,7 @@ def _sampled_pass(roots: list[Any]) -> Watch:
             with contained("operators"):
                 cleanup.enter_context(operators.counter.counting("backward", roots))
         _time_modules(roots, cleanup)
+        _fingerprint(roots, cleanup, is_inner=False)
         yield
 
 
@@ -119,6 +127,7 @@ def _inner_pass(roots: list[Any]) -> Watch:
     """A reentrant checkpoint runs a backward pass of its own."""
     with contextlib.ExitStack() as cleanup:
         _time_modules(roots, cleanup)
+        _fingerprint(roots, cleanup, is_inner=True)
         yield
 
 

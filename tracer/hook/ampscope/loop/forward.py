@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import threading
+from collections.abc import Generator
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from ..core.containment import contained, note_failure
 from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
 from ..fingerprints import parameters
+from ..fingerprints.tensors import fingerprinter
 from ..numerics import bad_batches, locating
 from . import models, module_times, operators, precision, updates, usage
 
@@ -68,20 +70,35 @@ def may_train() -> bool:
     return job.trains or torch.utils.data.get_worker_info() is None
 
 
+def _result() -> Generator[None, Any, Any]:
+    return (yield)
+
+
 def _region(callee: Any, name: str, args: Arguments, kwargs: Keywords, samples: bool = True) -> Watch:
     """Anything inside a compiled region is left alone, so that its graph stays as it is."""
     outermost = _nesting.depth == 0
     locates = locating.enabled and locating.locator.wants(name, outermost)
     timed = samples and module_times.is_due() and not job.is_paused
     inspects = samples and precision.is_due()
+    fingerprints = samples and job.samples.tensors and fingerprinter.wants(name, outermost)
     compiled = False
-    if locates or timed or inspects:
+    if locates or timed or inspects or fingerprints:
         compiled = not isinstance(callee, torch.nn.Module) or _is_compiled(callee)
     if inspects and isinstance(callee, torch.nn.Module):
         precision.inspect(callee)
-    were_hidden = native.hide_inner_calls(compiled or not (locates or timed or inspects))
+    were_hidden = native.hide_inner_calls(compiled or not (locates or timed or inspects or fingerprints))
     _nesting.depth += 1
     try:
+        if fingerprints:
+            with fingerprinter.call(callee, compiled, (*args, *kwargs.values())) as results:
+                results.append(
+                    (
+                        yield from locating.locator.watch_region(name, compiled, args, kwargs)
+                        if locates
+                        else _result()
+                    )
+                )
+            return
         if not (locates or timed):
             yield
             return

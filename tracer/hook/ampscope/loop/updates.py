@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Generator, Iterable
@@ -17,6 +18,7 @@ from ..core.job import OPTIMIZER, job
 from ..core.probes import Function, Probe, Watch
 from ..core.readback import snapshot
 from ..fingerprints import moments, states
+from ..fingerprints.tensors import fingerprinter
 from ..fingerprints.weights import sampler
 from ..numerics import bad_batches, extremes, locating, norms, weights
 from . import models, outcomes
@@ -294,9 +296,14 @@ state = State()
 forks.reset_in_children(state)
 
 
+def _norm_is_due() -> bool:
+    """Two runs have the same weights in step 0, so their norms there tell a wrong scale from a drift."""
+    return job.samples.values or job.samples.tensors or job.step == 0
+
+
 def _measure_norm(optimizer: Any, tracked: Tracked) -> None:
     is_unscaled = tracked in state.with_scaler or state.inside_engine or not state.may_scale()
-    if is_unscaled and not norms.state.norms and (job.samples.values or bad_batches.folder):
+    if is_unscaled and not norms.state.norms and (_norm_is_due() or bad_batches.folder):
         with contained("gradient norm"):
             # Under a scaler, the others' gradients may still be scaled.
             others = [
@@ -317,7 +324,8 @@ def _inspect_step(optimizer: Any, tracked: Tracked) -> Watch:
     rounding = None
     with contained("weight samples"):
         rounding = weights.RoundingSample(optimizer) if weights.rounding_is_due() else None
-    yield
+    with fingerprinter.update(optimizer) if job.samples.tensors else contextlib.nullcontext():
+        yield
     if job.backwards > backwards:
         _measure_norm(optimizer, tracked)
     if sample:
@@ -352,7 +360,7 @@ def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     if job.capture and not (state.inside_optimizer or state.inside_engine):
         yield from _captured_step(optimizer, job.capture)
         return
-    if state.inside_engine and state.engine_optimizer and job.samples.values:
+    if state.inside_engine and state.engine_optimizer and _norm_is_due():
         own, state.engine_optimizer = state.engine_optimizer, None
         yield from _inspect_step(optimizer, own)
     if state.inside_optimizer or state.inside_engine:
@@ -366,7 +374,7 @@ def _optimizer_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Watch:
     state.inside_optimizer = True
     try:
         with OPTIMIZER:
-            if job.samples.values or bad_batches.folder or weights.rounding_is_due():
+            if _norm_is_due() or bad_batches.folder or weights.rounding_is_due():
                 yield from _inspect_step(optimizer, tracked)
             else:
                 yield

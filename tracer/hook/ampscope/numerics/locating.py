@@ -16,7 +16,7 @@ import os
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +24,6 @@ import torch
 from ..core import compat, forks, nvtx
 from ..core.containment import shielded
 from ..core.job import job
-from ..core.probes import Watch
 from ..core.readback import Values, stored_in
 from ..loop import models
 from . import exponents, extremes, origins
@@ -66,7 +65,7 @@ def _members(value: Any) -> Iterable[Any]:
     return vars(value).values() if isinstance(value, types.SimpleNamespace) else ()
 
 
-def _tensors_among(values: Iterable[Any], depth: int = 4) -> list[Any]:
+def tensors_among(values: Iterable[Any], depth: int = 4) -> list[Any]:
     found = []
     for each in values:
         if type(each) is torch.Tensor:
@@ -76,7 +75,7 @@ def _tensors_among(values: Iterable[Any], depth: int = 4) -> list[Any]:
         elif isinstance(each, torch.Tensor):
             found.append(each)
         elif depth > 0:
-            found += _tensors_among(_members(each), depth - 1)
+            found += tensors_among(_members(each), depth - 1)
     return found
 
 
@@ -242,20 +241,24 @@ class Locator:
         hook.locates_overflows = True
         weight.register_post_accumulate_grad_hook(hook)
 
-    def watch_region(self, name: str, compiled: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
+    def watch_region(
+        self, name: str, compiled: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Generator[None, Any, Any]:
+        """Returns the call's result."""
         region, regions = _Region(name, compiled), self._stack.regions
         outer = regions[-1] if regions else None
         regions.append(region)
         try:
-            for tensor in _tensors_among((*args, *kwargs.values()), 2):
+            for tensor in tensors_among((*args, *kwargs.values()), 2):
                 self._meet(tensor, outer or (_BETWEEN if tensor.grad_fn else _INPUT), "input")
             outputs = yield
         finally:
             regions.pop()
-        for tensor in _tensors_among((outputs,)):
+        for tensor in tensors_among((outputs,)):
             is_new = self._meet(tensor, region, "output")
             if is_new and job.samples.values and tensor.grad_fn and not self._backward_was_compiled:
                 tensor.register_hook(functools.partial(self.measure, (region, "output_gradient", "")))
+        return outputs
 
     def loss_found(self, loss: Any) -> None:
         self._has_loss = True
@@ -263,7 +266,7 @@ class Locator:
         self._measure_loss(loss)
 
     def _measure_loss(self, loss: Any) -> None:
-        for tensor in _tensors_among((loss,)):
+        for tensor in tensors_among((loss,)):
             self.measure((_LOSS, "loss", ""), tensor)
 
     def backward_begins(self, roots: list[Any]) -> None:
@@ -278,7 +281,7 @@ class Locator:
     def _claim_root(self, root: Any) -> None:
         # A compiled function may run the backward pass itself, of a graph that it made.
         inside = self._stack.regions
-        for tensor in _tensors_among((root,)):
+        for tensor in tensors_among((root,)):
             self._claim(tensor, inside[-1] if inside and inside[-1].compiled else _LOSS)
 
     def update_ends(self, scaler: int) -> None:

@@ -12,6 +12,7 @@ from ..core import forks
 from ..core.job import job, world_size
 from ..core.probes import Watch
 from ..core.readback import can_read, snapshot
+from ..fingerprints.tensors import fingerprinter
 
 
 class Norm(NamedTuple):
@@ -126,7 +127,10 @@ def _clipping_begins() -> None:
 def clip_with_norm(parameters: Any, max_norm: Any, total_norm: Any, *args: Any, **kwargs: Any) -> None:
     _clipping_begins()
     # A generator must stay unread.
-    state.clipped(total_norm, max_norm, parameters if isinstance(parameters, (list, tuple)) else ())
+    weights = parameters if isinstance(parameters, (list, tuple)) else ()
+    state.clipped(total_norm, max_norm, weights)
+    if job.samples.tensors:
+        fingerprinter.clipping_begins(weights)
 
 
 def clip(parameters: Any, max_norm: Any, *args: Any, **kwargs: Any) -> Watch:
