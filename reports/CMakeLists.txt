@@ -4,6 +4,7 @@ ampscope_module(ampscope_reports
     documents.cpp
     charts/figures.cpp
     charts/learning_figures.cpp
+    charts/memory_figures.cpp
     charts/run_figures.cpp
     charts/timeline_figure.cpp
     export/timeline_export.cpp
@@ -29,6 +30,7 @@ ampscope_module(ampscope_reports
     sections/findings.cpp
     sections/hotspots.cpp
     sections/learning.cpp
+    sections/memory.cpp
     sections/modules.cpp
     sections/overflows.cpp
     sections/pipeline.cpp
@@ -57,6 +59,8 @@ ampscope_module(ampscope_reports
     wording/late_ranks.cpp
     wording/learning.cpp
     wording/logged.cpp
+    wording/memory.cpp
+    wording/memory_remedies.cpp
     wording/names.cpp
     wording/overflows.cpp
     wording/overlap.cpp

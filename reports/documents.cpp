@@ -12,10 +12,10 @@ constexpr const Topic* kInDataOrder[] = {
     &kSummary,    &kFindings,     &kSteps,   &kOverflows,  &kBandwidth,  &kHotspots,
     &kBuckets,    &kPipeline,     &kRanks,   &kUnfinished, &kQuality,    &kCommunication,
     &kPrediction, &kRunTime,      &kModules, &kThroughput, &kLearning,   &kRanges,
-    &kAttempts,   &kCriticalPath, &kWindows, &kEnding,     &kCorrectness};
+    &kAttempts,   &kCriticalPath, &kWindows, &kEnding,     &kCorrectness, &kMemory};
 constexpr const Topic* kInPageOrder[] = {
     &kFindings,   &kEnding,      &kUnfinished,    &kAttempts, &kRunTime,      &kSteps,
-    &kThroughput, &kModules,     &kCommunication, &kPipeline, &kCriticalPath, &kTimelines,
+    &kThroughput, &kMemory, &kModules,     &kCommunication, &kPipeline, &kCriticalPath, &kTimelines,
     &kLearning,   &kCorrectness, &kOverflows,     &kRanges,   &kBandwidth,    &kBuckets,
     &kPrediction, &kHotspots,    &kRanks,         &kWindows,  &kQuality};
 /// These need kernels or single collectives.

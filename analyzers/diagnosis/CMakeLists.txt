@@ -3,4 +3,4 @@ ampscope_module(analyzers_diagnosis
           correctness_findings.cpp logged_findings.cpp recompile_findings.cpp
           memory_findings.cpp mismatch.cpp overflow_findings.cpp overlap_findings.cpp pipeline_findings.cpp report.cpp
           stall_findings.cpp straggler.cpp unexplained.cpp update_findings.cpp waits.cpp gains.cpp
-  USES analyzers_correctness analyzers_endings analyzers_replay)
+  USES analyzers_correctness analyzers_memory analyzers_replay)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/memory/shortage.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -28,6 +29,12 @@ Finding rank_failed(const JobEnd& end) {
   if (!end.ranks.empty()) finding.rank = first.rank;
   if (const auto own = std::ranges::find_if(first.stack, &Frame::is_own); own != first.stack.end())
     finding.source = *own;
+  if (const auto& shortage = end.gpu_shortage) {
+    if (shortage->moment) finding.module = shortage->moment->module;
+    // Where a leak's last allocation failed is chance.
+    if (shortage->leak && !shortage->leak->kept.empty())
+      finding.source = source_of(shortage->leak->kept.front());
+  }
   return finding;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "analyzers/correctness/correctness.hpp"
@@ -20,6 +21,8 @@
 #include "analyzers/replay/forecast.hpp"
 
 namespace ampscope {
+
+struct MemoryUse;
 
 struct LaneResult {
   const Rank* rank = nullptr;
@@ -51,6 +54,7 @@ struct Figures {
   Ranges ranges;
   Correctness correctness;
   Endings endings;
+  std::shared_ptr<const MemoryUse> memory;  ///< Set with the endings. It points into `run`.
   /// --hang-after
   std::optional<Nanoseconds> hang_after;
 

@@ -7,6 +7,7 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/gains.hpp"
 #include "analyzers/endings/standings.hpp"
+#include "analyzers/memory/memory_use.hpp"
 #include "analyzers/model/thresholds.hpp"
 #include "tracer/records/text.hpp"
 
@@ -192,6 +193,8 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional
   report.hang_after = hang_after;
   Findings hang = find_hang(report);
   report.endings = find_endings(report.run, report.summary.step_time(), standstill_in(hang));
+  explain_shortages(report.run, report.layout, report.endings);
+  report.memory = std::make_shared<const MemoryUse>(measure_memory(report.run, report.endings.last));
   if (report.run_time) add_attempts(*report.run_time, report.endings.earlier);
   report.unfinished = unfinished_standings(report.run);
   report.findings = diagnose(report, std::move(hang));

@@ -1,6 +1,7 @@
 // How an attempt of a job ended, whatever the input that shows it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -70,9 +71,6 @@ inline constexpr auto kNames<EndState> = names("finished", "running", "stopped",
 /// What a message says beyond its cause. The advice depends on it.
 enum class Detail {
   none,
-  neighbour,        ///< Another process holds much of the GPU.
-  fragmentation,    ///< The allocator's cache would have held the request.
-  one_tensor,       ///< The request alone is larger than the GPU.
   link_down,        ///< A port of the host's went down.
   unreachable,      ///< A peer's address could not be connected to.
   data_ran_out,     ///< An iterator ended before the loop did.
@@ -90,6 +88,10 @@ struct Quote {
   std::string text;
 };
 
+// analyzers/memory defines these, and adds them to a JobEnd.
+struct GpuShortage;
+struct HostShortage;
+
 struct JobEnd {
   EndState state = EndState::unknown;
   std::optional<Cause> cause;  ///< Nothing for a job that finished or still runs.
@@ -99,7 +101,8 @@ struct JobEnd {
   std::optional<std::int64_t> step;  ///< Of a log, the last that it shows.
   std::vector<Quote> evidence;       ///< The deciding line comes first.
   std::optional<RankFailure> failure;
-  std::optional<std::int64_t> others_memory;  ///< With Detail::neighbour, in bytes.
+  std::shared_ptr<const GpuShortage> gpu_shortage;    ///< With Cause::gpu_memory.
+  std::shared_ptr<const HostShortage> host_shortage;  ///< With Cause::host_memory.
 };
 
 /// An attempt that ended and was followed by another.

@@ -98,58 +98,12 @@ const RE2::Set& patterns() {
   return kPatterns;
 }
 
-std::vector<std::int64_t> sizes_in(std::string_view message, const RE2& pattern) {
-  std::vector<std::int64_t> sizes;
-  re2::StringPiece rest(message.data(), message.size());
-  for (std::string size; RE2::FindAndConsume(&rest, pattern, &size);)
-    sizes.push_back(parse_byte_size(size).value_or(0));
-  return sizes;
-}
-
-/// The allocator's message says who holds the GPU's memory.
-void explain_gpu_memory(std::string_view message, Meaning& meaning) {
-  static const std::string kSize = R"(([\d.]+ [KMGT]iB))";
-  static const RE2 kRequest("Tried to allocate " + kSize);
-  static const RE2 kTotal("total capaci?ty of " + kSize);
-  static const RE2 kOwn("this process has " + kSize);
-  static const RE2 kProcess(R"(Process \d+ has )" + kSize);
-  static const RE2 kTensors(kSize + " is allocated by PyTorch");
-  static const RE2 kCached(kSize + " is reserved by PyTorch but unallocated");
-  const auto size = [message](const RE2& pattern) {
-    const std::vector<std::int64_t> all = sizes_in(message, pattern);
-    return all.empty() ? 0 : all.front();
-  };
-  const std::int64_t total = size(kTotal);
-  const std::int64_t request = size(kRequest);
-  if (total == 0) return;
-  // In a container this process is listed like any other, as the smallest that could hold its tensors.
-  std::vector<std::int64_t> processes = sizes_in(message, kProcess);
-  std::ranges::sort(processes);
-  if (const auto own = std::ranges::lower_bound(processes, size(kTensors));
-      size(kOwn) == 0 && !processes.empty())
-    processes.erase(own == processes.end() ? std::prev(own) : own);
-  std::int64_t others = 0;
-  for (const std::int64_t each : processes) others = saturating_add(others, each);
-
-  if (request > total) {
-    meaning.detail = Detail::one_tensor;
-  } else if (others > total / 5) {
-    meaning.detail = Detail::neighbour;
-    meaning.others_memory = others;
-  } else if (size(kCached) > std::max(request, total / 20)) {
-    meaning.detail = Detail::fragmentation;
-  }
-}
-
 }  // namespace
 
 Meaning meaning_of(std::string_view message, std::string_view frames) {
   std::vector<int> fitting;
-  if (patterns().Match({message.data(), message.size()}, &fitting)) {
-    Meaning meaning = kMessages[std::ranges::min(fitting)].meaning;
-    if (meaning.cause == Cause::gpu_memory) explain_gpu_memory(message, meaning);
-    return meaning;
-  }
+  if (patterns().Match({message.data(), message.size()}, &fitting))
+    return kMessages[std::ranges::min(fitting)].meaning;
   // Any socket may lose its peer, such as one to a store of data.
   const bool is_in_torch = contains(frames.substr(0, frames.find('\n')), "/torch/");
   const bool is_of_torch =
@@ -161,7 +115,6 @@ Meaning meaning_of(std::string_view message, std::string_view frames) {
 void take_meaning(const Meaning& meaning, JobEnd& end) {
   end.cause = meaning.cause;
   end.detail = meaning.detail;
-  end.others_memory = meaning.others_memory;
 }
 
 bool is_hardware_xid(double number) {

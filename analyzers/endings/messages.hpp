@@ -17,7 +17,6 @@ struct Meaning {
   Role role = Role::cause;
   Cause cause = Cause::exception;
   Detail detail = Detail::none;
-  std::optional<std::int64_t> others_memory;
 
   bool is_consequence() const { return role == Role::lost_peer || role == Role::timeout; }
 };

@@ -175,10 +175,24 @@ void count_steps(Ranks ranks, FailedAttempt& attempt) {
   attempt.lost_steps = attempt.steps - kept;
 }
 
+/// The kernel's count does not name its victim, but that ends by SIGKILL, and a DataLoader says so of a
+/// worker.
+bool was_killed_for_memory(const Ending& ending) {
+  const bool lost_a_worker =
+      contains(ending.exception, "DataLoader worker") &&
+      (contains(ending.exception, "signal: Killed") || contains(ending.exception, "exited unexpectedly"));
+  const bool has_vanished =
+      ending.exception.empty() && !ending.exit_code && ending.signal.value_or(SIGKILL) == SIGKILL;
+  return ending.memory_kills > 0 && (lost_a_worker || has_vanished);
+}
+
 JobEnd end_by(const RankFailure& failure) {
   const RankStanding& first = failure.first;
   JobEnd end{.state = EndState::failed, .cause = Cause::unknown, .step = first.step, .failure = failure};
-  if (failure.kind == RankFailure::Kind::from_outside) {
+  if (was_killed_for_memory(first.ending)) {
+    end.cause = Cause::host_memory;
+    end.failure->kind = RankFailure::Kind::own;
+  } else if (failure.kind == RankFailure::Kind::from_outside) {
     end.state = EndState::stopped;
     end.cause = Cause::signal;
   } else if (failure.kind == RankFailure::Kind::left_early) {
@@ -190,7 +204,7 @@ JobEnd end_by(const RankFailure& failure) {
   } else if (first.ending.signal && failure.kind == RankFailure::Kind::own) {
     end.cause = Cause::signal;
   }
-  if (failure.kind == RankFailure::Kind::own || failure.kind == RankFailure::Kind::left_early) {
+  if (end.failure->kind == RankFailure::Kind::own || failure.kind == RankFailure::Kind::left_early) {
     end.ranks = failure.ranks;
     if (!first.host.empty()) end.hosts = {first.host};
   }

@@ -93,6 +93,10 @@ void find_peak(const Run& run, const Hotspots& hotspots, Throughput& result) {
 
 void add_memory(const Run& run, Throughput& result) {
   for (const Rank& rank : run.ranks) {
+    for (const FailedAllocation& each : rank.memory.failures)
+      result.peak_memory = std::max(result.peak_memory, each.allocated);
+    for (const MemoryPoint& each : rank.memory.points)
+      result.peak_memory = std::max(result.peak_memory.value_or(0), each.total());
     for (const Usage& each : rank.usage) {
       result.peak_memory = std::max(result.peak_memory, each.peak_memory);
       if (each.allocator_retries)

@@ -46,6 +46,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     // In the Python hook.
     {"collectives_not_awaited", NoteKind::loss, "sends or receives were never waited for, and are left open"},
     {"collectives_not_seen", NoteKind::loss, "processes ran collectives that the hook cannot see"},
+    {"memory_not_traced", NoteKind::loss, "processes have no split of their GPU memory; the message says why"},
     {"flops_not_counted", NoteKind::loss, "processes have no count of FLOPs; the message says why"},
     {"forward_not_seen", NoteKind::loss, "processes ran a forward pass outside any module"},
     {"gradients_discarded", NoteKind::guess, "times, gradients were cleared before any optimizer had used them. Unless every step does this, the outcome of such a step is unknown"},

@@ -11,6 +11,7 @@
 #include "analyzers/model/collective.hpp"
 #include "analyzers/model/fingerprints.hpp"
 #include "analyzers/model/job_settings.hpp"
+#include "analyzers/model/memory_history.hpp"
 #include "analyzers/model/step_work.hpp"
 
 namespace ampscope {
@@ -243,6 +244,7 @@ struct Log {
   std::vector<LoggedSteps> timed_steps;
   std::vector<LoggedFailure> failures;
   std::vector<LogEvent> events;  ///< In order.
+  MemoryHistory memory;          ///< Of a snapshot.
 };
 
 struct Rank {
@@ -267,6 +269,7 @@ struct Rank {
   PauseTimes pauses;
   std::vector<Recompile> recompiles;  ///< By step.
   std::vector<Usage> usage;           ///< Beside `steps`, or empty.
+  MemoryHistory memory;
   ModuleSource module_source = ModuleSource::none;
   std::vector<ModuleTime> modules;  ///< A parent comes before its children.
   std::vector<ModuleTime> regions;  ///< The graphs of torch.compile, which are no tree.

@@ -93,6 +93,20 @@ inline constexpr std::size_t kFewestMemoryReadings = 20;
 /// Memory must grow by these bytes and by this share. A process's also creeps up as its heap fragments.
 inline constexpr ByDevice<std::int64_t> kLeastGrowth{8 << 20, 32 << 20};
 inline constexpr double kLeastGrowthShare = 0.05;
+/// Other processes, or memory outside PyTorch, explain a lack of memory from this share of the GPU on. Every
+/// job has a CUDA context and NCCL's buffers, which take up to a tenth of a small GPU.
+inline constexpr double kForeignMemory = 0.2;
+/// A full allocator always has some free pieces. From this share of its room on, they are the trouble.
+inline constexpr double kFragmentedMemory = 0.05;
+/// What has changed since the steps that fitted explains a lack of memory from this share of the room on.
+inline constexpr double kChangedMemory = 0.01;
+/// A batch is unusual at this factor over the median, if it is also the largest so far.
+inline constexpr double kUnusualBatch = 1.05;
+/// Advice leaves this share of the room free, and at least the bytes of one of the allocator's segments.
+inline constexpr double kMemoryMargin = 0.1;
+inline constexpr std::int64_t kLeastMemoryMargin = 24 << 20;
+/// A control group that was this full at the last reading has probably reached its limit since.
+inline constexpr double kFullControlGroup = 0.9;
 
 // The loss scale
 

@@ -28,7 +28,7 @@ using Waiting = std::tuple<std::deque<Update>, std::deque<Usage>, std::deque<Sch
                            std::deque<Gradient>, std::deque<SavedBatch>, std::deque<Recompile>,
                            std::deque<StepTimes>, std::deque<CollectiveTotal>, std::deque<Parameter>,
                            std::deque<WeightDigests>, std::deque<StepDigest>, std::deque<SampleDigests>,
-                           std::deque<Epoch>, std::deque<TrainingState>, std::deque<TensorDigest>>;
+                           std::deque<Epoch>, std::deque<TrainingState>, std::deque<TensorDigest>, std::deque<MemoryTrace>, std::deque<MemoryPoint>, std::deque<MemoryHolder>, std::deque<FailedAllocation>, std::deque<HostMemory>>;
 
 template <typename Kind>
 concept Waits = []<typename... Lists>(std::tuple<Lists...>* /*unused*/) {

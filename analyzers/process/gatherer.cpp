@@ -234,6 +234,7 @@ void Gatherer::take(const Ending& part) {
     ending.time = std::min(ending.time.value_or(*part.time), *part.time);
   if (part.exit_code) ending.exit_code = part.exit_code;
   if (part.signal) ending.signal = part.signal;
+  if (part.memory_kills) ending.memory_kills = part.memory_kills;
   if (ending.exception.empty()) ending.exception = part.exception;
 }
 

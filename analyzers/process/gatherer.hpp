@@ -20,6 +20,7 @@ struct Gathered {
   StopRecords stop;
   std::vector<Gradient> gradients;  ///< By time.
   std::deque<Usage> usage;
+  MemoryHistory memory;
   std::vector<Recompile> recompiles;
   CollectiveSums collective_sums;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
@@ -98,6 +99,11 @@ class Gatherer {
   void take(const LoggedFailure& failure) { gathered_.failures.push_back(failure); }
   void take(const LogEvent& event) { gathered_.events.push_back(event); }
   void take(const Usage& usage) { gathered_.usage.push_back(usage); }
+  void take(const MemoryTrace& trace) { gathered_.memory.traces.push_back(trace); }
+  void take(const MemoryPoint& point) { gathered_.memory.points.push_back(point); }
+  void take(const MemoryHolder& holder) { gathered_.memory.holders.push_back(holder); }
+  void take(const FailedAllocation& failure) { gathered_.memory.failures.push_back(failure); }
+  void take(const HostMemory& host) { gathered_.memory.host.push_back(host); }
   void take(const Recompile& recompile);
   void take(const StepTimes& times);
   void take(const CollectiveTotal& total);

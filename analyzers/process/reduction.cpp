@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analyzers/process/lanes.hpp"
+#include "analyzers/process/memory_history.hpp"
 #include "analyzers/process/module_times.hpp"
 #include "analyzers/process/outcomes.hpp"
 #include "analyzers/process/pauses.hpp"
@@ -106,6 +107,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
     rank.logs.push_back(
         {std::move(process), std::move(updates), std::move(gathered.samples), std::move(gathered.stop)});
     rank.logs.back().timed_steps = std::move(gathered.timed_steps);
+    rank.logs.back().memory = settle_memory(std::move(gathered.memory));
     rank.logs.back().failures = std::move(gathered.failures);
     std::ranges::stable_sort(gathered.events, {}, &LogEvent::order);
     rank.logs.back().events = std::move(gathered.events);
@@ -142,6 +144,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.pauses = measure_pauses(trace, tiling.steps, main_lane_of(measures.lanes));
   rank.recompiles = std::move(gathered.recompiles);
   rank.usage = std::move(usage);
+  rank.memory = settle_memory(std::move(gathered.memory));
   rank.collective_sums = std::move(gathered.collective_sums);
   rank.modules = measure_module_times(trace, trace.modules, tiling.steps, measures, shared_id);
   rank.regions = measure_module_times(trace, trace.regions, tiling.steps, measures, shared_id);

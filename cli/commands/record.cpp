@@ -15,12 +15,14 @@
 #include "cli/output/reducer.hpp"
 #include "cli/process/interruption.hpp"
 #include "cli/process/job_process.hpp"
+#include "cli/process/memory_kills.hpp"
 #include "cli/process/shared_library.hpp"
 #include "cli/process/shell_word.hpp"
 #include "cli/process/spawn.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/spool/directory.hpp"
+#include "tracer/spool/last_words.hpp"
 #include "tracer/spool/reader.hpp"
 
 namespace ampscope::cli {
@@ -162,10 +164,14 @@ int run_job(const std::vector<std::string>& command, const RecordOptions& option
     become(command, current_environment(), signals);
   }
   adopt_orphans();
+  const std::optional<std::int64_t> kills_before = count_memory_kills();
   const pid_t job = spawn(command, *environment, signals);
   attempt.confirm();
   reducer.emplace(attempt.spool(), attempt.database());
-  return wait_for_job(job, command, signals, attempt.spool());
+  const int status = wait_for_job(job, command, signals, attempt.spool());
+  if (const auto kills = count_memory_kills(); kills_before && kills >= kills_before)
+    spool::note_memory_kills(attempt.spool(), *kills - *kills_before);
+  return status;
 } catch (const InputError&) {
   attempt.withdraw();
   throw;

@@ -45,7 +45,6 @@ std::optional<Figure> split_bars(std::string caption, const std::vector<std::pai
 
 std::optional<Figure> run_bar(const RunTime& run_time);
 std::optional<Figure> step_time_figure(const RunTime& run_time);
-std::optional<Figure> memory_figure(const Run& run);
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules);
 
 /// Those of the first rank's first optimizer, by the job's own steps.

@@ -78,25 +78,6 @@ std::optional<Figure> step_time_figure(const RunTime& run_time) {
               std::move(series));
 }
 
-std::optional<Figure> memory_figure(const Run& run) {
-  std::vector<Series> series;
-  for (const auto& [figure, name, tone] : {std::tuple(&Usage::peak_memory, "peak", "comm"),
-                                           {&Usage::held_memory, "at the end of the step", "compute"}}) {
-    std::map<std::int64_t, std::int64_t> most;
-    for (const Rank& rank : run.ranks) {
-      for (std::size_t step = 0; step < rank.usage.size(); ++step) {
-        if (const auto bytes = rank.usage[step].*figure)
-          most[rank.steps[step].number] = std::max(most[rank.steps[step].number], *bytes);
-      }
-    }
-    Series& line = series.emplace_back(Series{name, tone});
-    for (const auto& [step, bytes] : most)
-      line.points.push_back({static_cast<double>(step), static_cast<double>(bytes)});
-  }
-  return plot("Memory of the rank that uses the most", {"step", "count"}, {"memory", "bytes"},
-              std::move(series));
-}
-
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules) {
   std::vector<Bar> rows;
   rows.reserve(modules.size());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analyzers/endings/standings.hpp"
+#include "analyzers/memory/memory_use.hpp"
 #include "analyzers/numerics/log_verdict.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
@@ -84,6 +85,8 @@ const char* why_there_are_none(const Report& report) {
     return "none, because no rank in this input is waiting in a collective. If the job hung, add the other "
            "ranks' "
            "dumps, or run it under `ampscope record`";
+  if (report.memory->fullest.is_snapshot && report.run.traced_ranks().empty() && !report.shows(Needs::log))
+    return "none, because a memory snapshot shows neither speed nor how the job ended";
   if (last_evaluation_is_broken(report.run)) return "none in training itself";
   if (report.amp.reason.kind == AmpReason::Kind::only_losses) {
     const auto& losses = report.learning.losses;

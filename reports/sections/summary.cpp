@@ -53,7 +53,10 @@ std::string subject_of(const Report& report, bool with_steps) {
     for (const Rank& rank : run.ranks) {
       for (const Log& log : rank.logs) files.insert(log.process.source);
     }
-    return counted(std::ssize(files), "log");
+    const bool are_snapshots = std::ranges::all_of(run.ranks, [](const Rank& rank) {
+      return std::ranges::none_of(rank.logs, [](const Log& log) { return log.memory.traces.empty(); });
+    });
+    return counted(std::ssize(files), are_snapshots ? "memory snapshot" : "log");
   }
   std::string text = run.world_size > traced ? fmt::format("{} of {} ranks", traced, *run.world_size)
                                              : counted(traced, "rank");

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reports/charts/figures.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/units.hpp"
 
@@ -57,7 +56,6 @@ void add_to_page(PageWriter& page, const Report& report) {
         Paragraph{amount_text(*work.achieved_tflops * 1e12, "FLOPS") +
                   " per device. To get model FLOPs utilisation (MFU), pass --peak-tflops."});
   }
-  if (page.is_full()) add_figure(section, memory_figure(report.run));
 }
 
 }  // namespace

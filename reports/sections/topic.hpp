@@ -61,6 +61,7 @@ extern const Topic kAttempts;
 extern const Topic kWindows;
 extern const Topic kEnding;
 extern const Topic kCorrectness;
+extern const Topic kMemory;
 
 /// "from the 230 steps with detail", or nothing if every step has it.
 std::string basis_of_detail(const Report& report);

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "reports/wording/names.hpp"
 #include "reports/wording/topics.hpp"
 #include "reports/wording/units.hpp"
 
@@ -29,18 +28,6 @@ Wording word_details(const Fp32Matmul& wide, const Subject& subject) {
                   ? "Find the layers that run outside autocast, and move them inside it unless they need fp32"
                   : "Train in mixed precision",
               wide.has_tf32 ? ", or allow TF32: `torch.set_float32_matmul_precision(\"high\")`" : "")};
-}
-
-Wording word_details(const MemoryGrowth& growth, const Subject& subject) {
-  const Finding& finding = subject.finding;
-  Wording wording{
-      fmt::format("{} of rank {} grows steadily, by {} per step, from {} to {}.",
-                  subject.job.on_gpu ? "The GPU memory" : "The memory", finding.rank->value,
-                  bytes_text(growth.bytes_per_step), bytes_text(growth.first), bytes_text(growth.last)),
-      "Look for tensors that are kept from step to step, such as a loss that is summed or logged without "
-      "`.detach()`. Unless this is a cache with a size limit, the job will run out of memory."};
-  if (finding.ranks.size() > 1) wording.message += fmt::format(" It grows on {}.", ranks_text(finding.ranks));
-  return wording;
 }
 
 }  // namespace ampscope::reports

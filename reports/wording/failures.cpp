@@ -5,6 +5,7 @@
 #include <cctype>
 #include <csignal>
 
+#include "reports/wording/memory.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/stacks.hpp"
 #include "reports/wording/topics.hpp"
@@ -23,12 +24,11 @@ std::string where(const JobEnd& end) { return end.hosts.empty() ? "" : " on " + 
 std::string cause_sentence(const JobEnd& end) {
   switch (end.cause.value_or(Cause::unknown)) {
     case Cause::gpu_memory:
-      return end.others_memory
-                 ? fmt::format("A GPU ran out of memory, because other processes hold {} of it.",
-                               bytes_text(*end.others_memory))
-                 : "A GPU ran out of memory.";
+      return end.gpu_shortage ? word_shortage(*end.gpu_shortage, {}).message : "A GPU ran out of memory.";
     case Cause::host_memory:
-      return fmt::format("The job ran out of CPU memory{}.", where(end));
+      return fmt::format(
+          "The job ran out of CPU memory{}{}.", where(end),
+          end.failure->first.ending.memory_kills > 0 ? ", and the kernel killed a process" : "");
     case Cause::shared_memory:
       return fmt::format("Shared memory (/dev/shm) is full{}.", where(end));
     case Cause::disk:
@@ -77,6 +77,14 @@ std::string how_it_failed(const JobEnd& end) {
   const RankStanding& first = failure.first;
   if (is_from_a_log(failure)) return what_a_log_shows(end);
   const std::string place = first.stack.empty() ? "" : ", in " + place_text(first.stack);
+  // The figures of the allocator's long message have been given.
+  if (end.gpu_shortage && end.gpu_shortage->moment) {
+    const FailedAllocation& moment = *end.gpu_shortage->moment;
+    const std::string within = moment_text(moment.phase, moment.module);
+    return fmt::format("Rank {} failed to allocate {} {}{}{}.", first.rank.value,
+                       bytes_text(moment.requested), step_text(first), within.empty() ? "" : ", " + within,
+                       place);
+  }
   switch (failure.kind) {
     case RankFailure::Kind::from_outside:
       return fmt::format("The job was stopped from outside {}: every rank {}.", step_text(first),
@@ -120,26 +128,11 @@ std::string exclusion(const JobEnd& end) {
                      is_plain ? fmt::format(" (in Slurm, `--exclude={}`)", list) : "");
 }
 
-const char* advice_on_gpu_memory(Detail detail) {
-  if (detail == Detail::neighbour)
-    return "Find the other processes with nvidia-smi, and stop them or use a free GPU. A smaller batch does "
-           "not "
-           "address this.";
-  if (detail == Detail::one_tensor)
-    return "One tensor is larger than the whole GPU. Check its shape at the line in the traceback, or "
-           "compute "
-           "it in parts.";
-  if (detail == Detail::fragmentation)
-    return "PyTorch's cache held enough free memory, but not in one piece. Set "
-           "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or else use a smaller micro-batch.";
-  return "Use a smaller micro-batch, activation checkpointing, or more sharding.";
-}
-
 /// Empty for a cause that does not tell what to change.
-std::string advice_on_cause(const JobEnd& end) {
+std::string advice_on_cause(const JobEnd& end, const JobSettings& job) {
   switch (end.cause.value_or(Cause::unknown)) {
     case Cause::gpu_memory:
-      return advice_on_gpu_memory(end.detail);
+      return word_shortage(end.gpu_shortage ? *end.gpu_shortage : GpuShortage(), job).advice;
     case Cause::host_memory:
       return "Raise the job's memory limit (`--mem` in Slurm, `resources.limits.memory` in Kubernetes), or "
              "use "
@@ -183,8 +176,8 @@ std::string advice_on_cause(const JobEnd& end) {
   return "";
 }
 
-std::string advice_for(const JobEnd& end) {
-  if (std::string advice = advice_on_cause(end); !advice.empty()) return advice;
+std::string advice_for(const JobEnd& end, const JobSettings& job) {
+  if (std::string advice = advice_on_cause(end, job); !advice.empty()) return advice;
   const RankFailure& failure = *end.failure;
   const RankStanding& first = failure.first;
   const Ending& ending = first.ending;
@@ -200,6 +193,9 @@ std::string advice_for(const JobEnd& end) {
   const std::string whose =
       failure.ranks.empty() ? "that process's" : fmt::format("rank {}'s", first.rank.value);
   if (!ending.exception.empty()) return fmt::format("Read {} traceback, and fix that error first.", whose);
+  if (ending.signal == SIGKILL && ending.memory_kills == 0)
+    return "The kernel's out-of-memory killer did not strike in the job's cgroup. Look in the scheduler's "
+           "log for who sent the signal.";
   if (ending.signal == SIGKILL || (!ending.signal && !ending.exit_code && !is_from_a_log(failure)))
     return fmt::format(
         "The usual cause is Linux's out-of-memory killer. Run dmesg on {}, and read the scheduler's log.",
@@ -234,7 +230,7 @@ std::string advice_on_restarts(const std::vector<FailedAttempt>& attempts) {
       attempts, [](auto& each) { return each.lost_steps < each.steps || each.is_partial; });
   const bool lost_steps = std::ranges::any_of(attempts, [](auto& each) { return each.lost_steps > 0; });
   if (attempts.front().is_logged) {
-    const std::string advice = advice_on_cause(attempts.front().end);
+    const std::string advice = advice_on_cause(attempts.front().end, {});
     return advice.empty() ? "Fix the failure, or save checkpoints more often." : advice;
   }
   return fmt::format(
@@ -247,9 +243,18 @@ std::string advice_on_restarts(const std::vector<FailedAttempt>& attempts) {
 
 }  // namespace
 
-Wording word_details(const JobEnd& end, const Subject& /*subject*/) {
+Wording word_details(const JobEnd& end, const Subject& subject) {
   const RankFailure& failure = *end.failure;
-  Wording wording{what_happened(end), advice_for(end), quotes_text(end.evidence)};
+  Wording wording{what_happened(end), advice_for(end, subject.job), quotes_text(end.evidence)};
+  if (end.gpu_shortage)
+    std::ranges::move(word_shortage(*end.gpu_shortage, subject.job).evidence,
+                      std::back_inserter(wording.evidence));
+  if (end.host_shortage) {
+    const Wording host = word_shortage(*end.host_shortage, subject.job);
+    wording.message += host.message;
+    if (!host.advice.empty())
+      wording.advice = host.advice + (end.cause == Cause::host_memory ? "" : " " + wording.advice);
+  }
   if (failure.kind == RankFailure::Kind::own && failure.ranks.size() > 1) {
     std::vector<RankNumber> others = failure.ranks;
     if (contains(lower_case(wording.message), fmt::format("rank {} ", failure.first.rank.value)))

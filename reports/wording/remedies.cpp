@@ -35,6 +35,8 @@ struct Flag {
 constexpr Flag kFlags[] = {
     {Framework::transformers, Remedy::save_less_often, "save_steps"},
     {Framework::transformers, Remedy::evaluate_less_often, "eval_steps"},
+    {Framework::transformers, Remedy::checkpoint_activations, "TrainingArguments(gradient_checkpointing=True)"},
+    {Framework::transformers, Remedy::fuse_optimizer, R"(TrainingArguments(optim="adamw_torch_fused"))"},
 
     {Framework::lightning, Remedy::save_less_often, "every_n_train_steps"},
     {Framework::lightning, Remedy::evaluate_less_often, "val_check_interval"},
@@ -48,6 +50,9 @@ constexpr Flag kFlags[] = {
     {Framework::megatron, Remedy::smaller_chunks, "--micro-batch-size"},
     {Framework::megatron, Remedy::balance_stages, "--decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers"},
     {Framework::megatron, Remedy::bucket_size, "--ddp-bucket-size"},
+    {Framework::megatron, Remedy::micro_batch, "--micro-batch-size"},
+    {Framework::megatron, Remedy::checkpoint_activations, "--recompute-granularity full --recompute-method block --recompute-num-layers"},
+    {Framework::megatron, Remedy::shard_optimizer, "--use-distributed-optimizer"},
 
     {Framework::megatron_core, Remedy::save_in_background, "dist_checkpointing.save(async_sharded_save=True)"},
     {Framework::megatron_core, Remedy::overlap, "DistributedDataParallelConfig(overlap_grad_reduce=True)"},
@@ -60,6 +65,9 @@ constexpr Flag kFlags[] = {
     {Framework::torchtitan, Remedy::keep_gathered, "--parallelism.fsdp_reshard_after_forward never"},
     {Framework::torchtitan, Remedy::smaller_chunks, "--parallelism.pipeline_parallel_microbatch_size"},
     {Framework::torchtitan, Remedy::balance_stages, "--parallelism.pipeline_parallel_first_stage_less_layers --parallelism.pipeline_parallel_last_stage_less_layers"},
+    {Framework::torchtitan, Remedy::micro_batch, "--training.local_batch_size"},
+    {Framework::torchtitan, Remedy::checkpoint_activations, "--activation_checkpoint.mode full"},
+    {Framework::torchtitan, Remedy::fuse_optimizer, "--optimizer.implementation fused"},
 };
 // clang-format on
 

@@ -35,6 +35,10 @@ enum class Remedy {
   smaller_chunks,
   balance_stages,
   bucket_size,
+  micro_batch,
+  checkpoint_activations,
+  shard_optimizer,
+  fuse_optimizer,
 };
 Code flag_for(const JobSettings& job, Remedy remedy);
 

@@ -73,6 +73,8 @@ Wording word_details(const SlowerPace& slower, const Subject& subject);
 // compute.cpp
 Wording word_details(const SlowModule& module, const Subject& subject);
 Wording word_details(const Fp32Matmul& wide, const Subject& subject);
+
+// memory.cpp
 Wording word_details(const MemoryGrowth& growth, const Subject& subject);
 
 // overflows.cpp

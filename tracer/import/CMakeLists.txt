@@ -6,6 +6,7 @@ ampscope_module(ampscope_import
     benchmarks/nccl_tests_json.cpp
     discovery.cpp
     dumps/flight_recorder.cpp
+    dumps/memory_snapshot.cpp
     foreign_formats.cpp
     formats.cpp
     framework_marks.cpp

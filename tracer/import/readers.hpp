@@ -22,6 +22,10 @@ void read_nvprof(const Input& input, const ReadContext& context);
 bool is_flight_recorder_dump(const Probe& file);
 void read_flight_recorder_dump(const Input& input, const ReadContext& context);
 
+/// What torch.cuda.memory._dump_snapshot() writes.
+bool is_memory_snapshot(const Probe& file);
+void read_memory_snapshot(const Input& input, const ReadContext& context);
+
 /// The most that a text shows of a job. Events alone may as well be those of a benchmark that failed.
 enum class Evidence { none, events, training };
 Evidence evidence_of_a_job(const std::string& path);

@@ -329,6 +329,97 @@ std::optional<Record> read_usage(const StepMark& mark) {
                .sampling_time = fields.number<Nanoseconds>("sampling_ns")};
 }
 
+std::optional<Record> read_memory_trace(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto size = [&fields](std::string_view key) { return fields.number<std::int64_t>(key); };
+  return MemoryTrace{.step = mark.step,
+                     .is_complete = fields.flag("complete").value_or(true),
+                     .device = fields.number<int>("device"),
+                     .reserved = size("reserved"),
+                     .device_free = size("free"),
+                     .device_total = size("total"),
+                     .limit = size("limit"),
+                     .samples = size("samples"),
+                     .elements = size("elements"),
+                     .length = size("length"),
+                     .block_class = fields.text("block_class"),
+                     .blocks = fields.number<int>("blocks").value_or(0),
+                     .blocks_run = fields.number<int>("blocks_run").value_or(0),
+                     .trainable = size("trainable"),
+                     .optimizer_states = fields.number<int>("optimizer_states"),
+                     .head_width = size("head_width"),
+                     .steps_in_place = fields.flag("in_place").value_or(false)};
+}
+
+std::optional<Record> read_memory_point(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto size = [&fields](std::string_view key) { return fields.number<std::int64_t>(key).value_or(0); };
+  return MemoryPoint{.step = mark.step,
+                     .order = size("position"),
+                     .phase = from_name<MemoryPhase>(fields.text("phase")).value_or(MemoryPhase::outside),
+                     .module = fields.text("module"),
+                     .parameters = size("parameters"),
+                     .gradients = size("gradients"),
+                     .optimizer = size("optimizer"),
+                     .activations = size("activations"),
+                     .other = size("other"),
+                     .of_batch = size("of_batch"),
+                     .recomputable = size("recomputable"),
+                     .scratch = size("scratch")};
+}
+
+std::optional<Record> read_memory_holder(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto kind = from_name<HolderKind>(fields.text("kind"));
+  const auto bytes = fields.number<std::int64_t>("bytes");
+  if (!kind || !bytes) return std::nullopt;
+  return MemoryHolder{.step = mark.step,
+                      .kind = *kind,
+                      .name = fields.text("name"),
+                      .frames = fields.text("frames"),
+                      .bytes = *bytes,
+                      .count = fields.number<std::int64_t>("count").value_or(1),
+                      .has_graph = fields.flag("graph").value_or(false)};
+}
+
+std::optional<Record> read_failed_allocation(const StepMark& mark) {
+  const Annotation& fields = mark.fields;
+  const auto size = [&fields](std::string_view key) { return fields.number<std::int64_t>(key); };
+  if (!size("requested")) return std::nullopt;
+  return FailedAllocation{
+      .step = mark.step,
+      .device = fields.number<int>("device"),
+      .requested = *size("requested"),
+      .allocated = size("allocated"),
+      .reserved = size("reserved"),
+      .device_free = size("free"),
+      .device_total = size("total"),
+      .limit = size("limit"),
+      .phase = from_name<MemoryPhase>(fields.text("phase")).value_or(MemoryPhase::outside),
+      .module = fields.text("module"),
+      .frames = fields.text("frames"),
+      .samples = size("samples"),
+      .elements = size("elements"),
+      .length = size("length"),
+      .usual_elements = size("usual_elements"),
+      .most_elements = size("most_elements"),
+      .parameters = size("parameters"),
+      .gradients = size("gradients"),
+      .optimizer = size("optimizer"),
+      .order = size("position").value_or(0)};
+}
+
+std::optional<Record> read_host_memory(const StepMark& mark) {
+  const auto size = [&mark](std::string_view key) { return mark.fields.number<std::int64_t>(key); };
+  return HostMemory{.step = mark.step,
+                    .resident = size("resident"),
+                    .workers = mark.fields.number<int>("workers").value_or(0),
+                    .workers_resident = size("workers_resident"),
+                    .worker_private = size("worker_private"),
+                    .group_used = size("group_used"),
+                    .group_limit = size("group_limit")};
+}
+
 std::optional<Record> read_recompile(const StepMark& mark) {
   const Annotation& fields = mark.fields;
   return Recompile{.step = mark.step,
@@ -455,7 +546,12 @@ constexpr MarkOfStep kMarksOfSteps[] = {{"update", read_update},
                                         {"samples", read_samples},
                                         {"epoch", read_epoch},
                                         {"training_state", read_training_state},
-                                        {"tensor", read_tensor}};
+                                        {"tensor", read_tensor},
+                                        {"memory_trace", read_memory_trace},
+                                        {"memory_point", read_memory_point},
+                                        {"memory_holder", read_memory_holder},
+                                        {"failed_allocation", read_failed_allocation},
+                                        {"host_memory", read_host_memory}};
 
 bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();

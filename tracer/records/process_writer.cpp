@@ -17,6 +17,8 @@ void mask(Stack& stack) { stack.frames = masked(stack.frames); }
 void mask(Recompile& recompile) {
   for (std::string* text : {&recompile.frames, &recompile.guard}) *text = masked(*text);
 }
+void mask(MemoryHolder& holder) { holder.frames = masked(holder.frames); }
+void mask(FailedAllocation& failure) { failure.frames = masked(failure.frames); }
 void mask(LoggedFailure& failure) { failure.text = masked(failure.text); }
 void mask(LogEvent& event) {
   for (std::string* text : {&event.text, &event.chain, &event.frames}) *text = masked(*text);

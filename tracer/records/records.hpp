@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "tracer/records/fingerprints.hpp"
+#include "tracer/records/memory_records.hpp"
 #include "tracer/records/names.hpp"
 #include "tracer/records/string_pool.hpp"
 #include "tracer/records/tensor_digest.hpp"
@@ -463,6 +464,8 @@ struct Ending {
   std::optional<int> exit_code;
   std::optional<int> signal;
   std::string exception;  ///< "ValueError: message"
+  /// How many processes of the job's control group the kernel killed for lack of memory, while the job ran.
+  std::optional<std::int64_t> memory_kills;
 
   bool is_failure(ProcessState state) const {
     if (!exception.empty() || signal) return true;
@@ -597,7 +600,7 @@ using Record =
                  SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
                  WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
                  LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
-                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest>;
+                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest, MemoryTrace, MemoryPoint, MemoryHolder, FailedAllocation, HostMemory>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

@@ -53,14 +53,18 @@ struct Dump {
 
 std::vector<Record> read_last_words(const std::string& spool, const std::string& host, std::int64_t pid) {
   static const RE2 kSignal(R"(signal (\d{1,2}))");
+  static const RE2 kKills(R"(memory_kills (\d{1,9}))");
   static const RE2 kStacks(R"(stacks (\w+) (\d{1,18}) (\d{1,20}))");
   std::optional<int> signal;
+  std::optional<std::int64_t> kills;
   std::optional<Dump> dump;
   std::istringstream lines(host.find('/') == std::string::npos ? tail_of(path_of(spool, host, pid)) : "");
   for (std::string line, cause; std::getline(lines, line);) {
     Dump next;
     if (int number = 0; RE2::FullMatch(line, kSignal, &number)) {
       signal = number;
+    } else if (RE2::FullMatch(line, kKills, &number)) {
+      kills = number;
     } else if (RE2::FullMatch(line, kStacks, &cause, &next.stack.time, &next.training_thread)) {
       next.stack.cause = from_name<StackCause>(cause).value_or(StackCause::standstill);
       dump = std::move(next);
@@ -69,7 +73,7 @@ std::vector<Record> read_last_words(const std::string& spool, const std::string&
     }
   }
   std::vector<Record> records;
-  if (signal) records.emplace_back(Ending{.signal = signal});
+  if (signal || kills) records.emplace_back(Ending{.signal = signal, .memory_kills = kills});
   if (dump) {
     if (dump->stack.cause == StackCause::signal) records.emplace_back(Ending{.time = dump->stack.time});
     dump->stack.frames.insert(0, dump->crashed);
@@ -83,6 +87,18 @@ void note_killed(const std::string& spool, std::int64_t pid, int signal) {
   if (std::ranges::any_of(process_files(spool),
                           [&](const std::string& file) { return file.ends_with(ending); }))
     std::ofstream(path_of(spool, host_name(), pid), std::ios::app) << "\nsignal " << signal << '\n';
+}
+
+void note_memory_kills(const std::string& spool, std::int64_t kills) {
+  static const RE2 kProcess(R"(-(\d{1,9})\.\w+$)");
+  for (const std::string& file : process_files(spool)) {
+    std::int64_t pid = 0;
+    if (!RE2::PartialMatch(file, kProcess, &pid)) continue;
+    // That there were none is worth a line only where a process has died.
+    const std::string path = path_of(spool, host_name(), pid);
+    if (std::error_code ignored; kills > 0 || std::filesystem::exists(path, ignored))
+      std::ofstream(path, std::ios::app) << "\nmemory_kills " << kills << '\n';
+  }
 }
 
 }  // namespace ampscope::spool

@@ -17,4 +17,8 @@ std::vector<Record> read_last_words(const std::string& spool, const std::string&
 /// For the parent of a process on this machine. It does nothing if the process recorded nothing.
 void note_killed(const std::string& spool, std::int64_t pid, int signal);
 
+/// Once the job has ended: how many processes of its cgroup the kernel has killed for lack of memory
+/// meanwhile.
+void note_memory_kills(const std::string& spool, std::int64_t kills);
+
 }  // namespace ampscope::spool

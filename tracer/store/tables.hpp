@@ -105,7 +105,7 @@ AMPSCOPE_TABLE(WeightSample, "weight_records", C("step", step), C("scaler", scal
     C("compensated", compensated));
 AMPSCOPE_TABLE(SavedBatch, "saved_batch_records", C("step", step), C("path", path));
 AMPSCOPE_TABLE(Ending, "ending_records", C("time_ns", time), C("exit_code", exit_code), C("signal", signal),
-    C("exception", exception));
+    C("exception", exception), C("memory_kills", memory_kills));
 AMPSCOPE_TABLE(Stack, "stack_records", C("time_ns", time), C("cause", cause), C("frames", frames));
 AMPSCOPE_TABLE(PendingCollective, "pending_collective_records", C("position", order), C("group_name", group),
     C("op", op), C("sequence", sequence), C("peer", peer), C("elements", elements), C("bytes", bytes),
@@ -120,6 +120,27 @@ AMPSCOPE_TABLE(Usage, "usage_records", C("step", step), C("samples", samples), C
     C("elements", elements), C("padding", padding), C("flops", flops), C("peak_memory_bytes", peak_memory),
     C("held_memory_bytes", held_memory), C("allocator_retries", allocator_retries), C("sampled", sampled),
     C("sampling_ns", sampling_time));
+AMPSCOPE_TABLE(MemoryTrace, "memory_trace_records", C("step", step), C("is_complete", is_complete), C("device", device),
+    C("reserved_bytes", reserved), C("device_free_bytes", device_free), C("device_total_bytes", device_total),
+    C("limit_bytes", limit), C("samples", samples), C("elements", elements), C("length", length),
+    C("block_class", block_class), C("blocks", blocks), C("blocks_run", blocks_run), C("trainable_bytes", trainable),
+    C("optimizer_states", optimizer_states), C("head_width", head_width), C("steps_in_place", steps_in_place));
+AMPSCOPE_TABLE(MemoryPoint, "memory_point_records", C("step", step), C("position", order), C("phase", phase),
+    C("module", module), C("parameter_bytes", parameters), C("gradient_bytes", gradients),
+    C("optimizer_bytes", optimizer), C("activation_bytes", activations), C("other_bytes", other),
+    C("batch_bytes", of_batch), C("recomputable_bytes", recomputable), C("scratch_bytes", scratch));
+AMPSCOPE_TABLE(MemoryHolder, "memory_holder_records", C("step", step), C("kind", kind), C("name", name),
+    C("frames", frames), C("bytes", bytes), C("count", count), C("has_graph", has_graph));
+AMPSCOPE_TABLE(FailedAllocation, "failed_allocation_records", C("step", step), C("device", device),
+    C("requested_bytes", requested), C("allocated_bytes", allocated), C("reserved_bytes", reserved),
+    C("device_free_bytes", device_free), C("device_total_bytes", device_total), C("limit_bytes", limit),
+    C("phase", phase), C("module", module), C("frames", frames), C("samples", samples), C("elements", elements),
+    C("length", length), C("usual_elements", usual_elements), C("most_elements", most_elements),
+    C("parameter_bytes", parameters), C("gradient_bytes", gradients), C("optimizer_bytes", optimizer),
+    C("position", order));
+AMPSCOPE_TABLE(HostMemory, "host_memory_records", C("step", step), C("resident_bytes", resident), C("workers", workers),
+    C("workers_resident_bytes", workers_resident), C("worker_private_bytes", worker_private),
+    C("group_used_bytes", group_used), C("group_limit_bytes", group_limit));
 AMPSCOPE_TABLE(Recompile, "recompile_records", C("step", step), C("duration_ns", duration), C("frames", frames),
     C("guard", guard), C("hit_limit", hit_limit));
 AMPSCOPE_TABLE(StepTimes, "step_time_records", C("step", step), C("duration_ns", duration), C("seen_ns", seen),

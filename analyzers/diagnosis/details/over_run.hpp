@@ -3,6 +3,7 @@
 
 #include "analyzers/measure/modules.hpp"
 #include "analyzers/measure/run_time.hpp"
+#include "analyzers/memory/growth.hpp"
 
 namespace ampscope {
 
@@ -21,12 +22,6 @@ struct SlowerPace {
   Slowdown slowdown;
   bool on_all_ranks = false;
   bool has_summaries = false;  ///< The input is a recording, and some of its steps lack detail.
-};
-
-struct MemoryGrowth {
-  std::int64_t first = 0;
-  std::int64_t last = 0;
-  std::int64_t bytes_per_step = 0;
 };
 
 struct Fp32Matmul {

@@ -21,7 +21,7 @@ if(NOT TARGET libtorch_nccl OR NOT EXISTS ${wheels}/nccl/include/nccl.h OR NOT E
   return()
 endif()
 
-add_library(null_device SHARED backlog.cpp device.cpp math.cpp memory.cpp nccl.cpp nccl_exchange.cpp races.cpp
+add_library(null_device SHARED backlog.cpp capacity.cpp device.cpp math.cpp memory.cpp nccl.cpp nccl_exchange.cpp races.cpp
                                runtime.cpp streams.cpp trivial.cpp)
 target_link_libraries(null_device PRIVATE null_device_tools)
 target_include_directories(null_device SYSTEM PRIVATE ${wheels}/nccl/include ${wheels}/cudnn/include)
@@ -29,9 +29,15 @@ target_include_directories(null_device SYSTEM PRIVATE ${wheels}/nccl/include ${w
 set_target_properties(null_device PROPERTIES OUTPUT_NAME cupti_null_device NO_SONAME ON)
 target_link_options(null_device PRIVATE LINKER:-soname,libcuda.so.1)
 
+# PyTorch opens it by this name. It lies apart, so that only a job that asks for it finds it.
+add_library(null_device_nvml MODULE nvml.cpp)
+target_link_libraries(null_device_nvml PRIVATE null_device)
+set_target_properties(null_device_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                                                  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nvml)
+
 add_library(null_device_arithmetic MODULE arithmetic.cpp)
 target_link_libraries(null_device_arithmetic PRIVATE libtorch nvidia_headers)
-add_dependencies(null_device_arithmetic null_device)
+add_dependencies(null_device_arithmetic null_device null_device_nvml)
 
 foreach(target null_device_tools null_device null_device_arithmetic)
   target_compile_options(${target} PRIVATE -O1)

@@ -1,11 +1,13 @@
 // Device and pinned memory. Bytes move at the call, however far behind the stream's timeline is, unless a
 // pending collective holds the stream up.
+#include <cuda.h>
 #include <sys/mman.h>
 
 #include <cstring>
 #include <string>
 
 #include "backlog.hpp"
+#include "capacity.hpp"
 #include "races.hpp"
 
 using namespace null_device;
@@ -44,6 +46,15 @@ Block block_of(const void* address) {
   if (next == memory().blocks.begin()) return {};
   const auto& [start, block] = *std::prev(next);
   return address < start + block.bytes ? block : Block{};
+}
+
+/// Null if there are no more. None is ever used twice.
+char* reserve_addresses(std::size_t bytes) {
+  const std::scoped_lock lock(device_mutex());
+  if (memory().used + bytes > kSpace) return nullptr;
+  char* const start = memory().space + memory().used;
+  memory().used += (bytes / kDeviceAlignment + 1) * kDeviceAlignment;
+  return start;
 }
 
 cudaError_t remember(void* address, std::size_t bytes, cudaMemoryType type) {
@@ -101,16 +112,20 @@ char* null_device::host_view(const void* address) {
 cudaError_t cudaMalloc(void** address, size_t bytes) {
   RUNTIME_CALL(cudaMalloc, v3020);
   const std::scoped_lock lock(device_mutex());
-  if (memory().used + bytes > kSpace) return fail(cudaErrorMemoryAllocation, "out of addresses");
-  *address = memory().space + memory().used;
-  memory().used += (bytes / kDeviceAlignment + 1) * kDeviceAlignment;
+  if (bytes > free_memory(current_device())) return last_error() = cudaErrorMemoryAllocation;
+  *address = reserve_addresses(bytes);
+  if (*address == nullptr) return fail(cudaErrorMemoryAllocation, "out of addresses");
+  if (!take_memory(current_device(), bytes)) return last_error() = cudaErrorMemoryAllocation;
   return remember(*address, bytes, cudaMemoryTypeDevice);
 }
 
 cudaError_t cudaFree(void* address) {
   RUNTIME_CALL(cudaFree, v3020);
   wait_for_backlog();
-  if (address != nullptr) ::madvise(host_view(address), block_of(address).bytes, MADV_DONTNEED);
+  if (const Block block = block_of(address); block.type == cudaMemoryTypeDevice) {
+    ::madvise(host_view(address), block.bytes, MADV_DONTNEED);
+    give_back_memory(block.device, block.bytes);
+  }
   return forget(address);
 }
 
@@ -141,8 +156,51 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = *total = std::size_t{80} << 30;
+  *free = free_memory(current_device());
+  *total = total_memory();
   return cudaSuccess;
+}
+
+// Expandable segments map pieces of memory into a range of addresses. A piece's bytes are those of its
+// address, and are lost when it is unmapped.
+
+CUresult cuMemAddressReserve(CUdeviceptr* start, size_t bytes, size_t /*alignment*/, CUdeviceptr /*wanted*/,
+                             unsigned long long /*flags*/) {
+  char* const addresses = reserve_addresses(bytes);
+  if (addresses == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  *start = reinterpret_cast<CUdeviceptr>(addresses);
+  return static_cast<CUresult>(remember(addresses, bytes, cudaMemoryTypeDevice));
+}
+
+CUresult cuMemAddressFree(CUdeviceptr start, size_t /*bytes*/) {
+  return static_cast<CUresult>(forget(reinterpret_cast<void*>(start)));
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  if (!take_memory(properties->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  *handle = bytes * kDevices + properties->location.id;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  give_back_memory(static_cast<int>(handle % kDevices), handle / kDevices);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr /*start*/, size_t /*bytes*/, size_t /*offset*/,
+                  CUmemGenericAllocationHandle /*handle*/, unsigned long long /*flags*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr /*start*/, size_t /*bytes*/, const CUmemAccessDesc* /*rights*/,
+                        size_t /*count*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) {
+  ::madvise(host_view(reinterpret_cast<void*>(start)), bytes, MADV_DONTNEED);
+  return CUDA_SUCCESS;
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "capacity.hpp"
 #include "device.hpp"
 
 using namespace null_device;
@@ -33,7 +34,7 @@ cudaError_t launch(const Call& call, const void* function, cudaStream_t stream) 
 /// Those of an H100, so that PyTorch takes the paths that it takes on one.
 cudaDeviceProp properties_of(int device) {
   cudaDeviceProp properties{.uuid = {{1, static_cast<char>(device)}},
-                            .totalGlobalMem = std::size_t{80} << 30,
+                            .totalGlobalMem = total_memory(),
                             .sharedMemPerBlock = 48 << 10,
                             .regsPerBlock = 65536,
                             .warpSize = 32,

@@ -16,6 +16,7 @@ from .endings import exits, standstills
 from .fingerprints import moments, tensors
 from .graphs import regions
 from .loop import backward, forward, module_times, operators, pauses, updates, usage
+from .memory import failures, host, tracing
 from .numerics import bad_batches
 
 # A launcher imports torch too, and must leave no record. So these wait until the process trains.
@@ -68,6 +69,9 @@ def install() -> None:
         moments,
         tensors,
         usage,
+        tracing,
+        failures,
+        host,
         module_times,
         regions,
         bad_batches,

@@ -21,6 +21,7 @@ from .endings import exits, standstills
 from .frameworks import deepspeed, megatron, ray, torchtitan, transformers
 from .graphs import compiled, recompiles, regions, replays
 from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
+from .memory import tracing
 from .numerics import bad_batches, norms
 
 
@@ -48,6 +49,7 @@ def _loop() -> Iterator[Target]:
     yield Target("torch.autograd.profiler", "_enable_profiler", Probe(own_profiler.enabled))
     yield Target("torch.autograd.profiler", "_disable_profiler", Probe(own_profiler.disabled))
     yield Target("torch.autograd.profiler_legacy", "profile._start_trace", Probe(operators.give_way))
+    yield Target("torch.cuda.memory", "_record_memory_history", Probe(tracing.give_way))
 
 
 def _pauses() -> Iterator[Target]:

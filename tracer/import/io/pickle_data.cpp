@@ -62,12 +62,7 @@ enum class Opcode : unsigned char {
 /// Those that import, call or look up something.
 constexpr std::string_view kOpcodesOfCode = "cRbioPQ\x81\x82\x83\x84\x92\x93";
 
-struct Node {
-  enum class Kind { scalar, text, list, dictionary };
-  Kind kind = Kind::scalar;
-  std::string json;
-  std::vector<std::uint32_t> members;  ///< A dictionary's keys and values alternate.
-};
+using Node = Pickle::Node;
 
 std::string quoted(std::string_view text) {
   std::string json = "\"";
@@ -81,15 +76,23 @@ std::string quoted(std::string_view text) {
   return json + '"';
 }
 
+std::size_t most_values_for(std::size_t file_size) {
+  return std::clamp(kMostValuesForAByte * file_size, kValuesOfAnyFile, kMostValues);
+}
+
+[[noreturn]] void too_large(const std::string& path) {
+  throw InputError(path,
+                   "is a pickle that is far larger or nested far deeper than any flight recorder's dump or "
+                   "memory snapshot. Leave it out.");
+}
+
 class Machine {
  public:
   Machine(std::string_view pickle, const std::string& path, std::size_t file_size)
-      : rest_(pickle),
-        path_(path),
-        most_values_(std::clamp(kMostValuesForAByte * file_size, kValuesOfAnyFile, kMostValues)),
-        most_bytes_(std::min({kMostBytes, kMostGrowth * pickle.size(), kMostGrowth / 2 * most_values_})) {}
+      : rest_(pickle), path_(path), most_values_(most_values_for(file_size)) {}
 
-  std::string run() {
+  /// The last of the nodes is the whole.
+  std::vector<Node> run() && {
     for (Opcode opcode = take_opcode(); opcode != Opcode::stop; opcode = take_opcode()) {
       if (!push_scalar(opcode) && !build(opcode) && !remember(opcode)) refuse(static_cast<char>(opcode));
     }
@@ -97,8 +100,8 @@ class Machine {
       throw InputError(
           path_,
           "holds several dumps, one after another. Pass each rank's file separately, or pack them with tar.");
-    write(top(), 0);
-    return std::move(json_);
+    nodes_.push_back(Node(nodes_[top()]));
+    return std::move(nodes_);
   }
 
  private:
@@ -106,16 +109,11 @@ class Machine {
     throw InputError(path_, "is a pickle that is cut off or damaged. Copy it again.");
   }
 
-  [[noreturn]] void too_large() const {
-    throw InputError(
-        path_,
-        "is a pickle that is far larger or nested far deeper than any flight recorder's dump. Leave it out.");
-  }
-
   [[noreturn]] void refuse(char opcode) const {
     if (!contains(kOpcodesOfCode, {&opcode, 1})) damaged();
     throw InputError(path_,
-                     "is a pickle that names Python code to run, which a flight recorder's dump never does. "
+                     "is a pickle that names Python code to run, which a flight recorder's dump or a memory "
+                     "snapshot never does. "
                      "Nothing was run. Give the file that PyTorch wrote.");
   }
 
@@ -148,7 +146,7 @@ class Machine {
   }
 
   bool push(Node node) {
-    if (nodes_.size() == most_values_) too_large();
+    if (nodes_.size() == most_values_) too_large(path_);
     stack_.push_back(static_cast<std::uint32_t>(nodes_.size()));
     nodes_.push_back(std::move(node));
     return true;
@@ -184,29 +182,29 @@ class Machine {
     using enum Opcode;
     switch (opcode) {
       case none:
-        return push({.json = "null"});
+        return push({.text = "null"});
       case newtrue:
-        return push({.json = "true"});
+        return push({.text = "true"});
       case newfalse:
-        return push({.json = "false"});
+        return push({.text = "false"});
       case binint1:
-        return push({.json = std::to_string(take_unsigned(1))});
+        return push({.text = std::to_string(take_unsigned(1))});
       case binint2:
-        return push({.json = std::to_string(take_unsigned(2))});
+        return push({.text = std::to_string(take_unsigned(2))});
       case binint:
-        return push({.json = take_signed(4)});
+        return push({.text = take_signed(4)});
       case long1:
-        return push({.json = take_signed(take_unsigned(1))});
+        return push({.text = take_signed(take_unsigned(1))});
       case binfloat: {
         const auto value = std::bit_cast<double>(__builtin_bswap64(take_unsigned(8)));
-        return push({.json = std::isfinite(value) ? fmt::format("{:e}", value) : "null"});
+        return push({.text = std::isfinite(value) ? fmt::format("{:e}", value) : "null"});
       }
       case binstring:
       case binunicode:
-        return push({Node::Kind::text, quoted(take(take_unsigned(4)))});
+        return push({Node::Kind::text, std::string(take(take_unsigned(4)))});
       case short_binstring:
       case short_binunicode:
-        return push({Node::Kind::text, quoted(take(take_unsigned(1)))});
+        return push({Node::Kind::text, std::string(take(take_unsigned(1)))});
       default:
         return false;
     }
@@ -250,13 +248,13 @@ class Machine {
     if (opcode == proto || opcode == frame) {
       take(opcode == proto ? 1 : 8);
     } else if (opcode == binput || opcode == long_binput || opcode == memoize) {
-      if (memo_.size() == most_values_) too_large();
+      if (memo_.size() == most_values_) too_large(path_);
       const std::uint64_t key = opcode == memoize ? memo_.size() : take_unsigned(opcode == binput ? 1 : 4);
       memo_[key] = top();
     } else if (opcode == binget || opcode == long_binget) {
       const auto found = memo_.find(take_unsigned(opcode == binget ? 1 : 4));
       if (found == memo_.end()) damaged();
-      if (++references_ > 4 * most_values_) too_large();
+      if (++references_ > 4 * most_values_) too_large(path_);
       stack_.push_back(found->second);
     } else {
       return false;
@@ -264,37 +262,51 @@ class Machine {
     return true;
   }
 
-  void write(std::uint32_t index, int depth) {
-    if (depth > kDeepest || json_.size() > most_bytes_) too_large();
-    const Node& node = nodes_[index];
-    const bool is_dictionary = node.kind == Node::Kind::dictionary;
-    if (!is_dictionary && node.kind != Node::Kind::list) {
-      json_ += node.json;
-      return;
-    }
-    json_ += is_dictionary ? '{' : '[';
-    for (std::size_t place = 0; place < node.members.size(); ++place) {
-      const Node& member = nodes_[node.members[place]];
-      const bool is_key = is_dictionary && place % 2 == 0;
-      if (place > 0) json_ += is_dictionary && !is_key ? ':' : ',';
-      if (is_key && member.kind != Node::Kind::text) {
-        json_ += quoted(member.json);
-      } else {
-        write(node.members[place], depth + 1);
-      }
-    }
-    json_ += is_dictionary ? '}' : ']';
-  }
-
   std::string_view rest_;
   const std::string& path_;
   std::size_t most_values_;
-  std::size_t most_bytes_;
   std::size_t references_ = 0;
   std::vector<Node> nodes_;
   std::vector<std::uint32_t> stack_;
   std::vector<std::size_t> marks_;
   std::unordered_map<std::uint64_t, std::uint32_t> memo_;
+};
+
+class JsonText {
+ public:
+  JsonText(const Pickle& pickle, const std::string& path, std::size_t most_bytes)
+      : pickle_(pickle), path_(path), most_bytes_(most_bytes) {}
+
+  std::string take() && {
+    write(pickle_.root(), 0);
+    return std::move(json_);
+  }
+
+ private:
+  void write(const Node& node, int depth) {
+    if (depth > kDeepest || json_.size() > most_bytes_) too_large(path_);
+    const bool is_dictionary = node.kind == Node::Kind::dictionary;
+    if (!is_dictionary && node.kind != Node::Kind::list) {
+      json_ += node.kind == Node::Kind::text ? quoted(node.text) : node.text;
+      return;
+    }
+    json_ += is_dictionary ? '{' : '[';
+    for (std::size_t place = 0; place < node.members.size(); ++place) {
+      const Node& member = pickle_[node.members[place]];
+      const bool is_key = is_dictionary && place % 2 == 0;
+      if (place > 0) json_ += is_dictionary && !is_key ? ':' : ',';
+      if (is_key && member.kind != Node::Kind::text) {
+        json_ += quoted(member.text);
+      } else {
+        write(member, depth + 1);
+      }
+    }
+    json_ += is_dictionary ? '}' : ']';
+  }
+
+  const Pickle& pickle_;
+  const std::string& path_;
+  std::size_t most_bytes_;
   std::string json_;
 };
 
@@ -304,8 +316,25 @@ bool is_pickle(std::string_view head) {
   return head.size() > 2 && static_cast<Opcode>(head[0]) == Opcode::proto && head[1] >= 2 && head[1] <= 5;
 }
 
+Pickle::Pickle(std::string_view bytes, const std::string& path, std::size_t file_size)
+    : nodes_(Machine(bytes, path, file_size).run()) {}
+
+const Node& Pickle::member(const Node& dictionary, std::string_view key) const {
+  // A dictionary that is read by its keys has a few dozen, and a search must not go on through millions.
+  constexpr std::size_t kMostMembers = 128;
+  static const Node kNothing;
+  const std::size_t end =
+      dictionary.kind == Node::Kind::dictionary ? std::min(dictionary.members.size(), kMostMembers) : 0;
+  for (std::size_t place = 0; place < end; place += 2) {
+    if (nodes_[dictionary.members[place]].text == key) return nodes_[dictionary.members[place + 1]];
+  }
+  return kNothing;
+}
+
 std::string pickle_as_json(std::string_view pickle, const std::string& path, std::size_t file_size) {
-  return Machine(pickle, path, file_size).run();
+  const std::size_t most_bytes =
+      std::min({kMostBytes, kMostGrowth * pickle.size(), kMostGrowth / 2 * most_values_for(file_size)});
+  return JsonText(Pickle(pickle, path, file_size), path, most_bytes).take();
 }
 
 }  // namespace ampscope::import

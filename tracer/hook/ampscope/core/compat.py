@@ -111,6 +111,11 @@ def autocast_dtype(weight: Any) -> Any:
     return torch.get_autocast_cpu_dtype() if weight.is_cpu and torch.is_autocast_cpu_enabled() else None
 
 
+def memory_fraction(device: int) -> float:
+    """The share of the GPU that the job lets the allocator use. Releases before 2.6 do not tell."""
+    return float(getattr(torch._C, "_cuda_getMemoryFraction", lambda _: 1)(device))
+
+
 def first_bucket_settings(ddp: Any) -> dict[str, object]:
     """Older releases always begin with a small bucket, and later ones only with the default bucket size."""
     is_default = getattr(ddp, "bucket_bytes_cap_default", None)

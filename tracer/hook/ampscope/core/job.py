@@ -70,6 +70,7 @@ class Job:
         self.at_replay: list[Callable[[], None]] = []
         self.at_backward_end: list[Callable[[], None]] = []
         self.at_announcement: list[Callable[[], None]] = []
+        self.at_phase_change: Callable[[], None] | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -162,6 +163,8 @@ class Job:
     def phase_changes(self) -> None:
         if self.device is not None and threading.get_ident() == self.thread:
             self._on_clock(DeviceClock.phase_changes)
+            if self.at_phase_change:
+                self.at_phase_change()
 
     def hide_phases(self) -> None:
         """Events around the replay of a CUDA graph cannot tell the phases inside it apart."""

@@ -54,6 +54,11 @@ def samples_of(step: int, needs_count: bool) -> Samples:
     return Samples(values, each_weight, module_times, operators, digests, tensors)
 
 
+def traces_memory(step: int) -> bool:
+    """Besides the first step. These time their modules too, so that no further step is slowed."""
+    return step in (2, 20) or (step % 50 == 0 and step > 150 and samples_of(step, False).module_times)
+
+
 class Allowance:
     """Bounds the samples that the job's own doings set off: the first few, and then one in many steps."""
 

@@ -7,6 +7,7 @@ import glob
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from ..core import forks, nvtx
@@ -34,6 +35,8 @@ class State:
 
 state = State()
 forks.reset_in_children(state)
+# Each runs when the process ends of an exception, once that has been written down.
+at_failure: list[Callable[[], None]] = []
 
 
 def _is_recorded(pid: int) -> bool:
@@ -66,6 +69,8 @@ def report_exception(error: BaseException | None) -> None:
     except Exception:
         message = ""
     nvtx.mark("exit", exception=f"{type(error).__name__}: {message}" if message else type(error).__name__)
+    for callback in at_failure:
+        callback()
 
 
 def report_unhandled() -> None:

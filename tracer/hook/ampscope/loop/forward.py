@@ -23,6 +23,7 @@ from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
 from ..fingerprints import parameters
 from ..fingerprints.tensors import fingerprinter
+from ..memory.tracing import tracer
 from ..numerics import bad_batches, locating
 from . import models, module_times, operators, precision, updates, usage
 
@@ -81,12 +82,13 @@ def _region(callee: Any, name: str, args: Arguments, kwargs: Keywords, samples: 
     timed = samples and module_times.is_due() and not job.is_paused
     inspects = samples and precision.is_due()
     fingerprints = samples and job.samples.tensors and fingerprinter.wants(name, outermost)
-    compiled = False
-    if locates or timed or inspects or fingerprints:
-        compiled = not isinstance(callee, torch.nn.Module) or _is_compiled(callee)
     if inspects and isinstance(callee, torch.nn.Module):
         precision.inspect(callee)
-    were_hidden = native.hide_inner_calls(compiled or not (locates or timed or inspects or fingerprints))
+    traced = tracer.is_due and tracer.follows(samples and not job.is_paused, outermost)
+    looks_inside = locates or timed or inspects or traced or fingerprints
+    compiled = looks_inside and (not isinstance(callee, torch.nn.Module) or _is_compiled(callee))
+    were_hidden = native.hide_inner_calls(compiled or not looks_inside)
+    outer = tracer.enter(callee, (*args, *kwargs.values()), compiled) if traced else None
     _nesting.depth += 1
     try:
         if fingerprints:
@@ -112,6 +114,8 @@ def _region(callee: Any, name: str, args: Arguments, kwargs: Keywords, samples: 
                 yield
     finally:
         _nesting.depth -= 1
+        if outer:
+            tracer.leave(outer)
         native.hide_inner_calls(were_hidden)
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import resource
 import time
+from typing import NamedTuple
 
 import torch
 
@@ -30,12 +32,34 @@ def _read_memory() -> tuple[int, int, int | None]:
     return held, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, None
 
 
+class Batch(NamedTuple):
+    samples: int
+    elements: int
+    length: int | None
+
+    @classmethod
+    def of(cls, shape: torch.Size, is_tokens: bool) -> Batch:
+        return cls(shape[0], shape.numel(), shape[-1] if is_tokens else None)
+
+
 class Memory:
     def __init__(self) -> None:
         self.is_due = True
         self._record: int | None = None
         self._peak = self._retries = 0
         self._read_at = self._step_began = self._last_length = 0.0
+        # At the end of the last step that was read.
+        self.held = 0
+        # The last micro-batch, and the elements of those before it, which fitted.
+        self.batch: Batch | None = None
+        self.latest_elements: collections.deque[int] = collections.deque(maxlen=64)
+        self.most_elements = 0
+
+    def batch_begins(self, shape: torch.Size, is_tokens: bool) -> None:
+        if self.batch:
+            self.latest_elements.append(self.batch.elements)
+            self.most_elements = max(self.most_elements, self.batch.elements)
+        self.batch = Batch.of(shape, is_tokens)
 
     def _read(self) -> tuple[int, int | None]:
         """Resetting the allocator's peak would change what the job itself reads. So a step's peak is the most
@@ -58,7 +82,7 @@ class Memory:
         if self.is_due or length > 1.5 * last_length:
             held, retries = self._read()
             text = f" peak_memory={self._peak} held_memory={held}"
-            self._read_at, self._peak = now, 0
+            self._read_at, self._peak, self.held = now, 0, held
             if retries is not None:
                 text += f" retries={max(0, retries - self._retries)}"
                 self._retries = retries

@@ -75,6 +75,7 @@ class State:
         if batch is None or batch.is_nested or not (shape := batch.shape):
             return ""
         is_tokens = batch.dtype in (torch.int64, torch.int32) and (len(shape) == 2 or "input_ids" in named)
+        self.memory.batch_begins(shape, is_tokens)
         if job.samples.operators or job.capture:
             operators.counter.add_batch(shape, is_tokens)
         if is_tokens and not job.capture:

@@ -1,0 +1,129 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "reports/wording/memory.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+/// A module may be called anything, and the code is meant to be pasted.
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && std::ranges::all_of(name, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '.';
+  });
+}
+
+/// Whether the user's own code makes the model, the loader and the optimizer.
+bool is_set_up_by_hand(const JobSettings& job) {
+  return job.framework == Framework::none || job.framework == Framework::accelerate ||
+         job.framework == Framework::lightning || job.framework == Framework::unknown;
+}
+
+Code micro_batch_code(const JobSettings& job, std::int64_t size) {
+  if (const Code flag = flag_for(job, job.stages > 1 ? Remedy::smaller_chunks : Remedy::micro_batch))
+    return fmt::format("{} {}", *flag, size);
+  if (job.framework == Framework::transformers)
+    return fmt::format("TrainingArguments(per_device_train_batch_size={})", size);
+  if (job.framework == Framework::deepspeed)
+    return fmt::format(R"("train_micro_batch_size_per_gpu": {})", size);
+  return std::nullopt;
+}
+
+Code checkpointing_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
+  if (const Code flag = flag_for(job, Remedy::checkpoint_activations))
+    return job.framework == Framework::megatron ? fmt::format("{} {}", *flag, *remedy.size) : flag;
+  if (job.framework == Framework::megatron_core) return std::nullopt;
+  if (remedy.size == trace.blocks) {
+    if (!is_plain_name(trace.block_class)) return std::nullopt;
+    return fmt::format("apply_activation_checkpointing(model, check_fn=lambda m: isinstance(m, {}))",
+                       trace.block_class);
+  }
+  const std::string& first = remedy.modules.front();
+  const std::size_t dot = first.rfind('.');
+  if (!is_plain_name(first)) return std::nullopt;
+  const std::string list =
+      dot == std::string::npos ? "model" : fmt::format("model.get_submodule(\"{}\")", first.substr(0, dot));
+  return fmt::format(
+      "apply_activation_checkpointing(model, check_fn=lambda m: m in list({}.children())[:{}])", list,
+      *remedy.size);
+}
+
+Code shard_optimizer_code(const JobSettings& job) {
+  if (job.sharding == Sharding::zero0) return R"("zero_optimization": {"stage": 1})";
+  if (is_set_up_by_hand(job))
+    return "ZeroRedundancyOptimizer(model.parameters(), optimizer_class=torch.optim.AdamW)";
+  return flag_for(job, Remedy::shard_optimizer);
+}
+
+std::string micro_batch_text(std::int64_t size, std::int64_t now) {
+  if (size > now) return fmt::format("A micro-batch of up to {} would fit, instead of {}", size, now);
+  std::int64_t even = size;
+  for (std::int64_t parts = (now + size - 1) / size, tries = 0; tries < 1000; ++parts, ++tries) {
+    if (now % parts != 0) continue;
+    even = now / parts;
+    break;
+  }
+  return fmt::format(
+      "Use a micro-batch of at most {} instead of {}, and accumulate gradients to keep the batch of a step "
+      "({} times {})",
+      size, now, (now + even - 1) / even, even);
+}
+
+std::string checkpointing_text(const MemoryRemedy& remedy, const MemoryTrace& trace) {
+  if (remedy.size == trace.blocks)
+    return fmt::format("Checkpoint the activations of all {} {} modules", trace.blocks, trace.block_class);
+  return fmt::format("Checkpoint the activations of {}{} ({} of the {} {} modules)", remedy.modules.front(),
+                     remedy.size > 1 ? " to " + remedy.modules.back() : "", *remedy.size, trace.blocks,
+                     trace.block_class);
+}
+
+std::string action_text(const MemoryRemedy& remedy, const MemoryTrace& trace) {
+  switch (remedy.kind) {
+    case MemoryRemedyKind::micro_batch:
+      return micro_batch_text(*remedy.size, *trace.samples);
+    case MemoryRemedyKind::batch_elements:
+      return fmt::format("Limit a micro-batch to {} {}, by truncating long samples or by batching by size",
+                         *remedy.size, trace.length ? "tokens" : "input elements");
+    case MemoryRemedyKind::checkpointing:
+      return checkpointing_text(remedy, trace);
+    case MemoryRemedyKind::shard_optimizer:
+      return fmt::format("Shard the optimizer state over the {} data-parallel ranks", *remedy.size);
+    case MemoryRemedyKind::fuse_optimizer:
+      return "Use a fused optimizer, which needs no temporary copy of its state";
+    case MemoryRemedyKind::expandable_segments:
+      break;
+  }
+  return "Let the allocator join its free pieces";
+}
+
+}  // namespace
+
+Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
+  switch (remedy.kind) {
+    case MemoryRemedyKind::micro_batch:
+      return micro_batch_code(job, *remedy.size);
+    case MemoryRemedyKind::batch_elements:
+      return std::nullopt;
+    case MemoryRemedyKind::checkpointing:
+      return checkpointing_code(remedy, trace, job);
+    case MemoryRemedyKind::shard_optimizer:
+      return shard_optimizer_code(job);
+    case MemoryRemedyKind::fuse_optimizer:
+      return is_set_up_by_hand(job) ? "torch.optim.AdamW(model.parameters(), fused=True)"
+                                    : flag_for(job, Remedy::fuse_optimizer);
+    case MemoryRemedyKind::expandable_segments:
+      break;
+  }
+  return "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+}
+
+std::string remedy_text(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
+  return fmt::format("{} The predicted peak is {}{}.",
+                     with_code(action_text(remedy, trace), remedy_code(remedy, trace, job)),
+                     bytes_text(remedy.peak), remedy.fits ? "" : ", which is not enough on its own");
+}
+
+}  // namespace ampscope::reports
