@@ -74,7 +74,8 @@ void compare_samples(Both<const Run*> runs, Tally& tally) {
 /// ZeRO 3 leaves its parameters empty, and an empty one proves nothing.
 std::vector<DigestedParameter> parameters_in(const Rank* rank, const WeightDigests& digests) {
   std::vector<DigestedParameter> parameters = prints_of(rank).digested(&digests);
-  std::erase_if(parameters, [](const DigestedParameter& each) { return each.parameter->elements == 0 || !each.weight; });
+  std::erase_if(parameters,
+                [](const DigestedParameter& each) { return each.parameter->elements == 0 || !each.weight; });
   return parameters;
 }
 

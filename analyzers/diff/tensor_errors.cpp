@@ -133,7 +133,8 @@ class Judge {
       if (each.error > allowed) return with_its_ranks(each, allowed, errors);
       if (each.role() == TensorRole::weights) continue;
       // A GAN runs its second pass through weights that were just updated.
-      if (part_of(each.role()) == StepPart::forward || each.role() == TensorRole::updated) forward_ = std::max(forward_, each.error);
+      if (part_of(each.role()) == StepPart::forward || each.role() == TensorRole::updated)
+        forward_ = std::max(forward_, each.error);
       if (part_of(each.role()) <= StepPart::backward) passes_ = std::max(passes_, each.error);
     }
     updated_ = std::max(weights_, largest(errors, TensorRole::updated));

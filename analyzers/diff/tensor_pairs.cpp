@@ -178,7 +178,8 @@ StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& lik
   step.unpaired +=
       std::ranges::count_if(*tensors[1], [&](auto& each) { return !tensors[0]->contains(each.first); });
   const std::vector<int> updates = early_updates(*tensors[0]);
-  std::ranges::stable_sort(step.pairs, {}, [&updates](const TensorPair& pair) { return order_of(pair, updates); });
+  std::ranges::stable_sort(step.pairs, {},
+                           [&updates](const TensorPair& pair) { return order_of(pair, updates); });
   return step;
 }
 

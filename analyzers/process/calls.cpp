@@ -22,13 +22,15 @@ constexpr NoteId kNoFlops = "flops_not_counted";
 constexpr NoteId kGuessed = "step_end_guessed";
 
 /// The records that name a step. They wait until the steps are known.
-using Waiting = std::tuple<std::deque<Update>, std::deque<Usage>, std::deque<SchedulerTick>,
-                           std::deque<Overflow>, std::deque<Origin>, std::deque<Magnitude>,
-                           std::deque<WeightSample>, std::deque<LayerSample>, std::deque<ExponentCounts>,
-                           std::deque<Gradient>, std::deque<SavedBatch>, std::deque<Recompile>,
-                           std::deque<StepTimes>, std::deque<CollectiveTotal>, std::deque<Parameter>,
-                           std::deque<WeightDigests>, std::deque<StepDigest>, std::deque<SampleDigests>,
-                           std::deque<Epoch>, std::deque<TrainingState>, std::deque<TensorDigest>, std::deque<MemoryTrace>, std::deque<MemoryPoint>, std::deque<MemoryHolder>, std::deque<FailedAllocation>, std::deque<HostMemory>>;
+using Waiting =
+    std::tuple<std::deque<Update>, std::deque<Usage>, std::deque<SchedulerTick>, std::deque<Overflow>,
+               std::deque<Origin>, std::deque<Magnitude>, std::deque<WeightSample>, std::deque<LayerSample>,
+               std::deque<ExponentCounts>, std::deque<Gradient>, std::deque<SavedBatch>,
+               std::deque<Recompile>, std::deque<StepTimes>, std::deque<CollectiveTotal>,
+               std::deque<Parameter>, std::deque<WeightDigests>, std::deque<StepDigest>,
+               std::deque<SampleDigests>, std::deque<Epoch>, std::deque<TrainingState>,
+               std::deque<TensorDigest>, std::deque<MemoryTrace>, std::deque<MemoryPoint>,
+               std::deque<MemoryHolder>, std::deque<FailedAllocation>, std::deque<HostMemory>>;
 
 template <typename Kind>
 concept Waits = []<typename... Lists>(std::tuple<Lists...>* /*unused*/) {

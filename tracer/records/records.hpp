@@ -600,7 +600,8 @@ using Record =
                  SchedulerTick, Origin, Magnitude, LayerSample, Group, Excerpt, Usage, ExponentCounts,
                  WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
                  LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
-                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest, MemoryTrace, MemoryPoint, MemoryHolder, FailedAllocation, HostMemory>;
+                 WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest, MemoryTrace,
+                 MemoryPoint, MemoryHolder, FailedAllocation, HostMemory>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>

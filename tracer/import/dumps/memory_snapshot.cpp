@@ -267,7 +267,8 @@ void read_memory_snapshot(const Input& input, const ReadContext& context) {
   add_stacks(device.blocks_after(static_cast<std::size_t>(std::ranges::max_element(levels) - levels.begin())),
              reader, writer);
   add_failure(number, device, levels, reader, writer);
-  writer.note("memory_not_traced", "snapshots cover several GPUs, and only the one with the highest peak is shown",
+  writer.note("memory_not_traced",
+              "snapshots cover several GPUs, and only the one with the highest peak is shown",
               devices.size() > 1 ? 1 : 0);
   if (const auto rank = rank_in_path(source)) writer.set_rank(*rank, RankSource::file_name);
   writer.finish();
