@@ -3,7 +3,7 @@
     python examples/train.py --fault slow-storage
 
 It starts two ranks, which train a byte-level language model in bf16 on the text of the licence. --fault
-injects a problem on rank 1, for ampscope to find.
+injects a problem, for ampscope to find.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ FAULTS = {
     "nan": f"a batch has a sample that is all padding, at step {FAULTY_STEP}",
     "hang": f"loading a batch blocks for ever, at step {FAULTY_STEP}",
     "crash": f"a batch has a token that is not in the vocabulary, at step {FAULTY_STEP}",
+    "unsynced": "every rank calls the model inside DDP, and not DDP",
 }
 
 
@@ -88,7 +89,8 @@ def train(rank: int, options: argparse.Namespace, store: str) -> None:
     # A hung job ends when a collective times out. Gloo's default of 30 minutes is too long to sit out.
     timeout = datetime.timedelta(seconds=6 if options.fault == "hang" else 120)
     dist.init_process_group("gloo", f"file://{store}", timeout, RANKS, rank)
-    model = nn.parallel.DistributedDataParallel(model)
+    wrapper = nn.parallel.DistributedDataParallel(model)
+    model = wrapper.module if options.fault == "unsynced" else wrapper
 
     batches = Batches(options.steps, rank, options.fault if rank == 1 else None)
     loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=options.workers)

@@ -74,9 +74,11 @@ struct Copies {
   }
 };
 
+enum class Among : std::uint8_t { replicas, all_ranks };
+
 class Comparer {
  public:
-  Comparer(const Run& run, const Layout& layout) : ranks_(run.traced_ranks()) {
+  Comparer(const Run& run, const Layout& layout, Among among) : ranks_(run.traced_ranks()) {
     const bool shares_nothing = layout.dimensions.empty();
     const std::vector<std::size_t> sets = sets_joined_by(run, layout, {GroupRole::data, GroupRole::sharded});
     std::map<std::tuple<std::string_view, std::string_view, std::size_t, std::int64_t>, std::size_t> places;
@@ -84,8 +86,9 @@ class Comparer {
       std::vector<std::size_t>& own = place_of_.emplace_back();
       for (const Parameter& each : fingerprints(rank).parameters) {
         const std::size_t set = each.replicas.empty() && !shares_nothing ? sets[rank] : 0;
+        const std::string_view replicas = among == Among::replicas ? each.replicas : std::string_view();
         const auto [found, is_new] =
-            places.try_emplace({each.name, each.replicas, set, each.elements}, all_.size());
+            places.try_emplace({each.name, replicas, set, each.elements}, all_.size());
         if (is_new) all_.emplace_back();
         all_[found->second].parameter = &each;
         own.push_back(found->second);
@@ -193,6 +196,40 @@ ReplicasDiffer first_difference(const std::vector<const Copies*>& differing) {
   return difference;
 }
 
+/// Whether every rank holds a whole model under a wrapper, and the wrappers have several groups.
+bool has_several_groups_of_replicas(const Run& run) {
+  std::set<std::string_view> groups;
+  for (const Rank& rank : run.traced_ranks()) {
+    std::set<std::string_view> own;
+    for (const Parameter& each : rank.numerics.fingerprints.parameters) {
+      if (!each.trainable) continue;
+      if (each.is_shard || each.replicas.empty()) return false;
+      own.insert(each.replicas);
+    }
+    if (own.size() != 1) return false;
+    groups.merge(own);
+  }
+  return groups.size() > 1;
+}
+
+/// The parts of one model differ from the start. Groups that start alike in every weight are its replicas.
+std::optional<ReplicasDiffer> difference_between_groups(const Run& run, const Layout& layout,
+                                                        const std::set<std::int64_t>& steps) {
+  if (!has_several_groups_of_replicas(run)) return std::nullopt;
+  Comparer comparer(run, layout, Among::all_ranks);
+  for (const std::int64_t step : steps) comparer.compare(step);
+  std::vector<const Copies*> differing;
+  for (const Copies& each : comparer.all()) {
+    if (!each.equal_in || each.became_equal_again) return std::nullopt;
+    if (each.found_in) differing.push_back(&each);
+  }
+  if (differing.empty()) return std::nullopt;
+  ReplicasDiffer difference = first_difference(differing);
+  difference.compared = std::ssize(comparer.all());
+  difference.is_presumed = difference.is_between_groups = true;
+  return difference;
+}
+
 }  // namespace
 
 std::vector<RankNumber> ReplicasDiffer::odd_ranks() const {
@@ -205,7 +242,7 @@ std::vector<RankNumber> ReplicasDiffer::odd_ranks() const {
 ReplicaCheck compare_replicas(const Run& run, const Layout& layout) {
   const std::set<std::int64_t> steps = sampled_steps(run);
   ReplicaCheck check{.has_digests = !steps.empty()};
-  Comparer comparer(run, layout);
+  Comparer comparer(run, layout, Among::replicas);
   for (const std::int64_t step : steps) {
     if (comparer.compare(step)) check.last_step = step;
   }
@@ -218,7 +255,10 @@ ReplicaCheck compare_replicas(const Run& run, const Layout& layout) {
     if (each.found_in) differing.push_back(&each);
   }
   check.parameters = count_names(compared);
-  if (differing.empty()) return check;
+  if (differing.empty()) {
+    check.difference = difference_between_groups(run, layout, steps);
+    return check;
+  }
   ReplicasDiffer& difference = check.difference.emplace(first_difference(differing));
   difference.compared = check.parameters;
   difference.is_presumed = difference.is_presumed && !is_data_parallel(layout);

@@ -23,6 +23,7 @@ struct ReplicasDiffer {
   bool is_trainable = false;
   /// No wrapper calls the ranks replicas and they reduce nothing, so the job may mean them to differ.
   bool is_presumed = false;
+  bool is_between_groups = false;  ///< Each of the wrappers' groups agrees within itself.
   std::optional<std::int64_t> rates_differ_from;
 
   /// The ranks that stand against a majority.

@@ -26,6 +26,9 @@ std::string since_text(const ReplicasDiffer& difference) {
 }
 
 std::string advice_on(const ReplicasDiffer& difference) {
+  if (difference.is_between_groups)
+    return "The wrapper reduces over only some of the ranks that hold these weights. If all train one model, "
+           "give it a process group of them all, also of those that split a sequence.";
   if (difference.is_presumed)
     return "If the ranks are meant to train one model, wrap it in DistributedDataParallel, or allreduce its "
            "gradients. Ranks that each train their own model need no change.";

@@ -11,7 +11,12 @@ SEEDS = range(1, RUNS + 1)
 # Each of these computes what the first run of its pair does, on one rank in fp32.
 HEALTHY = [
     *("dtype=bf16", "micro=4", "copy=1:2", "layout=fsdp:2", "layout=fsdp+dtype=bf16+micro=2:4"),
-    *("recompute=reentrant+dtype=bf16", "recompute=plain+micro=2", "compiled=blocks+dtype=bf16", "compiled=whole:2"),
+    *(
+        "recompute=reentrant+dtype=bf16",
+        "recompute=plain+micro=2",
+        "compiled=blocks+dtype=bf16",
+        "compiled=whole:2",
+    ),
 ]
 FAULTS = {
     "fault=forward+dtype=bf16": ("blocks.1.mlp.2", "forward"),
@@ -41,14 +46,19 @@ def main():
 
     def is_named(first, second, place):
         result = jobs.diff(first, second)
-        return result["verdict"] == "different" and (result["first"]["module"], result["first"]["what"]) == place
+        return (
+            result["verdict"] == "different" and (result["first"]["module"], result["first"]["what"]) == place
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         runs = [run for pair in ulps + equal + healthy + faulty for run in pair[:2]]
         jobs = Twins(folder, runs, ["--fingerprint", "0:3"])
         count("one ulp: placed exactly", (place_of(jobs.diff(a, b)) == jobs.planted(b) for a, b in ulps))
         count("equal runs: identical", (jobs.diff(*pair)["verdict"] == "identical" for pair in equal))
-        count("other types and layouts: rounding", (jobs.diff(*pair)["verdict"] == "rounding" for pair in healthy))
+        count(
+            "other types and layouts: rounding",
+            (jobs.diff(*pair)["verdict"] == "rounding" for pair in healthy),
+        )
         count("a fault in those: named with its module and pass", (is_named(*case) for case in faulty))
     return goals.exit_status()
 

@@ -217,7 +217,9 @@ def hook_on_two_ranks(host):
     )
     assert buckets == [(24, 24)], buckets
     assert "hook_failed" not in host.losses("run.db"), host.losses("run.db")
-    return "12 steps in 3 epochs on each rank, each with its bucket matched"
+    assert result["correctness"]["compared_until_step"] == 9, result["correctness"]
+    assert "ranks_diverged" not in {finding["id"] for finding in result["findings"]}, result["findings"]
+    return "12 steps in 3 epochs on each rank, each with its bucket matched, and equal weights"
 
 
 @check(weight=3)

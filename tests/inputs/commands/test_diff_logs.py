@@ -19,7 +19,8 @@ def loss_at(step, batches=0):
 def log(tmp_path):
     def write(name, loss=loss_at, steps=range(1, STEPS + 1), norm=1.0, seconds=2.0):
         rows = [
-            logs.Row(step, loss(step), norm * (1 + math.sin(step) / 3), seconds + step % 3 / 100) for step in steps
+            logs.Row(step, loss(step), norm * (1 + math.sin(step) / 3), seconds + step % 3 / 100)
+            for step in steps
         ]
         path = tmp_path / f"{name}.log"
         path.write_text("\n".join(logs.torchtitan(rows)) + "\n")

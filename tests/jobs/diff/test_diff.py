@@ -31,7 +31,15 @@ def fingerprinted(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
-    runs = ["", "steps=3:2", "random=1+steps=9", "dropout=0.1", "dropout=0.1+random=1", "scale=2:2", *FROM_DEFAULTS]
+    runs = [
+        "",
+        "steps=3:2",
+        "random=1+steps=9",
+        "dropout=0.1",
+        "dropout=0.1+random=1",
+        "scale=2:2",
+        *FROM_DEFAULTS,
+    ]
     return Twins(tmp_path_factory.mktemp("plain"), runs)
 
 
@@ -44,7 +52,9 @@ def test_equal_runs_are_identical_and_say_what_was_compared(fingerprinted):
 
 
 def test_fingerprints_leave_the_weights_as_they_are(fingerprinted, plain):
-    ours, theirs = ([own["weights"] for own in each.facts("train+steps=3:2")] for each in (fingerprinted, plain))
+    ours, theirs = (
+        [own["weights"] for own in each.facts("train+steps=3:2")] for each in (fingerprinted, plain)
+    )
     assert ours == theirs
 
 

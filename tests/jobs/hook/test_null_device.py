@@ -66,7 +66,10 @@ def located(tmp_path_factory):
     labels = [*OVERFLOWS, *COUNTING, "graphed"]
     folder = tmp_path_factory.mktemp("gpu")
     return Launch(
-        folder, labels, ["--locate-overflow", "--save-bad-batch", folder / "batches", "--fingerprint", "8:10"], device="cuda"
+        folder,
+        labels,
+        ["--locate-overflow", "--save-bad-batch", folder / "batches", "--fingerprint", "8:10"],
+        device="cuda",
     )
 
 

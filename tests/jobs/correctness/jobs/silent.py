@@ -1,4 +1,4 @@
-"""Jobs that run to their end, with one mistake each or none: silent.py FOLDER JOB[+OPTION=VALUE]...[:RANKS]...
+"""Jobs with one mistake each, or none: silent.py FOLDER JOB[+OPTION=VALUE]...[:RANKS]...
 
 Each returns what it knows of itself, without ampscope: a SHA-1 of each weight after every step, and the
 indices of the samples that it read.
@@ -200,7 +200,9 @@ def group_leaves_ranks_out():
     groups = [dist.new_group(members) for members in ([0, 2], [1, 3], [0, 1], [2, 3])]
     loop = ddp_loop(process_group=groups[rank() % 2])
     # The ranks that split a sequence only add up their loss.
-    return also_after_update(loop, lambda _: dist.all_reduce(torch.ones(1), group=groups[2 + rank() // 2])).run()
+    return also_after_update(
+        loop, lambda _: dist.all_reduce(torch.ones(1), group=groups[2 + rank() // 2])
+    ).run()
 
 
 def updates_by_hand():
@@ -234,7 +236,9 @@ def flips_a_bit(at=23, on=1, weight=7):
     loop = ddp_loop()
     bits = list(loop.net.parameters())[weight].data.view(-1).view(torch.int32)[-1:]
     # The lowest bit might be rounded away by a later update.
-    return also_after_update(loop, lambda step: (step, rank()) == (at, on) and bits.bitwise_xor_(1 << 6)).run()
+    return also_after_update(
+        loop, lambda step: (step, rank()) == (at, on) and bits.bitwise_xor_(1 << 6)
+    ).run()
 
 
 def never_wraps():
@@ -429,6 +433,40 @@ def closure():
 
         optimizer.step(loss_of_batch)
     return {"model": net}
+
+
+# Resumes
+
+SAVED_AT = 20
+
+
+def resumable(seed=0):
+    loop = ddp_loop(Net(seed))
+    loop.schedule = torch.optim.lr_scheduler.ExponentialLR(loop.optimizer, 0.97)
+    return loop, {"weights": loop.net, "optimizer": loop.optimizer, "schedule": loop.schedule}
+
+
+def saves():
+    """It goes on after its checkpoint, as a job does that is then stopped."""
+    loop, pieces = resumable()
+
+    def save(step):
+        if step + 1 == SAVED_AT and rank() == 0:
+            torch.save(
+                {name: each.state_dict() for name, each in pieces.items()}, Path(sys.argv[1], "saved.pt")
+            )
+
+    return also_after_update(loop, save).run(range(SAVED_AT + 4))
+
+
+def resumes(**restored):
+    loop, pieces = resumable()
+    saved = torch.load(Path(sys.argv[1], "saved.pt"))
+    for name, piece in pieces.items():
+        if restored.get(name, 1):
+            piece.load_state_dict(saved[name])
+    loop.data = itertools.islice(loop.data, SAVED_AT * restored.get("data", 1), None)
+    return loop.run(range(SAVED_AT, STEPS))
 
 
 def loop_of(label):

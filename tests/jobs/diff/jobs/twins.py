@@ -76,7 +76,11 @@ class Model(nn.Module):
     def forward(self, x):
         x = self.embed(x)
         for block in self.blocks:
-            x = checkpoint(block, x, use_reentrant=self.recompute == "reentrant") if self.recompute else block(x)
+            x = (
+                checkpoint(block, x, use_reentrant=self.recompute == "reentrant")
+                if self.recompute
+                else block(x)
+            )
         return self.head(x)
 
 
@@ -112,8 +116,15 @@ def draw_ulp(seed, model, ranks):
     what = ("forward", "backward", "forward", "backward", "reduction", "optimizer")[seed % 6]
     names = [name for name, each in model.named_modules() if isinstance(each, (nn.Linear, nn.LayerNorm))]
     if what in ("forward", "backward"):
-        names += [name for name, each in model.named_modules() if isinstance(each, (Block, Attention, nn.ReLU))]
-    place = {"step": draw.randrange(3), "rank": draw.randrange(ranks), "module": draw.choice(names), "what": what}
+        names += [
+            name for name, each in model.named_modules() if isinstance(each, (Block, Attention, nn.ReLU))
+        ]
+    place = {
+        "step": draw.randrange(3),
+        "rank": draw.randrange(ranks),
+        "module": draw.choice(names),
+        "what": what,
+    }
     return place, lambda tensor: nudged(tensor, seed * 7919)
 
 
@@ -173,7 +184,9 @@ def train(options):
         with contextlib.ExitStack() as hooks:
             if what == "optimizer":
                 weight = modules[ulp["module"]].weight.data
-                hooks.enter_context(optimizer.register_step_post_hook(lambda *_, own=weight: own.copy_(nudge(own))))
+                hooks.enter_context(
+                    optimizer.register_step_post_hook(lambda *_, own=weight: own.copy_(nudge(own)))
+                )
             optimizer.step()
         optimizer.zero_grad()
     return {"model": model, "ulp": ulp}
