@@ -51,6 +51,7 @@ struct Copies {
   bool moved_together = false;
   bool was_reduced = false;
   std::optional<bool> is_reduced;
+  bool gradients_parted_first = false;
   bool became_equal_again = false;
 
   bool is_declared() const { return !parameter->replicas.empty(); }
@@ -66,6 +67,7 @@ struct Copies {
       became_equal_again = became_equal_again || found_in;
       first_weight = first_weight.value_or(weight);
       moved_together = moved_together || weight != first_weight;
+      gradients_parted_first = agree == false;
       equal_in = step;
       return;
     }
@@ -174,17 +176,24 @@ std::int64_t count_names(const std::vector<const Copies*>& copies) {
   return std::ssize(names);
 }
 
+/// Ranks that share a batch get equal gradients with no reduction, until any one of their weights differs.
+std::optional<bool> is_reduced(const Copies& copies, bool share_batches) {
+  if (share_batches && copies.is_reduced == false && !copies.gradients_parted_first) return std::nullopt;
+  return copies.is_reduced;
+}
+
 /// An unreduced gradient makes each rank clip in its own way, and then the other weights part at once too.
-ReplicasDiffer first_difference(const std::vector<const Copies*>& differing) {
-  const auto urgency = [](const Copies* each) {
-    return std::tuple(!each->parameter->trainable, *each->found_in, each->is_reduced != false);
+ReplicasDiffer first_difference(const std::vector<const Copies*>& differing, bool share_batches) {
+  const auto urgency = [share_batches](const Copies* each) {
+    return std::tuple(!each->parameter->trainable, *each->found_in,
+                      is_reduced(*each, share_batches) != false);
   };
   const Copies& first = *std::ranges::min(differing, {}, urgency);
   ReplicasDiffer difference{.differing = count_names(differing),
                             .equal_in = first.equal_in,
                             .found_in = *first.found_in,
                             .sides = first.sides,
-                            .is_reduced = first.is_reduced,
+                            .is_reduced = is_reduced(first, share_batches),
                             .was_reduced = first.was_reduced,
                             .is_trainable = first.parameter->trainable,
                             .is_presumed = !first.is_proven()};
@@ -224,7 +233,7 @@ std::optional<ReplicasDiffer> difference_between_groups(const Run& run, const La
     if (each.found_in) differing.push_back(&each);
   }
   if (differing.empty()) return std::nullopt;
-  ReplicasDiffer difference = first_difference(differing);
+  ReplicasDiffer difference = first_difference(differing, false);
   difference.compared = std::ssize(comparer.all());
   difference.is_presumed = difference.is_between_groups = true;
   return difference;
@@ -259,7 +268,8 @@ ReplicaCheck compare_replicas(const Run& run, const Layout& layout) {
     check.difference = difference_between_groups(run, layout, steps);
     return check;
   }
-  ReplicasDiffer& difference = check.difference.emplace(first_difference(differing));
+  const bool share_batches = is_model_parallel(layout) || !have_different_batches(run.traced_ranks());
+  ReplicasDiffer& difference = check.difference.emplace(first_difference(differing, share_batches));
   difference.compared = check.parameters;
   difference.is_presumed = difference.is_presumed && !is_data_parallel(layout);
   difference.rates_differ_from = first_step_with_other_rates(run, difference);

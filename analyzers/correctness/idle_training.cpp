@@ -16,6 +16,9 @@ namespace {
 
 using namespace thresholds;
 
+/// How the hook's name begins for a weight that only an optimizer holds.
+constexpr std::string_view kInNoModel = "(weight ";
+
 /// A parameter on one rank, over the samples in which it was trainable.
 struct History {
   const Parameter* parameter = nullptr;
@@ -133,6 +136,9 @@ void find_idle_weights(const Run& run, TrainingCheck& check) {
       check.follows_weights = check.follows_weights || history.is_long();
     }
   }
+  // A layer that was replaced leaves its old weights in the optimizer, and that is the same mistake.
+  if (idle_for(Cause::not_in_optimizer, verdicts))
+    std::erase_if(verdicts, [](const auto& each) { return each.first.starts_with(kInNoModel); });
   for (const Cause cause : {Cause::no_gradient, Cause::not_in_optimizer}) {
     if (auto idle = idle_for(cause, verdicts)) check.idle.push_back(std::move(*idle));
   }

@@ -43,6 +43,11 @@ void remove_backward_scale(std::vector<TensorPair>& pairs) {
   std::optional<double> factor;
   for (TensorPair& pair : pairs) {
     if (part_of(pair.tensor->role) != StepPart::backward || !pair.sketches) continue;
+    // The gradient of the loss itself comes before the mean.
+    if (!factor && pair.tensor->elements <= 1) {
+      pair.sketches.reset();
+      continue;
+    }
     auto& [first, second] = *pair.sketches;
     if (!factor && std::isnormal(first.norm / second.norm)) factor = first.norm / second.norm;
     second.scale_by(factor.value_or(1));

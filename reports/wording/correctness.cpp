@@ -76,6 +76,11 @@ Wording word_details(const ReplicasDiffer& difference, const Subject& subject) {
     wording.message +=
         fmt::format(" The ranks' learning rates differ from step {}.", *difference.rates_differ_from);
 
+  if (difference.equal_in && *difference.equal_in + 1 < difference.found_in && !is_one)
+    wording.advice +=
+        fmt::format(" To find the step and the first parameter, record with --fingerprint {}:{}.",
+                    *difference.equal_in, difference.found_in + 1);
+
   for (const auto& side :
        std::span(difference.sides).first(std::min(kMostInASentence, difference.sides.size())))
     wording.evidence.push_back(

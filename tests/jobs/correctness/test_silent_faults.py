@@ -23,6 +23,7 @@ PARTING = {
     "schedules_on_rank_0:3": ("weights", 0, {}),
     "flips_a_bit:3": ("weights", 1, {}),
 }
+LATE = "clips_a_replicated_norm_on_one_rank+start=12:2"
 REPEATING = {
     "never_splits_a_stream:2": "same_batches",
     "samples_by_local_rank:4": "same_batches",
@@ -37,7 +38,7 @@ IDLE = {
 HEALTHY = [
     *("batch_norm:2", "lora:2", "no_sync:2", "unused_experts:2", "unused_experts+calls_all=1:2"),
     *("padding:3", "with_replacement:2", "one_made_up_batch:2", "shares_a_batch:2", "replicates_shards:4"),
-    *("warms_up", "local_sgd:2", "local_sgd_by_hand:2", "own_heads:2", "joins:2", "master_weights"),
+    *("warms_up:2", "local_sgd:2", "local_sgd_by_hand:2", "own_heads:2", "joins:2", "master_weights"),
     "closure:2",
 ]
 PIECES = "weights", "optimizer", "schedule", "data"
@@ -47,7 +48,7 @@ SAVED_AT, STEPS = 20, 32
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    others = "never_sets_the_epoch:2", "never_zeroes", "schedule_runs_out:2"
+    others = LATE, "never_sets_the_epoch:2", "never_zeroes", "schedule_runs_out:2"
     return SilentJobs(
         tmp_path_factory.mktemp("silent"), [*PARTING, *REPEATING, *IDLE, *others, *HEALTHY, *RESUMES]
     )
@@ -65,6 +66,12 @@ def test_replicas_that_part_are_named_with_their_parameter_rank_and_steps(jobs, 
     else:
         first, last = re.search(r"since (?:step|one of steps) (\d+)(?: to (\d+))?", found["message"]).groups()
         assert found["step"] == int(first) <= step <= int(last or first)
+
+
+def test_gradients_that_differ_only_because_weights_do_are_not_called_unreduced(jobs):
+    found = jobs.fault(LATE)
+    assert found["cause"] == "weights" and "reduced" not in found["message"]
+    assert "--fingerprint 9:21" in found["advice"] and "blocks.1.norm.weight" in " ".join(found["evidence"])
 
 
 def test_replicas_that_part_fail_a_check(jobs):
@@ -136,6 +143,6 @@ def test_a_resume_is_named_for_the_piece_that_it_dropped(jobs, piece):
 
 def test_on_a_gpu_the_same_is_found(tmp_path_factory):
     labels = ["flips_a_bit+at=5:3", "never_splits_a_stream:2", "never_zeroes"]
-    on_gpu = SilentJobs(tmp_path_factory.mktemp("gpu"), labels, device="cuda")
+    on_gpu = SilentJobs(tmp_path_factory.mktemp("gpu"), labels, ["--fingerprint", "4:7"], device="cuda")
     assert [on_gpu.fault(job)["cause"] for job in labels] == ["weights", "same_batches", "never_zeroed"]
-    assert on_gpu.fault(labels[0])["rank"] == 1
+    assert (on_gpu.fault(labels[0])["rank"], on_gpu.fault(labels[0])["step"]) == (1, 5)

@@ -15,7 +15,7 @@ FAULTY = {
 }
 FROM_DEFAULTS = {
     "fault=data+at=8": (8, None, "data"),
-    "fault=weights+at=4": (4, "head", "weights"),
+    "fault=weights+at=9": (9, "head", "weights"),
     "fault=labels+at=5": (5, None, "forward"),
     "fault=nan+at=6": (6, None, "forward"),
     "fault=rate+at=8": (8, None, "optimizer"),

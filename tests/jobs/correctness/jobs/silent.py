@@ -189,10 +189,10 @@ def replaces_a_weight_after_wrapping():
     return loop.run()
 
 
-def clips_a_replicated_norm_on_one_rank():
+def clips_a_replicated_norm_on_one_rank(start=0):
     loop = tensor_parallel()
     gradient_of = lambda: loop.net.blocks[1].norm.weight.grad.to_local()  # noqa: E731
-    loop.before_update = lambda step: rank() == 0 and step >= 12 and gradient_of().clamp_(-1e-3, 1e-3)
+    loop.before_update = lambda step: rank() == 0 and step >= start and gradient_of().clamp_(-1e-3, 1e-3)
     return loop.run()
 
 
@@ -376,7 +376,9 @@ def local_sgd():
     state = post_localSGD_hook.PostLocalSGDState(None, None, 5, post_local_gradient_allreduce=False)
     loop.model.register_comm_hook(state, post_localSGD_hook.post_localSGD_hook)
     averager = PeriodicModelAverager(period=7, warmup_steps=5)
-    return also_after_update(loop, lambda _: averager.average_parameters(loop.net.parameters())).run()
+    # The averager takes only the weights that have a gradient.
+    loop.after_update = lambda _: (averager.average_parameters(loop.net.parameters()), loop.net.zero_grad())
+    return loop.run()
 
 
 def local_sgd_by_hand():

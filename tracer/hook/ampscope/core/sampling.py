@@ -47,7 +47,7 @@ def samples_of(step: int, needs_count: bool) -> Samples:
     digests = step in _EARLY_DIGEST_STEPS or step % (100 if step < 2000 else 1000) == 0
     # Fingerprints would pass for the modules' own time and operators.
     if tensors := step in _FINGERPRINTED:
-        module_times = operators = False
+        module_times, operators, digests = False, False, True
     if not (values or module_times or operators or digests or tensors):
         return _NONE
     each_weight = values and (step <= 200 or step == 500 or step % 1000 == 0)
