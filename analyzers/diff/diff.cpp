@@ -221,6 +221,12 @@ void add_context(const Diff& diff, std::optional<Difference>& difference) {
   std::ranges::sort(difference->ranks);
 }
 
+/// Other data, weights or activations have a gradient of their own, whose size says nothing of a scale.
+bool comes_before_the_loss(const Difference& difference) {
+  if (difference.what != StepPart::forward) return difference.what && difference.what < StepPart::forward;
+  return difference.evidence == DiffEvidence::tensor && difference.role != TensorRole::loss;
+}
+
 std::optional<DiffVerdict> verdict_of(const Diff& diff) {
   if (diff.beyond_rounding) return DiffVerdict::different;
   const DigestTallies& digests = diff.digests;
@@ -263,9 +269,7 @@ Diff diff_runs(Both<const Run*> runs, const Both<std::string>& names) {
   if (diff.likeness.same_arithmetic() || has_log(diff)) diff.first_bits = first_bits_of(diff);
   diff.beyond_rounding = first_beyond_rounding(diff);
   blame_random_state(runs, diff);
-  // Other data or other weights have a gradient of their own.
-  if (diff.beyond_rounding && diff.beyond_rounding->what && diff.beyond_rounding->what < StepPart::forward)
-    diff.gradient_scale.reset();
+  if (diff.beyond_rounding && comes_before_the_loss(*diff.beyond_rounding)) diff.gradient_scale.reset();
   add_context(diff, diff.first_bits);
   add_context(diff, diff.beyond_rounding);
   diff.first = where_they_parted(diff);

@@ -27,11 +27,12 @@ std::vector<Spread> at_most(const std::vector<Spread>& spreads, std::size_t most
   return joined;
 }
 
-std::optional<Figure> curve_figure(const std::string& title, const std::vector<Spread>& spreads) {
+std::optional<Figure> curve_figure(const std::string& title, const std::string& name,
+                                   const std::vector<Spread>& spreads) {
   constexpr std::size_t kMostPoints = 500;
   Series highest{"highest", "comm", "dashed"};
   Series lowest{"lowest", "soft", "dashed"};
-  Series mean{"mean over ranks"};
+  Series mean{name};
   Series not_finite{"Inf or NaN", "wait", "dots"};
   double low = std::numeric_limits<double>::max();
   double high = 0;
@@ -91,8 +92,9 @@ std::vector<Figure> learning_figures(const Report& report) {
   constexpr std::size_t kMostOptimizers = 4;
   const Learning& learning = report.learning;
   std::vector<Figure> figures;
-  const auto add = [&figures](const std::string& title, const std::vector<Spread>& spreads) {
-    if (auto figure = curve_figure(title, spreads)) figures.push_back(std::move(*figure));
+  const auto add = [&figures](const std::string& title, const std::vector<Spread>& spreads,
+                              const std::string& name = "mean over ranks") {
+    if (auto figure = curve_figure(title, name, spreads)) figures.push_back(std::move(*figure));
   };
   for (const JobLoss& loss :
        std::span(report.job_losses()).first(std::min(kMostOptimizers, learning.losses.size())))
@@ -106,7 +108,7 @@ std::vector<Figure> learning_figures(const Report& report) {
         by_job_step(spread_over_ranks(learning.norms, scaler), report));
   }
   if (const Curve rates{.readings = learning_rates(report)}; !rates.readings.empty())
-    add("Learning rate", spread_over_ranks({rates}, rates.scaler));
+    add("Learning rate", spread_over_ranks({rates}, rates.scaler), "first rank");
   return figures;
 }
 

@@ -79,6 +79,7 @@ def test_the_first_module_beyond_rounding_is_named(fingerprinted, run):
     result = fingerprinted.diff("steps=3", run)
     assert result["verdict"] == "different"
     assert tuple(result["first"][key] for key in ("step", "module", "what")) == FAULTY[run]
+    assert result["gradient_scale"] is None
 
 
 def test_no_sample_has_more_than_a_digest(fingerprinted):

@@ -41,7 +41,7 @@ def test_the_norm_and_its_clipping_come_from_the_jobs_own_call(jobs, label):
 @pytest.mark.parametrize("label", SAMPLED_NORMS)
 def test_without_clipping_the_norm_is_measured_on_sampled_steps(jobs, label):
     truth, result = jobs.facts(label)[1]["norms"], jobs.report(label)
-    assert norms_of(jobs, label) == pytest.approx({step: truth[step] for step in range(3, 8)}, rel=1e-4)
+    assert norms_of(jobs, label) == pytest.approx({step: truth[step] for step in (0, *range(3, 8))}, rel=1e-4)
     assert result["amp"]["clipped_share"] is None
     assert not result["spikes"] and "hook_failed" not in quality(result)
 
@@ -82,6 +82,7 @@ def test_a_nan_that_is_applied_is_critical_without_a_scaler(jobs):
 def test_the_page_shows_the_mean_and_the_range_over_ranks(jobs):
     page = ampscope("report", jobs.database(NORMS[0]), "--format", "html").stdout
     assert page.count("mean over ranks") == 2 and "highest" in page and "Gradient norm" in page
+    assert "Learning rate" in page
 
 
 @pytest.mark.parametrize("label", ROUNDING[:3])
