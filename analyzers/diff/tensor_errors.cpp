@@ -86,7 +86,7 @@ std::vector<Measured> measure(const std::vector<TensorPair>& pairs) {
 }
 
 Difference difference_at(const TensorPair& pair, std::optional<double> error, std::optional<double> allowed) {
-  const TensorDigest& tensor = *pair.tensor;
+  const TensorDigest& tensor = pair.passed_on_as != nullptr ? *pair.passed_on_as : *pair.tensor;
   const bool names_parameter = is_parameter(tensor.role) || tensor.role == TensorRole::weight_gradient;
   return {.step = tensor.step,
           .what = part_of(tensor.role),

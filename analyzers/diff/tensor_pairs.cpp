@@ -66,7 +66,28 @@ bool line_up(const Occurrences& first, const Occurrences& second) {
   });
 }
 
-void add_one_by_one(const Occurrences& first, const Occurrences& second, std::vector<TensorPair>& pairs) {
+/// By rank and position.
+using LoneGradients = std::map<std::pair<RankNumber, int>, const TensorDigest*>;
+
+/// What modules with other graphs pass on has no partner, but the next module gets the same tensor.
+LoneGradients lone_gradients(const StepTensors& tensors, const std::set<std::string_view>& other_graphs) {
+  LoneGradients lone;
+  for (const auto& [key, own] : tensors) {
+    if (key.role != TensorRole::input_gradient || !other_graphs.contains(key.module)) continue;
+    for (const auto& [rank, calls] : own) {
+      for (const TensorDigest* each : calls) lone[{rank, each->position}] = each;
+    }
+  }
+  return lone;
+}
+
+const TensorDigest* same_just_before(const TensorDigest& tensor, RankNumber rank, const LoneGradients& lone) {
+  const auto found = lone.find({rank, tensor.position - 1});
+  return found != lone.end() && found->second->digest == tensor.digest ? found->second : nullptr;
+}
+
+void add_one_by_one(const Occurrences& first, const Occurrences& second, const Both<LoneGradients>& lone,
+                    std::vector<TensorPair>& pairs) {
   for (const auto& [rank, tensors] : first) {
     for (std::size_t call = 0; call < tensors.size(); ++call) {
       const TensorDigest& own = *tensors[call];
@@ -78,6 +99,10 @@ void add_one_by_one(const Occurrences& first, const Occurrences& second, std::ve
       if (own.norm && other.norm && own.shape == other.shape && own.elements == other.elements)
         pair.sketches = {
             {{*own.norm, numbers_in(own.projections)}, {*other.norm, numbers_in(other.projections)}}};
+      if (own.role == TensorRole::output_gradient) {
+        pair.passed_on_as = same_just_before(own, rank, lone[0]);
+        if (pair.passed_on_as == nullptr) pair.passed_on_as = same_just_before(other, rank, lone[1]);
+      }
       pairs.push_back(std::move(pair));
     }
   }
@@ -161,12 +186,14 @@ auto order_of(const TensorPair& pair, const std::vector<int>& updates) {
 StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& likeness) {
   StepPairs step;
   const std::set<std::string_view> other_graphs = modules_with_other_graphs(tensors);
+  const Both<LoneGradients> lone{lone_gradients(*tensors[0], other_graphs),
+                                 lone_gradients(*tensors[1], other_graphs)};
   for (const auto& [key, own] : *tensors[0]) {
     const auto other = tensors[1]->find(key);
     const bool has_partner =
         other != tensors[1]->end() && !(is_edge(key.role) && other_graphs.contains(key.module));
     if (has_partner && likeness.same_split && line_up(own, other->second)) {
-      add_one_by_one(own, other->second, step.pairs);
+      add_one_by_one(own, other->second, lone, step.pairs);
     } else if (!has_partner || (likeness.same_split && !is_parameter(key.role))) {
       ++step.unpaired;
     } else if (auto pair = pair_of_sums(own, other->second)) {

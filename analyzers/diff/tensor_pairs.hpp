@@ -27,6 +27,8 @@ struct TensorPair {
   bool bits_differ = false;              ///< False if they were added up, or differ in type.
   std::optional<Both<Sketch>> sketches;
   double elements = 0;
+  /// Of an output's gradient: the same one as the module before passed it on, if that has no partner.
+  const TensorDigest* passed_on_as = nullptr;
 };
 
 struct StepPairs {

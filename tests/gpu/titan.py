@@ -144,7 +144,9 @@ def check_steps(report, attempt):
     # A signal can come between an update and its line in the log.
     counts = {len(logged), len(logged) + (attempt.exit_code != 0)}
     for rank in RANKS:
-        steps = [step for step in report["steps"] if step["rank"] == rank]
+        last = report["steps"][-1]["attempt"]
+        steps = [step for step in report["steps"] if (step["rank"], step["attempt"]) == (rank, last)]
+        assert [step["job_step"] + 1 for step in steps][: len(logged)] == attempt.steps, (steps, attempt.steps)
         assert len(steps) in counts, (rank, len(steps), attempt.steps)
         for step, norm in zip(steps, logged):
             assert step["outcome"] == "applied" and abs(step["gradient_norm"] - norm) < 1e-4, (step, norm)
@@ -157,6 +159,7 @@ def check_restart(report, stopped, resumed):
     assert earlier["signal"] == signal.SIGTERM, earlier
     assert earlier["steps"] - len(stopped.steps) in (0, 1), (earlier, stopped.steps)
     assert earlier["steps"] - earlier["lost_steps"] == resumed.steps[0] - 1, (earlier, resumed.steps)
+    assert "bad_resume" not in [finding["id"] for finding in report["findings"]], report["findings"]
     assert [rank["exit_code"] for rank in report["ranks"]] == [0, 0], report["ranks"]
     findings = {finding["id"] for finding in report["findings"]}
     assert "restart" in findings and not findings & {"hang", "rank_failed"}, findings

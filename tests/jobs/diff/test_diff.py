@@ -7,7 +7,7 @@ import pytest
 from support import ampscope, quality
 from support.twins import Twins, diff, place_of
 
-ULPS = [f"steps=3+ulp={seed}:2" for seed in (1, 2, 4, 5)]
+ULPS = [f"steps=3+ulp={seed}:2" for seed in (1, 2, 4, 5, 15)]
 ROUNDED = ["steps=3+dtype=bf16+recompute=reentrant", "steps=3+layout=fsdp+micro=2:2"]
 FAULTY = {
     "steps=3+fault=offset+dtype=bf16": (0, "blocks.1", "forward"),

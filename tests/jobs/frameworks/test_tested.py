@@ -12,7 +12,7 @@ pytestmark = pytest.mark.alone
 USUAL = {"megatron-core-pipeline-fp16", "torchtitan-fsdp", "trl-grpo", "none-gan"}
 ROWS = [row for row in frameworks.ROWS if str(row) in USUAL or os.environ.get("AMPSCOPE_ALL_FRAMEWORKS")]
 ABOUT_HEALTH = AMP_FINDINGS | {
-    *("loss_spike", "updates_lost", "bad_resume"),
+    *("loss_spike", "updates_lost", "bad_resume", "duplicate_data", "not_training"),
     *("hang", "stalled", "rank_failed", "restart", "collective_mismatch", "straggler"),
 }
 NAMES = {"Megatron-Core": "megatron_core", "torchtitan": "torchtitan", "TRL": "transformers", "none": "none"}
