@@ -194,8 +194,8 @@ std::string advice_for(const JobEnd& end, const JobSettings& job) {
       failure.ranks.empty() ? "that process's" : fmt::format("rank {}'s", first.rank.value);
   if (!ending.exception.empty()) return fmt::format("Read {} traceback, and fix that error first.", whose);
   if (ending.signal == SIGKILL && ending.memory_kills == 0)
-    return "The kernel's out-of-memory killer did not strike in the job's cgroup. Look in the scheduler's "
-           "log for who sent the signal.";
+    return "The kernel's out-of-memory killer did not strike in the cgroup that `record` ran in. Look in the "
+           "scheduler's log for who sent the signal, and in dmesg if the job had a cgroup of its own.";
   if (ending.signal == SIGKILL || (!ending.signal && !ending.exit_code && !is_from_a_log(failure)))
     return fmt::format(
         "The usual cause is Linux's out-of-memory killer. Run dmesg on {}, and read the scheduler's log.",

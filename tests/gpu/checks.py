@@ -251,6 +251,28 @@ def python_hook(host):
     return f"16 steps on {alone['backend']}, the same weights, one overflow located"
 
 
+@check(weight=4)
+def memory(host):
+    """On the null device the GPU has 1 GiB. In a container a real driver may list no processes."""
+
+    def memory_of(how):
+        work = host.job("hungry.py", how)
+        limit = ["env", f"TMPDIR={host.folder}", "NULL_DEVICE_MEMORY_MIB=1024"]
+        peak = figures_of(host.record(f"{how}.db", [*limit, "sh", "-c", '"$@" || true', "sh", *work]))["peak"]
+        return host.report(f"{how}.db")["memory"], peak
+
+    (fits, peak), (leaks, _), (crowded, _) = map(memory_of, ("fits", "leaks", "neighbour"))
+    if not host.has_cuda:
+        return "three jobs ran"
+    assert abs(fits["split_bytes"] / peak - 1) < 0.02, (fits, peak)
+    leak, crowd = leaks["out_of_memory"], crowded["out_of_memory"]
+    source = host.job("hungry.py")[1].read_text().splitlines()
+    assert leak["cause"] == "leak" and "kept.append" in source[leak["kept"][0]["line"] - 1], leak
+    is_listed = crowd["other_processes_bytes"] is not None
+    assert crowd["cause"] == ("neighbour" if is_listed else "outside_pytorch"), crowd
+    return f"the split has {fits['split_bytes']} of {peak} bytes; causes {leak['cause']} and {crowd['cause']}"
+
+
 @check(weight=2)
 def race_test(host):
     flags = "--mode race_test --nproc 2 --steps 50 --no-average --allreduce apex --message-size 1"

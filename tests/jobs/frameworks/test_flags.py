@@ -31,7 +31,7 @@ def codes_for(framework):
 def test_torchtitan_parses_its_flags():
     # A flag that is named without its value takes a number.
     codes = [re.sub(r"(--\S+)(?= --|$)", r"\1 2", code) for code in codes_for("torchtitan")]
-    assert len(codes) == 7
+    assert len(codes) == 10
     run(TORCH_PYTHON, "-c", TORCHTITAN, *codes)
 
 

@@ -30,7 +30,11 @@ void print_lines(const JobSettings& job) {
       {"pauses", flag_for(job, Remedy::save_less_often)},
       {"pauses", flag_for(job, Remedy::save_in_background)},
       {"pauses", flag_for(job, Remedy::evaluate_less_often)},
-      {"pauses", flag_for(job, Remedy::collect_garbage_together)}};
+      {"pauses", flag_for(job, Remedy::collect_garbage_together)},
+      {"memory", flag_for(job, Remedy::micro_batch)},
+      {"memory", flag_for(job, Remedy::checkpoint_activations)},
+      {"memory", flag_for(job, Remedy::shard_optimizer)},
+      {"memory", flag_for(job, Remedy::fuse_optimizer)}};
   for (const auto& [remedy, code] : remedies) {
     if (!code) continue;
     JsonWriter(std::cout, JsonWriter::Layout::compact)
