@@ -28,7 +28,7 @@ class HungryJobs(Launch):
         record = [AMPSCOPE, "record", "-o", self.folder / "all.db", "--"]
         settings = {**CACHE_BYTECODE, "NULL_DEVICE_ARITHMETIC": "", "NULL_DEVICE_MEMORY_MIB": "1024"}
         command = [*on_null_device(folder), *record, TORCH_PYTHON, SCRIPT, folder, *labels]
-        self.errors, self.failed = run(*command, timeout=900, env=settings).stderr, []
+        self.errors, self.failed = run(*command, timeout=300, env=settings).stderr, []
         self.report = functools.cache(lambda label: report(self.database(label)))
 
     def names_rightly(self, label):

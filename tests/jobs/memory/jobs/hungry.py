@@ -74,8 +74,9 @@ def bytes_on_gpu(size):
     return torch.empty(size, dtype=torch.uint8, device="cuda")
 
 
-def neighbour(device, connection):
-    """Another job, which takes as much of the GPU as it is told to."""
+def neighbour(device, connection, parents_end):
+    """Another job, which takes as much of the GPU as it is told to, and ends when its rank does."""
+    parents_end.close()
     with contextlib.suppress(EOFError):
         size = connection.recv()
         ctypes.CDLL(None).cudaSetDevice(device)
@@ -226,7 +227,7 @@ class Job:
         os.environ.update(TMPDIR=str(exchange), NULL_DEVICE_MEMORY_MIB=str(self.options["mib"]))
         if self.name == "neighbour":
             self.neighbour, far = multiprocessing.Pipe()
-            multiprocessing.Process(target=neighbour, args=(self.rank, far), daemon=True).start()
+            multiprocessing.Process(target=neighbour, args=(self.rank, far, self.neighbour), daemon=True).start()
         if "expandable" in self.options:
             torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
         torch.cuda.set_device(self.rank)
