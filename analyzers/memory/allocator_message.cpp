@@ -72,8 +72,8 @@ void share_out_the_rest(std::string_view message, AllocatorState& state) {
   if (own) {
     std::int64_t listed = 0;
     for (const std::int64_t each : processes) listed = saturating_add(listed, each);
-    // The driver does not list the processes of other containers.
-    state.others = std::max(listed, used - *own);
+    // The driver does not list the processes of other containers. A small rest is its own, or from rounding.
+    state.others = used - *own - listed > *state.total / 100 ? used - *own : listed;
   }
   if (state.allocated && state.cached && (own || state.free))
     state.outside = std::max<std::int64_t>(0, own.value_or(used) - reserved);

@@ -80,7 +80,9 @@ std::string too_large_text(const GpuShortage& shortage) {
                        bytes_text(std::max(fitting->needed, *state.allocated + *state.requested)),
                        bytes_text(fitting->room));
   }
-  return fmt::format("the job's tensors took {}{}, and it asked for {} more", size_text(state.allocated),
+  const bool cache_counts = state.cached > state.requested;
+  return fmt::format("the job's tensors took {}{}{}, and it asked for {} more", size_text(state.allocated),
+                     cache_counts ? " and small free pieces " + size_text(state.cached) : "",
                      state.room() ? fmt::format(" of the {} that it could use", size_text(state.room())) : "",
                      size_text(state.requested));
 }

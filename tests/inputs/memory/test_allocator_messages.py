@@ -64,3 +64,8 @@ def test_a_neighbour_has_its_figures_and_no_advice_to_shrink_the_batch(tmp_path)
     keys = "requested_bytes", "other_processes_bytes", "allocated_bytes", "device"
     assert [shortage[key] for key in keys] == [2 * GIB, 48 * GIB, 30 * GIB, 1]
     assert "other processes hold 48.0 GiB" in finding["message"] and "micro-batch" not in finding["advice"]
+
+
+def test_the_rounding_of_the_figures_is_no_other_process(tmp_path):
+    result = report_on(tmp_path, message("2.00 GiB", "1.00 GiB", OWN.format(78.98), 77, "300.00 MiB"))
+    assert result["memory"]["out_of_memory"]["other_processes_bytes"] == 0

@@ -31,12 +31,13 @@ def parts_of(result, key="bytes"):
 @pytest.mark.parametrize("label", TRACKED)
 def test_the_parts_are_those_of_memtracker(jobs, label):
     result = jobs.report(label)
-    memory, parts = result["memory"], parts_of(result)
+    memory, parts, most = result["memory"], parts_of(result), parts_of(result, "most_bytes")
     facts = jobs.facts(label)[memory["rank"]]
     tracker = facts["tracker"]
     expected = {"parameters": "PARAM", "gradients": "GRAD", "optimizer": "OPT", "activations": "ACT"}
     for name, key in expected.items():
-        assert parts[name] == pytest.approx(tracker[key], rel=0.02), (name, parts, tracker)
+        print(label, name, f"{most[name] / tracker[key] - 1:+.2%}")
+        assert most[name] == pytest.approx(tracker[key], rel=0.02), (name, most, tracker)
     assert sum(parts.values()) == memory["split_bytes"] == pytest.approx(facts["peak"], rel=0.02)
     assert not facts["keeps_history"] and not quality(result).keys() & {"hook_failed", "memory_not_traced"}
 

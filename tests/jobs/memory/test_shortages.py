@@ -9,7 +9,7 @@ from support.memory import CAUSES, HungryJobs, line_of, planted
 # Each remedy, with a job that needs it. Those of one step die in their first, and the others in their second.
 NEEDY = {
     "micro_batch": "plain+batch=128",
-    "checkpointing": "plain+batch=128",
+    "checkpointing": "plain+batch=128+keeps_logits=1",
     "shard_optimizer": "plain+width=1024+blocks=4+batch=1+mib=800:2",
     "fuse_optimizer": "plain+width=1024+blocks=4+batch=1+mib=720",
 }
@@ -47,6 +47,7 @@ def advised(jobs):
         remedy = remedy_of(jobs, label, kind)
         option = f"batch={remedy['size']}+accumulate=2" if kind == "micro_batch" else f"{kind}=1"
         cases[kind] = remedy, with_option(label, option)
+    cases["without_logits"] = cases["checkpointing"][0], "plain+batch=128+checkpointing=1"
     cases["some_blocks"] = remedy_of(jobs, SECOND_STEP, "checkpointing"), f"{SECOND_STEP}+some_blocks=1"
     limit = remedy_of(jobs, PLANTED["batch"], "batch_elements")
     cases["batch_elements"] = limit, with_option(PLANTED["batch"], f"steps=17+most_tokens={limit['size']}")
@@ -104,3 +105,11 @@ def test_following_the_advice_makes_the_job_fit_as_predicted(advised, remedy):
     assert all(peaks), again.errors[-3000:]
     print(remedy, advice, f"{advice['peak_bytes'] / max(peaks) - 1:+.1%}")
     assert advice["peak_bytes"] == pytest.approx(max(peaks), rel=0.1)
+
+
+def test_a_step_that_never_reached_its_loss_is_estimated_on_the_safe_side(advised):
+    """Nothing shows whether the loop keeps its logits through the backward pass. This one does not."""
+    cases, again = advised
+    advice, label = cases["without_logits"]
+    logits = 4 * 128 * 256 * 512
+    assert again.facts(label)[0]["peak"] == pytest.approx(advice["peak_bytes"] - logits, rel=0.02)

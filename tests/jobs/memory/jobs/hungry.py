@@ -4,6 +4,7 @@ A label is NAME+KEY=VALUE+...:RANKS. Its ranks are forked from this process, whi
 leaves what it knows of itself in LABEL.RANK.json. As under a launcher, the others are stopped when one fails.
 """
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -15,6 +16,7 @@ import os
 import random
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -66,6 +68,29 @@ class Model(nn.Module):
         return self.head(self.blocks(self.embed(tokens)))
 
 
+class Tracker(MemTracker):
+    """It also keeps each class's own maximum, which does not depend on where the total peaks.
+
+    Its peak is not the allocator's, because it does not see what an operator allocates inside itself.
+    """
+
+    def __init__(self, model):
+        super().__init__()
+        self.most = collections.Counter()
+        # It would try to put a hook on the gradient of a frozen weight.
+        for weight in model.parameters():
+            if not weight.requires_grad:
+                self._param_to_grad_hook_handles[weight] = mock.Mock(), mock.Mock()
+
+    def _update_peak_stats(self, state):
+        for device, classes in self._curr_mem_snap.items():
+            for key, size in classes.items():
+                name = getattr(key, "name", key)
+                # It counts the temporaries of the optimizer's step as state.
+                if device.type == "cuda" and not (self._in_opt and name == "OPT"):
+                    self.most[name] = max(self.most[name], size)
+
+
 def allocate_outside_pytorch(size):
     assert ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size)) == 0
 
@@ -111,7 +136,8 @@ class Job:
 
     def make_model(self):
         torch.manual_seed(0)
-        model = Model(self.options["width"], self.options["blocks"])
+        with torch.device("cuda"):
+            model = Model(self.options["width"], self.options["blocks"])
         if "lora" in self.options:
             model.requires_grad_(False)
             for block in model.blocks:
@@ -172,25 +198,27 @@ class Job:
         del segments
         pairs = [(bytes_on_gpu(size), bytes_on_gpu(MIB + 512)) for _ in range(count)]
         self.kept += [small for _, small in pairs]
+        del pairs
+        torch.cuda.reset_peak_memory_stats()
 
     def step(self, model, optimizer, length):
         for _ in range(self.options["accumulate"]):
             tokens = torch.randint(WORDS, (self.options["batch"], length)).cuda()
             with torch.autocast("cuda", torch.bfloat16, enabled="bf16" in self.options):
-                loss = functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+                logits = model(tokens)
+                loss = functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+            if "keeps_logits" not in self.options:
+                del logits
             loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 
     def tracked_step(self, model, optimizer):
-        tracker = MemTracker()
+        tracker = Tracker(model)
         tracker.track_external(model, optimizer)
         with tracker:
             self.step(model, optimizer, LENGTH)
-        [peak] = [
-            each for device, each in tracker.get_tracker_snapshot("peak").items() if device.type == "cuda"
-        ]
-        self.facts["tracker"] = {getattr(key, "name", key): value for key, value in peak.items()}
+        self.facts["tracker"] = tracker.most
 
     def evaluate(self, model):
         with torch.no_grad():

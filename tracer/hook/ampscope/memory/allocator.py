@@ -12,7 +12,9 @@ from ..core import compat
 # A snapshot's frame, with `filename`, `line` and `name`.
 Frame = dict[str, Any]
 
-_MOST_EVENTS = 400_000
+# The allocations and frees of a traced step. The history also has each free's completion, and the segments.
+MOST_CHANGES = 200_000
+_MOST_EVENTS = 2 * MOST_CHANGES
 _MOST_FRAMES = 30
 _HOOK = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import resource
@@ -18,8 +19,9 @@ _GROUPS = "/sys/fs/cgroup"
 # Readings are this share of the run apart, and so come in every step at first, and at least this often.
 _APART, _LONGEST_GAP_S = 0.03, 30.0
 _MOST_WORKERS = 256
-# The kernel walks a process's page tables to say what it shares, which takes milliseconds for each GiB.
-_WALKS_AT_FIRST_S, _WALKS_SHARE = 0.2, 0.001
+# To say what a process shares, the kernel walks its page tables, for tens of milliseconds a GiB. So a thread
+# does that beside the job, for this long at first and then for this share of the time.
+_WALKS_AT_FIRST_S, _WALKS_SHARE = 2.0, 0.01
 # Version 1 writes the largest number for no limit.
 _NO_LIMIT = 1 << 60
 
@@ -83,12 +85,24 @@ class Host:
         self._group: ControlGroup | None = None
         self._next_step = 0
         self._began = self._next_time = self._walked = 0.0
+        self._is_walking = False
+        self._private_kib: int | None = None
+
+    def _walk(self, pid: int) -> None:
+        start = time.monotonic()
+        self._private_kib = _sum_of(_text(f"/proc/{pid}/smaps_rollup"), "Private_Dirty:")
+        self._walked += time.monotonic() - start
+        self._is_walking = False
 
     def _private(self, pid: int, now: float) -> int | None:
-        if self._walked > _WALKS_AT_FIRST_S + _WALKS_SHARE * (now - self._began):
+        """What the last walk found, if it has ended since the last reading. This starts the next."""
+        if self._is_walking:
             return None
-        kibibytes = _sum_of(_text(f"/proc/{pid}/smaps_rollup"), "Private_Dirty:")
-        self._walked += time.monotonic() - now
+        kibibytes, self._private_kib = self._private_kib, None
+        if self._walked < _WALKS_AT_FIRST_S + _WALKS_SHARE * (now - self._began):
+            self._is_walking = True
+            # The thread is none of `threading`'s, so the job does not see it.
+            _thread.start_new_thread(self._walk, (pid,))
         return kibibytes and kibibytes << 10
 
     def step_ends(self) -> None:

@@ -128,10 +128,12 @@ class Trace:
 
     def suspend(self, at_failure: bool = False) -> None:
         self.turn(counts=not at_failure)
+        if self._turns[-1].position > allocator.MOST_CHANGES:
+            raise Untraceable("a step of theirs has too many allocations")
         turns, snapshot = self._turns, allocator.snapshot(self.device)
         self.stop()
         if abs(turns[-1].position - len(snapshot.events)) > _MOST_RACES:
-            raise Untraceable("a step of theirs has too many allocations, or resets the allocator's counts")
+            raise Untraceable("they reset the allocator's counts, or allocate in other threads")
         turns = [each._replace(position=min(each.position, len(snapshot.events))) for each in turns]
         ledger = Ledger(snapshot, turns[: self._failed_turn] if at_failure else turns)
         if self.step == 0:
