@@ -149,6 +149,8 @@ std::optional<Fitting> find_fitting(const TracedStep& step, std::int64_t room, s
   return fitting;
 }
 
+std::int64_t room_for_varying_batches(std::int64_t room) { return usable(room); }
+
 std::optional<MemoryRemedy> largest_batch(const TracedStep& step, MemoryRemedyKind unit, std::int64_t room,
                                           std::int64_t run_peak) {
   const std::int64_t traced = (unit == micro_batch ? step.trace->samples : step.trace->elements).value_or(0);

@@ -50,6 +50,9 @@ struct Fitting {
 std::optional<Fitting> find_fitting(const TracedStep& step, std::int64_t room, std::int64_t requested,
                                     const JobSettings& job, int data_ranks);
 
+/// Batches of many sizes leave more of the cache in pieces, and so get the margin twice.
+std::int64_t room_for_varying_batches(std::int64_t room);
+
 /// The largest micro-batch that would fit, with nothing else changed. `run_peak` is that of all steps, whose
 /// batches may be larger than the traced one.
 std::optional<MemoryRemedy> largest_batch(const TracedStep& step, MemoryRemedyKind unit, std::int64_t room,

@@ -53,8 +53,9 @@ RankMemory memory_of(const Rank& rank) {
     memory.split = memory.step->peak();
     memory.foreign = memory.step->foreign();
     memory.room = memory.step->room();
-    if (const auto reserved = memory.step->trace->reserved)
-      memory.cached = std::max<std::int64_t>(0, *reserved - memory.split->total());
+    // An allocator that has emptied its cache since the peak no longer shows what it had then.
+    if (const auto reserved = memory.step->trace->reserved; reserved >= memory.split->total())
+      memory.cached = *reserved - memory.split->total();
     memory.peak = std::max(memory.peak.value_or(0), memory.split->total());
   }
   const FailedAllocation* fatal = fatal_allocation(rank);
@@ -74,6 +75,14 @@ RankMemory memory_of(const Rank& rank) {
   return memory;
 }
 
+/// Whether many steps differ from the one before. The short batch at the end of an epoch does not count.
+bool has_varying_batches(const Rank& rank) {
+  std::size_t changes = 0;
+  for (std::size_t step = 1; step < rank.usage.size(); ++step)
+    changes += rank.usage[step].elements != rank.usage[step - 1].elements ? 1 : 0;
+  return 4 * changes > rank.usage.size();
+}
+
 std::optional<MemoryRemedy> spare_batch(const Run& run) {
   constexpr double kClearlyMore = 1.25;
   std::optional<MemoryRemedy> least;
@@ -82,8 +91,10 @@ std::optional<MemoryRemedy> spare_batch(const Run& run) {
     if (!step || !step->room() || !rank.memory.failures.empty() ||
         growth_before_the_end(rank, MemoryPlace::gpu))
       return std::nullopt;
-    const auto own = largest_batch(*step, MemoryRemedyKind::micro_batch, *step->room(),
-                                   highest_peak(rank, true).value_or(0));
+    const std::int64_t room =
+        has_varying_batches(rank) ? room_for_varying_batches(*step->room()) : *step->room();
+    const auto own =
+        largest_batch(*step, MemoryRemedyKind::micro_batch, room, highest_peak(rank, true).value_or(0));
     if (!own || share(*own->size, *step->trace->samples) < kClearlyMore) return std::nullopt;
     if (!least || own->size < least->size) least = own;
   }

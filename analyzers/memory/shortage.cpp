@@ -1,6 +1,7 @@
 #include "analyzers/memory/shortage.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/endings/messages.hpp"
@@ -116,20 +117,34 @@ ShortageCause cause_in_recording(const GpuShortage& shortage, const Rank& rank) 
   return is_fragmented(shortage) && state.cached > largest.bytes ? fragmentation : largest.cause;
 }
 
+/// What the job held at the failure beyond the traced step, at the fullest moment of the nearest module.
+std::int64_t held_beyond(const TracedStep& step, const FailedAllocation& moment) {
+  const auto nearness = [&moment](const MemoryPoint& point) {
+    const std::string own = point.module + '.';
+    const std::string failed = moment.module + '.';
+    return std::tuple(point.phase == moment.phase, std::ranges::mismatch(own, failed).in1 - own.begin(),
+                      point.total());
+  };
+  const std::int64_t usual = std::ranges::max_element(step.points, {}, nearness)->total();
+  return std::max<std::int64_t>(0, *moment.allocated + moment.requested - usual);
+}
+
 /// Keeps the remedies that address the cause.
 void suit_remedies(GpuShortage& shortage, const TracedStep& step) {
   Fitting& fitting = *shortage.fitting;
   const bool is_of_the_step = shortage.cause == too_large || shortage.cause == fragmentation;
   if (!is_of_the_step || !fitting.is_tight()) fitting.remedies.clear();
   if (shortage.cause == batch && shortage.moment->phase != MemoryPhase::evaluation) {
-    if (const auto limit = largest_batch(step, MemoryRemedyKind::batch_elements, fitting.room);
+    if (const auto limit =
+            largest_batch(step, MemoryRemedyKind::batch_elements, room_for_varying_batches(fitting.room));
         limit && limit->size < shortage.moment->elements)
       fitting.remedies = {*limit};
   } else if (shortage.cause == fragmentation && !shortage.has_expandable_segments) {
     const std::int64_t peak =
-        std::max(fitting.needed, *shortage.allocator.allocated + *shortage.allocator.requested);
-    fitting.remedies.insert(fitting.remedies.begin(),
-                            {.kind = MemoryRemedyKind::expandable_segments, .peak = peak, .fits = true});
+        fitting.needed + (fitting.is_estimate ? 0 : held_beyond(step, *shortage.moment));
+    fitting.remedies.insert(
+        fitting.remedies.begin(),
+        {.kind = MemoryRemedyKind::expandable_segments, .peak = peak, .fits = peak <= fitting.room});
   }
 }
 

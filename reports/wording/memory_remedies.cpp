@@ -53,22 +53,26 @@ Code checkpointing_code(const MemoryRemedy& remedy, const MemoryTrace& trace, co
 
 Code shard_optimizer_code(const JobSettings& job) {
   if (job.sharding == Sharding::zero0) return R"("zero_optimization": {"stage": 1})";
-  if (is_set_up_by_hand(job))
-    return "ZeroRedundancyOptimizer(model.parameters(), optimizer_class=torch.optim.AdamW)";
+  if (is_set_up_by_hand(job)) return "ZeroRedundancyOptimizer(optimizer.param_groups, type(optimizer))";
   return flag_for(job, Remedy::shard_optimizer);
+}
+
+/// The largest size up to `most` that divides `now`, so that a step can keep its batch.
+std::int64_t even_part(std::int64_t most, std::int64_t now) {
+  constexpr std::int64_t kMostTries = 1000;
+  const std::int64_t fewest = (now + most - 1) / most;
+  for (std::int64_t parts = fewest; parts < fewest + kMostTries; ++parts) {
+    if (now % parts == 0) return now / parts;
+  }
+  return most;
 }
 
 std::string micro_batch_text(std::int64_t size, std::int64_t now) {
   if (size > now) return fmt::format("A micro-batch of up to {} would fit, instead of {}", size, now);
-  std::int64_t even = size;
-  for (std::int64_t parts = (now + size - 1) / size, tries = 0; tries < 1000; ++parts, ++tries) {
-    if (now % parts != 0) continue;
-    even = now / parts;
-    break;
-  }
+  const std::int64_t even = even_part(size, now);
   return fmt::format(
-      "Use a micro-batch of at most {} instead of {}, and accumulate gradients to keep the batch of a step "
-      "({} times {})",
+      "Use a micro-batch of at most {} instead of {}. To keep the batch of a step, accumulate {} times as "
+      "many of {}",
       size, now, (now + even - 1) / even, even);
 }
 
@@ -104,7 +108,9 @@ std::string action_text(const MemoryRemedy& remedy, const MemoryTrace& trace) {
 Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
   switch (remedy.kind) {
     case MemoryRemedyKind::micro_batch:
-      return micro_batch_code(job, *remedy.size);
+      // A larger one has no code, because it may change what the job computes.
+      return remedy.size < trace.samples ? micro_batch_code(job, even_part(*remedy.size, *trace.samples))
+                                         : std::nullopt;
     case MemoryRemedyKind::batch_elements:
       return std::nullopt;
     case MemoryRemedyKind::checkpointing:
@@ -112,8 +118,7 @@ Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const Job
     case MemoryRemedyKind::shard_optimizer:
       return shard_optimizer_code(job);
     case MemoryRemedyKind::fuse_optimizer:
-      return is_set_up_by_hand(job) ? "torch.optim.AdamW(model.parameters(), fused=True)"
-                                    : flag_for(job, Remedy::fuse_optimizer);
+      return is_set_up_by_hand(job) ? "fused=True" : flag_for(job, Remedy::fuse_optimizer);
     case MemoryRemedyKind::expandable_segments:
       break;
   }
@@ -121,9 +126,11 @@ Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const Job
 }
 
 std::string remedy_text(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
-  return fmt::format("{} The predicted peak is {}{}.",
-                     with_code(action_text(remedy, trace), remedy_code(remedy, trace, job)),
-                     bytes_text(remedy.peak), remedy.fits ? "" : ", which is not enough on its own");
+  return fmt::format(
+      "{} The predicted peak{} is {}{}.",
+      with_code(action_text(remedy, trace), remedy_code(remedy, trace, job)),
+      remedy.kind == MemoryRemedyKind::micro_batch ? fmt::format(" with {}", *remedy.size) : "",
+      bytes_text(remedy.peak), remedy.fits ? "" : ", which is not enough on its own");
 }
 
 }  // namespace ampscope::reports

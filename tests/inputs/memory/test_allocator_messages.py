@@ -27,26 +27,59 @@ def older(allocated, free, reserved):
 MESSAGES = {
     "full": (message("2.00 GiB", "1.00 GiB", OWN.format(79), 77, "300.00 MiB"), "too_large"),
     "nothing free": (message("512 bytes", "0 bytes", OWN.format(80), 79, "0 bytes"), "too_large"),
-    "one tensor": (message("900.00 GiB", "9.00 GiB", OWN.format(31) + LISTED.format(9, 40), 30, "9.00 MiB"), "too_large"),
+    "one tensor": (
+        message("900.00 GiB", "9.00 GiB", OWN.format(31) + LISTED.format(9, 40), 30, "9.00 MiB"),
+        "too_large",
+    ),
     "no figure": (message("more than 1EB memory", "9.00 GiB", OWN.format(71), 70, "9.00 MiB"), "too_large"),
-    "a stray context": (message("2.00 GiB", "1.00 GiB", LISTED.format(9, 0.6) + OWN.format(78.4), 77, "9.00 MiB"), "too_large"),
-    "a neighbour": (message("2.00 GiB", "1.00 GiB", LISTED.format(9, 48) + OWN.format(31), 30, "9.00 MiB"), "neighbour"),
-    "in a container": (message("2.00 GiB", "1.00 GiB", LISTED.format(8, 48) + LISTED.format(9, 31), 30, "9.00 MiB", word="capacty"), "neighbour"),
-    "alone in a container": (message("2.00 GiB", "1.00 GiB", LISTED.format(9, 79), 77, "9.00 MiB"), "too_large"),
+    "a stray context": (
+        message("2.00 GiB", "1.00 GiB", LISTED.format(9, 0.6) + OWN.format(78.4), 77, "9.00 MiB"),
+        "too_large",
+    ),
+    "a neighbour": (
+        message("2.00 GiB", "1.00 GiB", LISTED.format(9, 48) + OWN.format(31), 30, "9.00 MiB"),
+        "neighbour",
+    ),
+    "in a container": (
+        message(
+            "2.00 GiB",
+            "1.00 GiB",
+            LISTED.format(8, 48) + LISTED.format(9, 31),
+            30,
+            "9.00 MiB",
+            word="capacty",
+        ),
+        "neighbour",
+    ),
+    "alone in a container": (
+        message("2.00 GiB", "1.00 GiB", LISTED.format(9, 79), 77, "9.00 MiB"),
+        "too_large",
+    ),
     "an unlisted neighbour": (message("2.00 GiB", "1.00 GiB", OWN.format(31), 30, "9.00 MiB"), "neighbour"),
     "another allocator": (message("2.00 GiB", "1.00 GiB", OWN.format(79), 30, "9.00 MiB"), "outside_pytorch"),
     "pieces": (message("2.00 GiB", "1.00 GiB", OWN.format(79), 66, "12.00 GiB"), "fragmentation"),
-    "its own fraction": (message("2.00 GiB", "20.00 GiB", LISTED.format(9, 40) + OWN.format(20) + "20.00 GiB allowed; ", 19, "9.00 MiB"), "too_large"),
+    "its own fraction": (
+        message(
+            "2.00 GiB",
+            "20.00 GiB",
+            LISTED.format(9, 40) + OWN.format(20) + "20.00 GiB allowed; ",
+            19,
+            "9.00 MiB",
+        ),
+        "too_large",
+    ),
     "unmapped tensors": (message("2.00 GiB", "1.00 GiB", OWN.format(79), 120, "9.00 MiB"), "too_large"),
     "older and full": (older(14, 1, 14.2), "too_large"),
     "older and in pieces": (older(10, 1, 14.2), "fragmentation"),
     "NCCL": ("RuntimeError: CUDA error: out of memory", None),
-}  # fmt: skip
+}
 
 
 def report_on(folder, error):
     lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in main', error]
-    (folder / "job.log").write_text(text_of([*logs.megatron(rows()), *(f"[rank3]: {each}" for each in lines)]))
+    (folder / "job.log").write_text(
+        text_of([*logs.megatron(rows()), *(f"[rank3]: {each}" for each in lines)])
+    )
     return report(folder / "job.log")
 
 

@@ -27,25 +27,40 @@ class Allocator:
         # An address is used again as soon as it is free.
         address = next(each for each in range(4096, 1 << 40, 4096) if each not in self.blocks)
         self.blocks[address] = size, frames
-        self.events.append([{"action": "alloc", "addr": address, "size": size, "stream": 0, "frames": frames}])
+        self.events.append(
+            [{"action": "alloc", "addr": address, "size": size, "stream": 0, "frames": frames}]
+        )
         self.levels.append(self.levels[-1] + size)
         return address
 
     def free(self, address):
         size, _ = self.blocks.pop(address)
         actions = "free_requested", "free_completed"
-        self.events.append([{"action": each, "addr": address, "size": size, "frames": []} for each in actions])
+        self.events.append(
+            [{"action": each, "addr": address, "size": size, "frames": []} for each in actions]
+        )
         self.levels.append(self.levels[-1] - size)
 
     def snapshot(self, first=0, cached=MIB):
         blocks = [
-            {"address": at, "size": size + 512, "requested_size": size, "state": "active_allocated", "frames": frames}
+            {
+                "address": at,
+                "size": size + 512,
+                "requested_size": size,
+                "state": "active_allocated",
+                "frames": frames,
+            }
             for at, (size, frames) in self.blocks.items()
         ]
-        blocks.append({"address": 1, "size": cached, "requested_size": cached, "state": "inactive", "frames": []})
+        blocks.append(
+            {"address": 1, "size": cached, "requested_size": cached, "state": "inactive", "frames": []}
+        )
         total = sum(each["size"] for each in blocks)
         segment = {"device": 1, "address": 0, "total_size": total, "allocated_size": 0, "blocks": blocks}
-        return {"segments": [segment], "device_traces": [[], [each for group in self.events[first:] for each in group]]}
+        return {
+            "segments": [segment],
+            "device_traces": [[], [each for group in self.events[first:] for each in group]],
+        }
 
 
 def saved(path, snapshot, protocol=4):
@@ -56,7 +71,9 @@ def saved(path, snapshot, protocol=4):
 def small_job(scale=1, file="/home/me/model.py"):
     allocator = Allocator()
     allocator.alloc(10 * MIB, frames_at(3, file))
-    for address in [allocator.alloc(scale * size * MIB, frames_at(line, file)) for line, size in ((7, 8), (7, 8), (9, 4))]:
+    for address in [
+        allocator.alloc(scale * size * MIB, frames_at(line, file)) for line, size in ((7, 8), (7, 8), (9, 4))
+    ]:
         allocator.free(address)
     return allocator
 
@@ -71,7 +88,10 @@ def test_the_peak_is_right_wherever_the_history_begins(tmp_path, seed):
             allocator.alloc(choose.randrange(1, 1 << 33), frames_at(choose.randrange(1, 9)))
     first = choose.randrange(1500) if seed else 0
     memory = report(saved(tmp_path / "memory.pickle", allocator.snapshot(first), 2 + seed % 4))["memory"]
-    assert (memory["start_bytes"], memory["peak_bytes"]) == (allocator.levels[first], max(allocator.levels[first:]))
+    assert (memory["start_bytes"], memory["peak_bytes"]) == (
+        allocator.levels[first],
+        max(allocator.levels[first:]),
+    )
     assert sum(line["bytes"] for line in memory["lines"]) == memory["peak_bytes"]
     assert memory["parts"] == []
 
@@ -89,7 +109,9 @@ def test_ranks_are_set_side_by_side_and_survive_a_database(tmp_path):
     folder = tmp_path / "snapshots"
     folder.mkdir()
     saved(folder / "rank0_memory_snapshot.pickle", small_job().snapshot())
-    (folder / "rank5_memory_snapshot.pickle.gz").write_bytes(gzip.compress(pickle.dumps(small_job(3).snapshot())))
+    (folder / "rank5_memory_snapshot.pickle.gz").write_bytes(
+        gzip.compress(pickle.dumps(small_job(3).snapshot()))
+    )
     memory = report(folder)["memory"]
     assert [(each["rank"], each["peak_bytes"]) for each in memory["ranks"]] == [(0, 30 * MIB), (5, 70 * MIB)]
     assert (memory["rank"], memory["peak_bytes"]) == (5, 70 * MIB)
@@ -98,16 +120,25 @@ def test_ranks_are_set_side_by_side_and_survive_a_database(tmp_path):
 
 
 def test_a_snapshot_without_history_has_its_final_blocks(tmp_path):
-    assert report(saved(tmp_path / "a.pickle", small_job().snapshot(first=99)))["memory"]["peak_bytes"] == 10 * MIB
+    assert (
+        report(saved(tmp_path / "a.pickle", small_job().snapshot(first=99)))["memory"]["peak_bytes"]
+        == 10 * MIB
+    )
 
 
 @pytest.mark.parametrize(("cached", "cause"), [(MIB, None), (40 * MIB, "fragmentation")])
 def test_a_failed_allocation_has_only_the_cause_that_a_snapshot_can_show(tmp_path, cached, cause):
     allocator = small_job()
-    allocator.events.append([{"action": "oom", "size": 20 * MIB, "device_free": MIB, "frames": frames_at(11)}])
+    allocator.events.append(
+        [{"action": "oom", "size": 20 * MIB, "device_free": MIB, "frames": frames_at(11)}]
+    )
     result = report(saved(tmp_path / "oom.pickle", allocator.snapshot(cached=cached)))
     shortage = result["memory"]["out_of_memory"]
-    assert (shortage["requested_bytes"], shortage["allocated_bytes"], shortage["cause"]) == (20 * MIB, 10 * MIB, cause)
+    assert (shortage["requested_bytes"], shortage["allocated_bytes"], shortage["cause"]) == (
+        20 * MIB,
+        10 * MIB,
+        cause,
+    )
     assert result["findings"] == []
 
 

@@ -50,7 +50,9 @@ def test_fsdp_has_its_shards_and_the_weights_that_are_gathered(jobs):
     assert parts["parameters"] == pytest.approx(WEIGHTS / 2 + root, rel=0.02)
     assert most["parameters"] == pytest.approx(WEIGHTS / 2 + root + block, rel=0.02)
     # Each block keeps its input, its norm's output and two wide tensors. The loss has the logits twice.
-    assert most["activations"] == pytest.approx(4 * TOKENS * ((10 * BLOCKS + 1) * WIDTH + 2 * WORDS), rel=0.02)
+    assert most["activations"] == pytest.approx(
+        4 * TOKENS * ((10 * BLOCKS + 1) * WIDTH + 2 * WORDS), rel=0.02
+    )
     assert result["memory"]["split_bytes"] == pytest.approx(jobs.facts(FSDP)[0]["peak"], rel=0.02)
     assert [rank["rank"] for rank in result["memory"]["ranks"]] == [0, 1]
 

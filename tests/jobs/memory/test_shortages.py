@@ -10,17 +10,18 @@ from support.memory import CAUSES, HungryJobs, line_of, planted
 NEEDY = {
     "micro_batch": "plain+batch=128",
     "checkpointing": "plain+batch=128+keeps_logits=1",
-    "shard_optimizer": "plain+width=1024+blocks=4+batch=1+mib=800:2",
+    "shard_optimizer": "plain+width=512+blocks=5+batch=1+steps=3+mib=310:2",
     "fuse_optimizer": "plain+width=1024+blocks=4+batch=1+mib=720",
 }
 SECOND_STEP = "plain+width=1024+blocks=4+batch=16+mib=1100"
-EVALUATION, ROOMY = "evaluation+blocks=1", "plain+batch=16"
+EVALUATION = "evaluation+blocks=1"
+ROOMY = {"larger_batch": "plain+batch=16", "larger_varying_batch": "varying+batch=16+steps=30"}
 PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
 
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    labels = {*PLANTED.values(), *NEEDY.values(), SECOND_STEP, EVALUATION, ROOMY}
+    labels = {*PLANTED.values(), *NEEDY.values(), SECOND_STEP, EVALUATION, *ROOMY.values()}
     return HungryJobs(tmp_path_factory.mktemp("shortages") / "first", sorted(labels))
 
 
@@ -53,9 +54,10 @@ def advised(jobs):
     cases["batch_elements"] = limit, with_option(PLANTED["batch"], f"steps=17+most_tokens={limit['size']}")
     joined = remedy_of(jobs, PLANTED["fragmentation"], "expandable_segments")
     cases["expandable_segments"] = joined, with_option(PLANTED["fragmentation"], "steps=17+expandable=1")
-    spare = jobs.report(ROOMY)["memory"]
-    larger = {"code": None, "peak_bytes": spare["largest_micro_batch_peak_bytes"]}
-    cases["larger_batch"] = larger, f"plain+batch={spare['largest_micro_batch']}"
+    for kind, label in ROOMY.items():
+        spare = jobs.report(label)["memory"]
+        larger = {"code": None, "peak_bytes": spare["largest_micro_batch_peak_bytes"]}
+        cases[kind] = larger, f"{label}+batch={spare['largest_micro_batch']}"
     codes = {kind: remedy["code"] for kind, (remedy, _) in cases.items()}
     (jobs.folder.parent / "advice.json").write_text(json.dumps(codes))
     return cases, HungryJobs(jobs.folder.parent / "second", [label for _, label in cases.values()])
@@ -89,15 +91,25 @@ def test_a_large_batch_is_given_against_the_usual_one(jobs):
     assert shortage["phase"] == "forward" and shortage["module"].startswith("blocks.")
 
 
+def test_batches_of_many_sizes_are_left_twice_the_margin(jobs):
+    steady, varying = (jobs.report(label)["memory"] for label in ROOMY.values())
+    assert 0.85 < steady["largest_micro_batch_peak_bytes"] / steady["room_bytes"] <= 0.9
+    assert 0.75 < varying["largest_micro_batch_peak_bytes"] / varying["room_bytes"] <= 0.81
+
+
+def test_a_job_that_dies_in_its_first_forward_pass_has_its_framework_and_an_even_split(jobs):
+    result = jobs.report(NEEDY["micro_batch"])
+    assert result["summary"]["framework"] == "none"
+    assert "accumulate 2 times as many of 64" in alarms(result)["rank_failed"]["advice"]
+
+
 def test_an_evaluation_that_keeps_its_outputs_is_a_leak(jobs):
     shortage = shortage_of(jobs, EVALUATION)
     assert (shortage["cause"], shortage["phase"]) == ("leak", "evaluation")
     assert "fp32 [32, 256, 512]" in alarms(jobs.report(EVALUATION))["rank_failed"]["message"]
 
 
-@pytest.mark.parametrize(
-    "remedy", [*NEEDY, "some_blocks", "batch_elements", "expandable_segments", "larger_batch"]
-)
+@pytest.mark.parametrize("remedy", [*NEEDY, "some_blocks", "batch_elements", "expandable_segments", *ROOMY])
 def test_following_the_advice_makes_the_job_fit_as_predicted(advised, remedy):
     cases, again = advised
     advice, label = cases[remedy]

@@ -21,7 +21,11 @@ def distinct_lines():
     program = TEST_PROGRAMS / "advice_lines"
     lines = [json.loads(text) for text in run(program).stdout.splitlines()] if program.exists() else []
     # tests/jobs/frameworks and tests/jobs/run_time have the rest.
-    lines = [line for line in lines if line["remedy"] not in ("pauses", "memory") and line["framework"] not in WITH_ADAPTERS]
+    lines = [
+        line
+        for line in lines
+        if line["remedy"] not in ("pauses", "memory") and line["framework"] not in WITH_ADAPTERS
+    ]
     distinct = {}
     for line in sorted(lines, key=lambda line: line["on_gpu"]):
         sharding = line["sharding"] or ""

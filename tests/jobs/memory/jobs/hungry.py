@@ -126,13 +126,11 @@ class Job:
     def save(self):
         (self.folder / f"{self.label}.{self.rank}.json").write_text(json.dumps(self.facts))
 
-    def follow_advice(self, remedy, **names):
+    def follow_advice(self, remedy, around="{}", **names):
         """Runs the code that a report printed, if the label asks for this remedy."""
         if remedy in self.options:
             code = json.loads((self.folder.parent / "advice.json").read_text())[remedy]
-            return eval(
-                code, {"apply_activation_checkpointing": apply_activation_checkpointing, **globals(), **names}
-            )
+            return eval(around.format(code), {**globals(), **names})
 
     def make_model(self):
         torch.manual_seed(0)
@@ -154,15 +152,16 @@ class Job:
         return DistributedDataParallel(model) if self.ranks > 1 else model
 
     def make_optimizer(self, model):
-        names = {"model": model, "ZeroRedundancyOptimizer": ZeroRedundancyOptimizer}
-        advised = self.follow_advice("shard_optimizer", **names) or self.follow_advice(
-            "fuse_optimizer", **names
-        )
-        return advised or torch.optim.AdamW([each for each in model.parameters() if each.requires_grad])
+        weights = [each for each in model.parameters() if each.requires_grad]
+        optimizer = torch.optim.AdamW(weights, **self.follow_advice("fuse_optimizer", "dict({})") or {})
+        names = {"optimizer": optimizer, "ZeroRedundancyOptimizer": ZeroRedundancyOptimizer}
+        return self.follow_advice("shard_optimizer", **names) or optimizer
 
     def plant(self, step):
         """Returns the length of this step's samples."""
         planted = self.facts["planted"]
+        if self.name == "varying":
+            return self.random.randrange(LENGTH // 4, LENGTH + 1)
         if self.rank != planted["rank"] or step < planted["step"]:
             return LENGTH
         is_first, choose = step == planted["step"], self.random.randrange
@@ -177,7 +176,7 @@ class Job:
         elif self.name == "too_large" and is_first:
             self.kept.append(bytes_on_gpu(spare - choose(60, 200) * MIB))
         elif self.name == "fragmentation" and is_first:
-            self.fragment(choose(11, 15) * MIB)
+            self.fragment(choose(10, 15, 2) * MIB)
         elif self.name in ("neighbour", "outside_pytorch") and is_first:
             torch.cuda.empty_cache()
             size = torch.cuda.mem_get_info()[0] - choose(20, 200) * MIB
@@ -192,7 +191,7 @@ class Job:
         """Leaves a small tensor in each of many segments, whose rest is too small for an activation."""
         torch.cuda.empty_cache()
         segments = [
-            bytes_on_gpu(size + 2 * MIB) for _ in range(torch.cuda.mem_get_info()[0] // (size + 4 * MIB) - 4)
+            bytes_on_gpu(size + 2 * MIB) for _ in range(torch.cuda.mem_get_info()[0] // (size + 2 * MIB) - 4)
         ]
         count = len(segments)
         del segments
@@ -255,7 +254,9 @@ class Job:
         os.environ.update(TMPDIR=str(exchange), NULL_DEVICE_MEMORY_MIB=str(self.options["mib"]))
         if self.name == "neighbour":
             self.neighbour, far = multiprocessing.Pipe()
-            multiprocessing.Process(target=neighbour, args=(self.rank, far, self.neighbour), daemon=True).start()
+            multiprocessing.Process(
+                target=neighbour, args=(self.rank, far, self.neighbour), daemon=True
+            ).start()
         if "expandable" in self.options:
             torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
         torch.cuda.set_device(self.rank)

@@ -41,7 +41,7 @@ def _is_in(module: str, package: str) -> bool:
 
 
 def in_charge() -> str:
-    """To be asked from inside the call that starts a backward pass."""
+    """To be asked from inside the call that starts a backward pass, or failing that a forward pass."""
     if any(package in sys.modules for package in _OTHERS):
         return "unknown"
     # Innermost first.

@@ -15,6 +15,7 @@ from ..core import forks, native, nvtx
 from ..core.containment import contained, shielded
 from ..core.job import UNDECIDED, job
 from ..endings import exits, stacks
+from ..frameworks import detection
 from ..loop import models, usage
 from ..loop.memory import Batch
 from . import allocator, census
@@ -77,6 +78,9 @@ def _scene(device: int) -> dict[str, object]:
     calls, phase, memory = _module_calls(frames), _phase(), usage.state.memory
     if phase == "backward" and (waiting := sys._current_frames().get(job.thread or 0)) and not calls:
         frames = list(traceback.walk_stack(waiting))
+    # Many jobs run out before their first backward pass, and the advice is in their framework's terms too.
+    if phase == "forward" and "framework" not in job.settings:
+        job.configure(framework=detection.in_charge())
     module = models.facts_of(calls[0]["self"]).name if calls else None
     batch = _batch_of(calls[-1]) if calls and phase == "evaluation" else memory.batch
     found = census.take(device)
