@@ -11,9 +11,9 @@ LISTED = "Process {} has {} GiB memory in use. "
 
 def message(request, free, holders, tensors, cached, total="80.00", word="capacity"):
     return (
-        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request}. GPU 1 has a total {word} of "
-        f"{total} GiB of which {free} is free. {holders}Of the allocated memory {tensors} GiB is allocated by "
-        f"PyTorch, and {cached} is reserved by PyTorch but unallocated. If reserved but unallocated memory is large"
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request}. GPU 1 has a total {word} "
+        f"of {total} GiB of which {free} is free. {holders}Of the allocated memory {tensors} GiB is "
+        f"allocated by PyTorch, and {cached} is reserved by PyTorch but unallocated. If reserved but"
     )
 
 
