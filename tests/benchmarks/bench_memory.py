@@ -7,11 +7,10 @@ from support.goals import Goals
 from support.memory import CAUSES, HungryJobs, planted
 
 RUNS = 20
-AT_ONCE = 5
 
 
-def count_right(cause, seeds):
-    labels = [planted(cause, seed) for seed in seeds]
+def count_right(cause):
+    labels = [planted(cause, seed) for seed in range(RUNS)]
     with tempfile.TemporaryDirectory() as folder:
         jobs = HungryJobs(folder, labels)
         wrong = [label for label in labels if not jobs.names_rightly(label)]
@@ -23,7 +22,7 @@ def count_right(cause, seeds):
 def main():
     goals = Goals()
     for cause in sys.argv[1:] or CAUSES:
-        right = sum(count_right(cause, range(first, first + AT_ONCE)) for first in range(0, RUNS, AT_ONCE))
+        right = count_right(cause)
         goals.at_least(f"{cause}: named rightly", right, goal=RUNS, form=f"{{}} of {RUNS}")
     return goals.exit_status()
 

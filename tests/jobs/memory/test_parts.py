@@ -36,7 +36,6 @@ def test_the_parts_are_those_of_memtracker(jobs, label):
     tracker = facts["tracker"]
     expected = {"parameters": "PARAM", "gradients": "GRAD", "optimizer": "OPT", "activations": "ACT"}
     for name, key in expected.items():
-        print(label, name, f"{most[name] / tracker[key] - 1:+.2%}")
         assert most[name] == pytest.approx(tracker[key], rel=0.02), (name, most, tracker)
     assert sum(parts.values()) == memory["split_bytes"] == pytest.approx(facts["peak"], rel=0.02)
     assert not facts["keeps_history"] and not quality(result).keys() & {"hook_failed", "memory_not_traced"}
@@ -49,6 +48,7 @@ def test_fsdp_has_its_shards_and_the_weights_that_are_gathered(jobs):
     assert parts["optimizer"] == pytest.approx(WEIGHTS, rel=0.02)
     assert parts["parameters"] == pytest.approx(WEIGHTS / 2 + root, rel=0.02)
     assert most["parameters"] == pytest.approx(WEIGHTS / 2 + root + block, rel=0.02)
+    assert most["gradients"] == pytest.approx(root + BLOCKS * block / 2, rel=0.02)
     # Each block keeps its input, its norm's output and two wide tensors. The loss has the logits twice.
     assert most["activations"] == pytest.approx(
         4 * TOKENS * ((10 * BLOCKS + 1) * WIDTH + 2 * WORDS), rel=0.02

@@ -99,7 +99,7 @@ def test_batches_of_many_sizes_are_left_twice_the_margin(jobs):
 
 def test_a_job_that_dies_in_its_first_forward_pass_has_its_framework_and_an_even_split(jobs):
     result = jobs.report(NEEDY["micro_batch"])
-    assert result["summary"]["framework"] == "none"
+    assert result["framework"] == "none"
     assert "accumulate 2 times as many of 64" in alarms(result)["rank_failed"]["advice"]
 
 
@@ -115,7 +115,7 @@ def test_following_the_advice_makes_the_job_fit_as_predicted(advised, remedy):
     advice, label = cases[remedy]
     peaks = [facts.get("peak") for facts in again.facts(label)]
     assert all(peaks), again.errors[-3000:]
-    print(remedy, advice, f"{advice['peak_bytes'] / max(peaks) - 1:+.1%}")
+    print(remedy, f"{advice['peak_bytes'] / max(peaks) - 1:+.1%}")
     assert advice["peak_bytes"] == pytest.approx(max(peaks), rel=0.1)
 
 

@@ -29,6 +29,7 @@ KEY_LINES = {
         r"Rank 1 is stuck in wait_for_shard",
         r"critical: Rank 1 .*? step 12.*? IndexError",
     ],
+    "docs/memory.md": [r"critical: A GPU ran out of memory, because other processes hold 48.0 GiB of it"],
     "docs/faster.md": [
         r"1 workers=2 .*? 2 workers=0 ",
         r"per step \(.*?\) with no straggler, \d+% below the measured",
