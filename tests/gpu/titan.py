@@ -146,7 +146,10 @@ def check_steps(report, attempt):
     for rank in RANKS:
         last = report["steps"][-1]["attempt"]
         steps = [step for step in report["steps"] if (step["rank"], step["attempt"]) == (rank, last)]
-        assert [step["job_step"] + 1 for step in steps][: len(logged)] == attempt.steps, (steps, attempt.steps)
+        assert [step["job_step"] + 1 for step in steps][: len(logged)] == attempt.steps, (
+            steps,
+            attempt.steps,
+        )
         assert len(steps) in counts, (rank, len(steps), attempt.steps)
         for step, norm in zip(steps, logged):
             assert step["outcome"] == "applied" and abs(step["gradient_norm"] - norm) < 1e-4, (step, norm)

@@ -24,6 +24,9 @@ KEY_LINES = {
         r"bad/step12-rank1\.pt",
         r"empty samples: \[0\]",
     ],
+    "docs/correctness.md": [
+        r"critical: positions and 7 more differ between the ranks since step 0\. Their gradients are never reduced"
+    ],
     "docs/hang.md": [
         r"critical: The job is hung: rank 1 never entered allreduce",
         r"Rank 1 is stuck in wait_for_shard",

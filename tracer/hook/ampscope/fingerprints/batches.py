@@ -102,14 +102,18 @@ class Inputs:
 
     def _add(self, batch: Any) -> None:
         # What wants a gradient is an activation, such as the input of a pipeline's later stage.
-        if batch.requires_grad or batch.numel() < _FEWEST_ELEMENTS or not digests.is_readable(batch):
+        if (
+            batch.requires_grad
+            or (elements := batch.numel()) < _FEWEST_ELEMENTS
+            or not digests.is_readable(batch)
+        ):
             return
         if self._sums and self._sums[0].device != batch.device:
             return
-        if batch.numel() < _FEWEST_ELEMENTS * len(batch):
+        if elements < _FEWEST_ELEMENTS * batch.shape[0]:
             self._has_small_samples = True
             batch = batch.unsqueeze(0)
-        if batch.numel() > _ELEMENTS_OF_A_BATCH:
+        if elements > _ELEMENTS_OF_A_BATCH:
             batch = batch[_strides_within_limit(tuple(batch.shape))]
         self._sums.append(digests.sums_of_rows(batch))
 

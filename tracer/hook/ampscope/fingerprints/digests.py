@@ -66,17 +66,24 @@ def sum_of(tensor: Any) -> Any:
 
 
 @functools.lru_cache(8)
-def _weights_of_places(device: Any, count: int) -> Any:
-    """Odd numbers with no pattern, made on the device, since a copy to it would wait."""
+def _odd_numbers(device: Any, count: int) -> Any:
+    """They have no pattern, and are made on the device, since a copy to it would wait."""
     numbers = torch.arange(1, count + 1, device=device) * _ODD_MULTIPLIER
     return ((numbers ^ (numbers >> 31)) * _ODD_MULTIPLIER) | 1
 
 
+@functools.lru_cache(8)
+def _weights_of_places(device: Any, count: int) -> Any:
+    return _odd_numbers(device, 1 << count.bit_length())[:count]
+
+
 def sums_of_rows(tensor: Any) -> Any:
     """An int64 for each index of the first dimension. It takes 8 bytes of scratch memory for each element."""
-    words = tensor.view(_WORDS[tensor.element_size()]).reshape(len(tensor), -1)
-    length = words.shape[1]
-    return (words * _weights_of_places(words.device, 1 << length.bit_length())[:length]).sum(1)
+    # This runs in every step, and a batch of tokens needs neither view.
+    words = tensor if tensor.dtype is torch.int64 else tensor.view(_WORDS[tensor.element_size()])
+    if words.dim() != 2:
+        words = words.reshape(words.shape[0], -1)
+    return (words * _weights_of_places(words.device, words.shape[1])).sum(1)
 
 
 def digest_of(*sums: int) -> int:

@@ -92,14 +92,9 @@ def _region(callee: Any, name: str, args: Arguments, kwargs: Keywords, samples: 
     _nesting.depth += 1
     try:
         if fingerprints:
+            watch = locating.locator.watch_region(name, compiled, args, kwargs) if locates else _result()
             with fingerprinter.call(callee, compiled, (*args, *kwargs.values())) as results:
-                results.append(
-                    (
-                        yield from locating.locator.watch_region(name, compiled, args, kwargs)
-                        if locates
-                        else _result()
-                    )
-                )
+                results.append((yield from watch))
             return
         if not (locates or timed):
             yield
