@@ -194,11 +194,12 @@ StepPairs pair_step(const Both<const StepTensors*>& tensors, const Likeness& lik
         other != tensors[1]->end() && !(is_edge(key.role) && other_graphs.contains(key.module));
     if (has_partner && likeness.same_split && line_up(own, other->second)) {
       add_one_by_one(own, other->second, lone, step.pairs);
-    } else if (!has_partner || (likeness.same_split && !is_parameter(key.role))) {
-      ++step.unpaired;
-    } else if (auto pair = pair_of_sums(own, other->second)) {
+      continue;
+    }
+    const bool is_summed = has_partner && (!likeness.same_split || is_parameter(key.role));
+    if (auto pair = is_summed ? pair_of_sums(own, other->second) : std::nullopt) {
       step.pairs.push_back(std::move(*pair));
-    } else if (key.role != TensorRole::weight_gradient && own.begin()->second.front()->norm) {
+    } else if (!is_summed || (key.role != TensorRole::weight_gradient && own.begin()->second.front()->norm)) {
       ++step.unpaired;
     }
   }

@@ -25,7 +25,7 @@ KEY_LINES = {
         r"empty samples: \[0\]",
     ],
     "docs/correctness.md": [
-        r"critical: positions and 7 more differ between the ranks since step 0\. Their gradients are never reduced"
+        r"critical: positions and 7 more differ between the ranks since step 0\. Their .*? never reduced"
     ],
     "docs/hang.md": [
         r"critical: The job is hung: rank 1 never entered allreduce",

@@ -128,7 +128,8 @@ class SnapshotReader {
 
  private:
   void spend(std::int64_t visits) {
-    if ((visits_left_ -= visits) < 0)
+    visits_left_ -= visits;
+    if (visits_left_ < 0)
       throw InputError(
           source_, "is a memory snapshot that repeats its lists far more than PyTorch does. Leave it out.");
   }
