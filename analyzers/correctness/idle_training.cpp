@@ -68,17 +68,23 @@ class Judge {
       if (each.changed) trains_.insert(likeness_of(*each.parameter));
       has_master_copies_ =
           has_master_copies_ || (each.changed && each.had_gradient && !each.parameter->in_optimizer);
+      has_only_zeros_ = has_only_zeros_ && !each.had_gradient;
     }
   }
 
   std::optional<Cause> cause_of(const History& history) const {
     const Parameter& parameter = *history.parameter;
-    if (history.changed || !history.is_long()) return std::nullopt;
-    if (history.had_gradient) {
-      // A master copy may move for a long time before its weight in bf16 does.
-      return parameter.in_optimizer || has_master_copies_ ? std::nullopt
-                                                          : std::optional(Cause::not_in_optimizer);
+    if (!history.is_long()) return std::nullopt;
+    // Weight decay moves the weights of a model whose gradients are all zeroed before the update.
+    if (has_only_zeros_ && history.had_zeros && parameter.in_optimizer) return Cause::no_gradient;
+    if (history.changed) return std::nullopt;
+    if (history.had_gradient && parameter.in_optimizer) {
+      // Where nothing moves, skipped steps or a rate of 0 have their own finding.
+      return trains_.empty() ? std::nullopt : std::optional(Cause::unknown);
     }
+    // A master copy may move for a long time before its weight in bf16 does.
+    if (history.had_gradient)
+      return has_master_copies_ ? std::nullopt : std::optional(Cause::not_in_optimizer);
     // An expert that gets no token is either not called, or called with none and gets zeros.
     const bool is_unused_branch =
         (!parameter.ran || history.had_zeros) && trains_.contains(likeness_of(parameter));
@@ -90,6 +96,7 @@ class Judge {
  private:
   std::set<std::string> trains_;
   bool has_master_copies_ = false;
+  bool has_only_zeros_ = true;
 };
 
 /// A parameter over all the ranks that hold it. It is idle only if it is so on each.
@@ -139,7 +146,7 @@ void find_idle_weights(const Run& run, TrainingCheck& check) {
   // A layer that was replaced leaves its old weights in the optimizer, and that is the same mistake.
   if (idle_for(Cause::not_in_optimizer, verdicts))
     std::erase_if(verdicts, [](const auto& each) { return each.first.starts_with(kInNoModel); });
-  for (const Cause cause : {Cause::no_gradient, Cause::not_in_optimizer}) {
+  for (const Cause cause : {Cause::no_gradient, Cause::not_in_optimizer, Cause::unknown}) {
     if (auto idle = idle_for(cause, verdicts)) check.idle.push_back(std::move(*idle));
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -40,6 +41,42 @@ Readers readers_of(const Run& run, const Layout& layout) {
   }
   if (!(is_data_parallel(layout) && knows_the_sets)) readers.resize(std::min<std::size_t>(readers.size(), 1));
   return readers;
+}
+
+/// Whether any of the step's losses differs by more than rounding.
+bool losses_differ(const Rank& first, const Rank& second, std::int64_t step) {
+  constexpr double kRounding = 1e-3;
+  const auto losses_of = [step](const Rank& rank) {
+    std::vector<double> losses;
+    for (const Update& each : rank.updates) {
+      if (each.step > step) break;
+      if (each.step == step && each.loss) losses.push_back(*each.loss);
+    }
+    return losses;
+  };
+  return !std::ranges::equal(losses_of(first), losses_of(second), [](double own, double other) {
+    return !(std::abs(own - other) > kRounding * std::abs(own));
+  });
+}
+
+/// A model's first input may be noise or a time, which ranks with one seed share. With equal data and an
+/// equal random state, their losses would be equal too.
+bool has_other_inputs(const Readers& readers) {
+  constexpr std::ptrdiff_t kFirstSteps = 20;
+  std::int64_t alike = 0;
+  std::int64_t with_other_losses = 0;
+  for (const StepDigest& own : fingerprints_of(readers.front()).steps | std::views::take(kFirstSteps)) {
+    for (const Rank* reader : std::span(readers).subspan(1)) {
+      const auto others =
+          std::ranges::equal_range(fingerprints_of(reader).steps, own.step, {}, &StepDigest::step);
+      if (others.empty() || others.front().data != own.data ||
+          others.front().random_state != own.random_state)
+        continue;
+      ++alike;
+      with_other_losses += losses_differ(*readers.front(), *reader, own.step) ? 1 : 0;
+    }
+  }
+  return with_other_losses > alike / 4;
 }
 
 /// A benchmark gives every rank one made-up batch again and again, so the batches must also change.
@@ -175,8 +212,10 @@ DataCheck check_data(const Run& run, const Layout& layout) {
   const Readers readers = readers_of(run, layout);
   DataCheck check{.ranks_compared = std::ssize(readers), .has_digests = !readers.empty()};
   if (readers.empty()) return check;
+  const bool digests_show_data = !has_other_inputs(readers);
   for (const auto find : {same_batches, overlapping_samplers, overlapping_samples}) {
     if (readers.size() == 1 || !check.repeats.empty()) break;
+    if (!digests_show_data && find != overlapping_samplers) continue;
     if (const auto found = find(readers)) check.repeats.push_back(*found);
   }
   if (const auto found = same_order(fingerprints_of(readers.front()))) check.repeats.push_back(*found);

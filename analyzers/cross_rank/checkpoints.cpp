@@ -49,7 +49,8 @@ std::int64_t own_start_of(const Fingerprints& own) {
 
 const TrainingState* checkpoint_loaded(const Fingerprints& earlier, const Fingerprints& later) {
   const TrainingState* loaded = later.first_state();
-  if (loaded == nullptr) return nullptr;
+  // A framework that counts from 0 with a new optimizer means to start anew, as for fine-tuning.
+  if (loaded == nullptr || (loaded->job_step == 0 && !(loaded->optimizer_steps > 1))) return nullptr;
   const WeightsByName initial = first_weights_of(earlier);
   const WeightsByName own = first_weights_of(later);
   const TrainingState* best = nullptr;

@@ -35,7 +35,10 @@ Finding duplicate_data(const RepeatedData& repeats) {
 void add_not_training(const TrainingCheck& check, Findings& findings) {
   for (const IdleWeights& idle : check.idle) {
     // A weight in no optimizer also spoils the norm that the others are clipped by.
-    const bool matters = idle.share >= kNotableIdleWeights || idle.cause == Cause::not_in_optimizer;
+    // One that only stands still may be waiting for the warm-up to end.
+    const bool matters =
+        idle.share >= kNotableIdleWeights || idle.cause == Cause::not_in_optimizer ||
+        (idle.cause == Cause::unknown && idle.last_step - idle.first_step >= 5 * kStepsWithoutTraining);
     findings.push_back({.id = FindingId::not_training,
                         .severity = matters ? Severity::warning : Severity::info,
                         .cause = idle.cause,

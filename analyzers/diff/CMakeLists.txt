@@ -1,3 +1,3 @@
 ampscope_module(analyzers_diff
-  SOURCES diff.cpp difference.cpp digests.cpp losses.cpp tensor_errors.cpp tensor_pairs.cpp
+  SOURCES alignment.cpp diff.cpp difference.cpp digests.cpp losses.cpp tensor_errors.cpp tensor_pairs.cpp
   USES analyzers_diagnosis)

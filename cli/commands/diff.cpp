@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "analyzers/diff/alignment.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/options/shared_options.hpp"
 #include "cli/reading.hpp"
@@ -21,8 +22,9 @@ int run_diff(DiffOptions& options) {
   const auto read = [&options](const std::string& input) {
     return read_run(options.trace.open({input}), options.trace.collect_options());
   };
-  const Run first = read(options.runs[0]);
-  const Run second = read(options.runs[1]);
+  Run first = read(options.runs[0]);
+  Run second = read(options.runs[1]);
+  align_steps(first, second);
   const Diff diff = diff_runs({&first, &second}, options.runs);
   if (!diff.verdict) throw InputError(reports::why_no_verdict(diff));
   options.output.write(reports::document_of(diff));

@@ -128,6 +128,20 @@ Wording word_details(const IdleWeights& idle, const Subject& /*subject*/) {
   const std::string steps = fmt::format("did not change from step {} to {}", idle.first_step, idle.last_step);
   const std::vector<std::string> evidence{"The parameters: " + listed_text(idle.parameters, kMostAsEvidence) +
                                           "."};
+  if (idle.cause == Cause::unknown) {
+    return {fmt::format("{} {} in an optimizer, but {}.", who,
+                        is_one ? "gets gradients and is" : "get gradients and are", steps),
+            "In bf16 or fp16 their updates may be rounded away: keep them in fp32. Otherwise check the "
+            "learning rate of their group.",
+            evidence};
+  }
+  if (idle.cause == Cause::no_gradient && idle.share == 1) {
+    return {
+        fmt::format("No weight had a gradient other than 0, in the steps from {} to {} that were sampled.",
+                    idle.first_step, idle.last_step),
+        "Check that zero_grad() does not come between backward() and step(), and that the loss depends on "
+        "the weights."};
+  }
   if (idle.cause == Cause::no_gradient) {
     return {fmt::format("{} never {} a gradient, and {}.", who, is_one ? "gets" : "get", steps),
             "Look for a detach() or a no_grad() on the way to the loss, an output that is not used, or a "
@@ -182,8 +196,8 @@ Wording word_details(const LostState& lost, const Subject& /*subject*/) {
     return {fmt::format("{}, the learning rate's schedule began again.{}", resume, change_text("rate", lost)),
             "Save the scheduler's state_dict() with the weights, and load it before the first step."};
   }
-  return {fmt::format("{}, the data went back to the batch of step {}, so {} of data are read twice.", resume,
-                      lost.went_back_to, counted(lost.job_step - lost.went_back_to, "step")),
+  return {fmt::format("{}, the data went back to the batch of step {}, and is read again from there.", resume,
+                      lost.went_back_to),
           "Save the place in the data with the weights, as torchdata's StatefulDataLoader does, or skip the "
           "batches that were used."};
 }

@@ -63,7 +63,6 @@ def test_an_epoch_in_an_old_order_is_named(jobs):
     assert jobs.fault_of_resume(OLD_ORDER)["cause"] == "data"
 
 
-def test_only_the_batches_that_came_again_count_as_read_twice(jobs):
+def test_the_step_whose_batch_came_again_is_named(jobs):
     before, after = (jobs.facts(job)[0]["indices"] for job in (SAVES, OLD_ORDER))
-    repeated = sum(batch in before for batch in after)
-    assert re.search(rf"\b{repeated} steps", jobs.fault_of_resume(OLD_ORDER)["message"])
+    assert f"the batch of step {before.index(after[0])}," in jobs.fault_of_resume(OLD_ORDER)["message"]

@@ -8,6 +8,7 @@ import re
 import pytest
 from support import ampscope, quality, report
 from support.correctness import SilentJobs, faults_in
+from support.twins import diff
 
 NORMS = [f"blocks.{block}.norm.{part}" for block in (0, 1) for part in ("weight", "bias")]
 # The cause, the odd rank, and which ranks and parameters are replicas where not all are.
@@ -32,14 +33,16 @@ REPEATING = {
 }
 IDLE = {
     "checkpoints_without_an_input_gradient": ("no_gradient", "blocks"),
+    "detaches_in_eval_mode": ("no_gradient", "stem"),
     "detaches:2": ("no_gradient", "stem"),
     "replaces_the_head_after_the_optimizer": ("not_in_optimizer", "head"),
 }
+WITH_FLAGS = "has_flags_for_samples", "has_flags_for_samples+rows=5000"
 HEALTHY = [
     *("batch_norm:2", "lora:2", "no_sync:2", "unused_experts:2", "unused_experts+calls_all=1:2"),
     *("padding:3", "with_replacement:2", "one_made_up_batch:2", "shares_a_batch:2", "replicates_shards:4"),
     *("warms_up:2", "local_sgd:2", "local_sgd_by_hand:2", "own_heads:2", "joins:2", "master_weights"),
-    "closure:2",
+    *("closure:2", "takes_noise_first:2", *WITH_FLAGS),
 ]
 PIECES = "weights", "optimizer", "schedule", "data"
 RESUMES = ["saves:2", "resumes:2", *(f"resumes+{piece}=0:2" for piece in PIECES)]
@@ -48,7 +51,7 @@ SAVED_AT, STEPS = 20, 32
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    others = LATE, "never_sets_the_epoch:2", "never_zeroes", "schedule_runs_out:2"
+    others = LATE, "never_sets_the_epoch:2", "never_zeroes", "zeroes_before_the_update", "schedule_runs_out:2"
     return SilentJobs(
         tmp_path_factory.mktemp("silent"), [*PARTING, *REPEATING, *IDLE, *others, *HEALTHY, *RESUMES]
     )
@@ -104,6 +107,26 @@ def test_weights_that_do_not_train_are_named(jobs, job):
 
 def test_gradients_that_are_never_zeroed_are_named(jobs):
     assert jobs.fault("never_zeroes")["cause"] == "never_zeroed"
+
+
+def test_gradients_that_are_zeroed_too_soon_are_named_though_the_weights_decay(jobs):
+    found = jobs.fault("zeroes_before_the_update")
+    assert (found["cause"], found["severity"]) == ("no_gradient", "warning") and "zero_grad()" in found[
+        "advice"
+    ]
+
+
+@pytest.mark.parametrize("job", WITH_FLAGS)
+def test_samples_that_could_be_guessed_have_no_digest_of_their_own(jobs, job):
+    assert not jobs.rows(job, "SELECT * FROM sample_digest_records")
+    assert jobs.rows(job, "SELECT count(DISTINCT data) FROM step_digest_records") == [(10,)]
+
+
+def test_diff_pairs_a_resumed_run_by_the_jobs_steps(jobs):
+    saved = jobs.database("saves:2")
+    assert diff(saved, jobs.database("resumes:2"))["verdict"] == "identical"
+    first = diff(saved, jobs.database("resumes+data=0:2"))["first"]
+    assert (first["step"], first["what"]) == (SAVED_AT, "data")
 
 
 def test_a_rate_of_zero_is_named_and_every_step_has_its_rate(jobs):

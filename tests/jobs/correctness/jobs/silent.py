@@ -284,6 +284,19 @@ def detaches():
     return ddp_loop(net, find_unused_parameters=True).run()
 
 
+def detaches_in_eval_mode():
+    net = Net().eval()
+    net.stem.register_forward_hook(lambda module, inputs, output: output.detach())
+    return Loop(net).run()
+
+
+def zeroes_before_the_update():
+    loop = Loop(Net())
+    loop.optimizer = torch.optim.AdamW(loop.net.parameters())
+    loop.before_update = lambda step: loop.optimizer.zero_grad(set_to_none=False)
+    return loop.run()
+
+
 def replaces_the_head_after_the_optimizer():
     loop = Loop(Net())
     loop.net.head = nn.Linear(WIDTH, CLASSES, device=DEVICE)
@@ -351,6 +364,23 @@ def with_replacement():
     data = Points(100)
     sampler = RandomSampler(data, replacement=True, num_samples=10_000)
     return ddp_loop(data=epochs_of(DataLoader(data, BATCH, sampler=sampler))).run()
+
+
+def takes_noise_first():
+    loop = ddp_loop()
+    torch.manual_seed(0)
+    wrapper, held = loop.model, []
+    loop.net.stem.register_forward_pre_hook(lambda module, inputs: inputs[0] + held.pop())
+    loop.model = lambda points: (held.append(points), wrapper(torch.randn(BATCH, WIDTH)))[1]
+    return loop.run()
+
+
+def has_flags_for_samples(rows=BATCH):
+    def flags():
+        while True:
+            yield torch.rand(rows, WIDTH).round(), torch.randint(CLASSES, (rows,)), torch.zeros(1)
+
+    return Loop(Net(), data=flags()).run(range(10))
 
 
 def one_made_up_batch():

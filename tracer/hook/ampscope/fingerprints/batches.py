@@ -20,15 +20,17 @@ from . import digests
 _BATCHES_OF_A_STEP = 4
 # A larger batch is read at a stride, which bounds the time that one in the host's memory takes.
 _ELEMENTS_OF_A_BATCH = 1 << 16
-# The digest of anything smaller could be solved for its content by trying every value.
-_FEWEST_ELEMENTS = 16
+# Each row's sum comes back to the host. A batch of more, such as a graph's nodes, is taken as one row.
+_MOST_ROWS = 1024
+# A sample with fewer different values, such as a few flags, could be found from its digest by trial.
+_FEWEST_VALUES = 12
 _STEPS_WITH_SAMPLES, _MOST_SAMPLES = 128, 4096
 
 
 @functools.lru_cache(256)
 def _strides_within_limit(shape: tuple[int, ...]) -> tuple[slice, ...]:
     strides = [1] * (len(shape) - 1)
-    most = max(_ELEMENTS_OF_A_BATCH // shape[0], 4 * _FEWEST_ELEMENTS)
+    most = _ELEMENTS_OF_A_BATCH // shape[0]
     while math.prod(sizes := [-(-size // stride) for size, stride in zip(shape[1:], strides)]) > most:
         strides[sizes.index(max(sizes))] *= 2
     return slice(None), *(slice(None, None, stride) for stride in strides)
@@ -61,10 +63,17 @@ def _epoch_fields(batches: Any) -> dict[str, Any]:
     return {}
 
 
-def _mark(step: int, random_state: int | None, samples: int, sums: list[Any]) -> None:
+def _fewest_values(rows: Any) -> Any:
+    """How many different values the plainest row has, as a vector of one."""
+    return (rows.sort(1).values.diff(dim=1) != 0).sum(1).amin(0, keepdim=True) + 1
+
+
+def _mark(step: int, random_state: int | None, samples: int, counts: int, values: list[Any]) -> None:
+    """`values` has each row's sum, and then so many results of _fewest_values()."""
+    sums = values[: len(values) - counts]
     text = f"inputs step={step}" + (f" data={digests.digest_of(*sums)}" if sums else "")
     native.mark(text + ("" if random_state is None else f" random_state={random_state}"))
-    if samples:
+    if samples and min(values[len(sums) :]) >= _FEWEST_VALUES:
         listed = ",".join([f"{digests.digest_of(each):x}" for each in sums[:samples]])
         native.mark(f"samples step={step} digests={listed}")
 
@@ -76,7 +85,7 @@ class Inputs:
     def reset(self) -> None:
         self._sums: list[Any] = []
         self._random_state: int | None = None
-        self._has_small_samples = False
+        self._value_counts: list[Any] = []
         self._samples_left = _MOST_SAMPLES
         self._new_pass: weakref.ref[Any] | None = None
 
@@ -101,33 +110,34 @@ class Inputs:
             self._add(batch)
 
     def _add(self, batch: Any) -> None:
+        elements = batch.numel()
         # What wants a gradient is an activation, such as the input of a pipeline's later stage.
-        if (
-            batch.requires_grad
-            or (elements := batch.numel()) < _FEWEST_ELEMENTS
-            or not digests.is_readable(batch)
-        ):
+        if batch.requires_grad or elements < digests.FEWEST_ELEMENTS or not digests.is_readable(batch):
             return
         if self._sums and self._sums[0].device != batch.device:
             return
-        if elements < _FEWEST_ELEMENTS * batch.shape[0]:
-            self._has_small_samples = True
+        if batch.shape[0] > _MOST_ROWS or elements < _FEWEST_VALUES * batch.shape[0]:
+            self._samples_left = 0
             batch = batch.unsqueeze(0)
         if elements > _ELEMENTS_OF_A_BATCH:
             batch = batch[_strides_within_limit(tuple(batch.shape))]
-        self._sums.append(digests.sums_of_rows(batch))
+        rows = digests.rows_of(batch)
+        self._sums.append(digests.sums_of_rows(rows))
+        if self._samples_left and job.step < _STEPS_WITH_SAMPLES:
+            self._value_counts.append(_fewest_values(rows))
 
     def step_ends(self) -> None:
         sums, random_state, self._sums, self._random_state = self._sums, self._random_state, [], None
+        counts, self._value_counts = self._value_counts, []
         if not sums:
             if random_state is not None:
-                _mark(job.step, random_state, 0, [])
+                _mark(job.step, random_state, 0, 0, [])
             return
-        vector = sums[0] if len(sums) == 1 else torch.cat(sums)
-        wants_samples = job.step < _STEPS_WITH_SAMPLES and not self._has_small_samples
-        samples = min(len(vector), self._samples_left) if wants_samples else 0
+        samples = min(sum(map(len, sums)), self._samples_left) if counts else 0
         self._samples_left -= samples
-        job.readback.request_elements(vector, functools.partial(_mark, job.step, random_state, samples))
+        vector = torch.cat(sums + counts) if len(sums) > 1 or counts else sums[0]
+        mark = functools.partial(_mark, job.step, random_state, samples, len(counts))
+        job.readback.request_elements(vector, mark)
 
 
 inputs = Inputs()

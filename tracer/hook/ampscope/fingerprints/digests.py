@@ -18,6 +18,8 @@ from ..core.job import job
 from ..core.readback import JobsTrace, can_read
 
 Digests = list[Optional[int]]
+# The digest of fewer could be solved for their content by trying every value.
+FEWEST_ELEMENTS = 32
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.int8}
 _ODD_MULTIPLIER = 0x5851F42D4C957F2D
 # A sum widens its input to 64 bits first, which takes memory unless the words have that size already.
@@ -77,13 +79,16 @@ def _weights_of_places(device: Any, count: int) -> Any:
     return _odd_numbers(device, 1 << count.bit_length())[:count]
 
 
-def sums_of_rows(tensor: Any) -> Any:
-    """An int64 for each index of the first dimension. It takes 8 bytes of scratch memory for each element."""
+def rows_of(tensor: Any) -> Any:
+    """A row of integers for each index of the first dimension."""
     # This runs in every step, and a batch of tokens needs neither view.
     words = tensor if tensor.dtype is torch.int64 else tensor.view(_WORDS[tensor.element_size()])
-    if words.dim() != 2:
-        words = words.reshape(words.shape[0], -1)
-    return (words * _weights_of_places(words.device, words.shape[1])).sum(1)
+    return words if words.dim() == 2 else words.reshape(words.shape[0], -1)
+
+
+def sums_of_rows(rows: Any) -> Any:
+    """It takes 8 bytes of scratch memory for each element."""
+    return (rows * _weights_of_places(rows.device, rows.shape[1])).sum(1)
 
 
 def digest_of(*sums: int) -> int:

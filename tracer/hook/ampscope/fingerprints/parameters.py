@@ -49,15 +49,19 @@ class Parameters:
 
     def describe(self, found: dict[int, tuple[str, Any, Any]], optimized: list[Any]) -> None:
         in_optimizer = set(map(id, optimized))
+        # from_pretrained() leaves a whole model in eval(), and many loops train it so.
+        in_eval = {id(part) for model in models.models() if not model.training for part in model.modules()}
         held_by = replicas.of_each([parameter for _, parameter, _ in found.values()])
         for (index, (name, parameter, module)), (ranks, is_shard) in zip(found.items(), held_by):
+            is_optimized = id(parameter) in in_optimizer
+            trains = module is None or module.training or (is_optimized and id(module) in in_eval)
             facts = {
                 "dtype": models.dtype_name(parameter.dtype),
                 "elements": local_part(parameter).numel(),
                 "replicas": ranks,
                 "is_shard": is_shard,
-                "trainable": parameter.requires_grad and (module is None or module.training),
-                "in_optimizer": id(parameter) in in_optimizer,
+                "trainable": parameter.requires_grad and trains,
+                "in_optimizer": is_optimized,
                 "ran": id(module) in self.called,
             }
             # nsys keeps only what falls inside its capture range.

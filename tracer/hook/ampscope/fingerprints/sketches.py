@@ -70,7 +70,7 @@ def _starts_of(tensor: Any) -> list[int]:
 
 def _digest_sum(piece: Any) -> Any:
     """Every place has a weight, so that an ulp up and an ulp down do not cancel."""
-    rows = digests.sums_of_rows(piece.reshape(-1, piece.shape[-1]))
+    rows = digests.sums_of_rows(digests.rows_of(piece.reshape(-1, piece.shape[-1])))
     return digests.sums_of_rows((rows ^ (rows >> 29)).unsqueeze(0))
 
 

@@ -86,6 +86,8 @@ class Fingerprinter:
         return seen[2] if seen and id(seen[0]()) == id(tensor) and seen[1] == tensor._version else None
 
     def _read_activation(self, site: Site, tensor: Any, with_values: bool) -> None:
+        if not with_values and tensor.numel() < digests.FEWEST_ELEMENTS:
+            return
         sketch = self._read(site, tensor, with_values, self._known_sketch(tensor))
         # swap_tensors() refuses a weight that has a weak reference.
         if sketch is not None and not (tensor.is_inference() or isinstance(tensor, torch.nn.Parameter)):
@@ -123,8 +125,8 @@ class Fingerprinter:
         # FSDP shows a module's whole parameters only while it runs.
         for name, parameter in callee._parameters.items() if facts else ():
             self._names[id(parameter)] = name if facts and facts.is_whole else f"{module}.{name}"
-        # A wrapper has the name of what it wraps, and stands for both.
-        if calls and calls[-1].module == module:
+        # A wrapper has the name of what it wraps. A function in a module's dress has no place in the model.
+        if calls and (calls[-1].module == module or (facts and facts.is_whole and not facts.has_weights)):
             calls[-1].compiled |= compiled
             yield results
             return
