@@ -101,6 +101,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"outcomes_inferred", NoteKind::guess, "step outcomes are inferred from whether the optimizer ran. The trace holds no loss scale; `ampscope record` keeps it"},
     {"outcomes_unknown", NoteKind::loss, "steps may or may not have been applied: a fused optimizer runs either way, or the update is not in the trace. `ampscope record` reads found_inf itself"},
     {"step_range_unmatched", NoteKind::loss, "processes have no range whose name matches --step-range"},
+    {"input_guessed", NoteKind::guess, "processes mark no data loading, so the time before each step's first copies to the GPU counts as that. Put an NVTX range named `data loading` around it"},
     {"steps_from_updates", NoteKind::guess, "steps are not marked in the trace, so each ends with an optimizer's update, and step 0 begins with the trace. Name other ranges with --step-range"},
     {"steps_left_out", NoteKind::loss, "steps, counted on each rank, lie outside --steps or --last, and no figure covers them"},
     {"steps_renumbered", NoteKind::repair, "step numbers repeat or fall, so the steps are counted from 0"},
@@ -109,7 +110,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     // Across ranks.
     {"collectives_matched_by_time", NoteKind::guess, "collectives have no sequence number, so they are matched across ranks by operation, size and end time"},
     {"collectives_unmatched", NoteKind::loss, "collectives have no counterpart on another rank, so their wait is unknown and their bandwidth is a lower bound"},
-    {"earlier_runs_left_out", NoteKind::loss, "processes were followed by another with the same rank; the report covers only the last process of each rank"},
+    {"earlier_runs_left_out", NoteKind::loss, "processes were followed by another with the same rank; times and findings are of the last process of each rank"},
     {"group_size_assumed", NoteKind::guess, "collectives do not give their group's size, so it is assumed to be the number of ranks that ran them together"},
     {"log_lines_superseded", NoteKind::loss, "log lines are for steps that ran again after a restart; the run time counts only the repeat"},
     {"logs_left_out", NoteKind::loss, "logs cover the same steps as another log, and their steps are not used. Give separate runs to `ampscope compare`"},

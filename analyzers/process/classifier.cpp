@@ -127,7 +127,9 @@ bool Classifier::is_comm_kernel(std::string_view name) const {
   if (function.starts_with("triton_")) return false;
   // Each must begin a word, or small_reduce and AsyncClone would match.
   static const RE2 kCommunication(
-      R"((^|[^a-zA-Z])(?i:nccl|rccl|msccl|nvshmem|k?userbuffers|deep_ep::(intra|inter)node|symmetric_memory::|)"
+      R"((^|[^a-zA-Z])(?i:nccl|rccl|msccl|nvshmem|k?userbuffers|symmetric_memory::|)"
+      R"((intra|inter)node(_ll)?::|deep_ep::pcie::|deep_ep::elastic::(hybrid_)?(dispatch|combine|barrier|pp_\w+)_impl|)"
+      R"(hybrid_ep::(dispatch|combine|device_sync|rdma_sync|ag_nvl)_kernel|)"
       R"(multimem_|cross_device_reduce|all_?(reduce|gather|to_?all)|reduce_?scatter)|)"
       R"(Nccl|NCCL|All(?i:reduce|gather|toall)|Reduce[Ss]catter)");
   return found(kCommunication, function);
@@ -153,6 +155,9 @@ std::optional<std::int64_t> Classifier::step_number_in(std::string_view name) co
 CollectiveOp op_of_kernel(std::string_view name) {
   const std::string function = function_name(name);
   if (contains(function, "cross_device_reduce")) return CollectiveOp::allreduce;
+  // DeepEP sends tokens to their experts, and back.
+  static const RE2 kExperts(R"(::(hybrid_)?(dispatch|combine)(_impl|_kernel|_pcie|_ll)?$)");
+  if (found(kExperts, function)) return CollectiveOp::alltoall;
   const CollectiveOp op = collective_op_in(function);
   return op == CollectiveOp::sendrecv ? CollectiveOp::unknown : op;
 }
@@ -178,10 +183,11 @@ std::optional<Precision> matrix_precision(std::string_view name) {
     return std::nullopt;
   }
 
-  // cuBLASLt's nvjet_XYZ names the input type first: h is fp16, t is bf16, q and r are fp8.
+  // cuBLASLt's nvjet_XYZ names the input type first: h is fp16, t is bf16, q and r are fp8. In cuDNN's
+  // hmma_fp32_traits the inputs are fp16, and only the sum is in fp32.
   static const RE2 kReduced(
       R"(fp16|bf16|(^|[^t])f16|half|bfloat|fp8|e4m3|e5m2|e2m1|int8|i8i8|hgemm|h(884|1688|16816)|[_:]hcudnn|)"
-      R"(nvjet_(sm\d+_)?[htqr]|cijk_[a-z]+_[a-z]+_(h|b|f8|i8))");
+      R"(hmma_fp32|[iq]mma_|nvjet_(sm\d+_)?[htqr]|cijk_[a-z]+_[a-z]+_(h|b|f8|i8))");
   // An "s1688" with no type is the tensor cores' fp32 mode.
   static const RE2 kTf32(R"(tf32|tensorop_s1688|nvjet_(sm\d+_)?s)");
   static const RE2 kFull(

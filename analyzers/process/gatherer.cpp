@@ -5,6 +5,7 @@
 
 #include "analyzers/process/flops.hpp"
 #include "analyzers/process/pauses.hpp"
+#include "analyzers/process/steps.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
 namespace ampscope {
@@ -97,6 +98,8 @@ void Gatherer::take(const Range& range) {
   if (!facts.hides_products) facts.hides_products = is_known_to_hide_products(strings_[range.name]);
   if (*facts.hides_products && !range.derived)
     gathered_.trace.counted_operators.push_back({time, range.thread, NAN});
+  if (may_end_steps(role) || role == RangeRole::forward || role == RangeRole::backward)
+    gathered_.trace.modules.note_training_on(range.thread);
   const bool is_node = role == RangeRole::backward && range.kind == RangeKind::operation;
   if (!ours && !range.open && (role == RangeRole::none || is_node))
     gathered_.trace.modules.add(range, strings_);
@@ -172,8 +175,11 @@ void Gatherer::take(const Kernel& kernel) {
 
 void Gatherer::take(const Copy& copy) {
   GpuWork* const work = add_work(copy, Activity::copy);
-  if (work != nullptr && copy.kind == CopyKind::device_to_device) work->reach = CopyReach::local;
-  if (work != nullptr && copy.kind == CopyKind::peer_to_peer) work->reach = CopyReach::peer;
+  if (work == nullptr) return;
+  if (copy.kind == CopyKind::device_to_device) work->reach = CopyReach::local;
+  if (copy.kind == CopyKind::peer_to_peer) work->reach = CopyReach::peer;
+  constexpr std::int64_t kSmallestBatch = 1024;
+  work->may_be_batch = copy.kind == CopyKind::host_to_device && copy.bytes >= kSmallestBatch;
 }
 
 void Gatherer::take(CollectiveCall call) {

@@ -1,5 +1,7 @@
 #include "analyzers/process/module_ranges.hpp"
 
+#include <re2/re2.h>
+
 #include <cmath>
 
 #include "tracer/records/nvtx_events.hpp"
@@ -17,7 +19,20 @@ bool is_pytorchs_own(std::string_view name) {
   return std::ranges::any_of(kPrefixes, [name](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
+/// Such as "step 13" or "Batch_7".
+bool counts_steps(std::string_view name) {
+  static const RE2 kCounter(
+      R"((?i)\W*((train(ing)?|global|micro|mini)[ _-]?)?(step|batch|iter(ation)?|epoch)[\W_]*\d+\W*)");
+  return RE2::FullMatch({name.data(), name.size()}, kCounter);
+}
+
 }  // namespace
+
+bool ModuleRanges::is_of_the_model(const ModuleRange& range) const {
+  using enum ModuleRange::Kind;
+  if ((range.kind == marked) != (source_ == ModuleSource::hook)) return false;
+  return (range.kind != annotation && range.kind != operation) || training_threads_.contains(range.thread);
+}
 
 std::optional<ModuleRange::Kind> ModuleRanges::kind_of(const Range& range, const StringPool& strings) {
   using enum ModuleRange::Kind;
@@ -31,7 +46,7 @@ std::optional<ModuleRange::Kind> ModuleRanges::kind_of(const Range& range, const
       (range.sequence && contains(name, "Backward")))
     return backward_node;
   if (range.kind == RangeKind::annotation)
-    return is_pytorchs_own(name) ? std::nullopt : std::optional(annotation);
+    return is_pytorchs_own(name) || counts_steps(name) ? std::nullopt : std::optional(annotation);
   // Most operators lie inside another. Those matter only if a node of the backward pass refers to them.
   const bool is_inner = range.thread == outer_operator_.thread && outer_operator_.time.holds(range.start);
   if (!is_inner) outer_operator_ = {{range.start, range.end}, range.thread};

@@ -1,6 +1,8 @@
 // The ranges that say which part of the model a moment belongs to.
 #pragma once
 
+#include <set>
+
 #include "analyzers/base/intervals.hpp"
 #include "analyzers/base/packed_list.hpp"
 #include "analyzers/model/rank.hpp"
@@ -42,6 +44,10 @@ class ModuleRanges {
   /// Takes a closed range that is neither a step, a phase nor a collective.
   void add(const Range& range, const StringPool& strings);
 
+  void note_training_on(ThreadId thread) { training_threads_.insert(static_cast<std::uint32_t>(thread)); }
+  /// A loader's threads have ranges too, and the training thread launches its kernels meanwhile.
+  bool is_of_the_model(const ModuleRange& range) const;
+
   /// The best that they offer.
   ModuleSource source() const { return source_; }
   const PackedList<ModuleRange>& all() const { return ranges_; }
@@ -52,6 +58,7 @@ class ModuleRanges {
   PackedList<ModuleRange> ranges_;
   ModuleSource source_ = ModuleSource::none;
   ModuleRange outer_operator_;
+  std::set<ThreadId> training_threads_;
 };
 
 inline constexpr std::string_view kTracedModule = "nn.Module: ";

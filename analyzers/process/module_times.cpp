@@ -196,10 +196,6 @@ class TurnFinder {
   std::map<std::string_view, std::size_t> instances_;
 };
 
-bool is_of_source(Kind kind, ModuleSource source) {
-  return (kind == Kind::marked) == (source == ModuleSource::hook);
-}
-
 /// Up to 16 steps that have such ranges, without those that were unusually long.
 std::vector<Step> choose_steps(const ModuleRanges& modules, const std::vector<Step>& steps,
                                const Lane& lane) {
@@ -207,7 +203,7 @@ std::vector<Step> choose_steps(const ModuleRanges& modules, const std::vector<St
   std::vector<bool> has_ranges(steps.size());
   for (const ModuleRange& range : modules.all()) {
     const auto step = step_launching(steps, range.time.start);
-    if (step && is_of_source(range.kind, modules.source())) has_ranges[step->get()] = true;
+    if (step && modules.is_of_the_model(range)) has_ranges[step->get()] = true;
   }
   std::vector<Step> usable;
   std::vector<Nanoseconds> lengths;
@@ -235,7 +231,7 @@ std::vector<std::vector<Turn>> turns_of(const ModuleRanges& modules, const Strin
   std::vector<std::vector<ModuleRange>> ranges(steps.size());
   for (const ModuleRange& range : modules.all()) {
     const auto step = step_launching(steps, range.time.start);
-    if (step && is_of_source(range.kind, modules.source())) ranges[step->get()].push_back(range);
+    if (step && modules.is_of_the_model(range)) ranges[step->get()].push_back(range);
   }
   std::vector<std::vector<Turn>> turns;
   for (std::size_t step = 0; step < steps.size(); ++step) {

@@ -45,6 +45,7 @@ struct GpuWork {
   Activity activity : 8 = Activity::compute;
   bool in_graph : 1 = false;
   CopyReach reach : 2 = CopyReach::none;
+  bool may_be_batch : 1 = false;  ///< A copy from the host, of more than a few scalars.
 };
 
 struct Launch {

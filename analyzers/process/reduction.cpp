@@ -11,6 +11,7 @@
 #include "analyzers/process/purposes.hpp"
 #include "analyzers/process/step_times.hpp"
 #include "analyzers/process/timeline.hpp"
+#include "analyzers/process/unmarked_input.hpp"
 #include "analyzers/process/usage.hpp"
 #include "analyzers/process/work_sample.hpp"
 
@@ -93,6 +94,12 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
     process.state = ProcessState::finished;
 
   StepTiling tiling = find_steps(trace, classifier, notes);
+  // The hook and the header mark every wait for data that a job lets them see.
+  IntervalSet& input = gathered.trace.phases[static_cast<std::size_t>(Phase::data)];
+  if (input.empty() && tiling.source != StepSource::annotations) {
+    input = find_unmarked_input(trace, tiling.steps);
+    if (!input.empty()) notes.add("input_guessed");
+  }
   std::vector<Update> updates = settle_updates(std::move(gathered.updates), trace, tiling, notes);
   for (Update& update : updates) {
     rename(update.skipped_by);

@@ -88,6 +88,16 @@ std::optional<Nanoseconds> end_of_unseen_work(const ProcessTrace& trace, const S
   return queued ? std::optional(first->time.start) : std::nullopt;
 }
 
+/// A profiler may lose the GPU's last buffers, and still have the host's ranges.
+void cut_where_the_gpus_records_end(std::vector<std::int64_t> kernels, std::vector<Step>& steps) {
+  while (!kernels.empty() && kernels.back() == 0) kernels.pop_back();
+  if (kernels.empty() || kernels.size() == steps.size()) return;
+  const bool ends_inside =
+      kernels.size() > 2 &&
+      kernels.back() < std::ranges::min(std::span(kernels).first(kernels.size() - 1)) / 2;
+  for (Step& step : std::span(steps).subspan(kernels.size() - (ends_inside ? 1 : 0))) step.cut_short = true;
+}
+
 void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
   std::vector<Step>& steps = tiling.steps;
   const bool uses_a_gpu =
@@ -126,7 +136,8 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
     }
     step.time = {start, std::max(start, end)};
   }
-  steps.back().cut_short = is_last_cut_short(steps, kernels);
+  steps.back().cut_short = tiling.source == StepSource::profiler_steps && is_last_cut_short(steps, kernels);
+  if (tiling.source != StepSource::annotations) cut_where_the_gpus_records_end(kernels, steps);
 }
 
 }  // namespace
@@ -182,8 +193,7 @@ StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, Q
   // The events of the last few steps may not have been read yet, and statistics leave those steps out.
   if (!is_mostly_on_own_clock(steps))
     notes.add("host_times_only", std::ssize(steps) - std::ranges::count(steps, StepClock::own, &Step::clock));
-  if (tiling.source != StepSource::profiler_steps) steps.back().cut_short = false;
-  if (steps.back().cut_short) notes.add("last_step_cut_short");
+  notes.add("last_step_cut_short", std::ranges::count(steps, true, &Step::cut_short));
 
   for (const RoleRange& replay : trace.ranges[RangeRole::replay]) {
     if (const auto step = step_launching(steps, replay.time.start))

@@ -117,6 +117,8 @@ std::optional<SpeedUp> speed_up_matching(const Run& run, const std::string& patt
   // Kernels' names hold these words too, as in "softmax_warp_backward".
   if (std::vector<Phase> phases = phases_named_by(pattern); has_phases && !phases.empty())
     return SpeedUp{.pattern = pattern, .factor = factor, .phases = std::move(phases)};
+  // A range such as "data_to_gpu" is not the wait for data.
+  if (pattern == name_of(Phase::data)) return std::nullopt;
   const auto is_found = [&regex](std::string_view name) {
     return RE2::PartialMatch({name.data(), name.size()}, regex);
   };
