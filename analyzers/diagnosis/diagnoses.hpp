@@ -49,6 +49,8 @@ Findings find_incorrect_training(const Figures& figures);
 Findings find_logged_trouble(const Figures& figures);
 /// Takes out what those findings already count as their consequence.
 Findings without_consequences(Findings findings);
+/// Takes the findings in their order, with their costs.
+Findings with_one_for_each_cause(Findings findings, const Figures& figures);
 
 /// Runs of nccl-tests that gave wrong data, died or ran alone.
 std::vector<FailedBenchmark> failed_benchmarks(const Run& run);

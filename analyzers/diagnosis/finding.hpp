@@ -72,7 +72,8 @@ struct Finding {
   std::string saved_batch;  ///< The file that holds the inputs of `step`.
   std::optional<PredictedGain> gain;
   std::vector<std::string> hosts;
-  std::optional<Frame> source;  ///< Where in the job's code it arose.
+  std::optional<Frame> source;            ///< Where in the job's code it arose.
+  std::optional<FindingId> follows_from;  ///< An earlier finding has the same cause, and stands for both.
   FindingDetails details;
 };
 

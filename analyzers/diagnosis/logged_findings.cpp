@@ -72,21 +72,4 @@ Findings find_logged_trouble(const Figures& figures) {
   return findings;
 }
 
-Findings without_consequences(Findings findings) {
-  const auto limit = std::ranges::find(findings, FindingId::recompiles, &Finding::id);
-  const bool counts_time = limit != findings.end() && limit->run_cost;
-  const std::optional<std::int64_t> uncompiled_from =
-      counts_time ? std::get<Recompiles>(limit->details).slowdown_from : std::nullopt;
-  const bool always_retries = std::ranges::any_of(
-      findings, [](const Finding& each) { return std::holds_alternative<AllocatorRetries>(each.details); });
-  std::erase_if(findings, [&](const Finding& each) {
-    const bool is_a_stall = std::holds_alternative<Stalls>(each.details);
-    return (is_a_stall && counts_time && each.cause == Cause::compilation) ||
-           (is_a_stall && always_retries &&
-            (each.cause == Cause::allocator || each.cause == Cause::unknown)) ||
-           (uncompiled_from && each.id == FindingId::slowdown && each.step == uncompiled_from);
-  });
-  return findings;
-}
-
 }  // namespace ampscope

@@ -199,6 +199,7 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional
   report.unfinished = unfinished_standings(report.run);
   report.findings = diagnose(report, std::move(hang));
   report.unexplained = find_unexplained(report, report.findings);
+  report.findings = with_one_for_each_cause(std::move(report.findings), report);
   return report;
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "analyzers/endings/standings.hpp"
 #include "analyzers/memory/memory_use.hpp"
@@ -40,7 +40,8 @@ std::vector<DataTable> tables(const Report& report) {
         [](const Finding& each) { return each.gain ? Value(each.gain->run_time) : Value(); }},
        {"saved_batch", &Finding::saved_batch},
        {"gain_note", gain_note},
-       {"job_step", &Finding::job_step}},
+       {"job_step", &Finding::job_step},
+       {"follows_from", &Finding::follows_from}},
       [](JsonWriter& json, const WordedFinding& each) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);
@@ -107,26 +108,35 @@ const char* why_there_are_none(const Report& report) {
   return report.unexplained.empty() ? "nothing stands out" : "none";
 }
 
-void add_to_page(PageWriter& page, const Report& report) {
-  const Findings& findings = report.findings;
-  Section& section = page.add_section("Findings", findings.empty() ? why_there_are_none(report) : "");
-  const std::size_t count = std::min(findings.size(), page.limit(3));
-  std::string last_advice;
-  for (const Finding& finding : std::span(findings).first(count)) {
-    const Wording wording = word(finding, report.run.job);
-    Bullet bullet{wording.message, {}, finding.severity};
-    if (finding.cost > 0 && finding.run_cost)
-      bullet.details.push_back(fmt::format("Cost: {} per step, {} over the run.",
-                                           duration_text(*finding.cost), duration_text(*finding.run_cost)));
-    if (page.is_full())
-      bullet.details.insert(bullet.details.end(), wording.evidence.begin(), wording.evidence.end());
-    // One NaN gives several findings in a row with the same advice.
-    const bool repeats = std::exchange(last_advice, wording.advice) == wording.advice;
-    if (!wording.advice.empty())
-      bullet.details.push_back("What to do: " + (repeats ? "See the previous finding." : wording.advice));
-    section.blocks.emplace_back(std::move(bullet));
+/// With what follows from the finding.
+Bullet bullet_of(const Finding& finding, const Report& report, bool is_full) {
+  std::vector<Wording> wordings{word(finding, report.run.job)};
+  Bullet bullet{wordings.front().message, {}, finding.severity};
+  for (const Finding& each : report.findings) {
+    if (each.follows_from != finding.id) continue;
+    wordings.push_back(word(each, report.run.job));
+    bullet.details.push_back(wordings.back().message);
   }
-  page.mention_rest(section, count, findings.size(), "finding");
+  if (finding.cost > 0 && finding.run_cost)
+    bullet.details.push_back(fmt::format("Cost: {} per step, {} over the run.", duration_text(*finding.cost),
+                                         duration_text(*finding.run_cost)));
+  std::vector<std::string> advice;
+  for (const Wording& each : wordings) {
+    if (is_full) bullet.details.insert(bullet.details.end(), each.evidence.begin(), each.evidence.end());
+    if (!each.advice.empty() && std::ranges::count(advice, each.advice) == 0) advice.push_back(each.advice);
+  }
+  if (!advice.empty()) bullet.details.push_back(fmt::format("What to do: {}", fmt::join(advice, " ")));
+  return bullet;
+}
+
+void add_to_page(PageWriter& page, const Report& report) {
+  Section& section = page.add_section("Findings", report.findings.empty() ? why_there_are_none(report) : "");
+  std::size_t causes = 0;
+  for (const Finding& finding : report.findings) {
+    if (!finding.follows_from && ++causes <= page.limit(3))
+      section.blocks.emplace_back(bullet_of(finding, report, page.is_full()));
+  }
+  page.mention_rest(section, std::min(causes, page.limit(3)), causes, "finding");
   if (last_evaluation_is_broken(report.run)) {
     section.blocks.emplace_back(
         Paragraph{"The last evaluation's loss is NaN or Inf. Look for an evaluation batch with every label "

@@ -40,6 +40,7 @@ Wording word(const Finding& finding, const JobSettings& job) {
     wording.advice = kAdviceOnUnevenInputs;
   }
   if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
+  if (finding.follows_from) return wording;
   if (finding.job_step && finding.id != FindingId::bad_resume)
     wording.message += fmt::format(" Step {} here is the job's step {}.", *finding.step, *finding.job_step);
   if (!finding.saved_batch.empty())

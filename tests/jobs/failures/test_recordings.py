@@ -36,6 +36,12 @@ def test_the_rank_the_step_and_the_function_are_named(jobs, label):
     assert jobs.names_rightly(label), jobs.report(label)["findings"]
 
 
+@pytest.mark.parametrize("label", ["exception", "hang"])
+def test_a_job_that_died_or_hung_is_not_advised_on_tuning(jobs, label):
+    found = {each["id"] for each in jobs.report(label)["findings"]}
+    assert found & {"rank_failed", "hang"} and not found & {"single_bucket", "small_buckets", "exposed_comm"}
+
+
 def test_a_rank_that_raised_is_not_listed_as_finished(jobs):
     rank = jobs.report("exception")["ranks"][jobs.truth("exception")["rank"]]
     assert (rank["state"], rank["exit_code"]) == ("failed", 1)

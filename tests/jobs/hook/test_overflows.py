@@ -74,7 +74,10 @@ def test_a_bad_batch_in_bf16_names_its_rank_and_gets_no_advice_on_the_scale(loca
     assert places(result["amp"]["overflows"])[0] == first
     finding = alarms(result)["incurable_overflow"]
     assert (finding["severity"], finding["rank"]) == ("critical", 1) and "data" in finding["advice"]
-    assert "(input)" in ampscope("report", located.database("bad_batch:2")).stdout
+    text = ampscope("report", located.database("bad_batch:2")).stdout
+    assert "(input)" in text and text.count("critical:") == 1
+    causes = [each["follows_from"] or each["id"] for each in result["findings"] if each["step"] == 6]
+    assert len(causes) > 1 and len(set(causes)) == 1
     unlocated = alarms(recorded.report("bad_batch:2"))["scale_collapse"]
     assert unlocated["step"] == 6 and "ordinary values do not overflow" in unlocated["advice"]
 
