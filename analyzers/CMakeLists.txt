@@ -1,5 +1,5 @@
 # Each folder is a module that uses only those before it, and sees only their headers.
-foreach(folder base model process cross_rank measure numerics correctness endings memory replay diagnosis diff compare)
+foreach(folder base model process cross_rank measure numerics correctness endings memory network machine replay diagnosis diff compare)
   add_subdirectory(${folder})
 endforeach()
 

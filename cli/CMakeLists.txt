@@ -13,6 +13,10 @@ ampscope_module(ampscope_cli
     commands/sweep_plan.cpp
     commands/watch.cpp
     inputs.cpp
+    machine/gpu_watch.cpp
+    machine/linux_counters.cpp
+    machine/sample_log.cpp
+    machine/sampler.cpp
     nsys_export.cpp
     options/arguments.cpp
     options/output_pattern.cpp

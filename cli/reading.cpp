@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/network/link_survey.hpp"
 #include "cli/inputs.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "cli/recordings.hpp"
@@ -115,21 +116,22 @@ void warn_of_damage(const Run& run) {
     say(fmt::format("{} {}.", damage->count, damage->message));
 }
 
-std::vector<BandwidthRow> read_baseline(const std::string& path) {
+Baseline read_baseline(const std::string& path) {
   if (path.empty()) return {};
   QualityNotes ignored;
   const Run run = read_run(open_inputs(with_all_attempts({path})));
   std::vector<BandwidthRow> rows = measure_bandwidth(run, ignored);
   std::erase_if(rows, [](const BandwidthRow& row) { return !(row.busbw > 0) || row.lower_bound; });
   if (rows.empty()) {
-    throw InputError(path,
-                     "holds no bandwidth to compare with. Give --baseline the output of nccl-tests, or a "
-                     "recording of the trainer's allreduce sweep with all its ranks.");
+    throw InputError(
+        path,
+        "holds no bandwidth to compare with. Give --baseline the output of nccl-tests, or a "
+        "recording of `python -m ampscope.links` or of the trainer's allreduce sweep with all its ranks.");
   }
   if (!failed_benchmarks(run).empty())
     say(path +
         " comes from a benchmark that failed, so it is a poor baseline. `ampscope report` on it says how.");
-  return rows;
+  return {std::move(rows), link_samples_of(run)};
 }
 
 }  // namespace ampscope::cli

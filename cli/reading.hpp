@@ -16,7 +16,12 @@ Run read_run(const std::vector<Source>& sources, const CollectOptions& options =
 /// For a command whose output has no place for data quality.
 void warn_of_damage(const Run& run);
 
-/// The bandwidth that --baseline names; none for an empty path.
-std::vector<BandwidthRow> read_baseline(const std::string& path);
+struct Baseline {
+  std::vector<BandwidthRow> bandwidth;
+  std::vector<LinkSample> links;
+};
+
+/// What --baseline names; nothing for an empty path.
+Baseline read_baseline(const std::string& path);
 
 }  // namespace ampscope::cli

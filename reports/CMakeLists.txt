@@ -30,8 +30,11 @@ ampscope_module(ampscope_reports
     sections/findings.cpp
     sections/hotspots.cpp
     sections/learning.cpp
+    sections/links.cpp
+    sections/machines.cpp
     sections/memory.cpp
     sections/modules.cpp
+    sections/nccl.cpp
     sections/overflows.cpp
     sections/pipeline.cpp
     sections/prediction.cpp
@@ -59,9 +62,11 @@ ampscope_module(ampscope_reports
     wording/late_ranks.cpp
     wording/learning.cpp
     wording/logged.cpp
+    wording/machines.cpp
     wording/memory.cpp
     wording/memory_remedies.cpp
     wording/names.cpp
+    wording/network.cpp
     wording/overflows.cpp
     wording/overlap.cpp
     wording/predictions.cpp

@@ -9,15 +9,15 @@ namespace {
 
 /// Scripts may count on the order of CSV's tables, so new ones come last.
 constexpr const Topic* kInDataOrder[] = {
-    &kSummary,    &kFindings,     &kSteps,   &kOverflows,  &kBandwidth,   &kHotspots,
-    &kBuckets,    &kPipeline,     &kRanks,   &kUnfinished, &kQuality,     &kCommunication,
-    &kPrediction, &kRunTime,      &kModules, &kThroughput, &kLearning,    &kRanges,
-    &kAttempts,   &kCriticalPath, &kWindows, &kEnding,     &kCorrectness, &kMemory};
+    &kSummary,  &kFindings,    &kSteps,      &kOverflows, &kBandwidth,     &kHotspots,     &kBuckets,
+    &kPipeline, &kRanks,       &kUnfinished, &kQuality,   &kCommunication, &kPrediction,   &kRunTime,
+    &kModules,  &kThroughput,  &kLearning,   &kRanges,    &kAttempts,      &kCriticalPath, &kWindows,
+    &kEnding,   &kCorrectness, &kMemory,     &kNccl,      &kLinks,         &kMachines};
 constexpr const Topic* kInPageOrder[] = {
-    &kFindings,   &kEnding,     &kUnfinished,  &kAttempts,      &kRunTime,  &kSteps,
-    &kThroughput, &kMemory,     &kModules,     &kCommunication, &kPipeline, &kCriticalPath,
-    &kTimelines,  &kLearning,   &kCorrectness, &kOverflows,     &kRanges,   &kBandwidth,
-    &kBuckets,    &kPrediction, &kHotspots,    &kRanks,         &kWindows,  &kQuality};
+    &kFindings,    &kEnding,    &kUnfinished,    &kAttempts, &kRunTime,      &kSteps,     &kThroughput,
+    &kMemory,      &kModules,   &kCommunication, &kPipeline, &kCriticalPath, &kTimelines, &kLearning,
+    &kCorrectness, &kOverflows, &kRanges,        &kLinks,    &kNccl,         &kBandwidth, &kBuckets,
+    &kPrediction,  &kHotspots,  &kRanks,         &kMachines, &kWindows,      &kQuality};
 /// These need kernels or single collectives.
 constexpr const Topic* kFromWindows[] = {&kModules,   &kCommunication, &kPipeline,   &kCriticalPath,
                                          &kBandwidth, &kBuckets,       &kPrediction, &kHotspots};

@@ -48,6 +48,7 @@ void drop_barriers(const SettingTexts& config, Benchmark& benchmark) {
 Benchmark from_recording(const Run& run) {
   std::map<MessageKind, std::vector<Nanoseconds>> transfers;
   run.for_each_match([&](const Match& match) {
+    if (run.job.tests_links && !is_swept_by_link_test(match.op, match.bytes)) return;
     if (match.bytes > 0 && match.transfer > 0 && match.op != CollectiveOp::barrier)
       transfers[kind_of(match.op, match.ranks, *match.bytes)].push_back(*match.transfer);
   });
@@ -126,6 +127,7 @@ Estimate with_variance(double log_time, const Benchmark& benchmark,
 Benchmark benchmark_of(const Figures& figures) {
   const Run& run = figures.run;
   if (run.traced_ranks().empty()) return from_log(figures.bandwidth);
+  if (run.job.tests_links) return from_recording(run);
   const SettingTexts& config = run.ranks.front().config;
   const auto mode = config.find("mode");
   return mode != config.end() && mode->second == "allreduce_sweep" ? from_recording(run) : Benchmark();

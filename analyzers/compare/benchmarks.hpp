@@ -19,7 +19,7 @@ struct MessageKind {
 /// The transfer time of each kind of message.
 using Benchmark = std::map<MessageKind, Estimate>;
 
-/// Empty unless the run is nccl-tests' output, or the trainer's sweep.
+/// Empty unless the run is nccl-tests' output, the trainer's sweep or the link test.
 Benchmark benchmark_of(const Figures& figures);
 /// Of the repeats of one configuration, the geometric mean.
 Benchmark mean_benchmark(const std::vector<const Benchmark*>& repeats);

@@ -43,6 +43,8 @@ enum class Needs {
   benchmark,   ///< The output of nccl-tests.
   log,         ///< A job's output, where its libraries print their warnings.
   compiler,    ///< The same, or a recording that marks pauses.
+  nccl_log,    ///< What NCCL says of its connections.
+  links,       ///< Links that were timed in pairs, or groups that do the same work.
 };
 
 /// In the order of kFindingCatalogue.
@@ -89,6 +91,7 @@ enum class FindingId {
   network_setup,
   duplicate_data,
   not_training,
+  slow_link,
 };
 
 struct FindingEntry {
@@ -140,9 +143,10 @@ inline constexpr FindingEntry kFindingCatalogue[] = {
     {FindingId::benchmark_failed, "benchmark_failed", Severity::critical, Needs::benchmark, "nccl-tests returned wrong data, died, or ran without any peer"},
     {FindingId::bad_resume, "bad_resume", Severity::critical, Needs::resumes, "A resume from a checkpoint did not restore all the job's state"},
     {FindingId::recompiles, "recompiles", Severity::warning, Needs::compiler, "torch.compile compiles a function again and again, or has given up on it"},
-    {FindingId::network_setup, "network_setup", Severity::warning, Needs::log, "NCCL uses TCP between hosts that have RDMA devices"},
+    {FindingId::network_setup, "network_setup", Severity::warning, Needs::nccl_log, "NCCL does not use the network that the hosts have, or is set up differently on some"},
     {FindingId::duplicate_data, "duplicate_data", Severity::warning, Needs::batches, "Ranks train on the same data, or every epoch has the same order"},
     {FindingId::not_training, "not_training", Severity::warning, Needs::parameters, "Weights that are meant to train do not, or not as they should"},
+    {FindingId::slow_link, "slow_link", Severity::warning, Needs::links, "One host's links, or the link between two hosts, are slower than the others"},
 };
 // clang-format on
 

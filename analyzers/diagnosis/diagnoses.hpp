@@ -45,12 +45,21 @@ Findings find_learning_trouble(const Figures& figures);
 /// Replicas that differ, data that repeats, weights that do not train, and state that a resume lost.
 Findings find_incorrect_training(const Figures& figures);
 
-/// What a log itself states: waits for data, allocator retries, a network on TCP.
+/// What a log itself states: waits for data, and allocator retries.
 Findings find_logged_trouble(const Figures& figures);
 /// Takes out what those findings already count as their consequence.
 Findings without_consequences(Findings findings);
 /// Takes the findings in their order, with their costs.
 Findings with_one_for_each_cause(Findings findings, const Figures& figures);
+
+/// What NCCL's own log shows to be amiss.
+Findings find_network_setup(const Figures& figures);
+/// From links that were timed in pairs, in the run or in its baseline, or else from the job's own groups.
+Findings find_slow_links(const Figures& figures);
+/// Takes out what a slow link or a failed pair explains, and marks what one might.
+Findings with_links(Findings findings, const Figures& figures);
+/// Gives late ranks, slow steps and failures the cause that their machine shows.
+Findings with_machines(Findings findings, const Figures& figures);
 
 /// Runs of nccl-tests that gave wrong data, died or ran alone.
 std::vector<FailedBenchmark> failed_benchmarks(const Run& run);

@@ -23,6 +23,7 @@
 namespace ampscope {
 
 struct MemoryUse;
+struct NetworkFigures;
 
 struct LaneResult {
   const Rank* rank = nullptr;
@@ -55,6 +56,7 @@ struct Figures {
   Correctness correctness;
   Endings endings;
   std::shared_ptr<const MemoryUse> memory;  ///< Set with the endings. It points into `run`.
+  std::shared_ptr<const NetworkFigures> network;
   /// --hang-after
   std::optional<Nanoseconds> hang_after;
 

@@ -11,10 +11,12 @@
 #include "analyzers/diagnosis/details/across_ranks.hpp"
 #include "analyzers/diagnosis/details/benchmarks.hpp"
 #include "analyzers/diagnosis/details/logged.hpp"
+#include "analyzers/diagnosis/details/network.hpp"
 #include "analyzers/diagnosis/details/numerics.hpp"
 #include "analyzers/diagnosis/details/over_run.hpp"
 #include "analyzers/diagnosis/details/stopped.hpp"
 #include "analyzers/diagnosis/details/within_step.hpp"
+#include "analyzers/machine/trouble.hpp"
 #include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
@@ -29,8 +31,9 @@ using FindingDetails =
                  SchedulerOnSkips, AllStepsSkipped, OptimizerNeverRan, WeightsUnchanged, RanksDiverged,
                  Stalls, SlowerPace, SlowModule, MemoryGrowth, Fp32Matmul, LossSpikes, LostUpdates,
                  GpusNeverFinished, HostsStopped, RanksStandStill, JobEnd, Restarts, FailedBenchmark,
-                 BadResume, Recompiles, SocketFallback, AllocatorRetries, LoggedDataWait, ReplicasDiffer,
-                 RepeatedData, IdleWeights, GradientsKept, ZeroRate, LostState>;
+                 BadResume, Recompiles, SocketFallback, NoGpuDirect, UnusedPorts, SettingsDiffer, SlowLinks,
+                 SlowGroups, FailedPairs, AllocatorRetries, LoggedDataWait, ReplicasDiffer, RepeatedData,
+                 IdleWeights, GradientsKept, ZeroRate, LostState>;
 
 /// What following a finding's advice would save, by the simulation.
 struct PredictedGain {
@@ -74,6 +77,9 @@ struct Finding {
   std::vector<std::string> hosts;
   std::optional<Frame> source;            ///< Where in the job's code it arose.
   std::optional<FindingId> follows_from;  ///< An earlier finding has the same cause, and stands for both.
+  std::optional<MachineTrouble> machine;  ///< What the machine showed. If that is the cause, so is `cause`.
+  std::optional<Cause> side;              ///< What `cause` was before the machine explained it.
+  bool hides_slow_link = false;           ///< One slow link among the hosts would look the same.
   FindingDetails details;
 };
 

@@ -1,8 +1,6 @@
 #include <algorithm>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
-#include "analyzers/endings/logged_attempts.hpp"
-#include "analyzers/endings/messages.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -41,30 +39,10 @@ std::optional<Finding> retries_allocations(const Figures& figures) {
   return Finding{.id = FindingId::stalls, .step = first, .cause = Cause::allocator, .details = all};
 }
 
-/// TCP alone is no fault, since many clusters have nothing else.
-std::optional<Finding> socket_fallback(const LoggedAttempt& attempt) {
-  const auto edge =
-      std::ranges::find(attempt.events, EventKind::transport, [](auto& each) { return each.event->kind; });
-  if (edge == attempt.events.end()) return std::nullopt;
-  Finding finding{.id = FindingId::network_setup, .cause = Cause::sockets};
-  SocketFallback details;
-  for (const Seen& each : attempt.events) {
-    if (each.event->kind != EventKind::nccl || meaning_of(each.event->text).cause != Cause::sockets) continue;
-    if (details.evidence.empty()) details.evidence = {attempt.quote(each), attempt.quote(*edge)};
-    if (!each.event->host.empty() && std::ranges::count(finding.hosts, each.event->host) == 0)
-      finding.hosts.push_back(each.event->host);
-  }
-  if (details.evidence.empty()) return std::nullopt;
-  finding.details = std::move(details);
-  return finding;
-}
-
 }  // namespace
 
 Findings find_logged_trouble(const Figures& figures) {
   std::vector<std::optional<Finding>> all{waits_for_data(figures), retries_allocations(figures)};
-  if (const std::vector<LoggedAttempt> attempts = logged_attempts(figures.run); !attempts.empty())
-    all.push_back(socket_fallback(attempts.back()));
   Findings findings;
   for (std::optional<Finding>& each : all) {
     if (each) findings.push_back(std::move(*each));

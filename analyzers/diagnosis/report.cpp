@@ -7,8 +7,10 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/diagnosis/gains.hpp"
 #include "analyzers/endings/standings.hpp"
+#include "analyzers/machine/trouble.hpp"
 #include "analyzers/memory/memory_use.hpp"
 #include "analyzers/model/thresholds.hpp"
+#include "analyzers/network/network.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -24,7 +26,7 @@ std::optional<Forecast> forecast_of(const Figures& figures) {
 
 void note_what_is_missing(const Figures& figures, QualityNotes& notes) {
   const auto traced = figures.run.traced_ranks();
-  if (figures.summary.steps == 0) notes.add("no_steps", std::ssize(traced));
+  if (figures.summary.steps == 0 && !figures.run.job.tests_links) notes.add("no_steps", std::ssize(traced));
   const bool communicates =
       std::ranges::any_of(traced, [](const Rank& rank) { return !rank.collectives.empty(); });
   if (!figures.lanes.empty() && !communicates && (traced.size() > 1 || figures.run.world_size > 1))
@@ -77,9 +79,10 @@ Findings diagnose(const Figures& figures, Findings hang) {
        {find_no_communication, find_size_mismatch, find_stragglers, find_pipeline_losses, find_poor_overlap,
         find_idle_devices, find_stalls, find_slowdowns, find_slow_compute, find_memory_growth,
         find_learning_trouble, find_overflow_trouble, find_update_trouble, find_incorrect_training,
-        find_failed_benchmarks, find_logged_trouble, find_recompiles})
+        find_failed_benchmarks, find_logged_trouble, find_recompiles, find_network_setup, find_slow_links})
     std::ranges::move(find(figures), std::back_inserter(findings));
   findings = with_gains(without_consequences(std::move(findings)), figures);
+  findings = with_machines(with_links(std::move(findings), figures), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
     if (each.step && (needs == Needs::losses || needs == Needs::resumes || needs == Needs::outcomes))
@@ -178,9 +181,14 @@ bool Report::shows(Needs needs) const {
         return readings >= thresholds::kFewestMemoryReadings;
       });
     case Needs::benchmark:
-      return std::ranges::any_of(run.ranks, [](const Rank& rank) {
-        return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.samples.empty(); });
-      });
+      return (run.job.tests_links && !network->links.tests.empty()) ||
+             std::ranges::any_of(run.ranks, [](const Rank& rank) {
+               return std::ranges::any_of(rank.logs, [](const Log& log) { return !log.samples.empty(); });
+             });
+    case Needs::nccl_log:
+      return !network->setup.hosts.empty();
+    case Needs::links:
+      return !network->links.tests.empty() || network->groups.compared > 0;
     case Needs::precision:
       return summary.split && hotspots.reduced_precision_share;
   }
@@ -188,11 +196,14 @@ bool Report::shows(Needs needs) const {
 }
 
 Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional<double> peak_tflops,
-               std::optional<Nanoseconds> hang_after) {
+               std::optional<Nanoseconds> hang_after, const std::vector<LinkSample>& baseline_links) {
   Report report{measure(std::move(run), baseline, peak_tflops)};
   report.hang_after = hang_after;
+  report.network =
+      std::make_shared<const NetworkFigures>(measure_network(report.run, report.layout, baseline_links));
   Findings hang = find_hang(report);
   report.endings = find_endings(report.run, report.summary.step_time(), standstill_in(hang));
+  blame_failed_hardware(report.run, report.endings.last);
   explain_shortages(report.run, report.layout, report.endings);
   report.memory = std::make_shared<const MemoryUse>(measure_memory(report.run, report.endings.last));
   if (report.run_time) add_attempts(*report.run_time, report.endings.earlier);

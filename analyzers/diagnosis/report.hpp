@@ -17,9 +17,11 @@ struct Report : Figures {
   bool shows(Needs needs) const;
 };
 
-/// `baseline` is the bandwidth of a benchmark on the same machines, or empty. `peak_tflops` replaces a
-/// device's own, and `hang_after` the time that a live job must stand still to count as hung.
+/// `baseline` is the bandwidth of a benchmark on the same machines, or empty, and `baseline_links` are the
+/// links that it timed. `peak_tflops` replaces a device's own, and `hang_after` the time that a live job must
+/// stand still to count as hung.
 Report analyze(Run run, const std::vector<BandwidthRow>& baseline = {},
-               std::optional<double> peak_tflops = {}, std::optional<Nanoseconds> hang_after = {});
+               std::optional<double> peak_tflops = {}, std::optional<Nanoseconds> hang_after = {},
+               const std::vector<LinkSample>& baseline_links = {});
 
 }  // namespace ampscope

@@ -200,7 +200,10 @@ std::vector<BandwidthRow> measure_bandwidth(const Run& run, QualityNotes& notes)
   for (const Rank& rank : run.ranks) {
     for (const Log& log : rank.logs) table.add_benchmark(log);
   }
-  return table.rows(notes);
+  std::vector<BandwidthRow> rows = table.rows(notes);
+  if (run.job.tests_links)
+    std::erase_if(rows, [](const BandwidthRow& row) { return !is_swept_by_link_test(row.op, row.bytes); });
+  return rows;
 }
 
 std::vector<BandwidthRow> with_baseline(std::vector<BandwidthRow> rows,

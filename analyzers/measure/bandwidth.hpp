@@ -38,6 +38,11 @@ struct BandwidthRow {
 /// nccl-tests' factor from algorithm bandwidth to bus bandwidth.
 std::optional<double> bus_factor(CollectiveOp op, std::optional<int> ranks);
 
+/// The link test's other collectives time its pairs, or keep its ranks in step.
+inline bool is_swept_by_link_test(CollectiveOp op, std::optional<std::int64_t> bytes) {
+  return op == CollectiveOp::allreduce && bytes >= 1024;
+}
+
 /// By operation, then size.
 std::vector<BandwidthRow> measure_bandwidth(const Run& run, QualityNotes& notes);
 

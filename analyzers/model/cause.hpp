@@ -51,15 +51,27 @@ enum class Cause {
   not_in_optimizer,
   never_zeroed,
   zero_learning_rate,
+  no_gpu_direct,
+  unused_ports,
+  settings_differ,
+  pair,  ///< The path between two hosts is slow. A host whose links are all slow has `host`.
+  cpu_contention,
+  cpu_quota,
+  swapping,
+  gpu_throttled,
+  gpu_shared,
+  pcie_width,
+  port_errors,
 };
 template <>
-inline constexpr auto kNames<Cause> =
-    names("host", "device", "expert_load", "communication", "garbage_collection", "allocator", "checkpoint",
-          "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
-          "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code", "exception",
-          "gpu_memory", "host_memory", "shared_memory", "disk", "gpu_hardware", "uneven_inputs", "time_limit",
-          "preempted", "node_failure", "signal", "weights", "optimizer", "guard", "limit", "sockets",
-          "schedule", "not_reduced", "same_batches", "overlapping_samples", "same_order", "no_gradient",
-          "not_in_optimizer", "never_zeroed", "zero_learning_rate");
+inline constexpr auto kNames<Cause> = names(
+    "host", "device", "expert_load", "communication", "garbage_collection", "allocator", "checkpoint",
+    "evaluation", "compilation", "data", "uneven_batches", "unknown", "bad_batch", "divergence",
+    "never_called", "gpu_stuck", "mismatch", "deadlock", "network", "own_code", "exception", "gpu_memory",
+    "host_memory", "shared_memory", "disk", "gpu_hardware", "uneven_inputs", "time_limit", "preempted",
+    "node_failure", "signal", "weights", "optimizer", "guard", "limit", "sockets", "schedule", "not_reduced",
+    "same_batches", "overlapping_samples", "same_order", "no_gradient", "not_in_optimizer", "never_zeroed",
+    "zero_learning_rate", "no_gpu_direct", "unused_ports", "settings_differ", "pair", "cpu_contention",
+    "cpu_quota", "swapping", "gpu_throttled", "gpu_shared", "pcie_width", "port_errors");
 
 }  // namespace ampscope

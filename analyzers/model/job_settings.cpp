@@ -41,6 +41,7 @@ JobSettings parse_job_settings(const SettingTexts& config, bool on_gpu) {
           .locates_overflows = config.contains("locate_overflow"),
           .marks_pauses = config.contains("marks_pauses") && config.at("marks_pauses") != "0",
           .uses_lbfgs = text("optimizer") == "lbfgs",
+          .tests_links = text("mode") == "link_test",
           .micro_batches = positive<int>(text("accumulate")),
           .samples_per_step = positive<double>(text("samples_per_step")),
           .max_gradient_norm = positive<double>(text("max_grad_norm")),

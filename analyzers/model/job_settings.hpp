@@ -59,6 +59,7 @@ struct JobSettings {
   bool locates_overflows = false;
   bool marks_pauses = false;  ///< So that a pause without a mark did not happen.
   bool uses_lbfgs = false;
+  bool tests_links = false;  ///< It is `python -m ampscope.links`, and trains nothing.
   std::optional<int> micro_batches;
   std::optional<double> samples_per_step;
   std::optional<double> max_gradient_norm;

@@ -116,6 +116,7 @@ inline constexpr NoteEntry kNoteCatalogue[] = {
     {"logs_left_out", NoteKind::loss, "logs cover the same steps as another log, and their steps are not used. Give separate runs to `ampscope compare`"},
     {"log_lines_cut", NoteKind::loss, "lines of a log are over 1 MiB long, and only their start and their end are read"},
     {"log_lines_merged", NoteKind::guess, "step lines of a very long log are merged with their neighbours, which keeps the mean time and the highest loss"},
+    {"nccl_lines_left_out", NoteKind::loss, "lines of NCCL's log are left out, because it has over a million different ones"},
     {"log_events_left_out", NoteKind::loss, "errors and warnings from the middle of a log are left out, because it has over 20,000"},
     {"log_counters_ignored", NoteKind::repair, "step numbers or skip counts in a log cannot be true, and are ignored"},
     {"archive_members_left_out", NoteKind::loss, "members of an archive are links, which are not followed. Pack the files themselves, as with `tar -h --hard-dereference`"},

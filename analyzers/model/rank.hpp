@@ -12,6 +12,7 @@
 #include "analyzers/model/fingerprints.hpp"
 #include "analyzers/model/job_settings.hpp"
 #include "analyzers/model/memory_history.hpp"
+#include "analyzers/model/network_history.hpp"
 #include "analyzers/model/step_work.hpp"
 
 namespace ampscope {
@@ -245,6 +246,7 @@ struct Log {
   std::vector<LoggedFailure> failures;
   std::vector<LogEvent> events;  ///< In order.
   MemoryHistory memory;          ///< Of a snapshot.
+  NetworkHistory network;
 };
 
 struct Rank {
@@ -270,6 +272,8 @@ struct Rank {
   std::vector<Recompile> recompiles;  ///< By step.
   std::vector<Usage> usage;           ///< Beside `steps`, or empty.
   MemoryHistory memory;
+  NetworkHistory network;
+  std::vector<MachineSample> machine;  ///< By time.
   ModuleSource module_source = ModuleSource::none;
   std::vector<ModuleTime> modules;  ///< A parent comes before its children.
   std::vector<ModuleTime> regions;  ///< The graphs of torch.compile, which are no tree.

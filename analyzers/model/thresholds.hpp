@@ -216,6 +216,37 @@ inline constexpr std::size_t kScaleReadings = 5;
 inline constexpr double kWrongScale = 1.1;
 inline constexpr double kSteadyScale = 0.03;
 
+// Links
+
+/// A link is slow at this share of the usual rate. Healthy pairs of H100 hosts are within 3% of their median.
+inline constexpr ByDevice<double> kSlowLink{0.8, 2.0 / 3};
+/// Ranks that send through one port share it unevenly, so a single one of them must be slower still.
+inline constexpr double kSlowRail = 0.6;
+/// A host is to blame if its links to this share of the hosts that it was timed with are slow.
+inline constexpr double kMostPeers = 0.7;
+/// A collective that ran this much faster than a slow link cannot have been held back by it.
+inline constexpr double kFasterThanTheLink = 1.5;
+/// A group is slow if even its fastest collectives take this many times as long as its peers' usual ones, and
+/// this much more. Groups overlap different compute, and on a CPU they wait for the scheduler.
+inline constexpr ByDevice<double> kSlowGroup{1.3, 2};
+inline constexpr ByDevice<Nanoseconds> kSlowGroupDelay{100'000, 10'000'000};
+
+// The machine
+
+/// The machine is the cause of a loss if what it did differently comes to this share of the loss.
+inline constexpr double kMachineExplains = 0.5;
+/// Below this share, it is said to have shown nothing.
+inline constexpr double kMachineIsClear = 0.2;
+/// Samples must cover this share of the time in question, and the time that they are compared with this long.
+inline constexpr double kSampledShare = 0.5;
+inline constexpr Nanoseconds kShortestPast = 2 * kSecond;
+/// A page comes back from swap in no less, even on an SSD.
+inline constexpr Nanoseconds kSwapFault = 100'000;
+/// GPUs of one model differ by a few percent in their clocks, and boards in their power limits.
+inline constexpr double kLowerClock = 0.95;
+/// Busy ports count a few errors all the time, so a port needs this many, at this many times the usual rate.
+inline constexpr double kManyPortErrors = 10;
+
 // Endings
 
 /// A wait is a hang once it has lasted this long, and this many of the longest steps.

@@ -48,6 +48,15 @@ void Gatherer::keep_open(const Range& range, RangeRole role, bool ours) {
   gathered_.open_ranges.push_back(std::move(open));
 }
 
+/// A sample is no work of the process's, and so does not lengthen its span.
+void Gatherer::take(const MachineSample& sample) {
+  if (sample.start < sample.end && is_possible({sample.start, sample.end}, 366 * kDay)) {
+    gathered_.machine.push_back(sample);
+  } else {
+    gathered_.notes.add("impossible_durations");
+  }
+}
+
 void Gatherer::take_frame(const Range& frame) {
   if (const RangeRole role = role_of_frame(strings_[frame.name]); role != RangeRole::none)
     phases_[{role, true}].add({frame.start, frame.end});

@@ -21,6 +21,8 @@ struct Gathered {
   std::vector<Gradient> gradients;  ///< By time.
   std::deque<Usage> usage;
   MemoryHistory memory;
+  NetworkHistory network;
+  std::vector<MachineSample> machine;
   std::vector<Recompile> recompiles;
   CollectiveSums collective_sums;
   bool window_closed = false;  ///< GPU capture was switched off at the end.
@@ -104,6 +106,10 @@ class Gatherer {
   void take(const MemoryHolder& holder) { gathered_.memory.holders.push_back(holder); }
   void take(const FailedAllocation& failure) { gathered_.memory.failures.push_back(failure); }
   void take(const HostMemory& host) { gathered_.memory.host.push_back(host); }
+  void take(const NcclFact& fact) { gathered_.network.facts.push_back(fact); }
+  void take(const NcclEdges& edges) { gathered_.network.edges.push_back(edges); }
+  void take(const LinkSample& link) { gathered_.network.links.push_back(link); }
+  void take(const MachineSample& sample);
   void take(const Recompile& recompile);
   void take(const StepTimes& times);
   void take(const CollectiveTotal& total);

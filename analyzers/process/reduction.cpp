@@ -115,6 +115,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
         {std::move(process), std::move(updates), std::move(gathered.samples), std::move(gathered.stop)});
     rank.logs.back().timed_steps = std::move(gathered.timed_steps);
     rank.logs.back().memory = settle_memory(std::move(gathered.memory));
+    rank.logs.back().network = std::move(gathered.network);
     rank.logs.back().failures = std::move(gathered.failures);
     std::ranges::stable_sort(gathered.events, {}, &LogEvent::order);
     rank.logs.back().events = std::move(gathered.events);
@@ -152,6 +153,9 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.recompiles = std::move(gathered.recompiles);
   rank.usage = std::move(usage);
   rank.memory = settle_memory(std::move(gathered.memory));
+  rank.network = std::move(gathered.network);
+  rank.machine = std::move(gathered.machine);
+  std::ranges::stable_sort(rank.machine, {}, &MachineSample::start);
   rank.collective_sums = std::move(gathered.collective_sums);
   rank.modules = measure_module_times(trace, trace.modules, tiling.steps, measures, shared_id);
   rank.regions = measure_module_times(trace, trace.regions, tiling.steps, measures, shared_id);

@@ -219,9 +219,15 @@ Nanoseconds Predictor::gain_of(const Change& change) const {
 }
 
 Nanoseconds Predictor::gain_if(const std::function<double(const Operation&)>& factor_of) const {
+  return gain_if(
+      [&factor_of](const Operation& operation, const StepGraph& /*graph*/) { return factor_of(operation); });
+}
+
+Nanoseconds Predictor::gain_if(
+    const std::function<double(const Operation&, const StepGraph&)>& factor_of) const {
   std::vector<StepGraph> graphs = workload_.steps;
   for (StepGraph& graph : graphs) {
-    for (Operation& each : graph.operations) each.set_transfer(each.transfer * factor_of(each));
+    for (Operation& each : graph.operations) each.set_transfer(each.transfer * factor_of(each, graph));
   }
   const double time = typical(simulate_all(graphs, workload_.slowdown(workload_.recorded_link()))).time;
   return scaled_by(measured_, 1 - share(time, replay_.time));

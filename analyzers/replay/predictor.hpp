@@ -129,6 +129,7 @@ class Predictor {
   Nanoseconds gain_of(const Change& change) const;
   /// The same if each collective's transfer took the share of its time that `factor_of` gives.
   Nanoseconds gain_if(const std::function<double(const Operation&)>& factor_of) const;
+  Nanoseconds gain_if(const std::function<double(const Operation&, const StepGraph&)>& factor_of) const;
   /// The same if a busy link slowed no compute.
   Nanoseconds gain_without_slowdown() const;
 

@@ -94,7 +94,7 @@ int run_predict(PredictOptions& options) {
   if (options.link) change.link_rate = read_link_rate(*options.link);
   std::vector<AskedSpeedUp> speed_ups(options.speed_ups.size());
   std::ranges::transform(options.speed_ups, speed_ups.begin(), read_speed_up);
-  std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
+  std::vector<BandwidthRow> baseline = read_baseline(options.baseline).bandwidth;
   const Run run = read_run(options.trace.open(options.inputs), options.trace.collect_options());
 
   warn_of_damage(run);

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "cli/commands/commands.hpp"
+#include "cli/machine/sampler.hpp"
 #include "cli/options/output_pattern.hpp"
 #include "cli/options/step_option.hpp"
 #include "cli/options/typed_command.hpp"
@@ -168,6 +169,7 @@ int run_job(const std::vector<std::string>& command, const RecordOptions& option
   const pid_t job = spawn(command, *environment, signals);
   attempt.confirm();
   reducer.emplace(attempt.spool(), attempt.database());
+  const MachineSampler sampler(attempt.spool());
   const int status = wait_for_job(job, command, signals, attempt.spool());
   if (const auto kills = count_memory_kills(); kills_before && kills >= kills_before)
     spool::note_memory_kills(attempt.spool(), *kills - *kills_before);

@@ -38,7 +38,7 @@ int run_report(ReportOptions& options) {
   const std::optional<double> peak_tflops = parse_peak(options.peak_tflops);
   const auto hang_after = parse_duration_option("--hang-after", options.hang_after);
   CollectOptions collect = options.trace.collect_options();
-  const std::vector<BandwidthRow> baseline = read_baseline(options.baseline);
+  const Baseline baseline = read_baseline(options.baseline);
   const std::vector<Source> sources = options.trace.open(options.inputs);
   if (options.output.format == "html") {
     // Which steps are typical and worst is known only after all ranks, whose detail is gone by then.
@@ -46,7 +46,8 @@ int run_report(ReportOptions& options) {
     collect.timeline.steps = reports::timeline_steps(summarize_steps(run));
     collect.timeline.segments = reports::timeline_segments(run.ranks.size());
   }
-  const Report report = analyze(read_run(sources, collect), baseline, peak_tflops, hang_after);
+  const Report report =
+      analyze(read_run(sources, collect), baseline.bandwidth, peak_tflops, hang_after, baseline.links);
 
   options.output.write(reports::document_of(report));
   return options.gate.exit_code(report);
@@ -65,7 +66,7 @@ std::function<int()> define_report(Parser& parser) {
   options->gate.add_to(parser, report_check, "warning, collapsed, straggler, 'skipped>1%', 'step>120ms'");
   parser
       .add_option("--baseline", options->baseline,
-                  "Compare bandwidth with this nccl-tests output or recorded allreduce sweep")
+                  "Compare bandwidth with this nccl-tests output, recorded link test or allreduce sweep")
       .value_name("FILE");
   parser
       .add_option("--peak-tflops", options->peak_tflops,

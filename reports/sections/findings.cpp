@@ -88,6 +88,9 @@ const char* why_there_are_none(const Report& report) {
            "dumps, or run it under `ampscope record`";
   if (report.memory->fullest.is_snapshot && report.run.traced_ranks().empty() && !report.shows(Needs::log))
     return "none, because a memory snapshot shows neither speed nor how the job ended";
+  if (report.run.job.tests_links)
+    return report.shows(Needs::links) ? "no link is slower than the others"
+                                      : "none, but no links were compared";
   if (last_evaluation_is_broken(report.run)) return "none in training itself";
   if (report.amp.reason.kind == AmpReason::Kind::only_losses) {
     const auto& losses = report.learning.losses;

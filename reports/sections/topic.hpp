@@ -62,6 +62,9 @@ extern const Topic kWindows;
 extern const Topic kEnding;
 extern const Topic kCorrectness;
 extern const Topic kMemory;
+extern const Topic kNccl;
+extern const Topic kLinks;
+extern const Topic kMachines;
 
 /// "from the 230 steps with detail", or nothing if every step has it.
 std::string basis_of_detail(const Report& report);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "reports/wording/gains.hpp"
+#include "reports/wording/machines.hpp"
+#include "reports/wording/network.hpp"
 #include "reports/wording/predictions.hpp"
 #include "reports/wording/remedies.hpp"
 #include "reports/wording/topics.hpp"
@@ -30,17 +32,26 @@ std::string with_gain(const std::string& advice, const Finding& finding, const J
          (note.empty() ? "" : " ") + note;
 }
 
+/// What the trace shows is worded first, as if the machine were not known to be the cause.
+Wording word_trace(Finding finding, const JobSettings& job) {
+  if (finding.machine && finding.machine->cause && !finding.machine->fault) finding.cause = finding.side;
+  return std::visit([&](const auto& details) { return word_details(details, {finding, job}); },
+                    finding.details);
+}
+
 }  // namespace
 
 Wording word(const Finding& finding, const JobSettings& job) {
-  Wording wording =
-      std::visit([&](const auto& details) { return word_details(details, {finding, job}); }, finding.details);
+  Wording wording = word_trace(finding, job);
+  if (finding.machine) wording = with_machine(std::move(wording), *finding.machine);
   if (finding.id == FindingId::hang && finding.cause == Cause::uneven_inputs) {
     wording.message += " It happened at the end of an epoch, so the ranks had different numbers of batches.";
     wording.advice = kAdviceOnUnevenInputs;
   }
   if (finding.gain) wording.advice = with_gain(wording.advice, finding, job);
   if (finding.follows_from) return wording;
+  if (finding.hides_slow_link)
+    wording.advice = fmt::format("{} Otherwise: {}", hidden_link_text(), wording.advice);
   if (finding.job_step && finding.id != FindingId::bad_resume)
     wording.message += fmt::format(" Step {} here is the job's step {}.", *finding.step, *finding.job_step);
   if (!finding.saved_batch.empty())

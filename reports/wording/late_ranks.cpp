@@ -19,6 +19,11 @@ std::string advice_for(const Finding& finding, const std::string& host) {
   if (finding.cause == Cause::uneven_batches)
     return "Distribute the samples so that every rank gets the same amount of work. This saves only part of "
            "the cost, because the other ranks take over the extra work.";
+  if (finding.machine && phase != Phase::data && phase != Phase::outside && phase != Phase::optimizer) {
+    return "Its machine shows nothing unusual. Look for work that only this rank does, such as larger "
+           "batches "
+           "or Python code of its own, and compare its timeline with another rank's (`ampscope export`).";
+  }
   if (finding.cause == Cause::host && phase != Phase::data && phase != Phase::outside) {
     return fmt::format(
         "The bottleneck is this rank's CPU, not its GPU. On {}, check what else runs on its cores and "

@@ -25,16 +25,6 @@ Wording word_details(const BadResume& resume, const Subject& subject) {
               part)};
 }
 
-Wording word_details(const SocketFallback& fallback, const Subject& subject) {
-  const std::vector<std::string>& hosts = subject.finding.hosts;
-  return {
-      fmt::format("NCCL could not open the RDMA device{}, and uses TCP between the hosts.",
-                  hosts.empty() ? "" : " on " + hosts_text(hosts)),
-      "Give the job access to /dev/infiniband, raise its limit on locked memory (`ulimit -l unlimited`), and "
-      "check the device with `ibv_devinfo` from inside the job.",
-      quotes_text(fallback.evidence)};
-}
-
 Wording word_details(const AllocatorRetries& all, const Subject& /*subject*/) {
   return {fmt::format(
               "The GPU's memory is so full that the allocator had to retry {} in {}. Each retry frees its "

@@ -11,6 +11,8 @@ namespace {
 constexpr const char* kCheckTheHost =
     "Check the CPU side: other processes on the same cores, swapping, and Python work that grows over time "
     "or runs only in some steps.";
+constexpr const char* kCheckTheJob =
+    "The machine shows nothing unusual, so look for work that grows over time or runs only in some steps.";
 constexpr const char* kCheckTheNetwork =
     "No rank is computing for longer, so check the network for traffic from other jobs and for links with "
     "errors.";
@@ -46,6 +48,7 @@ std::string in_brackets(const JobSettings& job, Remedy remedy) {
 
 std::string advice_for_unknown(const Stalls& stalls, const Subject& subject) {
   if (stalls.side == Cause::communication) return kCheckTheNetwork;
+  if (subject.finding.machine && subject.finding.phase != Phase::outside) return kCheckTheJob;
   if (stalls.side == Cause::device)
     return "The kernels take longer in those steps. Check whether those batches are larger, and whether the "
            "GPU is throttled.";
@@ -107,9 +110,10 @@ std::string side_text(Cause side) {
 
 Wording word_details(const Stalls& stalls, const Subject& subject) {
   const Finding& finding = subject.finding;
-  std::string message = fmt::format("{} of the time after warm-up goes to {}{}.", percent_text(stalls.share),
-                                    what_it_goes_to(*finding.cause),
-                                    finding.cause == Cause::data ? "" : phase_text(finding.phase));
+  std::string message =
+      fmt::format("{} of the time after warm-up goes to {}{}.", percent_text(stalls.share),
+                  finding.machine && finding.machine->cause ? "stalls" : what_it_goes_to(*finding.cause),
+                  finding.cause == Cause::data ? "" : phase_text(finding.phase));
   if (stalls.in_turn) {
     message += fmt::format(" It hits {} in different steps, and each time all the other ranks wait.",
                            ranks_text(finding.ranks));
@@ -144,6 +148,8 @@ Wording word_details(const SlowerPace& slower, const Subject& subject) {
     wording.advice = kCheckTheData;
   } else if (growth.side == Cause::communication) {
     wording.advice += kCheckTheNetwork;
+  } else if (subject.finding.machine && !slowdown.ranks.empty()) {
+    wording.advice += kCheckTheJob;
   } else if (growth.side == Cause::device) {
     wording.advice +=
         "Check the GPU's clocks, temperature and power, and whether another process is using it.";

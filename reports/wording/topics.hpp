@@ -56,9 +56,17 @@ Wording word_details(const SuspectVariable& suspect, const Subject& subject);
 // logged.cpp
 Wording word_details(const BadResume& resume, const Subject& subject);
 Wording word_details(const Recompiles& limit, const Subject& subject);
-Wording word_details(const SocketFallback& fallback, const Subject& subject);
 Wording word_details(const AllocatorRetries& all, const Subject& subject);
 Wording word_details(const LoggedDataWait& wait, const Subject& subject);
+
+// network.cpp
+Wording word_details(const SocketFallback& fallback, const Subject& subject);
+Wording word_details(const NoGpuDirect& none, const Subject& subject);
+Wording word_details(const UnusedPorts& unused, const Subject& subject);
+Wording word_details(const SettingsDiffer& settings, const Subject& subject);
+Wording word_details(const SlowLinks& slow, const Subject& subject);
+Wording word_details(const SlowGroups& slow, const Subject& subject);
+Wording word_details(const FailedPairs& failed, const Subject& subject);
 
 // idleness.cpp
 inline constexpr const char* kAdviceOnSlowInput =

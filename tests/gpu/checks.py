@@ -274,6 +274,39 @@ def memory(host):
 
 
 @check(weight=2)
+def machine(host):
+    """What `record` reads through NVML, against nvidia-smi."""
+    command = [*host.ampscope_with_nvml, "record", "-o", "run.db", "--", *with_libraries()]
+    theirs = figures_of(host.run(*command, *host.job("watched.py")))
+    [ours] = host.report("run.db")["machines"]
+    if not host.has_cuda:
+        return f"no GPU; {ours['sampled_ns'] / 1e9:.0f} s sampled"
+    assert all(ours[key] is not None for key in ("gpu", "gpu_clock_mhz", "gpu_hot_share", "pcie_width")), ours
+    assert ours["gpu_shared_share"] == 0, ours
+    host.need_hardware("that NVML's figures equal nvidia-smi's")
+    assert ours["gpu"] == int(theirs["index"]), (ours, theirs)
+    assert ours["pcie_width"] == int(theirs["pcie.link.width.current"]), (ours, theirs)
+    assert abs(ours["power_limit_mw"] / 1000 - float(theirs["enforced.power.limit"])) < 1, (ours, theirs)
+    assert abs(ours["gpu_clock_mhz"] / float(theirs["clocks.sm"]) - 1) < 0.1, (ours, theirs)
+    return f"GPU {ours['gpu']}: {ours['gpu_clock_mhz']} MHz, PCIe x{ours['pcie_width']}, as nvidia-smi says"
+
+
+@check(weight=3)
+def link_test(host):
+    host.record("run.db", host.job("two_ranks.py", "links"))
+    result = host.report("run.db")
+    assert [(link["from_rank"], link["to_rank"]) for link in result["links"]] == [(0, 1), (1, 0)], result[
+        "links"
+    ]
+    assert [row["bytes"] for row in result["bandwidth"]] == [4096 << 2 * n for n in range(6)], result[
+        "bandwidth"
+    ]
+    if host.has_cuda:
+        host.need_hardware("the real NCCL's sends and receives")
+    return "both directions, and an allreduce at 6 sizes"
+
+
+@check(weight=2)
 def race_test(host):
     flags = "--mode race_test --nproc 2 --steps 50 --no-average --allreduce apex --message-size 1"
     flags += f" --trigger-params b --allreduce-streams 3 --device {'cuda' if host.has_cuda else 'cpu'}"

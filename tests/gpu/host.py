@@ -59,6 +59,11 @@ class Host:
         ).returncode:
             libraries.append(bundle / "cxx-runtime")
         self.ampscope = [*with_libraries(*libraries), program]
+        # The null device's NVML lies apart, so that only what asks for it finds it.
+        null_nvml = [
+            Path(each).with_name("nvml") for each in [os.environ.get("NULL_DEVICE_ARITHMETIC")] if each
+        ]
+        self.ampscope_with_nvml = [*with_libraries(*libraries, *null_nvml), program]
         self.trainer = [
             *with_libraries(*libraries, Path(torch.origin).parent / "lib"),
             bundle / "bin" / "ampscope-trainer",

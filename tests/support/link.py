@@ -28,6 +28,7 @@ class End:
 class Link:
     ends: tuple
     bytes_per_s: float
+    burst_kb: int
 
     def rank(self, rank):
         """The words that run a command as one rank of a job across the link."""
@@ -41,6 +42,25 @@ class Link:
         """The words that run a command once for each rank, and wait for all."""
         first, *others = (shlex.join(self.rank(rank)) + ' "$@"' for rank in range(len(self.ends)))
         return ["sh", "-c", " & ".join([*others, first]) + " && wait", "sh"]
+
+    def limit_sender(self, rank, mbit):
+        """That end sends this slowly to all the others."""
+        _limit("change", self.ends[rank].namespace, self.ends[rank].interface, mbit, self.burst_kb)
+
+    def limit_pair(self, one, other, mbit):
+        """These two ends get a slow cable of their own, which all between them goes through."""
+        pair = self.ends[one], self.ends[other]
+        _run(f"ip -n {pair[0].namespace} link add slow type veth peer name slow netns {pair[1].namespace}")
+        for end in pair:
+            _run(f"ip -n {end.namespace} link set slow up")
+        for here, there in (pair, pair[::-1]):
+            _run(f"ip -n {here.namespace} route add {there.address}/32 dev slow src {here.address}")
+            _limit("add", here.namespace, "slow", mbit, self.burst_kb)
+
+
+def _limit(action, namespace, interface, mbit, burst_kb):
+    shaping = f"tbf rate {mbit}mbit burst {burst_kb}kb latency 50ms"
+    _run(f"tc -n {namespace} qdisc {action} dev {interface} root {shaping}")
 
 
 def _run(command):
@@ -80,10 +100,7 @@ def limited_link(mbit=250, ranks=2, burst_kb=128):
                 _run(f"ip -n {end.namespace} address add {end.address}/24 dev {end.interface}")
                 _run(f"ip -n {end.namespace} link set lo up")
                 _run(f"ip -n {end.namespace} link set {end.interface} up")
-                _run(
-                    f"tc -n {end.namespace} qdisc add dev {end.interface} root "
-                    f"tbf rate {mbit}mbit burst {burst_kb}kb latency 50ms"
-                )
+                _limit("add", end.namespace, end.interface, mbit, burst_kb)
         except subprocess.CalledProcessError as error:
             pytest.skip(f"cannot make a rate-limited link here: {error.stderr.strip()}")
-        yield Link(ends, mbit * 1e6 / 8)
+        yield Link(ends, mbit * 1e6 / 8, burst_kb)

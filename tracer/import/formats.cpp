@@ -129,9 +129,8 @@ const char* why_no_line_is_claimed(std::string_view head) {
            "export_chrome_trace wrote.";
   }
   if (contains(head, " NCCL INFO ")) {
-    return "is an NCCL_DEBUG log with no line of training, of an error or of nccl-tests. Pass the job's own "
-           "log "
-           "with it, or run the job under `ampscope record`.";
+    return "is an NCCL_DEBUG log that does not show how NCCL connected. Pass all of it, from a run with "
+           "NCCL_DEBUG=INFO and without NCCL_DEBUG_SUBSYS.";
   }
   return "is text with no line from a training job: no step with its loss, no overflow, no traceback and no "
          "scheduler's message. PyTorch's own GradScaler logs nothing, so a quiet log does not show "

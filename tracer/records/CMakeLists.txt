@@ -1,2 +1,3 @@
 ampscope_module(ampscope_records
-  SOURCES attempt_names.cpp nccl_nvtx.cpp needed_parts.cpp nvtx_events.cpp process_writer.cpp rank_list.cpp text.cpp vocabulary.cpp)
+  SOURCES attempt_names.cpp nccl_log.cpp nccl_nvtx.cpp needed_parts.cpp nvtx_events.cpp process_writer.cpp rank_list.cpp text.cpp vocabulary.cpp
+  PRIVATE PkgConfig::re2)

@@ -155,6 +155,20 @@ bool add_update_call(ProcessWriter& writer, const NvtxEvent& event, const Annota
   return true;
 }
 
+bool add_link(ProcessWriter& writer, const Annotation& fields) {
+  const LinkSample link{.from_host = fields.text("from_host"),
+                        .to_host = fields.text("to_host"),
+                        .from_rank = fields.number<int>("from_rank"),
+                        .to_rank = fields.number<int>("to_rank"),
+                        .test = "send",
+                        .rail = fields.number<int>("rail").value_or(0),
+                        .rate = fields.number<double>("bytes_per_s"),
+                        .on_cpu = fields.flag("on_cpu").value_or(false)};
+  if (!link.from_rank || !link.to_rank || !link.rate) return lacks_field(writer);
+  writer.add(link);
+  return true;
+}
+
 bool add_annotated_range(ProcessWriter& writer, const NvtxEvent& event, const Annotation& annotation) {
   const std::string_view kind = annotation.kind();
   if (kind == "collective") {
@@ -595,6 +609,7 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
     return true;
   }
   if (kind == "updated" || kind == "discarded") return add_update_call(writer, event, annotation);
+  if (kind == "link") return add_link(writer, annotation);
   if (kind == "operators") return add_operators(writer, annotation);
   const auto* reader = std::ranges::find(kMarksOfSteps, kind, &MarkOfStep::kind);
   if (reader == std::end(kMarksOfSteps)) return false;

@@ -23,6 +23,7 @@ void mask(LoggedFailure& failure) { failure.text = masked(failure.text); }
 void mask(LogEvent& event) {
   for (std::string* text : {&event.text, &event.chain, &event.frames}) *text = masked(*text);
 }
+void mask(NcclFact& fact) { fact.value = masked_value(fact.name, fact.value); }
 void mask(QualityNote& note) { note.message = masked(note.message); }
 
 }  // namespace

@@ -8,8 +8,10 @@
 #include <variant>
 
 #include "tracer/records/fingerprints.hpp"
+#include "tracer/records/machine_sample.hpp"
 #include "tracer/records/memory_records.hpp"
 #include "tracer/records/names.hpp"
+#include "tracer/records/network_records.hpp"
 #include "tracer/records/string_pool.hpp"
 #include "tracer/records/tensor_digest.hpp"
 
@@ -544,7 +546,6 @@ enum class EventKind {
   stop,           ///< A process got `signal` from outside.
   scheduler,      ///< Slurm's or Kubernetes' verdict.
   nccl,           ///< A warning of NCCL's about the network or a resource.
-  transport,      ///< NCCL connected two hosts over TCP.
   kernel,         ///< An Xid, with its number as `value`, or the kernel's OOM killer.
   member,         ///< Ties a rank, a host and a process id together.
   compile_limit,  ///< torch.compile gave up on the function in `frames`. `chain` is the guard that failed.
@@ -601,7 +602,8 @@ using Record =
                  WeightSample, SavedBatch, Recompile, Ending, Stack, PendingCollective, GroupProgress,
                  LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
                  WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest, MemoryTrace,
-                 MemoryPoint, MemoryHolder, FailedAllocation, HostMemory>;
+                 MemoryPoint, MemoryHolder, FailedAllocation, HostMemory, NcclFact, NcclEdges, LinkSample,
+                 MachineSample>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -641,9 +643,9 @@ template <>
 inline constexpr auto kNames<FailureKind> =
     names("not_finite", "lowest_scale", "wrong_values", "died", "unfinished", "ran_alone");
 template <>
-inline constexpr auto kNames<EventKind> = names(
-    "launch", "start", "resume", "progress", "evaluation", "finish", "exception", "crash", "gave_up",
-    "timeout", "exit", "stop", "scheduler", "nccl", "transport", "kernel", "member", "compile_limit", "end");
+inline constexpr auto kNames<EventKind> =
+    names("launch", "start", "resume", "progress", "evaluation", "finish", "exception", "crash", "gave_up",
+          "timeout", "exit", "stop", "scheduler", "nccl", "kernel", "member", "compile_limit", "end");
 template <>
 inline constexpr auto kNames<SettingScope> = names("config", "environment");
 

@@ -14,7 +14,8 @@ inline constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
 template <typename Kind>
 bool is_lasting(const Kind& record, const StringPool& strings) {
   if constexpr (kIsOneOf<Kind, Mark, Range>) return is_about_coverage(record, strings);
-  return kIsOneOf<Kind, Setting, Group, Device, ThreadName, QualityNote, Ending, SavedBatch, Operator>;
+  return kIsOneOf<Kind, Setting, Group, Device, ThreadName, QualityNote, Ending, SavedBatch, Operator,
+                  NcclFact, NcclEdges, LinkSample, MachineSample>;
 }
 
 /// Whether only the steps of a window have it.

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "tracer/spool/last_words.hpp"
+#include "tracer/spool/machine_files.hpp"
 #include "tracer/spool/process.hpp"
 
 namespace ampscope::spool {
@@ -166,7 +167,8 @@ void pass_on_asked_steps(const std::string& spool) {
 std::string growing_database_path(const std::string& spool) { return fs::path(spool) / "database.partial"; }
 
 void remove_spool(const std::string& spool) {
-  for (const std::string_view suffix : {kProcessSuffix, kLastWordsSuffix}) {
+  for (const std::string_view suffix :
+       {kProcessSuffix, kLastWordsSuffix, kMachineSuffix, kNcclLogSuffix, kGpuSuffix}) {
     for (const std::string& path : files_ending_in(spool, suffix)) ::unlink(path.c_str());
   }
   for (const std::string_view suffix : kSuffixesOfSegments) {

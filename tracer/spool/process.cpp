@@ -8,6 +8,7 @@
 #include "tracer/spool/crc.hpp"
 #include "tracer/spool/directory.hpp"
 #include "tracer/spool/last_words.hpp"
+#include "tracer/spool/machine_files.hpp"
 
 namespace ampscope::spool {
 namespace {
@@ -182,6 +183,7 @@ void ProcessReader::finish(const File& file) {
                "places in the spool are damaged, so steps, ranges and kernels may be missing, such as in " +
                    snapshot_.path + ". If this is a copy, copy it again",
                damage_.places + (snapshot_.header_is_damaged ? 1 : 0));
+  send_machine_files(snapshot_.path, false, writer_);
   nvtx_.finish();
   gpu_.finish();
   writer_.finish();
@@ -227,6 +229,7 @@ Process ProcessReader::describe_now(const File& file) {
   // They tell only of a process that has stopped, and are most of what there is to read.
   if (snapshot_.state != ProcessState::running || last_alive - timeline_.latest > kStillNs)
     send_last_collectives(file, last_alive);
+  send_machine_files(snapshot_.path, true, writer_);
   writer_.send_summary();
   return writer_.process();
 }

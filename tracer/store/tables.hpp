@@ -166,6 +166,20 @@ AMPSCOPE_TABLE(TensorDigest, "tensor_digest_records", C("step", step), C("positi
     C("pooled", pooled));
 AMPSCOPE_TABLE(BandwidthSample, "bandwidth_sample_records", C("op", op), C("bytes", bytes), C("ranks", ranks),
     C("transfer_ns", transfer), C("dtype_id", dtype), C("in_place", in_place));
+AMPSCOPE_TABLE(NcclFact, "nccl_fact_records", C("host", host), C("topic", topic), C("name", name), C("value", value),
+    C("number", number));
+AMPSCOPE_TABLE(NcclEdges, "nccl_edge_records", C("host", host), C("transport", transport), C("method", method),
+    C("port", port), C("gpu_direct", gpu_direct), C("count", count));
+AMPSCOPE_TABLE(LinkSample, "link_sample_records", C("from_host", from_host), C("to_host", to_host),
+    C("from_rank", from_rank), C("to_rank", to_rank), C("test", test), C("rail", rail), C("bytes_per_s", rate),
+    C("on_cpu", on_cpu));
+AMPSCOPE_TABLE(MachineSample, "machine_sample_records", C("start_ns", start), C("end_ns", end), C("cpu_ns", cpu_time),
+    C("cpu_wait_ns", cpu_wait), C("rival", rival), C("rival_pid", rival_pid), C("cpu_throttled_ns", cpu_throttled),
+    C("swap_faults", swap_faults), C("port_errors", port_errors), C("links_downed", links_downed), C("port", port),
+    C("gpu", gpu), C("gpu_clock_mhz", gpu_clock), C("gpu_hot_ns", gpu_hot), C("gpu_braked_ns", gpu_braked),
+    C("gpu_locked_ns", gpu_locked), C("gpu_capped_ns", gpu_capped), C("power_limit_mw", power_limit),
+    C("pcie_width", pcie_width), C("gpu_shared_ns", gpu_shared), C("ecc_errors", ecc_errors), C("xid", xid),
+    C("gpu_lost", gpu_lost));
 AMPSCOPE_TABLE(Setting, "setting_records", C("scope", scope), C("key", key), C("value", value));
 AMPSCOPE_TABLE(Device, "device_records", C("device", device), C("name", name), C("uuid", uuid));
 AMPSCOPE_TABLE(ThreadName, "thread_records", C("thread", thread), C("name", name));

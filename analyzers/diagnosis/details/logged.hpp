@@ -24,10 +24,6 @@ struct Recompiles {
   std::vector<Quote> evidence;
 };
 
-struct SocketFallback {
-  std::vector<Quote> evidence;
-};
-
 struct AllocatorRetries {
   std::int64_t retries = 0;
   std::int64_t steps = 0;

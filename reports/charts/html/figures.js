@@ -113,6 +113,30 @@ function heat(figure, controls, { rows, columns, layers }) {
   });
 }
 
+/** Links from each row to each column. A cell is a percentage of the usual rate, 0 if it failed, or null. */
+function matrix(figure, controls, { names, cells }) {
+  legend(controls, [["usual or faster", "phase"], ["half or less", "wait"], ["failed", "ink"]]);
+  const pitch = Math.max(3, Math.min(34, Math.floor(512 / names.length)));
+  const bottom = names.length * pitch;
+  const shade = (cell) => `color-mix(in oklab, ${colour("wait")} ${Math.max(0, Math.min(100, 2 * (100 - cell)))}%, ${colour("phase")})`;
+  drawing(figure, bottom + 4, (pen, width) => {
+    const left = pen.widthOf(names, width / 3);
+    const across = Math.min(2 * pitch, (width - 30 - left) / names.length);
+    cells.forEach((cell, index) => {
+      if (cell === null) return;
+      const [x, y] = [left + (index % names.length) * across, Math.floor(index / names.length) * pitch];
+      pen.box(x, y, across - (across > 8), pitch - (pitch > 8), cell === 0 ? "ink" : shade(cell));
+      if (cell > 0 && across > 36) pen.text(`${cell}%`, x + across / 2, y + pitch / 2, "center", "ink");
+    });
+    names.forEach((name, row) => row % Math.ceil(14 / pitch) || pen.text(name, left - 8, Math.max(6, (row + 0.5) * pitch), "right", "ink", left - 10));
+    pen.hint(left, 0, across * names.length - 0.01, bottom - 0.01, (x, y) => {
+      const [row, column] = [Math.floor(y / pitch), Math.floor((x - left) / across)];
+      const cell = cells[row * names.length + column];
+      return `${names[row]} to ${names[column]}\n${cell === null ? "not timed" : cell === 0 ? "failed" : `${cell}% of the usual rate`}`;
+    });
+  });
+}
+
 /** A row for each rank. A segment is [kind, start, duration, name], in nanoseconds. */
 function timeline(figure, controls, { steps, names }) {
   const kinds = [["phase", "phase"], ["compute", "compute"], ["copy", "copy"], ["transfer", "comm"], ["wait", "wait"], ["critical path", "ink"]];
@@ -176,5 +200,5 @@ function timeline(figure, controls, { steps, names }) {
 
 for (const figure of document.querySelectorAll("figure")) {
   const description = JSON.parse(figure.querySelector("script").textContent);
-  ({ bars, plot, intervals, heat, timeline })[description.type](figure, element(figure, "div", "controls"), description);
+  ({ bars, plot, intervals, heat, matrix, timeline })[description.type](figure, element(figure, "div", "controls"), description);
 }

@@ -1,4 +1,4 @@
-"""two_ranks.py [train|hang]: two NCCL ranks.
+"""two_ranks.py [train|hang|links]: two NCCL ranks.
 
 They run on two GPUs or, by passing for two hosts that talk over loopback, on one.
 Without a GPU it rehearses on Gloo.
@@ -67,8 +67,15 @@ def hang(device):
     train(device, stop)
 
 
+def links(device):
+    from ampscope.links import survey
+
+    own = torch.device("cuda", torch.cuda.current_device()) if device == "cuda" else torch.device("cpu")
+    survey.run(own, 4 << 20, every_pair=False)
+
+
 if __name__ == "__main__":
-    task = {"train": train, "hang": hang}[sys.argv[1]] if sys.argv[1:] else communicate
+    task = {"train": train, "hang": hang, "links": links}[sys.argv[1]] if sys.argv[1:] else communicate
     with tempfile.TemporaryDirectory() as folder:
         try:
             torch.multiprocessing.spawn(work, args=(f"{folder}/store", task), nprocs=2)

@@ -6,6 +6,7 @@ import random
 import pytest
 from support import ampscope
 from support.browser import chromium
+from support.nccl import pair_log
 from support.simulated import write_ranks, write_trace
 
 MARKUP = '</script><img src="missing.png" onerror="document.title=1"><!--'
@@ -37,6 +38,15 @@ def opened(browser, path, scheme="light"):
 
 def timeline_of(page):
     return page.locator("section", has=page.get_by_role("heading", name="Timeline"))
+
+
+def test_the_matrix_of_links_explains_its_cells(browser, tmp_path):
+    rates = {("a", "<b>"): 10, ("a", "c"): 40, ("<b>", "c"): 40}
+    (tmp_path / "pairs.log").write_text("".join(pair_log(*pair, rate) for pair, rate in rates.items()))
+    ampscope("report", tmp_path / "pairs.log", "-o", tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        page.locator("canvas").first.hover(position={"x": 130, "y": 15})
+        assert page.locator("#tip").inner_text() == "<b> to a\n25% of the usual rate"
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

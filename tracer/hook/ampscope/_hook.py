@@ -7,8 +7,8 @@ import functools
 import torch
 
 from . import _targets
-from .comm import collectives, ddp, functional
-from .core import compat, containment, native, nvtx, patching
+from .comm import collectives, ddp, functional, nccl_log
+from .core import compat, containment, native, nvtx, own_gpu, patching
 from .core.imports import catch_up, when_imported
 from .core.job import job
 from .core.probes import Target
@@ -77,9 +77,10 @@ def install() -> None:
         bad_batches,
         exits,
         standstills,
+        own_gpu,
     ]
     if torch.distributed.is_available():
-        parts += [collectives, functional, ddp]
+        parts += [collectives, functional, ddp, nccl_log]
     for part in parts:
         with containment.contained(part.__name__):
             part.install()

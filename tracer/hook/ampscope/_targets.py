@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import torch
 
-from .comm import collectives, ddp, dtensor, fsdp, groups, pipelining
+from .comm import collectives, ddp, dtensor, fsdp, groups, nccl_log, pipelining
 from .core import compat
 from .core.job import spool
 from .core.probes import ACTIVATIONS, OTHER, UNKNOWN, Collective, Probe, Target, targets_in
@@ -23,6 +23,11 @@ from .graphs import compiled, recompiles, regions, replays
 from .loop import backward, data, forward, operators, own_profiler, pauses, scalers, updates
 from .memory import tracing
 from .numerics import bad_batches, norms
+
+
+def _group_joined(backend: object = None, *args: object, **kwargs: object) -> None:
+    standstills.joins_group()
+    nccl_log.request(backend)
 
 
 def _loop() -> Iterator[Target]:
@@ -137,7 +142,7 @@ def _collectives() -> Iterator[Target]:
     yield Target("torch._C", "Future.wait", Probe(collectives.wait_for_future))
     yield Target(c10d, "destroy_process_group", Probe(collectives.group_destroyed))
     if spool:
-        yield Target(c10d, "init_process_group", Probe(standstills.joins_group))
+        yield Target(c10d, "init_process_group", Probe(_group_joined))
 
     meshes = "torch.distributed.device_mesh"
     yield Target(meshes, "DeviceMesh.__init__", Probe(groups.mesh_made))

@@ -1,5 +1,7 @@
 #include "tracer/import/benchmarks/benchmark_runs.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -12,7 +14,9 @@ namespace {
 
 /// Someone may have left out the summary, but hardly the largest sizes.
 bool stops_early(const BenchmarkRun& run) {
-  if (run.has_ended || run.samples.empty() || run.largest_size == 0) return false;
+  if (run.has_ended || run.largest_size == 0) return false;
+  // A pair of hosts that cannot reach each other hangs before its first row.
+  if (run.samples.empty()) return run.is_between_two_hosts();
   const auto last = static_cast<double>(run.samples.back().bytes);
   const double next =
       std::max(last * static_cast<double>(run.size_factor), last + static_cast<double>(run.size_step));
@@ -94,6 +98,18 @@ void BenchmarkWriter::write_failures(const BenchmarkRun& run) {
   if (run.ranks == 1) add(FailureKind::ran_alone, std::max(1, run.copies), std::nullopt);
 }
 
+/// The link's rate is the best bus bandwidth of any size.
+void BenchmarkWriter::write_link(const BenchmarkRun& run) {
+  const bool has_failed = run.error || stops_early(run) || !run.wrong_sizes.empty() || run.failed_checks > 0;
+  if (!run.is_between_two_hosts() || !(has_failed || run.largest_algbw > 0)) return;
+  const std::string sizes = run.largest_size > 0 ? fmt::format(", up to {} bytes", run.largest_size) : "";
+  writer_.add(LinkSample{
+      .from_host = *run.hosts.begin(),
+      .to_host = *run.hosts.rbegin(),
+      .test = fmt::format("{} on {} ranks{}", name_of(run.op), run.ranks.value_or(0), sizes),
+      .rate = has_failed ? std::nullopt : std::optional(run.largest_algbw * run.bus_factor * 1e9)});
+}
+
 void BenchmarkWriter::write(BenchmarkRun run) {
   if (run.op == CollectiveOp::unknown && !run.samples.empty()) run.op = infer_op(run);
   writer_.note("ranks_unknown",
@@ -106,6 +122,7 @@ void BenchmarkWriter::write(BenchmarkRun run) {
     ++records_;
   }
   write_failures(run);
+  write_link(run);
 }
 
 void BenchmarkWriter::finish(const ByteStream& stream) {

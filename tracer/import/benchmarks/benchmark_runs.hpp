@@ -28,6 +28,7 @@ struct BenchmarkRun {
   bool has_begun = false;
   bool has_ended = false;  ///< It printed its summary.
   std::optional<int> ranks;
+  std::set<std::string> hosts;
   int copies = 0;  ///< Processes without MPI each print a run, and those may be mingled.
   /// The sizes that it was asked for. 0 is unknown.
   std::int64_t largest_size = 0;
@@ -41,6 +42,8 @@ struct BenchmarkRun {
   std::set<std::int64_t> wrong_sizes;
   std::int64_t failed_checks = 0;
   std::optional<std::string> error;  ///< That it died of. Empty if it does not say.
+
+  bool is_between_two_hosts() const { return hosts.size() == 2; }
 };
 
 class BenchmarkWriter {
@@ -55,6 +58,7 @@ class BenchmarkWriter {
  private:
   CollectiveOp infer_op(const BenchmarkRun& run);
   void write_failures(const BenchmarkRun& run);
+  void write_link(const BenchmarkRun& run);
 
   ProcessWriter& writer_;
   std::int64_t records_ = 0;

@@ -7,6 +7,7 @@
 #include "tracer/import/benchmarks/nccl_settings.hpp"
 #include "tracer/import/logs/log_lines.hpp"
 #include "tracer/import/readers.hpp"
+#include "tracer/records/nccl_log.hpp"
 #include "tracer/records/text.hpp"
 #include "tracer/records/vocabulary.hpp"
 
@@ -90,6 +91,7 @@ class Reader {
   void take_comment(std::string_view text) {
     static const RE2 kProgram(R"((\w+)_perf\b)");
     static const RE2 kRank(R"(#\s+(?:Rank|Device)\s+(\d{1,6})\s(?:Group\s+(\d{1,6}))?)");
+    static const RE2 kHost(R"( Pid +\d+ on +(\S{1,255}) device )");
     static const RE2 kChecks(R"(Out of bounds values\s*:\s*(\d{1,15}))");
     std::string program;
     int rank = 0;
@@ -101,6 +103,7 @@ class Reader {
       begin_test(text);
     } else if (find(text, kRank, &rank, &group)) {
       take_device(rank, parse_number<int>(group).value_or(0));
+      if (std::string host; find(text, kHost, &host)) test_.hosts.insert(host);
     } else if (names_the_columns(text)) {
       const auto words = words_of(text.substr(text.find('#') + 1));
       columns_.assign(words.begin(), words.end());
@@ -126,6 +129,7 @@ class Reader {
     if (rank == 0) {
       if (!test_.samples.empty()) end_test();
       test_.ranks.reset();
+      test_.hosts.clear();
       group_sizes_.clear();
       ++test_.copies;
     }
@@ -195,7 +199,7 @@ class Reader {
   }
 
   void end_test() {
-    if (test_.samples.empty() && !test_.error) return;
+    if (test_.samples.empty() && !test_.error && !test_.is_between_two_hosts()) return;
     runs_.write(std::exchange(test_, {}));
     columns_.clear();
   }
@@ -216,7 +220,7 @@ bool has_nccl_tests_lines(const std::string& path) {
   ByteStream stream(path);
   bool found = false;
   for_each_line(stream, [&found](std::string_view line) {
-    found = names_the_columns(line) || error_in(line);
+    found = names_the_columns(line) || error_in(line) || contains(line, "# Collective test starting: ");
     return !found;
   });
   return found;
@@ -228,10 +232,12 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
   BenchmarkWriter runs(writer);
   std::map<Speaker, Reader> readers;
   NcclSettings settings;
+  NcclLog nccl;
   Reader* printing = nullptr;
   const auto take = [&](const LogLine& line) {
     Reader& own = readers.try_emplace(line.speaker, writer, runs).first->second;
     settings.take(line.whole);
+    nccl.take(line.whole);
     // Any rank may be the one that fails, and it puts its host's name first.
     if (const auto error = error_in(line.text)) {
       if (printing == nullptr) printing = &own;
@@ -249,6 +255,7 @@ void read_nccl_tests(const Input& input, const ReadContext& context) {
   });
   for (auto& [speaker, reader] : readers) reader.finish();
   settings.write(writer);
+  nccl.write(writer);
   runs.finish(stream);
 }
 

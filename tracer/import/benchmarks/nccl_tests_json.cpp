@@ -102,8 +102,10 @@ class JsonReader {
     if (config["devices"].get(devices) != simdjson::SUCCESS) return;
     const std::int64_t first_group = count_of(devices.at(0)["group"]);
     double processes = 0;
-    for (const simdjson::dom::element device : devices)
+    for (const simdjson::dom::element device : devices) {
       processes += count_of(device["group"]) == first_group ? 1 : 0;
+      run.hosts.emplace(text_of(device["hostname"]));
+    }
     run.ranks = as_ranks(processes * number_of(config["nthreads"]).value_or(1) *
                          number_of(config["ngpus"]).value_or(1));
   }

@@ -69,7 +69,6 @@ constexpr Rule kRules[] = {
     // NCCL's debug.cc
     {nccl, NCCL_HOST R"(.*NCCL WARN (?P<text>(?:NET/|Net ?: |socket|ncclOsSocket|Bootstrap|Call to ibv|Cuda failure|Failed to CUDA|Error.*sh(?:ared me)?m).*))",
      "NCCL WARN"},
-    {transport, NCCL_HOST R"(NCCL INFO (?P<text>.* via NET/Socket.*))", "via NET/Socket"},
     {member, NCCL_HOST R"(NCCL INFO (?:ncclCommInitRank\w* )?comm \S+ rank (?P<rank>\d{1,6}) nranks (?P<value>\d{1,6}).*(?P<text>))", " nranks "},
     // NVIDIA's driver, and Linux's oom_kill.c
     {kernel, KERNEL_HOST R"((?P<text>NVRM: Xid \([^)]*\): (?P<value>\d{1,4}),(?: pid='?(?P<pid>\d{1,9}))?.*))", "NVRM: Xid"},

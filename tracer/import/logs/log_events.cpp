@@ -21,8 +21,7 @@ bool has_launchers_label(const LogLine& line) { return line.speaker.rank && !con
 
 /// Every rank prints these, and some of them many times.
 bool is_repetitive(EventKind kind) {
-  return kind <= EventKind::finish || kind == EventKind::nccl || kind == EventKind::transport ||
-         kind == EventKind::compile_limit;
+  return kind <= EventKind::finish || kind == EventKind::nccl || kind == EventKind::compile_limit;
 }
 
 std::vector<int> tasks_in(std::string_view list) {
@@ -54,7 +53,7 @@ bool EventReader::wants(const LogLine& line) const {
 bool EventReader::has_any() const {
   return has_traceback_ || std::ranges::any_of(entries_, [](const Entry& each) {
            const EventKind kind = each.event.kind;
-           return kind != EventKind::launch && kind != EventKind::member && kind != EventKind::transport;
+           return kind != EventKind::launch && kind != EventKind::member;
          });
 }
 

@@ -10,12 +10,13 @@
 #include "tracer/import/logs/log_steps.hpp"
 #include "tracer/import/logs/watchdog_lines.hpp"
 #include "tracer/import/readers.hpp"
+#include "tracer/records/nccl_log.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope::import {
 namespace {
 
-enum class Topic { step, bar, overflow, fact, pause, abort, event, watchdog, size };
+enum class Topic { step, bar, overflow, fact, pause, abort, event, watchdog, size, nccl };
 
 class Topics {
  public:
@@ -36,7 +37,8 @@ class Topics {
       // In the order of Topic.
       for (const std::string& signs : std::initializer_list<std::string>{
                StepLineReader::kSigns, R"(%\|)", OverflowReader::kSigns, JobFacts::kSigns, PauseLine::kSigns,
-               kSignsOfAborts, EventReader::signs(), WatchdogLines::kSigns, WatchdogLines::kSignsOfSize})
+               kSignsOfAborts, EventReader::signs(), WatchdogLines::kSigns, WatchdogLines::kSignsOfSize,
+               NcclLog::kSigns})
         set.Add(signs, nullptr);
       set.Compile();
       return set;
@@ -65,12 +67,13 @@ class LogReader {
     if (topics.has(Topic::abort)) take_abort(line);
     if (topics.has(Topic::size)) watchdog_.take_size(line);
     if (topics.has(Topic::watchdog)) watchdog_.take(line);
+    if (topics.has(Topic::nccl)) nccl_.take(line.whole);
   }
 
   bool shows_training() const { return shows_training_; }
   Evidence evidence() const {
     return shows_training_ || watchdog_.has_any() ? Evidence::training
-           : events_.has_any()                    ? Evidence::events
+           : events_.has_any() || nccl_.has_any() ? Evidence::events
                                                   : Evidence::none;
   }
 
@@ -78,7 +81,7 @@ class LogReader {
     take_steps(step_lines_.finish());
     if (read.stops_midway) steps_.overflows.distrust(last_line_);
     ProcessWriter writer(sink, input.process);
-    const bool has_events = events_.has_any();
+    const bool has_events = events_.has_any() || nccl_.has_any();
     writer.note("log_events_left_out",
                 "errors and warnings from the middle of a log are left out, because it has over 20,000",
                 events_.left_out());
@@ -91,6 +94,7 @@ class LogReader {
                   "logs show no overflow and no step. That does not prove that none was skipped");
     for (const LoggedFailure& failure : aborts_) writer.add(failure);
     if (last_evaluation_) writer.add(*last_evaluation_);
+    nccl_.write(writer);
     note_if_cut_off(stream, writer);
     take_rank_from_path(input.process.source, writer);
     writer.finish();
@@ -151,6 +155,7 @@ class LogReader {
   LogSteps steps_;
   EventReader events_;
   WatchdogLines watchdog_;
+  NcclLog nccl_;
   std::vector<LoggedFailure> aborts_;
   std::optional<LogEvent> last_evaluation_;
   bool shows_training_ = false;

@@ -46,6 +46,12 @@ def should_have(target: Target) -> bool:
     return _KNOWN_FROM.get(target.path.rpartition(".")[2], _OLDEST_CHECKED) <= RELEASE
 
 
+def nccl_logs_quietly() -> bool:
+    """Before 2.22, NCCL prints its version even when its log goes to a file."""
+    has_nccl = torch.version.cuda and torch.distributed.is_nccl_available()
+    return bool(has_nccl and tuple(torch.cuda.nccl.version()[:2]) >= (2, 22))
+
+
 def tracing_test() -> Callable[[], bool]:
     """A function that Dynamo replaces by True."""
     test = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None) or torch._utils.is_compiling

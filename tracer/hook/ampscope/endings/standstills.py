@@ -73,7 +73,7 @@ def _begin() -> None:
     _thread.start_new_thread(_take_stacks, (wait, library.ampscope_stack_taken))
 
 
-def joins_group(*args: Any, **kwargs: Any) -> None:
+def joins_group() -> None:
     job.mark_start()
     _begin()
 

@@ -1,0 +1,3 @@
+ampscope_module(analyzers_network
+  SOURCES group_comparison.cpp link_survey.cpp nccl_setup.cpp network.cpp
+  USES analyzers_measure)
