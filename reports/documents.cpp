@@ -21,12 +21,16 @@ constexpr const Topic* kInPageOrder[] = {
 /// These need kernels or single collectives.
 constexpr const Topic* kFromWindows[] = {&kModules,   &kCommunication, &kPipeline,   &kCriticalPath,
                                          &kBandwidth, &kBuckets,       &kPrediction, &kHotspots};
+/// The link test trains nothing, so the other topics would only say what it lacks.
+constexpr const Topic* kOfLinkTest[] = {&kFindings, &kEnding,    &kUnfinished, &kLinks,
+                                        &kNccl,     &kBandwidth, &kRanks,      &kQuality};
 
 Page page_of(const Report& report, Length length) {
   Page page{"ampscope report: " + subject_of(report)};
   PageWriter writer(page, length);
   const std::string basis = basis_of_detail(report);
   for (const Topic* topic : kInPageOrder) {
+    if (report.run.job.tests_links && std::ranges::count(kOfLinkTest, topic) == 0) continue;
     const std::size_t before = page.sections.size();
     topic->add_to_page(writer, report);
     if (basis.empty() || std::ranges::count(kFromWindows, topic) == 0) continue;

@@ -43,6 +43,8 @@ Figures measure(Run measured, const std::vector<BandwidthRow>& baseline, std::op
     for (const Lane& lane : rank.lanes) figures.lanes.push_back({&rank, &lane, split_statistics(rank, lane)});
   }
   figures.layout = find_layout(run);
+  // Its pairs pass messages as a pipeline's stages do.
+  if (run.job.tests_links) figures.layout.dimensions.clear();
   figures.communication = measure_communication(run, notes);
   figures.amp = analyze_amp(run);
   figures.learning = trace_learning(run);

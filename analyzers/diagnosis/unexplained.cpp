@@ -49,7 +49,7 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
   if (!split) return open;
   if (figures.exposure && !figures.pipeline) {
     const Nanoseconds named =
-        cost_of({straggler, uneven_experts, stalls, slowdown}) / run_time.steps_after_warm_up;
+        cost_of({straggler, uneven_experts, stalls, slowdown, slow_link}) / run_time.steps_after_warm_up;
     add(Unexplained::Kind::waiting, figures.exposure->wait.value_or(0) - named, split->duration.mean);
   }
   add(Unexplained::Kind::idle, idle_without_cause(figures), split->duration.p50);

@@ -95,7 +95,7 @@ class Inquest {
     });
     for (const Seen& seen : attempt.events) {
       const EventKind kind = seen.event->kind;
-      if (kind < exception || kind > kernel || kind == transport) continue;
+      if (kind < exception || kind > kernel) continue;
       if (!was_outlived(seen)) {
         (is_doubtful(seen) ? doubtful_ : signs_).push_back(sign_of(seen));
       }

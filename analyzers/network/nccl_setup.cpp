@@ -71,7 +71,7 @@ std::vector<EdgeKind> kinds_of_edges(const std::vector<HostSetup>& hosts) {
   return all;
 }
 
-/// Releases before 2.19 do not count a communicator's hosts. With P2P and SHM off, even one host has edges
+/// Older releases do not count a communicator's hosts. With P2P and SHM off, even one host has edges
 /// through a network.
 bool spans_hosts(const std::vector<HostSetup>& hosts) {
   std::optional<int> nodes;

@@ -97,6 +97,16 @@ struct Matrix {
   }
 };
 
+/// In a line of 100 characters, after the longest name.
+std::size_t columns_that_fit(const LinkSurvey& survey) {
+  std::size_t longest = 0;
+  for (const LinkEnd& end : survey.ends)
+    longest = std::max(longest, std::min<std::size_t>(end_name(end).size(), 56));
+  const std::size_t fitting = (96 - std::max<std::size_t>(longest, 6)) / 5;
+  // A row that stands for several has a longer name.
+  return survey.ends.size() <= fitting ? fitting : fitting - 2;
+}
+
 std::string lead_of(const NetworkFigures& network) {
   const LinkSurvey& survey = network.links;
   const auto ends = std::ssize(survey.ends);
@@ -113,7 +123,6 @@ std::string lead_of(const NetworkFigures& network) {
 }
 
 void add_to_page(PageWriter& page, const Report& report) {
-  constexpr std::size_t kMostColumns = 17;
   constexpr std::size_t kMostDrawn = 128;
   const NetworkFigures& network = *report.network;
   const LinkSurvey& survey = network.links;
@@ -121,7 +130,7 @@ void add_to_page(PageWriter& page, const Report& report) {
     return;
   Section& section = page.add_section("Links", lead_of(network));
   if (page.is_full()) section.blocks.emplace_back(Matrix(survey, kMostDrawn).as_figure());
-  section.blocks.emplace_back(Matrix(survey, kMostColumns).as_table());
+  section.blocks.emplace_back(Matrix(survey, columns_that_fit(survey)).as_table());
   section.blocks.emplace_back(Paragraph{fmt::format(
       "Each cell is a percentage of the usual link's rate, and the lowest if there are several.{}",
       survey.failed_pairs.empty() ? "" : " An x marks a pair that failed.")});

@@ -69,6 +69,7 @@ std::string subject_of(const Report& report, bool with_steps) {
     text += is_plain ? fmt::format(", {}-way data parallel", dimensions.front().size)
                      : ", " + layout_text(report.layout, run.job);
   }
+  if (run.job.tests_links) text += ", link test";
   if (with_steps && report.summary.steps > 0) text += ", " + counted(report.summary.steps, "step");
   const SettingTexts& config = run.ranks.front().config;
   for (const char* key : {"model", "opt_level", "dtype", "allreduce"}) {

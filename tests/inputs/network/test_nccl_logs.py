@@ -105,7 +105,7 @@ def test_what_is_no_fault_has_no_finding(report_on, text):
 
 def test_the_forms_of_other_releases(report_on):
     messages = [
-        "NET/IB : Using [0]={[0] mlx5_0:1/RoCE, [1] mlx5_1:1/RoCE} [1]mlx5_2:1:0:3/IB [RO]; OOB eth0:192.0.2.1<0>",
+        "NET/IB : Using [0]={[0] mlx5_0:1/RoCE, [1] mlx5_1:1/RoCE} [1]mlx5_2:1:0:3/IB [RO]; OOB e:1",
         "Ring 00 : 3 -> 4 [send] via NET/IB/0",
         "Channel 00 : 31[cb000] -> 0[7000] [receive] via NET/IB/0",
         "Channel 02/1 : 0[0] -> 9[1] [send] via NET/IB/0(1)/GDRDMA(PCI)/Shared",
@@ -135,14 +135,14 @@ def test_a_file_with_a_benchmark_and_training_counts_each_edge_once(report_on):
 
 
 def test_a_database_gives_the_logs_report_and_holds_no_credential(tmp_path):
-    secrets = ["NCCL_AUTH_KEY set by environment to hidden", "NCCL_X set by environment to a://me:hidden@b"]
+    secrets = ["NCCL_AUTH_KEY set by environment to s3cr3t", "NCCL_X set by environment to a://me:s3cr3t@b"]
     for host in HOSTS:
         (tmp_path / f"{host}.log").write_text(host_log(host, **TCP, more=secrets))
     direct = report(tmp_path)
     ampscope("import", tmp_path, "-o", tmp_path / "run.db")
     stored = report(tmp_path / "run.db")
     assert gist(stored) == gist(direct) and stored["nccl_hosts"] == direct["nccl_hosts"]
-    assert b"hidden" not in (tmp_path / "run.db").read_bytes()
+    assert b"s3cr3t" not in (tmp_path / "run.db").read_bytes()
     assert "nccl_lines_left_out" not in quality(stored)
     assert (
         "NET/Socket" in ampscope("report", tmp_path / "run.db", "--fail-on", "network_setup", expect=1).stdout

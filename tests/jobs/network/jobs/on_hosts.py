@@ -46,6 +46,7 @@ def links(job, rank):
 
 def ddp(job, rank):
     join(job, rank)
+    torch.manual_seed(rank)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 128))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(24):
@@ -113,12 +114,13 @@ def on_gpu(job, rank):
     torch.cuda.set_device(device)
     join(job, rank, "nccl")
     model, batch = torch.nn.Linear(8, 8).cuda(), torch.zeros(2, 8, device="cuda")
-    start, is_over = time.monotonic(), torch.zeros(1, device="cuda")
-    while not is_over.item():
+    for _ in range(28 if job["fault"] == "hot" else 60):
         with ampscope.step():
-            for _ in range(15 if is_sick and job["fault"] == "hot" else 5):
-                model(batch)
-            dist.all_reduce(is_over.fill_(time.monotonic() - start > 4))
+            model(batch)
+            for _ in range(14 if is_sick and job["fault"] == "hot" else 4):
+                batch.add_(1)
+            dist.all_reduce(batch)
+            torch.cuda.synchronize()
     if job["fault"] == "xid":
         if is_sick:
             state.write_text("xid 79\n")
@@ -169,15 +171,13 @@ def start_rank(job, rank):
         return pid
     try:
         run_rank(job, rank)
-        if dist.is_initialized():
+        if dist.is_initialized() and job["ranks"] > 1:
             dist.barrier()
         atexit._run_exitfuncs()
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    if torch.cuda.is_initialized():
-        ctypes.PyDLL(None).exit(0)  # CUPTI hands over its last records in a handler of C's.
-    os._exit(0)
+    ctypes.PyDLL(None).exit(0)  # The recording ends in a handler of C's.
 
 
 def main():
