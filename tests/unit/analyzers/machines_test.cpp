@@ -20,7 +20,9 @@ struct Delay {
 
 /// Three GPU ranks on hosts of their own. A step computes for 200 ms, and rank 1 is delayed in the affected
 /// ones. `sicken` changes the samples of those steps on that rank.
-Report job(Delay delay, auto sicken, bool (*is_affected)(int step) = [](int) { return true; }, const char* error = nullptr) {
+Report job(
+    Delay delay, auto sicken, bool (*is_affected)(int step) = [](int) { return true; },
+    const char* error = nullptr) {
   ScriptedRun script(3);
   Nanoseconds now = 0;
   for (int step = 0; step < kSteps; ++step) {
@@ -35,15 +37,30 @@ Report job(Delay delay, auto sicken, bool (*is_affected)(int step) = [](int) { r
       each.kernel("gemm", start, start, done);
       each.allreduce(step, 1 << 20, done, done + 5, "timing=kernel");
       each.kernel("ncclDevKernel", done + 2, done + 2, end, 8);
-      MachineSample sample{.start = each.origin + now, .end = each.origin + end, .cpu_time = 50 * kMs, .cpu_wait = kMs, .cpu_throttled = 0,
-                           .swap_faults = 0, .port_errors = 0, .links_downed = 0, .gpu = 5, .gpu_clock = 1900, .gpu_hot = 0, .gpu_braked = 0, .gpu_locked = 0,
-                           .gpu_capped = 0, .power_limit = 700'000, .pcie_width = 16, .gpu_shared = 0};
+      MachineSample sample{.start = each.origin + now,
+                           .end = each.origin + end,
+                           .cpu_time = 50 * kMs,
+                           .cpu_wait = kMs,
+                           .cpu_throttled = 0,
+                           .swap_faults = 0,
+                           .port_errors = 0,
+                           .links_downed = 0,
+                           .gpu = 5,
+                           .gpu_clock = 1900,
+                           .gpu_hot = 0,
+                           .gpu_braked = 0,
+                           .gpu_locked = 0,
+                           .gpu_capped = 0,
+                           .power_limit = 700'000,
+                           .pcie_width = 16,
+                           .gpu_shared = 0};
       if (rank == 1 && is_affected(step)) sicken(sample);
       each.add(sample);
     }
     now = end;
   }
-  if (error != nullptr) script[0].add(Ending{.time = script[0].origin + now, .exit_code = 1, .exception = error});
+  for (int rank = 0; error != nullptr && rank < 3; ++rank)
+    script[rank].add(Ending{.time = script[rank].origin + now, .exit_code = 1, .exception = error});
   return script.report();
 }
 
@@ -67,10 +84,16 @@ constexpr auto kFromHalfway = [](int step) { return step >= kSteps / 2; };
 TEST(Machines, ExplainALateRank) {
   const auto cause = [](Delay delay, auto sicken) { return cause_of(job(delay, sicken), "straggler"); };
   EXPECT_EQ(cause(kLateHost, kContended), "cpu_contention");
-  EXPECT_EQ(cause(kLateHost, [](MachineSample& s) { s.cpu_throttled = s.cpu_wait = 100 * kMs; }), "cpu_quota");
+  EXPECT_EQ(cause(kLateHost, [](MachineSample& s) { s.cpu_throttled = s.cpu_wait = 100 * kMs; }),
+            "cpu_quota");
   EXPECT_EQ(cause(kLateHost, [](MachineSample& s) { s.swap_faults = 900; }), "swapping");
   EXPECT_EQ(cause(kSlowGpu, [](MachineSample& s) { s.gpu_shared = length(s); }), "gpu_shared");
-  EXPECT_EQ(cause(kSlowGpu, [](MachineSample& s) { kCapped(s); s.power_limit = 300'000; }), "gpu_throttled");
+  EXPECT_EQ(cause(kSlowGpu,
+                  [](MachineSample& s) {
+                    kCapped(s);
+                    s.power_limit = 300'000;
+                  }),
+            "gpu_throttled");
 }
 
 TEST(Machines, AreNotBlamedForWhatIsNormalOrTooSmallOrOnTheOtherSide) {
@@ -79,7 +102,8 @@ TEST(Machines, AreNotBlamedForWhatIsNormalOrTooSmallOrOnTheOtherSide) {
   EXPECT_EQ(cause(kSlowGpu, kContended), "device");
   EXPECT_EQ(cause(kSlowGpu, [](MachineSample& s) { s.pcie_width = 4; }), "device");
   EXPECT_EQ(cause(kLateHost, [](MachineSample& s) { s.cpu_wait = 10 * kMs; }), "host");
-  EXPECT_THAT(worded(*finding(job(kSlowGpu, kHealthy), "straggler")).advice, HasSubstr("shows nothing unusual"));
+  EXPECT_THAT(worded(*finding(job(kSlowGpu, kHealthy), "straggler")).advice,
+              HasSubstr("shows nothing unusual"));
 }
 
 TEST(Machines, ExplainASlowdownAndStallsByTheirOwnPast) {
@@ -103,10 +127,14 @@ TEST(Machines, ExplainAFailureOnlyByAFaultThatCameJustBeforeIt) {
   const Report failed = job({}, xid, at_the_end, lost);
   EXPECT_EQ(cause_of(failed, "rank_failed"), "gpu_hardware");
   EXPECT_THAT(failed.endings.last.hosts, ElementsAre("host1"));
-  EXPECT_EQ(cause_of(job({}, [](MachineSample& s) { s.links_downed = 1; }, at_the_end, lost), "rank_failed"), "network");
+  EXPECT_EQ(cause_of(job(
+                         {}, [](MachineSample& s) { s.links_downed = 1; }, at_the_end, lost),
+                     "rank_failed"),
+            "network");
   EXPECT_EQ(cause_of(job({}, xid, at_the_end, "KeyError: 'a'"), "rank_failed"), "exception");
   const char* const cuda = "RuntimeError: CUDA error: an illegal memory access was encountered";
-  EXPECT_EQ(cause_of(job({}, [](MachineSample& s) { s.xid = 31; }, at_the_end, cuda), "rank_failed"), "exception");
+  EXPECT_EQ(
+      cause_of(job({}, [](MachineSample& s) { s.xid = 31; }, at_the_end, cuda), "rank_failed"), "exception");
   EXPECT_EQ(cause_of(job({}, xid, [](int step) { return step == 9; }, cuda), "rank_failed"), "exception");
 }
 
@@ -114,14 +142,15 @@ TEST(LinkSurvey, NamesTheOneSlowRankOfAHostWhoseSumLooksWell) {
   std::vector<LinkSample> samples;
   for (int sender = 0; sender < 32; ++sender) {
     for (int receiver = sender % 8; receiver < 32; receiver += 8) {
-      samples.push_back({std::to_string(sender / 8), std::to_string(receiver / 8), sender, receiver, "send", sender % 8,
-                         receiver == 21 ? 20e9 : 45e9});
+      samples.push_back({std::to_string(sender / 8), std::to_string(receiver / 8), sender, receiver, "send",
+                         sender % 8, receiver == 21 ? 20e9 : 45e9});
     }
   }
   const LinkSurvey survey = survey_links(samples);
   ASSERT_EQ(survey.slow_hosts.size(), 1U);
   const LinkFault& fault = survey.slow_hosts.front();
-  EXPECT_EQ(std::tuple(fault.end.host, fault.direction, fault.rate), std::tuple("2", LinkDirection::receives, 20e9));
+  EXPECT_EQ(std::tuple(fault.end.host, fault.direction, fault.rate),
+            std::tuple("2", LinkDirection::receives, 20e9));
   EXPECT_THAT(fault.ranks, ElementsAre(RankNumber{21}));
   EXPECT_TRUE(survey.slow_pairs.empty());
 }
