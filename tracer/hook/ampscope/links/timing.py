@@ -13,8 +13,9 @@ import torch.distributed as dist
 _FIRST_SIZE = 64 << 10
 _SMALLEST_ALLREDUCE = 4 << 10
 _REPEATS = 5
-# A message of this length outlasts latency, a host's hiccups, and the burst that a shaped link lets through.
-_SECONDS_PER_MESSAGE = 0.1
+# A message of this length outlasts latency and a host's hiccups.
+_SECONDS_PER_MESSAGE = 0.08
+_QUICK_ALLREDUCE = 0.01
 _LONGEST_ALLREDUCE = 1.0
 
 
@@ -22,7 +23,7 @@ class Timer:
     def __init__(self, device: Any, largest: int) -> None:
         self._device = device
         self._buffer = torch.zeros(max(largest, _FIRST_SIZE) // 4, dtype=torch.float32, device=device)
-        self._word = torch.zeros(1, dtype=torch.int64, device=device)
+        self._words = torch.zeros(2, dtype=torch.int64, device=device)
         self._largest = 4 * len(self._buffer)
 
     def _finish(self) -> None:
@@ -34,38 +35,40 @@ class Timer:
         for work in dist.batch_isend_irecv([dist.P2POp(function, tensor, peer)]):
             work.wait()
 
-    def _send_once(self, size: int, peer: int) -> float:
-        """The clock starts once the peer has said that it is ready, so a late peer does not look slow."""
-        self._move(dist.isend, self._word.fill_(size), peer)
-        self._move(dist.irecv, self._word, peer)
-        self._finish()
-        start = time.perf_counter()
-        self._move(dist.isend, self._buffer[: size // 4], peer)
-        self._move(dist.irecv, self._word, peer)
-        self._finish()
-        return time.perf_counter() - start
+    def _send(self, size: int, count: int, peer: int) -> list[float]:
+        """Returns the seconds of `count` messages, each up to the peer's answer.
+
+        One more goes first, untimed. It waits for a peer that is late, and uses up the burst that a shaped
+        link lets through after a pause. The others follow it without one.
+        """
+        self._move(dist.isend, torch.tensor([size, count + 1], device=self._device), peer)
+        ends = []
+        for _ in range(count + 1):
+            self._move(dist.isend, self._buffer[: size // 4], peer)
+            self._move(dist.irecv, self._words, peer)
+            self._finish()
+            ends.append(time.perf_counter())
+        return [end - start for start, end in zip(ends, ends[1:])]
 
     def send_to(self, peer: int) -> float:
         """Returns bytes a second. Growing the message also warms the connection up."""
         size = _FIRST_SIZE
-        self._send_once(size, peer)
-        while size < self._largest:
-            # One hiccup must not pass for a slow link.
-            if all(self._send_once(size, peer) > _SECONDS_PER_MESSAGE / 2 for _ in range(2)):
-                break
+        # Of two messages the quicker counts, so that one hiccup does not pass for a slow link.
+        while size < self._largest and min(self._send(size, 2, peer)) < _SECONDS_PER_MESSAGE:
             size = min(2 * size, self._largest)
-        seconds = statistics.median(self._send_once(size, peer) for _ in range(_REPEATS))
-        self._move(dist.isend, self._word.zero_(), peer)
+        seconds = statistics.median(self._send(size, _REPEATS, peer))
+        self._move(dist.isend, self._words.zero_(), peer)
         return size / seconds
 
     def receive_from(self, peer: int) -> None:
         while True:
-            self._move(dist.irecv, self._word, peer)
-            if not (size := int(self._word.item())):
+            self._move(dist.irecv, self._words, peer)
+            size, count = self._words.tolist()
+            if not count:
                 return
-            self._move(dist.isend, self._word, peer)
-            self._move(dist.irecv, self._buffer[: size // 4], peer)
-            self._move(dist.isend, self._word, peer)
+            for _ in range(count):
+                self._move(dist.irecv, self._buffer[: size // 4], peer)
+                self._move(dist.isend, self._words, peer)
 
     def slowest(self, seconds: float = 0) -> float:
         """Of all ranks, each of which waits here for the others."""
@@ -85,7 +88,7 @@ class Timer:
         """Gives each size and its seconds. The recording has every one of these collectives."""
         size = _SMALLEST_ALLREDUCE
         while size <= self._largest:
-            is_quick = self._allreduce(size, 1) < _SECONDS_PER_MESSAGE / 10
+            is_quick = self._allreduce(size, 1) < _QUICK_ALLREDUCE
             seconds = self._allreduce(size, 30 if is_quick else _REPEATS - 1)
             yield size, seconds
             if seconds > _LONGEST_ALLREDUCE:
