@@ -71,6 +71,9 @@ class Surveyor {
   struct Rails {
     LinkTest kind;
     std::map<int, Links> by_rail;
+    /// Ranks that share a port share it differently each time, so only the rates of one timing add up.
+    std::map<Pair, std::vector<double>> sums_by_timing;
+    std::map<std::pair<int, Pair>, std::size_t> timings;
   };
 
   LinkEnd end_of(const std::string& host, std::optional<int> rank) const {
@@ -90,6 +93,10 @@ class Surveyor {
     if (!(sample.rate > 0 && sample.rate < 1e18)) return;
     Rails& rails = timed_[sample.test];
     rails.kind = {.name = sample.test, .is_directed = sample.from_rank.has_value(), .on_cpu = sample.on_cpu};
+    std::vector<double>& sums = rails.sums_by_timing[pair];
+    const std::size_t timing = rails.timings[{sample.rail, pair}]++;
+    if (timing == sums.size()) sums.push_back(0);
+    sums[timing] += *sample.rate;
     LinkRate& link = rails.by_rail[sample.rail][pair];
     link = {.from = pair.first,
             .to = pair.second,
@@ -104,7 +111,7 @@ class Surveyor {
     for (const auto& [rail, links] : rails.by_rail) {
       for (const auto& [pair, link] : links) {
         LinkRate& sum = sums.try_emplace(pair, LinkRate{link.from, link.to}).first->second;
-        sum.rate += link.rate;
+        sum.rate = std::ranges::max(rails.sums_by_timing.at(pair));
         append(sum.senders, link.senders);
         append(sum.receivers, link.receivers);
         ++counts[pair];

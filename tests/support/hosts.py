@@ -83,5 +83,6 @@ class HostJobs(Launch):
 
     def rate_error(self, plan):
         """The largest among the links that the report calls slow, against the rate that was set."""
-        rates = [link["bytes_per_s"] for link in self.report(plan)["links"] if link["slow"]]
+        links = self.report(plan)["links"]
+        rates = [link["bytes_per_s"] for link in links if link["slow"] and link["rail"] is None]
         return max((abs(rate / plan.bytes_per_s - 1) for rate in rates), default=1)

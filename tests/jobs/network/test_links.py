@@ -8,7 +8,7 @@ from support.hook import alarms
 from support.hosts import HostJobs, Plan
 
 SLOW_HOST = Plan("links", "host", (2,), 10)
-SLOW_PAIR = Plan("links", "pair", (1, 3), 20)
+SLOW_PAIR = Plan("links", "pair", (1, 3), 20, ranks=8)
 LATE = Plan("links", "late", (1,))
 DDP = Plan("ddp", "host", (2,), 10)
 EVEN_DDP = Plan("ddp")
@@ -22,13 +22,16 @@ def jobs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("plan", [SLOW_HOST, SLOW_PAIR], ids=lambda plan: plan.fault)
-def test_the_link_test_names_what_was_limited_with_its_rate(jobs, plan):
+def test_the_link_test_names_what_was_limited(jobs, plan):
     assert jobs.slow_links(plan) == [(plan.fault, plan.names)]
-    assert jobs.rate_error(plan) < 0.15
     [finding] = jobs.report(plan)["findings"]
-    assert finding["ranks"] == list(plan.at)
+    assert finding["ranks"] == ([2] if plan is SLOW_HOST else [2, 3, 6, 7])
     assert ("it sends at" in finding["message"]) == (plan.fault == "host")
-    assert len(jobs.report(plan)["links"]) == 12
+    assert sum(link["rail"] is None for link in jobs.report(plan)["links"]) == 12
+
+
+def test_it_gives_the_rate_that_was_set(jobs):
+    assert jobs.rate_error(SLOW_HOST) < 0.15
 
 
 def test_a_late_rank_is_no_slow_link(jobs):

@@ -13,7 +13,9 @@ from ..core.job import job, spool
 from . import schedule
 from .timing import Timer
 
-Rates = dict[tuple[int, int, int], float]
+# The sending host, the receiving host and the rail.
+Link = tuple[int, int, int]
+Rates = dict[Link, float]
 
 
 def _from_all(own: Any) -> list[Any]:
@@ -45,29 +47,33 @@ class Survey:
         self._rails = min(map(len, self._ends))
         self._rates: Rates = {}
 
-    def _time_one_way(self, pairs: schedule.Round) -> None:
-        self._timer.slowest()
-        rank = dist.get_rank()
+    def _own_link(self, pairs: schedule.Round) -> tuple[Link, int, int] | None:
+        """With its sender and its receiver. Nothing if this rank sits the round out."""
         for source, target in pairs:
-            for rail, (sender, receiver) in enumerate(
-                zip(self._ends[source][: self._rails], self._ends[target])
-            ):
-                if rank == receiver:
-                    self._timer.receive_from(sender)
-                if rank != sender:
-                    continue
-                rate = self._timer.send_to(receiver)
-                self._rates[source, target, rail] = max(rate, self._rates.get((source, target, rail), 0))
-                ends = {"from_host": self._names[sender], "to_host": self._names[receiver]}
-                nvtx.mark(
-                    "link",
-                    **ends,
-                    from_rank=sender,
-                    to_rank=receiver,
-                    rail=rail,
-                    bytes_per_s=rate,
-                    on_cpu=self._on_cpu,
-                )
+            for rail in range(self._rails):
+                ranks = self._ends[source][rail], self._ends[target][rail]
+                if dist.get_rank() in ranks:
+                    return (source, target, rail), *ranks
+        return None
+
+    def _time_one_way(self, pairs: schedule.Round) -> None:
+        """Every rank meets the others before each half: choosing the size, and timing it."""
+        own = self._own_link(pairs)
+        if own is None or own[1] != dist.get_rank():
+            for _ in range(2):
+                self._timer.slowest()
+                if own:
+                    self._timer.receive_from(own[1])
+            return
+        link, sender, receiver = own
+        self._timer.slowest()
+        size = self._timer.size_for(receiver)
+        self._timer.slowest()
+        rate = self._timer.rate_to(receiver, size)
+        self._rates[link] = max(rate, self._rates.get(link, 0))
+        hosts = {"from_host": self._names[sender], "to_host": self._names[receiver]}
+        ranks = {"from_rank": sender, "to_rank": receiver, "rail": link[2]}
+        nvtx.mark("link", **hosts, **ranks, bytes_per_s=rate, on_cpu=self._on_cpu)
 
     def _time(self, rounds: list[schedule.Round]) -> Rates:
         for pairs in rounds:
