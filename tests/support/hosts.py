@@ -15,6 +15,8 @@ SCRIPT = ROOT / "tests" / "jobs" / "network" / "jobs" / "on_hosts.py"
 HOSTS = 4
 # Low rates leave the cores idle, so that the links and not the cores set the pace.
 MBIT = 80
+# No traffic of the mesh job passes between other pairs.
+MESH_GROUPS = [(0, 1), (2, 3), (0, 2), (1, 3)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Plan:
     def seeded(cls, job, fault, seed):
         draw = random.Random(f"{job} {fault} {seed}")
         at = tuple(sorted(draw.sample(range(HOSTS), {"pair": 2, "none": 0}.get(fault, 1))))
+        if job == "mesh" and fault == "pair":
+            at = draw.choice(MESH_GROUPS)
         return cls(job, fault, at, draw.choice([10, 20, 40] if job == "links" else [10, 20]), seed=seed)
 
     @property

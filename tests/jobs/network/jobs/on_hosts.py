@@ -47,7 +47,7 @@ def links(job, rank):
 def ddp(job, rank):
     join(job, rank)
     torch.manual_seed(rank)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 128))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(24):
         optimizer.zero_grad()
@@ -61,13 +61,13 @@ def mesh(job, rank):
     """Four ranks in two rows and two columns."""
     join(job, rank)
     groups = {ranks: dist.new_group(list(ranks)) for ranks in [(0, 1), (2, 3), (0, 2), (1, 3)]}
-    for _ in range(14):
+    for _ in range(10):
         with ampscope.step():
             with ampscope.phase("forward"):
                 time.sleep(0.1 if job["fault"] == "late" and is_planted(job, rank) else 0.02)
             for ranks, group in groups.items():
                 if rank in ranks:
-                    dist.all_reduce(torch.zeros(24_000 if ranks[1] - ranks[0] == 1 else 32_000), group=group)
+                    dist.all_reduce(torch.zeros(64_000 if ranks[1] - ranks[0] == 1 else 80_000), group=group)
 
 
 def compete(core, seconds):
@@ -86,6 +86,9 @@ def paced(job, rank):
     """Each rank has a core. The fault is a "neighbour" on it, one that comes "later", or "sleep"."""
     core = sorted(os.sched_getaffinity(0))[rank]
     os.sched_setaffinity(0, {core})
+    # The neighbours drive the machine's other work onto the other rank's core, where it must not count.
+    with contextlib.suppress(PermissionError):
+        os.nice(-15)
     join(job, rank)
     fault = job["fault"] if is_planted(job, rank) else "none"
     start, is_over = time.monotonic(), torch.zeros(1)
