@@ -110,6 +110,9 @@ void explain(Finding& finding, const Losses& losses, const Run& run) {
   for (const MachineTrouble& each : by_cause[cause]) hosts.insert(each.host);
   finding.hosts.assign(hosts.begin(), hosts.end());
   finding.machine = by_cause[cause].front();
+  // The steps may not show whose time has grown. A port is its whole host's.
+  if (!finding.rank && by_cause[cause].size() == 1 && cause != Cause::port_errors)
+    finding.rank = finding.machine->rank;
   finding.side = std::exchange(finding.cause, cause);
 }
 
