@@ -45,7 +45,8 @@ SAME(kWaitForEvent, nvmlEventSetWait_v2);
 SAME(kFreeEvents, nvmlEventSetFree);
 
 static_assert(kSuccess == NVML_SUCCESS && kGpuIsLost == NVML_ERROR_GPU_IS_LOST && kSmClock == NVML_CLOCK_SM);
-static_assert(kUncorrected == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && kSinceTheDriverLoaded == NVML_VOLATILE_ECC);
+static_assert(kUncorrected == NVML_MEMORY_ERROR_TYPE_UNCORRECTED &&
+              kSinceTheDriverLoaded == NVML_VOLATILE_ECC);
 static_assert(kXidEvents == nvmlEventTypeXidCriticalError && kIdle == nvmlClocksEventReasonGpuIdle);
 static_assert(kClockSetting == nvmlClocksEventReasonApplicationsClocksSetting);
 static_assert(kPowerCap == nvmlClocksEventReasonSwPowerCap);

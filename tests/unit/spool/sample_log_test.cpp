@@ -21,7 +21,8 @@ std::vector<MachineSample> written_in_a_day(auto wait_in_second) {
 }
 
 TEST(SampleLog, KeepsOneBadSecondOfAQuietDayApart) {
-  const auto written = written_in_a_day([](std::int64_t second) { return second == 80'000 ? kSecond / 2 : 1; });
+  const auto written =
+      written_in_a_day([](std::int64_t second) { return second == 80'000 ? kSecond / 2 : 1; });
   EXPECT_LT(written.size(), 3500U);
   const MachineSample worst = std::ranges::max(written, {}, &MachineSample::cpu_wait);
   EXPECT_EQ(std::pair(worst.start, worst.end), std::pair(80'000 * kSecond, 80'001 * kSecond));
