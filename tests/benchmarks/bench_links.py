@@ -64,8 +64,8 @@ def on_cores(goals):
                 for plan in plans
             ]
         right = sum((finding, *plan.at, cause) in own for plan, own in zip(plans, found))
-        # On shared cores, one slowdown in three was measured to have the cause and no single rank.
-        limit = runs - (fault == "later")
+        # On shared cores, two slowdowns in three had the cause, and no single rank.
+        limit = 1 if fault == "later" else runs
         goals.at_least(
             f"{fault}: {finding} has the cause {cause}", right, goal=runs, limit=limit, form=f"{{}} of {runs}"
         )

@@ -99,10 +99,10 @@ def paced(job, rank):
             fault = "none"
         with ampscope.step():
             with ampscope.phase("forward"):
-                end = time.thread_time() + 0.02
+                end = time.thread_time() + 0.04
                 while time.thread_time() < end:
                     pass
-                time.sleep(0.12 if fault == "sleep" else 0.05)
+                time.sleep(0.12 if fault == "sleep" else 0.02)
             is_over.fill_(time.monotonic() - start > seconds)
             dist.all_reduce(is_over)
 
