@@ -66,6 +66,15 @@ struct HtmlWriter {
   }
 };
 
+void write_navigation(std::ostream& out, const Page& page) {
+  constexpr std::size_t kFitOnAScreen = 3;
+  if (page.sections.size() <= kFitOnAScreen) return;
+  out << "<nav>";
+  for (std::size_t number = 0; number < page.sections.size(); ++number)
+    out << fmt::format(R"(<a href="#s{}">{}</a>)", number, html_text(page.sections[number].title));
+  out << "</nav>\n";
+}
+
 }  // namespace
 
 void write_html(std::ostream& out, const Page& page) {
@@ -77,8 +86,10 @@ void write_html(std::ostream& out, const Page& page) {
 <title>)"
       << title << "</title>\n<style>\n"
       << kPageStyle << "</style></head>\n<body><h1>" << title << "</h1>\n";
-  for (const Section& section : page.sections) {
-    out << "<section><h2>" << html_text(section.title) << "</h2>\n";
+  write_navigation(out, page);
+  for (std::size_t number = 0; number < page.sections.size(); ++number) {
+    const Section& section = page.sections[number];
+    out << fmt::format(R"(<section id="s{}">)", number) << "<h2>" << html_text(section.title) << "</h2>\n";
     if (!section.lead.empty()) out << R"(<p class="lead">)" << with_code(section.lead) << "</p>\n";
     HtmlWriter writer{out};
     for (const auto& block : section.blocks) std::visit(writer, block);

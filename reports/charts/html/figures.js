@@ -32,7 +32,9 @@ function plot(figure, controls, { x: across, y: up, series }) {
   const [low, high] = extent(points.map((point) => point[1]));
   const [top, bottom] = [10, 180];
   drawing(figure, bottom + 40, (pen, width) => {
-    const y = scale(up.log ? [low / 1.5, high * 1.5] : [Math.min(0, low), high * 1.08], [bottom, top], up);
+    // The least margin keeps noise of a percent from filling the chart.
+    const margin = Math.max(0.08 * (high - low), 0.05 * Math.abs(high));
+    const y = scale(up.log ? [low / 1.5, high * 1.5] : [low < 0 ? low - margin : Math.max(0, low - margin), high + margin], [bottom, top], up);
     const left = pen.widthOf(y.ticks(32).map(y.text), 120) + 4;
     const x = scale(extent(points.map((point) => point[0])), [left + 14, width - 30], across);
     pen.xAxis(x, top, bottom);

@@ -85,3 +85,14 @@ def test_256_ranks_stay_under_5_mb(browser, tmp_path):
     with opened(browser, tmp_path / "report.html") as page:
         assert "256 ranks on GPU" in page.title() and "1000 steps" in page.title()
         timeline_of(page).locator("select").select_option(index=1)
+
+
+def test_the_navigation_leads_to_each_section_and_stays_in_view(browser, tmp_path):
+    for rank in range(2):
+        write_trace(tmp_path / f"rank{rank}.json", [10_000] * 9)
+    ampscope("report", tmp_path, "-o", tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.locator("nav a").all_inner_texts() == page.locator("h2").all_inner_texts()
+        page.get_by_role("link", name="Timeline").click()
+        navigation, heading = page.locator("nav").bounding_box(), timeline_of(page).bounding_box()
+        assert navigation["y"] == 0 and navigation["height"] <= heading["y"] < page.viewport_size["height"]
