@@ -87,6 +87,10 @@ def test_an_error_that_the_job_catches_is_no_failure(jobs):
     assert result["memory"]["ranks"][0]["caught_failures"] == 2
 
 
+def test_the_hook_keeps_nothing_of_a_pass_that_failed(jobs):
+    assert jobs.facts(CAUGHT)[0]["left_by_failures"] == [0, 0]
+
+
 def test_the_jobs_own_history_is_left_alone_and_its_snapshot_is_read(jobs):
     [facts] = jobs.facts(OWN_HISTORY)
     assert facts["keeps_history"] and "memory_not_traced" in quality(jobs.report(OWN_HISTORY))

@@ -15,6 +15,7 @@ NEEDY = {
 }
 SECOND_STEP = "plain+width=1024+blocks=4+batch=16+mib=1100"
 EVALUATION = "evaluation+blocks=1"
+CAUGHT_THEN_FATAL = "caught+blocks=2+fatal=3"
 ROOMY = {"larger_batch": "plain+batch=16", "larger_varying_batch": "varying+batch=16+steps=30"}
 PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
 
@@ -22,6 +23,7 @@ PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     labels = {*PLANTED.values(), *NEEDY.values(), SECOND_STEP, EVALUATION, *ROOMY.values()}
+    labels |= {CAUGHT_THEN_FATAL}
     return HungryJobs(tmp_path_factory.mktemp("shortages") / "first", sorted(labels))
 
 
@@ -89,6 +91,11 @@ def test_a_large_batch_is_given_against_the_usual_one(jobs):
     shortage = shortage_of(jobs, PLANTED["batch"])
     assert shortage["usual_batch_elements"] == 32 * 256 <= shortage["batch_elements"] / 4
     assert shortage["phase"] == "forward" and shortage["module"].startswith("blocks.")
+
+
+def test_a_larger_batch_whose_error_was_caught_does_not_count_as_one_that_fitted(jobs):
+    shortage = shortage_of(jobs, CAUGHT_THEN_FATAL)
+    assert (shortage["cause"], shortage["batch_elements"]) == ("batch", 16 * 32 * 256)
 
 
 def test_batches_of_many_sizes_are_left_twice_the_margin(jobs):

@@ -219,6 +219,15 @@ class Job:
             self.step(model, optimizer, LENGTH)
         self.facts["tracker"] = tracker.most
 
+    def try_too_much(self, model, optimizer):
+        """A loop that tries again counts on the failed pass's memory being free at once."""
+        gc.disable()
+        before = torch.cuda.memory_allocated()
+        with contextlib.suppress(torch.OutOfMemoryError):
+            self.step(model, optimizer, 32 * LENGTH)
+        self.facts.setdefault("left_by_failures", []).append(torch.cuda.memory_allocated() - before)
+        gc.enable()
+
     def evaluate(self, model):
         with torch.no_grad():
             for _ in range(1000):
@@ -231,8 +240,9 @@ class Job:
             if self.name == "own_history" and step == 2:
                 torch.cuda.memory._record_memory_history(stacks="python")
             if self.name == "caught" and step in (2, 5):
-                with contextlib.suppress(torch.OutOfMemoryError):
-                    self.step(model, optimizer, 32 * LENGTH)
+                self.try_too_much(model, optimizer)
+            if self.name == "caught" and step == self.options.get("fatal"):
+                self.step(model, optimizer, 16 * LENGTH)
             if self.name == "evaluation" and step == 3:
                 self.evaluate(model.eval())
             if self.name == "slow_leak":

@@ -52,14 +52,15 @@ class Memory:
         self.held = 0
         # The last micro-batch, and the elements of those before it, which fitted.
         self.batch: Batch | None = None
+        self.batch_fits = True
         self.latest_elements: collections.deque[int] = collections.deque(maxlen=64)
         self.most_elements = 0
 
     def batch_begins(self, shape: torch.Size, is_tokens: bool) -> None:
-        if self.batch:
+        if self.batch and self.batch_fits:
             self.latest_elements.append(self.batch.elements)
             self.most_elements = max(self.most_elements, self.batch.elements)
-        self.batch = Batch.of(shape, is_tokens)
+        self.batch, self.batch_fits = Batch.of(shape, is_tokens), True
 
     def _read(self) -> tuple[int, int | None]:
         """Resetting the allocator's peak would change what the job itself reads. So a step's peak is the most

@@ -16,7 +16,7 @@ Frame = dict[str, Any]
 MOST_CHANGES = 200_000
 _MOST_EVENTS = 2 * MOST_CHANGES
 _MOST_FRAMES = 30
-_HOOK = os.path.dirname(os.path.dirname(__file__)) + os.sep
+HOOK = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
@@ -80,7 +80,7 @@ def snapshot(device: int) -> Snapshot:
 
 
 def is_of_hook(frame: Frame) -> bool:
-    return bool(frame["filename"].startswith(_HOOK))
+    return bool(frame["filename"].startswith(HOOK))
 
 
 def caller_in(frames: list[Frame]) -> Frame | None:

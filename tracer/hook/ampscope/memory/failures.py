@@ -72,12 +72,19 @@ def _batch_of(call: dict[str, Any]) -> Batch | None:
     return None
 
 
+def _stack_of(thread: int | None) -> list[tuple[FrameType, int]]:
+    """Without the hook's frames. One of those that held this list would be in a cycle with it, and all the
+    tensors in the job's frames would outlive the error that the job catches, until the collector next ran."""
+    frames = traceback.walk_stack(sys._current_frames().get(thread or 0) or sys._getframe())
+    return [each for each in frames if not each[0].f_code.co_filename.startswith(allocator.HOOK)]
+
+
 def _scene(device: int) -> dict[str, object]:
     """Autograd's thread has no stack of its own, but for a checkpoint's."""
-    frames = list(traceback.walk_stack(sys._getframe()))
+    frames = _stack_of(None)
     calls, phase, memory = _module_calls(frames), _phase(), usage.state.memory
-    if phase == "backward" and (waiting := sys._current_frames().get(job.thread or 0)) and not calls:
-        frames = list(traceback.walk_stack(waiting))
+    if phase == "backward" and not calls:
+        frames = _stack_of(job.thread)
     # Many jobs run out before their first backward pass, and the advice is in their framework's terms too.
     if phase == "forward" and "framework" not in job.settings:
         job.configure(framework=detection.in_charge())
@@ -101,6 +108,7 @@ def _observe(device: int, requested: int, limit: int, free: int) -> None:
     state.failures += 1
     state.last = job.step, device
     tracer.allocation_fails()
+    usage.state.memory.batch_fits = False
     _, allocated, reserved = allocator.read(device)
     total = torch.cuda.get_device_properties(device).total_memory
     scene: dict[str, object] = {}
