@@ -106,7 +106,9 @@ std::optional<MemoryGrowth> rising_to_the_end(std::span<const Reading> readings)
 std::vector<MemoryHolder> kept_by(const Rank& rank, const MemoryGrowth& growth) {
   std::vector<MemoryHolder> kept;
   for (const MemoryHolder& each : rank.memory.holders) {
-    if (each.kind != HolderKind::kept || each.bytes < growth.bytes_per_step / 5) continue;
+    // What an evaluation kept has no stack.
+    if (each.kind != HolderKind::kept || each.frames.empty() || each.bytes < growth.bytes_per_step / 5)
+      continue;
     // The failure cuts the step after it short, in which a loop would drop the last step's tensors.
     const bool is_unconfirmed = rank.find_step(each.step + 1) == nullptr;
     if (!kept.empty() && kept.back().step != each.step) {

@@ -85,13 +85,22 @@ Difference foreign_difference(const AllocatorState& state, const Rank& rank) {
   return {grown, state.others >= grown / 2 ? neighbour : outside_pytorch};
 }
 
-/// An evaluation that keeps each batch's output leaks within one step.
-Difference kept_in_evaluation(const GpuShortage& shortage) {
-  constexpr std::int64_t kFewestTensors = 8;
-  if (shortage.moment->phase != MemoryPhase::evaluation || shortage.tensors.empty()) return {};
-  const MemoryHolder& most = shortage.tensors.front();
-  const bool is_much = share(most.bytes, shortage.allocator.room().value_or(0)) > thresholds::kForeignMemory;
-  return most.count >= kFewestTensors && is_much ? Difference{most.bytes, leak} : Difference{};
+std::int64_t leaked(const GpuShortage& shortage) {
+  if (shortage.kept_in_evaluation) return shortage.kept_in_evaluation->bytes;
+  return shortage.leak ? shortage.leak->last - shortage.leak->first : 0;
+}
+
+/// An evaluation that keeps each batch's output leaks within one step. Of that and a leak from step to step,
+/// the larger stays.
+void find_leak(GpuShortage& shortage, const Rank& rank) {
+  shortage.leak = growth_before_the_end(rank, MemoryPlace::gpu);
+  if (shortage.moment->phase != MemoryPhase::evaluation) return;
+  const auto kept = std::ranges::find_if(rank.memory.holders, [&](const MemoryHolder& each) {
+    return each.kind == HolderKind::kept && each.step == shortage.moment->step;
+  });
+  if (kept == rank.memory.holders.end() || kept->bytes <= leaked(shortage)) return;
+  shortage.kept_in_evaluation = *kept;
+  shortage.leak.reset();
 }
 
 /// The largest difference is the cause. With none, the moment itself must tell.
@@ -106,14 +115,14 @@ ShortageCause cause_in_recording(const GpuShortage& shortage, const Rank& rank) 
                                       .value_or(0);
   const Difference largest =
       std::ranges::max({Difference{warming_up}, batch_difference(moment, usual_step(rank.memory)),
-                        foreign_difference(state, rank),
-                        Difference{shortage.leak ? shortage.leak->last - shortage.leak->first : 0, leak},
-                        kept_in_evaluation(shortage)},
+                        foreign_difference(state, rank), Difference{leaked(shortage), leak}},
                        {}, &Difference::bytes);
   if (largest.cause == too_large ||
       share(largest.bytes, state.room().value_or(0)) < thresholds::kChangedMemory ||
       (shortage.is_one_tensor && largest.cause != batch))
     return cause_in_state(shortage);
+  // Outputs that are joined into an ever larger tensor leave its earlier copies in the cache.
+  if (largest.cause == leak && shortage.kept_in_evaluation) return leak;
   return is_fragmented(shortage) && state.cached > largest.bytes ? fragmentation : largest.cause;
 }
 
@@ -154,13 +163,16 @@ void add_recording(GpuShortage& shortage, const Rank& rank, const JobSettings& j
     if (each.kind == HolderKind::tensors && each.step == moment.step) shortage.tensors.push_back(each);
   }
   std::ranges::stable_sort(shortage.tensors, std::greater(), &MemoryHolder::bytes);
-  shortage.leak = growth_before_the_end(rank, MemoryPlace::gpu);
+  find_leak(shortage, rank);
   const std::optional<TracedStep> step = usual_step(rank.memory);
   if (const auto room = shortage.allocator.room(); step && room) {
     shortage.fitting = find_fitting(*step, *room, moment.requested, job, data_ranks);
   }
   shortage.cause = cause_in_recording(shortage, rank);
-  if (shortage.cause != leak) shortage.leak.reset();
+  if (shortage.cause != leak) {
+    shortage.leak.reset();
+    shortage.kept_in_evaluation.reset();
+  }
   if (shortage.fitting) suit_remedies(shortage, *step);
 }
 

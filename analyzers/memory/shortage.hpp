@@ -26,6 +26,8 @@ struct GpuShortage {
   // The rest needs a recording or a snapshot.
   std::optional<FailedAllocation> moment;
   std::optional<MemoryGrowth> leak;
+  /// How much more an evaluation held after `count` of its batches, if that is the leak.
+  std::optional<MemoryHolder> kept_in_evaluation;
   std::vector<MemoryHolder> tensors;  ///< The largest first.
   std::optional<Fitting> fitting;     ///< With the remedies that suit the cause.
 };

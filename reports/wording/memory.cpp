@@ -87,6 +87,19 @@ std::string too_large_text(const GpuShortage& shortage) {
                      size_text(state.requested));
 }
 
+std::string evaluation_text(const MemoryHolder& kept) {
+  return fmt::format("an evaluation keeps its outputs{}: what it holds grew by {} over {} batches",
+                     kept.name.empty() ? "" : fmt::format(" ({})", kept.name), bytes_text(kept.bytes),
+                     kept.count);
+}
+
+std::string advice_on_evaluation(const JobSettings& job) {
+  return with_code("Reduce each batch's output to its metric at once, or move it to the CPU",
+                   job.framework == Framework::transformers
+                       ? Code("TrainingArguments(eval_accumulation_steps=1)")
+                       : std::nullopt);
+}
+
 std::string reason_text(const GpuShortage& shortage) {
   const AllocatorState& state = shortage.allocator;
   switch (*shortage.cause) {
@@ -96,9 +109,7 @@ std::string reason_text(const GpuShortage& shortage) {
       return batch_text(*shortage.moment);
     case leak:
       return shortage.leak ? "of a leak: what the job holds between steps grew " + rise_text(*shortage.leak)
-                           : fmt::format("an evaluation keeps its outputs: {} tensors ({}) hold {}",
-                                         shortage.tensors.front().count, shortage.tensors.front().name,
-                                         bytes_text(shortage.tensors.front().bytes));
+                           : evaluation_text(*shortage.kept_in_evaluation);
     case fragmentation:
       return fmt::format("of fragmentation: PyTorch's cache held {}, but not {} in one piece",
                          size_text(state.cached), size_text(state.requested));
@@ -170,8 +181,7 @@ std::string advice_for(const GpuShortage& shortage, const JobSettings& job) {
                  : "Truncate long samples, or batch by size, so that no batch is much larger than the usual "
                    "one.";
     case leak:
-      return (shortage.leak ? advice_on_gpu_leak(*shortage.leak)
-                            : "Move each batch's output to the CPU, or reduce it to its metric at once.") +
+      return (shortage.leak ? advice_on_gpu_leak(*shortage.leak) : advice_on_evaluation(job)) +
              " A smaller batch would only delay the failure.";
     case fragmentation:
       return shortage.has_expandable_segments ? "Expandable segments are on already. Pad batches to a few "

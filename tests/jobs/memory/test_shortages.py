@@ -15,6 +15,7 @@ NEEDY = {
 }
 SECOND_STEP = "plain+width=1024+blocks=4+batch=16+mib=1100"
 EVALUATION = "evaluation+blocks=1"
+JOINING_EVALUATION = f"{EVALUATION}+joins=1"
 CAUGHT_THEN_FATAL = "caught+blocks=2+fatal=3"
 ROOMY = {"larger_batch": "plain+batch=16", "larger_varying_batch": "varying+batch=16+steps=30"}
 PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
@@ -23,7 +24,7 @@ PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     labels = {*PLANTED.values(), *NEEDY.values(), SECOND_STEP, EVALUATION, *ROOMY.values()}
-    labels |= {CAUGHT_THEN_FATAL}
+    labels |= {CAUGHT_THEN_FATAL, JOINING_EVALUATION}
     return HungryJobs(tmp_path_factory.mktemp("shortages") / "first", sorted(labels))
 
 
@@ -110,10 +111,13 @@ def test_a_job_that_dies_in_its_first_forward_pass_has_its_framework_and_an_even
     assert "accumulate 2 times as many of 64" in alarms(result)["rank_failed"]["advice"]
 
 
-def test_an_evaluation_that_keeps_its_outputs_is_a_leak(jobs):
-    shortage = shortage_of(jobs, EVALUATION)
+@pytest.mark.parametrize(
+    ("label", "shape"), [(EVALUATION, "fp32 [32, 256, 512]"), (JOINING_EVALUATION, ", 256, 512]")]
+)
+def test_an_evaluation_that_keeps_its_outputs_is_a_leak(jobs, label, shape):
+    shortage = shortage_of(jobs, label)
     assert (shortage["cause"], shortage["phase"]) == ("leak", "evaluation")
-    assert "fp32 [32, 256, 512]" in alarms(jobs.report(EVALUATION))["rank_failed"]["message"]
+    assert shape in alarms(jobs.report(label))["rank_failed"]["message"]
 
 
 @pytest.mark.parametrize("remedy", [*NEEDY, "some_blocks", "batch_elements", "expandable_segments", *ROOMY])

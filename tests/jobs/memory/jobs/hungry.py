@@ -232,6 +232,9 @@ class Job:
         with torch.no_grad():
             for _ in range(1000):
                 self.kept.append(model(torch.randint(WORDS, (self.options["batch"], LENGTH)).cuda()))
+                # Hugging Face's Trainer joins them as it goes.
+                if "joins" in self.options:
+                    self.kept = [torch.cat(self.kept)]
 
     def train(self):
         model = self.make_model()

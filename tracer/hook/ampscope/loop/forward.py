@@ -23,6 +23,7 @@ from ..core.job import UNDECIDED, job
 from ..core.probes import Function, Probe, Watch
 from ..fingerprints import parameters
 from ..fingerprints.tensors import fingerprinter
+from ..memory.evaluations import evaluation
 from ..memory.tracing import tracer
 from ..numerics import bad_batches, locating
 from . import models, module_times, operators, precision, updates, usage
@@ -173,6 +174,7 @@ def _outermost_call(
 ) -> Watch:
     gradients = torch.is_grad_enabled()
     if job.is_paused:
+        evaluation.model_called(name, kwargs)
         yield from _region(callee, name, args, kwargs)
         return
     if job.capture:
@@ -182,6 +184,8 @@ def _outermost_call(
     # A loop that marks a pass itself knows best what it is.
     in_phase = gradients or native.current_phase() is not None
     samples = in_phase or _without_gradients.recurs(name)
+    if not samples:
+        evaluation.model_called(name, kwargs)
     # A frozen encoder runs before the first step has begun.
     if not job.trains:
         if locating.enabled and updates.state.has_optimizer():

@@ -19,6 +19,7 @@ from ..frameworks import detection
 from ..loop import models, usage
 from ..loop.memory import Batch
 from . import allocator, census
+from .evaluations import evaluation
 from .tracing import tracer
 
 _MOST_NODES = 200
@@ -133,7 +134,8 @@ def _job_fails() -> None:
     device = state.last[1]
     known = census.take(device).part_at
     others = (each for address, each in census.python_tensors(device).items() if address not in known)
-    for tensor, count in census.largest_groups(others, _MOST_SHAPES):
+    groups = census.largest_groups(others, _MOST_SHAPES)
+    for tensor, count in groups:
         fields = {
             "name": tensor.text,
             "bytes": tensor.size * count,
@@ -141,6 +143,11 @@ def _job_fails() -> None:
             "graph": tensor.has_graph,
         }
         nvtx.mark("memory_holder", step=job.step, kind="tensors", **fields)
+    if kept := evaluation.kept():
+        # The first batches and the last few are not in what was measured.
+        alike = (each.text for each, count in groups if 0.5 <= each.size * count / kept.size <= 3)
+        name = next(alike, None)
+        nvtx.mark("memory_holder", step=job.step, kind="kept", name=name, bytes=kept.size, count=kept.batches)
 
 
 def _attach() -> None:
