@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzers/base/statistics.hpp"
+#include "analyzers/model/thresholds.hpp"
 #include "tracer/records/text.hpp"
 
 namespace ampscope {
@@ -85,6 +87,11 @@ std::optional<std::int64_t> AllocatorState::room() const {
   if (!allocated || !free) return limit;
   const std::int64_t within_reach = *allocated + cached.value_or(0) + *free;
   return std::min(within_reach, limit.value_or(within_reach));
+}
+
+bool AllocatorState::had_room() const {
+  if (!requested || !free || !total || limit || requested > total) return false;
+  return share(*free - *requested, *total) > thresholds::kFragmentedMemory;
 }
 
 AllocatorState read_allocator_message(std::string_view message) {

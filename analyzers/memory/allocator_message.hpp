@@ -25,6 +25,8 @@ struct AllocatorState {
   std::optional<std::int64_t> room() const;
   /// Whether the job's own fraction stopped it, so that nothing else on the GPU is to blame.
   bool is_at_its_limit() const { return limit && limit == room(); }
+  /// Whether the driver refused a request although it called far more than that free.
+  bool had_room() const;
 };
 
 /// Of the message of an OutOfMemoryError, in any release's form. What it does not say is left out.

@@ -47,7 +47,10 @@ ShortageCause cause_in_state(const GpuShortage& shortage) {
   const AllocatorState& state = shortage.allocator;
   if (shortage.is_one_tensor) return too_large;
   const std::int64_t foreign = std::max(state.others, state.outside).value_or(0);
-  const bool could_fit = !shortage.fitting || shortage.fitting->needed <= shortage.fitting->room + foreign;
+  // With the GPU to itself, the job must at least have got this tensor.
+  const bool could_fit = shortage.fitting
+                             ? shortage.fitting->needed <= shortage.fitting->room + foreign
+                             : state.requested <= state.free.value_or(0) + state.cached.value_or(0) + foreign;
   if (!state.is_at_its_limit() && could_fit && share(foreign, *state.total) > thresholds::kForeignMemory)
     return state.others > state.outside ? neighbour : outside_pytorch;
   return is_fragmented(shortage) ? fragmentation : too_large;
@@ -227,7 +230,7 @@ std::shared_ptr<const GpuShortage> find_gpu_shortage(const JobEnd& end, std::spa
     shortage.allocator = state_at(*moment, shortage.allocator);
   }
   const AllocatorState& state = shortage.allocator;
-  if (state.total > 0 && state.requested) {
+  if (state.total > 0 && state.requested && !state.had_room()) {
     shortage.is_one_tensor = state.requested > std::min(state.limit.value_or(*state.total), *state.total);
     if (shortage.moment) {
       add_recording(shortage, *rank, run.job, data_ranks_of(run, layout));

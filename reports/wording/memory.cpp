@@ -137,7 +137,10 @@ std::string sized_advice(const Fitting& fitting, const JobSettings& job) {
                         : "combine the changes, or use shorter samples"));
   }
   for (const MemoryRemedy& each : fitting.remedies) {
-    if (each.fits || fitting_ones == 0) parts.push_back(remedy_text(each, fitting.trace, job));
+    if (!each.fits && fitting_ones > 0) continue;
+    parts.push_back(remedy_text(each, fitting.trace, job));
+    if (!each.fits)
+      parts.emplace_back(each.peak > fitting.room ? "That is not enough on its own." : "That may just fit.");
   }
   if (fitting.is_estimate && !fitting.remedies.empty())
     parts.emplace_back("The part of the step that never ran is estimated from the model's shapes.");
@@ -237,6 +240,14 @@ std::string moment_text(MemoryPhase phase, std::string_view module) {
 std::string place_of(const MemoryHolder& holder) { return place_text(frames_of(holder.frames)); }
 
 Wording word_shortage(const GpuShortage& shortage, const JobSettings& job) {
+  if (const AllocatorState& state = shortage.allocator; !shortage.cause && state.had_room()) {
+    return {fmt::format("A GPU's driver refused {}, although it says that {} is free.",
+                        size_text(state.requested), size_text(state.free)),
+            "Look for a limit that PyTorch does not see, such as a shared GPU's quota or a lack of CPU "
+            "memory, and "
+            "for a process that held the memory just before. Otherwise suspect the driver.",
+            figures_of(shortage)};
+  }
   if (!shortage.cause) {
     return {"A GPU ran out of memory.",
             "The message does not say who held it. Check with nvidia-smi that no other process is on the "

@@ -127,10 +127,10 @@ Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const Job
 
 std::string remedy_text(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
   return fmt::format(
-      "{} The predicted peak{} is {}{}.",
+      "{} The predicted peak{} is {}.",
       with_code(action_text(remedy, trace), remedy_code(remedy, trace, job)),
       remedy.kind == MemoryRemedyKind::micro_batch ? fmt::format(" with {}", *remedy.size) : "",
-      bytes_text(remedy.peak), remedy.fits ? "" : ", which is not enough on its own");
+      bytes_text(remedy.peak));
 }
 
 }  // namespace ampscope::reports

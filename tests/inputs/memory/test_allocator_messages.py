@@ -69,6 +69,12 @@ MESSAGES = {
         "too_large",
     ),
     "unmapped tensors": (message("2.00 GiB", "1.00 GiB", OWN.format(79), 120, "9.00 MiB"), "too_large"),
+    "too large without its neighbour too": (
+        message("60.00 GiB", "9.00 GiB", LISTED.format(9, 20) + OWN.format(51), 50, "9.00 MiB"),
+        "too_large",
+    ),
+    "refused with much free": (message("432.00 MiB", "40.00 GiB", "", 39, "300.00 MiB"), None),
+    "refused with much free and cached": (message("2.00 MiB", "50.00 GiB", "", 20, "9.00 GiB"), None),
     "older and full": (older(14, 1, 14.2), "too_large"),
     "older and in pieces": (older(10, 1, 14.2), "fragmentation"),
     "NCCL": ("RuntimeError: CUDA error: out of memory", None),
