@@ -93,7 +93,9 @@ std::string evaluation_text(const MemoryHolder& kept) {
                      kept.count);
 }
 
-std::string advice_on_evaluation(const JobSettings& job) {
+std::string advice_on_evaluation(const MemoryHolder& kept, const JobSettings& job) {
+  if (kept.has_graph)
+    return "Run the evaluation under `torch.no_grad()`: each output keeps its autograd graph.";
   return with_code("Reduce each batch's output to its metric at once, or move it to the CPU",
                    job.framework == Framework::transformers
                        ? Code("TrainingArguments(eval_accumulation_steps=1)")
@@ -184,7 +186,8 @@ std::string advice_for(const GpuShortage& shortage, const JobSettings& job) {
                  : "Truncate long samples, or batch by size, so that no batch is much larger than the usual "
                    "one.";
     case leak:
-      return (shortage.leak ? advice_on_gpu_leak(*shortage.leak) : advice_on_evaluation(job)) +
+      return (shortage.leak ? advice_on_gpu_leak(*shortage.leak)
+                            : advice_on_evaluation(*shortage.kept_in_evaluation, job)) +
              " A smaller batch would only delay the failure.";
     case fragmentation:
       return shortage.has_expandable_segments ? "Expandable segments are on already. Pad batches to a few "

@@ -16,6 +16,7 @@ NEEDY = {
 SECOND_STEP = "plain+width=1024+blocks=4+batch=16+mib=1100"
 EVALUATION = "evaluation+blocks=1"
 JOINING_EVALUATION = f"{EVALUATION}+joins=1"
+EVALUATION_WITH_GRAPH = f"{EVALUATION}+with_graph=1"
 CAUGHT_THEN_FATAL = "caught+blocks=2+fatal=3"
 ROOMY = {"larger_batch": "plain+batch=16", "larger_varying_batch": "varying+batch=16+steps=30"}
 PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
@@ -24,7 +25,7 @@ PLANTED = {cause: planted(cause, seed=0) for cause in CAUSES}
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     labels = {*PLANTED.values(), *NEEDY.values(), SECOND_STEP, EVALUATION, *ROOMY.values()}
-    labels |= {CAUGHT_THEN_FATAL, JOINING_EVALUATION}
+    labels |= {CAUGHT_THEN_FATAL, JOINING_EVALUATION, EVALUATION_WITH_GRAPH}
     return HungryJobs(tmp_path_factory.mktemp("shortages") / "first", sorted(labels))
 
 
@@ -118,6 +119,11 @@ def test_an_evaluation_that_keeps_its_outputs_is_a_leak(jobs, label, shape):
     shortage = shortage_of(jobs, label)
     assert (shortage["cause"], shortage["phase"]) == ("leak", "evaluation")
     assert shape in alarms(jobs.report(label))["rank_failed"]["message"]
+
+
+def test_an_evaluation_that_keeps_its_graphs_is_told_to_make_none(jobs):
+    assert shortage_of(jobs, EVALUATION_WITH_GRAPH)["cause"] == "leak"
+    assert "torch.no_grad()" in alarms(jobs.report(EVALUATION_WITH_GRAPH))["rank_failed"]["advice"]
 
 
 @pytest.mark.parametrize("remedy", [*NEEDY, "some_blocks", "batch_elements", "expandable_segments", *ROOMY])

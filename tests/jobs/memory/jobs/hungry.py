@@ -229,7 +229,7 @@ class Job:
         gc.enable()
 
     def evaluate(self, model):
-        with torch.no_grad():
+        with torch.set_grad_enabled("with_graph" in self.options):
             for _ in range(1000):
                 self.kept.append(model(torch.randint(WORDS, (self.options["batch"], LENGTH)).cuda()))
                 # Hugging Face's Trainer joins them as it goes.

@@ -184,8 +184,10 @@ def _outermost_call(
     # A loop that marks a pass itself knows best what it is.
     in_phase = gradients or native.current_phase() is not None
     samples = in_phase or _without_gradients.recurs(name)
-    if not samples:
+    if not samples or (gradients and eval_mode):
         evaluation.model_called(name, kwargs)
+    elif batch:
+        evaluation.ends()
     # A frozen encoder runs before the first step has begun.
     if not job.trains:
         if locating.enabled and updates.state.has_optimizer():

@@ -44,7 +44,8 @@ def _phase() -> str:
     if job.in_backward:
         return "backward"
     phase = native.current_phase()
-    return "evaluation" if job.is_paused or phase == UNDECIDED else phase or "outside"
+    is_evaluating = job.is_paused or phase == UNDECIDED or evaluation.kept()
+    return "evaluation" if is_evaluating else phase or "outside"
 
 
 def _module_calls(frames: list[tuple[FrameType, int]]) -> list[dict[str, Any]]:
@@ -146,8 +147,8 @@ def _job_fails() -> None:
     if kept := evaluation.kept():
         # The first batches and the last few are not in what was measured.
         alike = (each.text for each, count in groups if 0.5 <= each.size * count / kept.size <= 3)
-        name = next(alike, None)
-        nvtx.mark("memory_holder", step=job.step, kind="kept", name=name, bytes=kept.size, count=kept.batches)
+        sizes = {"bytes": kept.size, "count": kept.batches, "graph": kept.has_graph}
+        nvtx.mark("memory_holder", step=job.step, kind="kept", name=next(alike, None), **sizes)
 
 
 def _attach() -> None:
