@@ -49,25 +49,26 @@ MemoryRemedy judge(const WholeStep& step, std::int64_t room, MemoryRemedy remedy
   return remedy;
 }
 
-/// The last size from 1 to `most` that fits, or else 1.
+/// The last size from 1 to `most` that fits, or else 1. It lies at the very edge, and another size cuts the
+/// cache into other pieces, so it gets the margin twice: a Llama's can take 15% of the room.
 template <typename Judge>
-MemoryRemedy largest(std::int64_t most, Judge judged) {
+MemoryRemedy largest(std::int64_t most, std::int64_t room, Judge judged) {
   std::int64_t low = 1;
   for (std::int64_t high = most; low < high;) {
     const std::int64_t middle = low + (high - low + 1) / 2;
-    if (judged(middle).fits) {
+    if (judged(middle, usable(room)).fits) {
       low = middle;
     } else {
       high = middle - 1;
     }
   }
-  return judged(low);
+  return judged(low, room);
 }
 
 std::optional<MemoryRemedy> smaller_batch(const WholeStep& step, std::int64_t room, std::int64_t samples) {
   if (samples < 2) return std::nullopt;
-  return largest(samples - 1, [&](std::int64_t size) {
-    return judge(step, room, {micro_batch, size},
+  return largest(samples - 1, room, [&](std::int64_t size, std::int64_t within) {
+    return judge(step, within, {micro_batch, size},
                  {.batch_factor = share(size, samples), .keeps_gradients = true});
   });
 }
@@ -158,9 +159,10 @@ std::optional<MemoryRemedy> largest_batch(const TracedStep& step, MemoryRemedyKi
   if (!whole || traced < 1 || most_of(*whole, &MemoryPoint::activations) == 0) return std::nullopt;
   const std::int64_t beyond = std::max<std::int64_t>(0, run_peak - peak_with(*whole, {}));
   const double heaviest = 1 + share(beyond, most_of(*whole, &MemoryPoint::of_batch));
-  const MemoryRemedy remedy = largest(std::int64_t{1} << 40, [&](std::int64_t size) {
-    return judge(*whole, room, {unit, size}, {.batch_factor = heaviest * share(size, traced)});
-  });
+  const MemoryRemedy remedy =
+      largest(std::int64_t{1} << 40, room, [&](std::int64_t size, std::int64_t within) {
+        return judge(*whole, within, {unit, size}, {.batch_factor = heaviest * share(size, traced)});
+      });
   return remedy.fits && most_of(*whole, &MemoryPoint::of_batch) > 0 ? std::optional(remedy) : std::nullopt;
 }
 

@@ -50,7 +50,7 @@ struct Fitting {
 std::optional<Fitting> find_fitting(const TracedStep& step, std::int64_t room, std::int64_t requested,
                                     const JobSettings& job, int data_ranks);
 
-/// Batches of many sizes leave more of the cache in pieces, and so get the margin twice.
+/// Batches of many sizes leave more of the cache in pieces, and so get the margin once more.
 std::int64_t room_for_varying_batches(std::int64_t room);
 
 /// The largest micro-batch that would fit, with nothing else changed. `run_peak` is that of all steps, whose

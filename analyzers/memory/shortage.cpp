@@ -129,15 +129,21 @@ ShortageCause cause_in_recording(const GpuShortage& shortage, const Rank& rank) 
   return is_fragmented(shortage) && state.cached > largest.bytes ? fragmentation : largest.cause;
 }
 
-/// What the job held at the failure beyond the traced step, at the fullest moment of the nearest module.
+/// What the job held at the failure beyond the traced step, at the fullest moment of the same block, or else
+/// of the nearest module.
 std::int64_t held_beyond(const TracedStep& step, const FailedAllocation& moment) {
-  const auto nearness = [&moment](const MemoryPoint& point) {
+  std::string failed = moment.module + '.';
+  for (const MemoryHolder& block : step.holders_of(HolderKind::block)) {
+    if (failed.starts_with(block.name + '.')) failed = block.name + '.';
+  }
+  const auto nearness = [&](const MemoryPoint& point) {
     const std::string own = point.module + '.';
-    const std::string failed = moment.module + '.';
     return std::tuple(point.phase == moment.phase, std::ranges::mismatch(own, failed).in1 - own.begin(),
                       point.total());
   };
-  const std::int64_t usual = std::ranges::max_element(step.points, {}, nearness)->total();
+  const MemoryPoint& nearest = *std::ranges::max_element(step.points, {}, nearness);
+  // The first step makes the optimizer's state only at its end, and the prediction has it already.
+  const std::int64_t usual = nearest.total() - nearest.optimizer + step.points.back().optimizer;
   return std::max<std::int64_t>(0, *moment.allocated + moment.requested - usual);
 }
 

@@ -100,10 +100,10 @@ def test_a_larger_batch_whose_error_was_caught_does_not_count_as_one_that_fitted
     assert (shortage["cause"], shortage["batch_elements"]) == ("batch", 16 * 32 * 256)
 
 
-def test_batches_of_many_sizes_are_left_twice_the_margin(jobs):
+def test_batches_of_many_sizes_are_left_more_room(jobs):
     steady, varying = (jobs.report(label)["memory"] for label in ROOMY.values())
-    assert 0.85 < steady["largest_micro_batch_peak_bytes"] / steady["room_bytes"] <= 0.9
-    assert 0.75 < varying["largest_micro_batch_peak_bytes"] / varying["room_bytes"] <= 0.81
+    assert 0.75 < steady["largest_micro_batch_peak_bytes"] / steady["room_bytes"] <= 0.81
+    assert 0.68 < varying["largest_micro_batch_peak_bytes"] / varying["room_bytes"] <= 0.73
 
 
 def test_a_job_that_dies_in_its_first_forward_pass_has_its_framework_and_an_even_split(jobs):
