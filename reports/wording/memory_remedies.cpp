@@ -126,9 +126,13 @@ Code remedy_code(const MemoryRemedy& remedy, const MemoryTrace& trace, const Job
 }
 
 std::string remedy_text(const MemoryRemedy& remedy, const MemoryTrace& trace, const JobSettings& job) {
+  // A cache of keys and values would outlive the checkpoints, and grow again with each recomputation.
+  const bool may_cache =
+      remedy.kind == MemoryRemedyKind::checkpointing && trace.length && is_set_up_by_hand(job);
   return fmt::format(
-      "{} The predicted peak{} is {}.",
+      "{}{} The predicted peak{} is {}.",
       with_code(action_text(remedy, trace), remedy_code(remedy, trace, job)),
+      may_cache ? " A Hugging Face model also needs `model.config.use_cache = False`." : "",
       remedy.kind == MemoryRemedyKind::micro_batch ? fmt::format(" with {}", *remedy.size) : "",
       bytes_text(remedy.peak));
 }

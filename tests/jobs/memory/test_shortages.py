@@ -110,6 +110,7 @@ def test_a_job_that_dies_in_its_first_forward_pass_has_its_framework_and_an_even
     result = jobs.report(NEEDY["micro_batch"])
     assert result["framework"] == "none"
     assert "accumulate 2 times as many of 64" in alarms(result)["rank_failed"]["advice"]
+    assert "use_cache = False" in alarms(result)["rank_failed"]["advice"]
 
 
 @pytest.mark.parametrize(
