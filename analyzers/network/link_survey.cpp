@@ -36,6 +36,35 @@ double usual_rate(const std::vector<LinkRate>& links, bool has_few_ends) {
       std::ceil((has_few_ends ? 0.75 : 0.5) * static_cast<double>(rates.size() - 1)))];
 }
 
+/// The links of a few slow hosts can be most of all, and then their rate passes for the usual one. The other
+/// hosts show it, if they are half of all and much faster among themselves. Hosts that are faster only within
+/// their racks are not such a set.
+std::optional<double> rate_among_fast_hosts(const LinkTest& test) {
+  constexpr double kMuchFaster = 1.6;
+  std::set<std::size_t> all;
+  std::set<std::size_t> send_fast;
+  std::set<std::size_t> receive_fast;
+  const auto is_fast = [&test](const LinkRate& link) { return link.rate >= kMuchFaster * test.usual; };
+  for (const LinkRate& link : test.links) {
+    all.insert({link.from, link.to});
+    if (!is_fast(link)) continue;
+    send_fast.insert(link.from);
+    (test.is_directed ? receive_fast : send_fast).insert(link.to);
+  }
+  const auto is_of_them = [&](std::size_t end) {
+    return send_fast.contains(end) && (!test.is_directed || receive_fast.contains(end));
+  };
+  if (2 * std::ranges::count_if(all, is_of_them) < std::ssize(all)) return std::nullopt;
+  std::size_t among_them = 0;
+  std::vector<double> fast_rates;
+  for (const LinkRate& link : test.links) {
+    if (!is_of_them(link.from) || !is_of_them(link.to)) continue;
+    ++among_them;
+    if (is_fast(link)) fast_rates.push_back(link.rate);
+  }
+  return share(fast_rates.size(), among_them) >= kMostPeers ? median(fast_rates) : std::nullopt;
+}
+
 class Surveyor {
  public:
   explicit Surveyor(const std::vector<LinkSample>& samples)
@@ -131,6 +160,7 @@ class Surveyor {
     for (const auto& [pair, link] : links) test.links.push_back(link);
     // Within a host, a few pairs of GPUs may have NVLink and the others none.
     test.usual = usual_rate(test.links, survey_.ends.size() <= (on_one_host_ ? 3U : 4U));
+    if (!on_one_host_ && !rail) test.usual = rate_among_fast_hosts(test).value_or(test.usual);
     const double limit = rail ? kSlowRail : kSlowLink.on(!test.on_cpu);
     for (LinkRate& link : test.links) link.is_slow = link.rate <= limit * test.usual;
     survey_.tests.push_back(std::move(test));

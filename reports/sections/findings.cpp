@@ -5,6 +5,7 @@
 
 #include "analyzers/endings/standings.hpp"
 #include "analyzers/memory/memory_use.hpp"
+#include "analyzers/network/network.hpp"
 #include "analyzers/numerics/log_verdict.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
@@ -78,6 +79,12 @@ std::string unexplained_text(const std::vector<Unexplained>& losses) {
   return fmt::format("No finding explains this lost time: {}.", fmt::join(parts, "; "));
 }
 
+/// A link is slow only against the usual one, so slow links that are the majority have no finding.
+bool has_much_faster_links(const LinkTest& test) {
+  return !test.rail && std::ranges::any_of(
+                           test.links, [&test](const LinkRate& link) { return link.rate >= 2 * test.usual; });
+}
+
 const char* why_there_are_none(const Report& report) {
   if (report.run.ranks.empty())
     return "none, because nothing was recorded: the job ended before its first step";
@@ -88,6 +95,11 @@ const char* why_there_are_none(const Report& report) {
            "dumps, or run it under `ampscope record`";
   if (report.memory->fullest.is_snapshot && report.run.traced_ranks().empty() && !report.shows(Needs::log))
     return "none, because a memory snapshot shows neither speed nor how the job ended";
+  const LinkSurvey& survey = report.network->links;
+  if (!report.network->links_are_the_baselines && std::ranges::any_of(survey.tests, has_much_faster_links))
+    return "none, but most links carry half as much as the fastest or less. The matrix shows which they are";
+  if (report.run.job.tests_links && survey.pairs == 1)
+    return "none, but there is only one link, and no other to compare its rate with";
   if (report.run.job.tests_links)
     return report.shows(Needs::links) ? "no link is slower than the others"
                                       : "none, but no links were compared";

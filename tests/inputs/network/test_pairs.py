@@ -40,6 +40,21 @@ def test_a_slow_host_and_a_slow_pair_are_told_apart(tmp_path):
     assert cells.pop(4) == "-" and [int(cell) for cell in cells] == pytest.approx([25] * 5, abs=2)
 
 
+@pytest.mark.parametrize("slow", [["n1", "n4"], ["n0", "n1", "n4"]])
+def test_slow_hosts_are_named_even_if_most_links_are_theirs(tmp_path, slow):
+    result = survey(tmp_path, lambda pair: 20 if set(pair) & set(slow) else 40)
+    assert sorted(named(result)) == [("slow_link", "host", [host]) for host in slow]
+
+
+@pytest.mark.parametrize("racks", [["n0 n1 n2", "n3 n4 n5"], ["n0 n1"]])
+def test_a_few_fast_links_blame_no_host_and_are_no_all_clear(tmp_path, racks):
+    result = survey(
+        tmp_path, lambda pair: 40 if any(set(pair) <= set(each.split()) for each in racks) else 10
+    )
+    assert not named(result)
+    assert "most links carry half as much as the fastest" in ampscope("report", tmp_path).stdout
+
+
 def test_pairs_that_died_or_hung_are_listed(tmp_path):
     endings = {("n0", "n1"): "dies", ("n1", "n5"): "hangs"}
     result = survey(tmp_path, ending=lambda pair: endings.get(pair, "ends"))
