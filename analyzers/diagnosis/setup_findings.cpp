@@ -26,6 +26,24 @@ std::int64_t count_edges(const HostSetup& host, auto is_counted) {
   return count;
 }
 
+/// Only libfabric's plugin says what it uses instead of RDMA, and NCCL may still prefer another network.
+bool carries_tcp(const HostSetup& host, std::string_view network) {
+  const bool is_libfabric = contains(network, "Libfabric") || contains(network, "OFI");
+  return network == "Socket" || (is_libfabric && !host.names(NcclTopic::no_rdma).empty());
+}
+
+std::int64_t count_tcp_edges(const HostSetup& host) {
+  return count_edges(host, [&host](const NcclEdges& edges) {
+    return is_tcp(edges) || (edges.transport == Transport::net && carries_tcp(host, edges.method));
+  });
+}
+
+/// Newer releases log an edge only when it is first used.
+bool uses_tcp(const HostSetup& host) {
+  const std::vector<std::string> networks = host.names(NcclTopic::network);
+  return count_tcp_edges(host) > 0 || (networks.size() == 1 && carries_tcp(host, networks.front()));
+}
+
 std::string variable_of(const HostSetup& host, const std::string& name) {
   const auto found = std::ranges::find(host.facts, name, &NcclFact::name);
   return found != host.facts.end() ? found->value : "";
@@ -48,26 +66,27 @@ std::optional<SocketFallback> sign_of_rdma(const HostSetup& host, bool others_ha
   }
   if (others_have_ports) return {{Sign::other_hosts, {}, setting}};
   std::vector<std::string> interfaces = host.names(NcclTopic::interface);
-  std::erase_if(interfaces, [](const std::string& name) { return !name.starts_with("ib"); });
+  std::erase_if(interfaces,
+                [](const std::string& name) { return !name.starts_with("ib") && !name.starts_with("hsn"); });
   if (!interfaces.empty()) return {{Sign::ip_over_infiniband, interfaces, setting}};
   if (!setting.empty()) return {{Sign::turned_off, {}, setting}};
   if (const std::string asked = variable_of(host, "NCCL_IB_HCA"); !asked.empty() && !asked.starts_with('^'))
     return {{Sign::asked_for, {asked}}};
-  return host.has(NcclTopic::no_rdma) ? std::optional(SocketFallback{}) : std::nullopt;
+  if (!host.has(NcclTopic::no_rdma)) return std::nullopt;
+  return {{Sign::none_found, host.names(NcclTopic::no_rdma)}};
 }
 
 std::optional<Finding> sockets(const NcclSetup& setup, const Run& run) {
   if (!setup.spans_hosts) return std::nullopt;
-  const bool some_have_ports =
-      std::ranges::any_of(setup.hosts, [](const HostSetup& host) { return host.has(NcclTopic::port); });
+  const bool some_have_ports = std::ranges::any_of(setup.hosts, [](const HostSetup& host) {
+    return host.has(NcclTopic::port) || std::ranges::any_of(host.edges, &NcclEdges::gpu_direct);
+  });
   std::optional<SocketFallback> plainest;
   std::vector<std::string> hosts;
   std::int64_t edges = 0;
   for (const HostSetup& host : setup.hosts) {
-    const std::int64_t own_edges = count_edges(host, is_tcp);
-    // Newer releases log an edge only when it is first used.
-    if (own_edges == 0 && host.names(NcclTopic::network) != std::vector<std::string>{"Socket"}) continue;
-    edges = saturating_add(edges, own_edges);
+    if (!uses_tcp(host)) continue;
+    edges = saturating_add(edges, count_tcp_edges(host));
     const std::optional<SocketFallback> found = sign_of_rdma(host, some_have_ports, run);
     if (!found) continue;
     hosts.push_back(host.host);
@@ -81,15 +100,22 @@ std::optional<Finding> sockets(const NcclSetup& setup, const Run& run) {
 /// NCCL also goes through the host's memory by design, where a GPU is far from the port. So it takes NCCL's
 /// own word, or hosts that differ, to make an alarm.
 std::optional<Finding> no_gpu_direct(const NcclSetup& setup) {
-  NoGpuDirect details{.spans_hosts = setup.spans_hosts};
+  const auto has_it = [](const HostSetup& host) {
+    return std::ranges::any_of(host.edges, &NcclEdges::gpu_direct);
+  };
+  NoGpuDirect details{.others_have_it = std::ranges::any_of(setup.hosts, has_it),
+                      .spans_hosts = setup.spans_hosts};
   std::vector<std::string> hosts;
   for (const HostSetup& host : setup.hosts) {
-    if (std::ranges::any_of(host.edges, &NcclEdges::gpu_direct)) {
-      details.others_have_it = true;
-      continue;
-    }
-    const std::int64_t edges = setup.spans_hosts ? count_edges(host, is_rdma) : 0;
-    if (edges == 0 && (!host.has(NcclTopic::no_gpu_direct) || count_edges(host, is_tcp) > 0)) continue;
+    if (has_it(host)) continue;
+    // Plugins have many names. One is known to carry RDMA by its ports, or by its GPUDirect on other hosts.
+    const bool has_rdma = !uses_tcp(host) && (details.others_have_it || host.has(NcclTopic::port));
+    const auto could_have_it = [has_rdma](const NcclEdges& edges) {
+      return is_rdma(edges) || (has_rdma && edges.transport == Transport::net);
+    };
+    const std::int64_t edges = setup.spans_hosts ? count_edges(host, could_have_it) : 0;
+    const bool is_over_tcp = setup.spans_hosts ? uses_tcp(host) : count_tcp_edges(host) > 0;
+    if (edges == 0 && (!host.has(NcclTopic::no_gpu_direct) || is_over_tcp)) continue;
     hosts.push_back(host.host);
     details.edges = saturating_add(details.edges, edges);
     if (details.devices.empty()) details.devices = host.names(NcclTopic::no_gpu_direct);

@@ -18,6 +18,24 @@ std::string names_text(const std::vector<std::string>& names) {
   return names.empty() ? "" : fmt::format(" ({})", listed_text(names, kMostNames));
 }
 
+/// Its interfaces are named hsn0 and on, and its provider in libfabric cxi.
+bool is_slingshot(const SocketFallback& fallback) {
+  return !fallback.names.empty() &&
+         (fallback.names.front().starts_with("hsn") || fallback.names.front() == "cxi");
+}
+
+std::string way_to_rdma(const SocketFallback& fallback) {
+  if (!fallback.setting.empty()) return fmt::format("{} turns it off, so unset that.", fallback.setting);
+  const bool has_provider = !fallback.names.empty() && (fallback.sign == SocketFallback::Sign::none_found ||
+                                                        fallback.names.front() == "efa");
+  if (has_provider || is_slingshot(fallback))
+    return "To use it, give the job the plugin aws-ofi-nccl and the devices (/dev/infiniband for EFA, "
+           "/dev/cxi* for Slingshot). Check them with `fi_info` from inside the job, and read NCCL's lines "
+           "that begin with NET/OFI.";
+  return "To use it, give the job access to /dev/infiniband and to libibverbs, raise its limit on locked "
+         "memory (`ulimit -l unlimited`), and check the device with `ibv_devinfo` from inside the job.";
+}
+
 std::string sign_text(const SocketFallback& fallback) {
   using enum SocketFallback::Sign;
   const std::string names = names_text(fallback.names);
@@ -29,7 +47,8 @@ std::string sign_text(const SocketFallback& fallback) {
     case other_hosts:
       return "It found RDMA ports on the other hosts.";
     case ip_over_infiniband:
-      return fmt::format("There is an InfiniBand interface{}, but it uses no RDMA device.", names);
+      return fmt::format("There is {} interface{}, but it uses no RDMA device.",
+                         is_slingshot(fallback) ? "a Slingshot" : "an InfiniBand", names);
     case asked_for:
       return fmt::format("NCCL_IB_HCA asks for RDMA devices{}, and it found none of them.", names);
     case turned_off:
@@ -37,7 +56,11 @@ std::string sign_text(const SocketFallback& fallback) {
     case none_found:
       break;
   }
-  return "It found no RDMA device, and the log does not show whether the hosts have one.";
+  return fmt::format(
+      "{}, and the log does not show whether the hosts have one.",
+      names.empty()
+          ? "It found no RDMA device"
+          : fmt::format("Its plugin for libfabric chose a provider{} that uses no RDMA device", names));
 }
 
 std::string end_text(const LinkEnd& end) { return (end.rank ? "" : "host ") + end_name(end); }
@@ -131,21 +154,15 @@ std::string difference_text(const HostDifference& difference) {
 
 Wording word_details(const SocketFallback& fallback, const Subject& subject) {
   const bool is_certain = subject.finding.severity > Severity::info;
-  Wording wording{
-      fmt::format("NCCL uses TCP between the hosts, on {}. {}", hosts_text(subject.finding.hosts),
-                  sign_text(fallback)),
-      fmt::format(
-          "{} {}",
-          is_certain ? "RDMA is usually several times as fast."
-                     : "If they have none, this is as it should be.",
-          !fallback.setting.empty()
-              ? fmt::format("{} turns it off, so unset that.", fallback.setting)
-              : "To use it, give the job access to /dev/infiniband and to libibverbs, raise its limit on "
-                "locked memory (`ulimit -l unlimited`), and check the device with `ibv_devinfo` from "
-                "inside the job.")};
+  Wording wording{fmt::format("NCCL uses TCP between the hosts, on {}. {}", hosts_text(subject.finding.hosts),
+                              sign_text(fallback)),
+                  fmt::format("{} {}",
+                              is_certain ? "RDMA is usually several times as fast."
+                                         : "If they have none, this is as it should be.",
+                              way_to_rdma(fallback))};
   if (fallback.edges > 0)
     wording.evidence.push_back(
-        fmt::format("NCCL logged {} via NET/Socket.", counted(fallback.edges, "connection")));
+        fmt::format("NCCL logged {} over TCP.", counted(fallback.edges, "connection")));
   return wording;
 }
 

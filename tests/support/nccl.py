@@ -10,13 +10,14 @@ PORTS = ("mlx5_0", "mlx5_1")
 def host_log(host, via="NET/IB/{gpu}/GDRDMA", ports=PORTS, nodes=4, version="2.27.7", more=()):
     """A host with two GPUs, each of which has one edge within the host and one to another."""
     lines = []
+    network = via.split("/")[1] if via else "IB" if ports else "Socket"
     for gpu in (0, 1):
         listed = " ".join(f"[{number}]{port}:1/IB" for number, port in enumerate(ports))
         messages = [
             "Bootstrap: Using eth0:192.0.2.1<0>",
             f"NCCL version {version}+cuda12.9",
             f"NET/IB : Using {listed} [RO]; OOB eth0:192.0.2.1<0>" if ports else "NET/IB : No device found.",
-            f"Using network {'Socket' if 'Socket' in via or not ports else 'IB'}",
+            f"Using network {network}",
             *more,
             f"comm 0x5 rank {gpu} nRanks {2 * nodes} nNodes {nodes} localRanks 2 localRank {gpu} MNNVL 0",
             f"ncclCommInitRank comm 0x5 rank {gpu} nranks 8 cudaDev 0 busId {gpu}b000 - Init COMPLETE",

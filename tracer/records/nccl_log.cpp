@@ -56,6 +56,9 @@ std::optional<NcclFact> fact_in(std::string_view message) {
       {no_rdma, {R"((?:NET/IB : No device found|Failed to open libibverbs)())"}},
       {unopened, {R"(NET/IB : Unable to open device ([\w.-]{1,64}))"}},
       {unopened, {R"(Call to ibv_open_device failed())"}},
+      // The plugin for libfabric, aws-ofi-nccl, has one name whether it carries RDMA or TCP.
+      {no_rdma, {R"(NET/OFI Selected [Pp]rovider is (tcp|udp|sockets|net)\b)"}},
+      {active_port, {R"(NET/OFI Selected [Pp]rovider is (efa|cxi|verbs)\b)"}},
       // graph/topo.cc, which says the same of every TCP interface under NET/Socket
       {no_gpu_direct,
        {R"(NET/(?:[^S]|S[^o])[^:]{0,40}: GPU Direct RDMA Disabled for HCA \d+ '([^']{1,128})')"}}};

@@ -7,6 +7,11 @@ from support.nccl import PORTS, host_log
 HOSTS = ("a", "b", "c", "d")
 TCP = {"via": "NET/Socket/0"}
 DISABLED = "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'"
+OFI = {"via": "NET/AWS Libfabric/0", "ports": ()}
+OFI_TCP = "NET/OFI Selected provider is tcp, fabric is 192.0.2.0/24 (found 1 nics)"
+OFI_EFA = "NET/OFI Selected Provider is efa (found 4 nics)"
+OFI_DISABLED = "NET/AWS Libfabric : GPU Direct RDMA Disabled for HCA 0 'hsn0'"
+SLINGSHOT = "Bootstrap: Using hsn0:192.0.2.1<0>"
 
 
 @pytest.fixture
@@ -55,6 +60,17 @@ def test_a_healthy_log_has_its_edges_and_ports_and_no_finding(report_on, prefix)
             "abcd",
         ),
         (cluster(via="", ports=()), "sockets", "info", "abcd"),
+        (cluster(**OFI, more=[OFI_TCP]), "sockets", "info", "abcd"),
+        (cluster(**OFI, more=[OFI_TCP, SLINGSHOT, OFI_DISABLED]), "sockets", "warning", "abcd"),
+        (cluster(**TCP, ports=(), more=[OFI_EFA]), "sockets", "warning", "abcd"),
+        (
+            cluster({**OFI, "more": [OFI_TCP]}, via="NET/AWS Libfabric/0/GDRDMA", ports=(), more=[OFI_EFA]),
+            "sockets",
+            "warning",
+            "c",
+        ),
+        (cluster(OFI, via="NET/AWS Libfabric/0/GDRDMA", ports=()), "no_gpu_direct", "warning", "c"),
+        (cluster(via="NET/NCCL RDMA Plugin v9/{gpu}"), "no_gpu_direct", "info", "abcd"),
         (cluster({"via": "NET/IB/{gpu}"}), "no_gpu_direct", "warning", "c"),
         (cluster(via="NET/IB/{gpu}", more=[DISABLED]), "no_gpu_direct", "warning", "abcd"),
         (cluster(via="NET/IB/{gpu}"), "no_gpu_direct", "info", "abcd"),
@@ -85,7 +101,8 @@ def test_each_fault_is_named_with_its_hosts(report_on, text, cause, severity, ho
         host_log("a", **TCP, nodes=1),
         cluster(ports=(*PORTS, "mlx5_storage")),
         cluster(via="NET/IB/2/GDRDMA"),
-        cluster(via="NET/AWS Libfabric/{gpu}"),
+        cluster(**OFI, more=[OFI_EFA]),
+        cluster(more=[OFI_TCP]),
         cluster({"more": ["NCCL_ALGO set by environment to Tree"]}),
         "".join(host_log(host, more=[f"NCCL_SOCKET_IFNAME set by environment to {host}0"]) for host in HOSTS),
     ],
@@ -95,6 +112,7 @@ def test_each_fault_is_named_with_its_hosts(report_on, text, cause, severity, ho
         "spare port",
         "joined ports",
         "plugin",
+        "plugin not chosen",
         "read on one host",
         "own names",
     ],
