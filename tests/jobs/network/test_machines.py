@@ -79,3 +79,7 @@ def test_nccls_log_reaches_the_report_and_not_the_jobs_output(on_gpus):
 @pytest.mark.parametrize("plan", [BEFORE, AFTER], ids=lambda plan: plan.fault)
 def test_a_job_that_asks_for_nccls_log_gets_it(on_gpus, plan):
     assert "NCCL INFO Bootstrap: Using lo" in (on_gpus.folder / f"{plan.label}.out").read_text()
+
+
+def test_a_child_process_has_only_the_log_that_the_job_asks_for(on_gpus):
+    assert (on_gpus.folder / "children.out").read_text().splitlines() == ["{}", "{'NCCL_DEBUG': 'INFO'}"]

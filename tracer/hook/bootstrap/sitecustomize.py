@@ -51,6 +51,15 @@ def _report_early_crashes() -> None:
     sys.excepthook = report_and_show
 
 
+def _drop_the_parents_nccl_log() -> None:
+    """comm/nccl_log.py set these for the parent alone. Here they would hide the log that a job wants."""
+    if os.environ.get("NCCL_DEBUG") == "iNFO":
+        del os.environ["NCCL_DEBUG"]
+    spool = os.environ.get("AMPSCOPE_SPOOL", "").replace("%", "%%")
+    if spool and os.environ.get("NCCL_DEBUG_FILE", "").startswith(os.path.join(spool, "")):
+        del os.environ["NCCL_DEBUG_FILE"]
+
+
 def _run_the_jobs_own() -> None:
     """Only one sitecustomize is imported, so this one gives its place to the next on the path."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
@@ -67,4 +76,5 @@ def _run_the_jobs_own() -> None:
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Waiter())  # type: ignore[arg-type]
     _report_early_crashes()
+    _drop_the_parents_nccl_log()
     _run_the_jobs_own()

@@ -11,6 +11,7 @@ import json
 import os
 import runpy
 import socket
+import subprocess
 import sys
 import time
 import traceback
@@ -140,6 +141,11 @@ def real_nccl(job, rank):
     join(job, rank, "nccl")
     if job["fault"] == "after":
         os.environ["NCCL_DEBUG"] = "INFO"
+    if job["fault"] == "none":
+        show = "import os; print({name: os.environ[name] for name in os.environ if 'NCCL_DEBUG' in name})"
+        with (FOLDER / "children.out").open("w") as file:
+            for prefix in ([], ["env", "NCCL_DEBUG=INFO"]):
+                subprocess.run([*prefix, sys.executable, "-c", show], stdout=file, check=True)
     library = ctypes.CDLL(str(Path(torch.__file__).parents[1] / "nvidia/nccl/lib/libnccl.so.2"))
     printed = os.open(FOLDER / f"{job['label']}.out", os.O_WRONLY | os.O_CREAT)
     for stream in (1, 2):

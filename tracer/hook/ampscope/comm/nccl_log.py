@@ -41,7 +41,8 @@ def request(backend: object) -> None:
     # NCCL prints its log if it cannot open the file.
     open(f"{stem}{os.getpid()}.nccl", "a").close()
     _putenv("NCCL_DEBUG_FILE", stem.replace("%", "%%") + "%p.nccl")
-    _putenv("NCCL_DEBUG", "INFO")
+    # NCCL takes any case. By this one, sitecustomize.py tells ours from the job's own in a child process.
+    _putenv("NCCL_DEBUG", "iNFO")
     os.putenv = _put_the_jobs_own
 
 
