@@ -45,12 +45,16 @@ def pair_log(one, other, gigabytes_per_s=40.0, ending="ends"):
     return "\n".join(lines) + "\n"
 
 
-def load_schedule():
-    """The link test's schedule, without the rest of its package."""
-    spec = importlib.util.spec_from_file_location("schedule", ROOT / "tracer/hook/ampscope/links/schedule.py")
+def load_of_link_test(name):
+    """One of its modules, without the rest of its package."""
+    spec = importlib.util.spec_from_file_location(name, ROOT / f"tracer/hook/ampscope/links/{name}.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def load_schedule():
+    return load_of_link_test("schedule")
 
 
 def simulated_survey(hosts, slow_host, noise):
