@@ -151,6 +151,9 @@ std::optional<MachineTrouble> machine_behind(const Run& run, const RankLoss& los
     trouble.cause = cause;
     return trouble;
   }
+  // A lower clock at the common power cap is no proven cause, but nor does it clear the GPU.
+  if (loss.side == Cause::device && Suspicion(trouble).fall_of(&C::gpu_clock) >= 1 - kLowerClock)
+    return std::nullopt;
   const bool has_looked = loss.side == Cause::communication
                               ? trouble.own.port_errors && trouble.usual.port_errors
                           : loss.side == Cause::device ? trouble.own.gpu_clock && trouble.usual.gpu_clock

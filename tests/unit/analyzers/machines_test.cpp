@@ -104,6 +104,7 @@ TEST(Machines, AreNotBlamedForWhatIsNormalOrTooSmallOrOnTheOtherSide) {
   EXPECT_EQ(cause(kLateHost, [](MachineSample& s) { s.cpu_wait = 10 * kMs; }), "host");
   EXPECT_THAT(worded(*finding(job(kSlowGpu, kHealthy), "straggler")).advice,
               HasSubstr("shows nothing unusual"));
+  EXPECT_FALSE(finding(job(kSlowGpu, kCapped), "straggler")->machine);
 }
 
 TEST(Machines, ExplainASlowdownAndStallsByTheirOwnPast) {
