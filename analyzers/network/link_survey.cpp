@@ -235,6 +235,11 @@ class Surveyor {
   }
 
   void find_pairs(const LinkTest& test) {
+    std::map<std::size_t, std::set<std::size_t>> peers;
+    for (const LinkRate& link : test.links) {
+      peers[link.from].insert(link.to);
+      peers[link.to].insert(link.from);
+    }
     std::map<Pair, LinkFault> found;
     for (const LinkRate& link : test.links) {
       if (!link.is_slow || hosts_.contains(link.from) || hosts_.contains(link.to)) continue;
@@ -242,6 +247,7 @@ class Surveyor {
           found.try_emplace(unordered(link.from, link.to), fault_in(test, survey_.ends[link.from]));
       LinkFault& fault = place->second;
       if (is_new) fault.other = survey_.ends[link.to];
+      fault.peers = static_cast<int>(std::min(peers[link.from].size(), peers[link.to].size()));
       fault.direction = is_new && test.is_directed ? LinkDirection::sends : LinkDirection::both;
       fault.rate = is_new ? link.rate : std::min(fault.rate, link.rate);
       append(fault.ranks, link.senders);

@@ -104,15 +104,20 @@ Wording word_host(const LinkFault& fault) {
                        counted(fault.peers, "peer"))}};
 }
 
+std::string advice_on_pair(const LinkFault& fault) {
+  if (fault.end.rank) return advice_on_host({}, true);
+  if (fault.peers < 2)
+    return "The fault may be at either end or between them. To tell which, time each of the two with other "
+           "hosts too.";
+  return "No single host is slow with most of its peers, so have the switches and the routes between these "
+         "hosts checked. Until then, leave one host of each slow pair out of the job.";
+}
+
 Wording word_pairs(const std::vector<LinkFault>& faults) {
   constexpr std::size_t kMostListed = 64;
   const LinkFault& worst = faults.front();
   const std::string rate = against_usual(worst.rate, worst.usual, "a usual link");
-  const std::string advice =
-      worst.end.rank
-          ? advice_on_host({}, true)
-          : "No single host is slow with most of its peers, so have the switches and the routes "
-            "between these hosts checked. Until then, leave one host of each slow pair out of the job.";
+  const std::string advice = advice_on_pair(worst);
   if (faults.size() == 1)
     return {fmt::format("The link {} is slow: it carries {}.", pair_text(worst), rate), advice};
   Wording wording{fmt::format("The links of {} pairs are slow. The slowest is {}: it carries {}.",

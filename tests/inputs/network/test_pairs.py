@@ -35,6 +35,7 @@ def test_a_slow_host_and_a_slow_pair_are_told_apart(tmp_path):
     result = survey(tmp_path, lambda pair: 10 if "n4" in pair else 25 if pair == ("n0", "n2") else 40)
     assert named(result) == [("slow_link", "host", ["n4"]), ("slow_link", "pair", ["n0", "n2"])]
     assert "Host n4 has a slow link: it sends and receives at 10" in result["findings"][0]["message"]
+    assert "have the switches" in result["findings"][1]["advice"]
     rows = [line.split() for line in ampscope("report", tmp_path).stdout.splitlines()]
     [cells] = [row[2:] for row in rows if row[:2] == ["E", "n4"]]
     assert cells.pop(4) == "-" and [int(cell) for cell in cells] == pytest.approx([25] * 5, abs=2)
@@ -53,6 +54,13 @@ def test_a_few_fast_links_blame_no_host_and_are_no_all_clear(tmp_path, racks):
     )
     assert not named(result)
     assert "most links carry half as much as the fastest" in ampscope("report", tmp_path).stdout
+
+
+def test_a_pair_that_met_no_other_host_is_not_put_down_to_the_switches(tmp_path):
+    for place, rate in enumerate([40, 10, 40]):
+        (tmp_path / f"{place}.log").write_text(pair_log(*HOSTS[2 * place : 2 * place + 2], rate))
+    [finding] = report(tmp_path)["findings"]
+    assert finding["hosts"] == ["n2", "n3"] and "at either end" in finding["advice"]
 
 
 def test_pairs_that_died_or_hung_are_listed(tmp_path):
