@@ -171,10 +171,10 @@ std::optional<MachineTrouble> failed_hardware(const Run& run) {
     for (const MachineSample& sample : rank.machine) {
       const bool is_gpu = is_gpu_fault(sample);
       if (sample.end < since || !(is_gpu || sample.links_downed > 0)) continue;
-      const MachineTrouble found{.cause = is_gpu ? Cause::gpu_hardware : Cause::network,
-                                 .rank = rank.number,
-                                 .host = rank.traced->host,
-                                 .fault = sample};
+      MachineTrouble found{.cause = is_gpu ? Cause::gpu_hardware : Cause::network,
+                           .rank = rank.number,
+                           .host = rank.traced->host,
+                           .fault = sample};
       if (is_gpu) return found;
       if (!link) link = found;
     }
