@@ -63,17 +63,17 @@ def _epoch_fields(batches: Any) -> dict[str, Any]:
     return {}
 
 
-def _fewest_values(rows: Any) -> Any:
-    """How many different values the plainest row has, as a vector of one."""
-    return (rows.sort(1).values.diff(dim=1) != 0).sum(1).amin(0, keepdim=True) + 1
+def _changes_of_value(rows: Any) -> Any:
+    """For each row, one less than the number of its different values."""
+    return rows.sort(1).values.diff(dim=1).count_nonzero(1)
 
 
-def _mark(step: int, random_state: int | None, samples: int, counts: int, values: list[Any]) -> None:
-    """`values` has each row's sum, and then so many results of _fewest_values()."""
-    sums = values[: len(values) - counts]
+def _mark(step: int, random_state: int | None, samples: int, rows: int, values: list[Any]) -> None:
+    """`values` has each row's sum, and then the changes of value in so many rows."""
+    sums, changes = values[: len(values) - rows], values[len(values) - rows :]
     text = f"inputs step={step}" + (f" data={digests.digest_of(*sums)}" if sums else "")
     native.mark(text + ("" if random_state is None else f" random_state={random_state}"))
-    if samples and min(values[len(sums) :]) >= _FEWEST_VALUES:
+    if samples and min(changes) + 1 >= _FEWEST_VALUES:
         listed = ",".join([f"{digests.digest_of(each):x}" for each in sums[:samples]])
         native.mark(f"samples step={step} digests={listed}")
 
@@ -85,7 +85,7 @@ class Inputs:
     def reset(self) -> None:
         self._sums: list[Any] = []
         self._random_state: int | None = None
-        self._value_counts: list[Any] = []
+        self._changes: Any = None
         self._samples_left = _MOST_SAMPLES
         self._new_pass: weakref.ref[Any] | None = None
 
@@ -123,20 +123,21 @@ class Inputs:
             batch = batch[_strides_within_limit(tuple(batch.shape))]
         rows = digests.rows_of(batch)
         self._sums.append(digests.sums_of_rows(rows))
-        if self._samples_left and job.step < _STEPS_WITH_SAMPLES:
-            self._value_counts.append(_fewest_values(rows))
+        # A sort costs more than the digest does, so the first batch stands for the step.
+        if self._changes is None and self._samples_left and job.step < _STEPS_WITH_SAMPLES:
+            self._changes = _changes_of_value(rows)
 
     def step_ends(self) -> None:
         sums, random_state, self._sums, self._random_state = self._sums, self._random_state, [], None
-        counts, self._value_counts = self._value_counts, []
+        changes, self._changes = [] if self._changes is None else [self._changes], None
         if not sums:
             if random_state is not None:
                 _mark(job.step, random_state, 0, 0, [])
             return
-        samples = min(sum(map(len, sums)), self._samples_left) if counts else 0
+        samples = min(sum(map(len, sums)), self._samples_left) if changes else 0
         self._samples_left -= samples
-        vector = torch.cat(sums + counts) if len(sums) > 1 or counts else sums[0]
-        mark = functools.partial(_mark, job.step, random_state, samples, len(counts))
+        vector = torch.cat(sums + changes) if len(sums) > 1 or changes else sums[0]
+        mark = functools.partial(_mark, job.step, random_state, samples, sum(map(len, changes)))
         job.readback.request_elements(vector, mark)
 
 
