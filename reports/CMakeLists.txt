@@ -49,7 +49,7 @@ ampscope_module(ampscope_reports
     sections/unfinished.cpp
     sections/windows.cpp
     wording/benchmarks.cpp
-    wording/comparisons.cpp
+    wording/code_lines.cpp wording/comparisons.cpp
     wording/compute.cpp
     wording/correctness.cpp
     wording/diffs.cpp

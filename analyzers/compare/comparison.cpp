@@ -123,10 +123,34 @@ Breakdown breakdown_of(const Contender& contender, Breakdown RunProfile::* which
   return mean_breakdown(repeats);
 }
 
+std::optional<CodeTimes> code_of(const Contender& contender) {
+  CodeTimes mean;
+  for (const RunProfile& run : contender.runs) {
+    if (!run.code) return std::nullopt;
+    for (const auto& [stack, time] : *run.code) mean[stack].add(time, share(1, contender.runs.size()));
+  }
+  return mean;
+}
+
+std::optional<CodeLine> line_of_difference(const Contender& contender, const Contender& baseline) {
+  const auto step = [](const Contender& each) { return std::exp(median_step(each)->log_time); };
+  const double change = step(contender) - step(baseline);
+  auto before = code_of(baseline);
+  auto after = code_of(contender);
+  if (!before || !after || std::abs(change) < thresholds::kWorthTelling * step(baseline)) return std::nullopt;
+  if (change < 0) std::swap(before, after);
+  std::vector<CodeLine> lines = grown_lines(*before, *after, Lines::may_have_moved);
+  if (lines.empty() || share(lines.front().time, std::abs(change)) < thresholds::kLineOfADelay)
+    return std::nullopt;
+  if (change < 0) lines.front().time *= -1;
+  return lines.front();
+}
+
 void add_changes(const Contender& contender, const Contender& baseline, ComparedRun& run) {
   run.changes_of_whole_trace = !median_step(contender) || !median_step(baseline);
   const auto which = run.changes_of_whole_trace ? &RunProfile::in_whole_trace : &RunProfile::in_a_step;
   run.changes = changes_between(breakdown_of(baseline, which), breakdown_of(contender, which));
+  if (!run.changes_of_whole_trace) run.line = line_of_difference(contender, baseline);
 }
 
 /// The one whose settings the job has, among those in which the benchmarks differ. Failing that, the first.

@@ -29,6 +29,8 @@ struct ComparedRun {
   /// Against the baseline: in the mean step, or in the whole trace if either has no steps.
   std::vector<PartChange> changes;
   bool changes_of_whole_trace = false;
+  /// The line that has much of the difference. Its time is negative if it is one of the baseline's.
+  std::optional<CodeLine> line;
 
   const std::optional<Ratio>& judged(Basis by) const { return by == Basis::cost ? cost_ratio : ratio; }
 };

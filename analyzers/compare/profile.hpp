@@ -30,6 +30,7 @@ struct RunProfile {
   RunFigures figures;
   Breakdown in_a_step;
   Breakdown in_whole_trace;
+  std::optional<CodeTimes> code;  ///< Of the mean steady step.
   SettingTexts settings;
   JobSettings job;
   std::vector<Reading> loss;  ///< The job's. Empty if it has several, which may pull against each other.

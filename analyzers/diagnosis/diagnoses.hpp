@@ -60,6 +60,8 @@ Findings find_slow_links(const Figures& figures);
 Findings with_links(Findings findings, const Figures& figures);
 /// Gives late ranks, slow steps and failures the cause that their machine shows.
 Findings with_machines(Findings findings, const Figures& figures);
+/// Gives lost time the lines of code in which it is lost, where the input has Python stacks.
+Findings with_sources(Findings findings, const Figures& figures);
 
 /// Runs of nccl-tests that gave wrong data, died or ran alone.
 std::vector<FailedBenchmark> failed_benchmarks(const Run& run);

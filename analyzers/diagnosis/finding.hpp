@@ -17,6 +17,7 @@
 #include "analyzers/diagnosis/details/stopped.hpp"
 #include "analyzers/diagnosis/details/within_step.hpp"
 #include "analyzers/machine/trouble.hpp"
+#include "analyzers/measure/code_times.hpp"
 #include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
@@ -76,6 +77,7 @@ struct Finding {
   std::optional<PredictedGain> gain;
   std::vector<std::string> hosts;
   std::optional<Frame> source;            ///< Where in the job's code it arose.
+  std::vector<CodeLine> lines;            ///< Where its time is lost. The first is `source`.
   std::optional<FindingId> follows_from;  ///< An earlier finding has the same cause, and stands for both.
   std::optional<MachineTrouble> machine;  ///< What the machine showed. If that is the cause, so is `cause`.
   std::optional<Cause> side;              ///< What `cause` was before the machine explained it.

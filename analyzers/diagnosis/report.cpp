@@ -85,6 +85,7 @@ Findings diagnose(const Figures& figures, Findings hang) {
     std::ranges::move(find(figures), std::back_inserter(findings));
   findings = with_gains(without_consequences(std::move(findings)), figures);
   findings = with_machines(with_links(std::move(findings), figures), figures);
+  findings = with_sources(std::move(findings), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
     if (each.step && (needs == Needs::losses || needs == Needs::resumes || needs == Needs::outcomes))

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analyzers/model/cause.hpp"
+#include "analyzers/model/frames.hpp"
 #include "analyzers/model/rank.hpp"
 
 namespace ampscope {
@@ -19,15 +20,6 @@ struct CollectiveName {
   std::string group;
   std::optional<std::int64_t> elements;
   std::string dtype;
-};
-
-struct Frame {
-  std::string file;
-  int line = 0;
-  std::string function;
-  bool is_own = false;  ///< It is in no installed package, nor in Python's library.
-
-  auto operator<=>(const Frame&) const = default;
 };
 
 /// Where a rank stood when its recording ended, or when it wrote its dump.

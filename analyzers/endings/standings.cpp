@@ -3,16 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "tracer/records/text.hpp"
-
 namespace ampscope {
 namespace {
-
-bool is_users_file(std::string_view file) {
-  constexpr auto kOthers =
-      names("site-packages/", "dist-packages/", "/lib/python3", "/lib64/python3", "<frozen ");
-  return std::ranges::none_of(kOthers, [file](std::string_view part) { return contains(file, part); });
-}
 
 /// One from a standstill that the rank has come out of says nothing of where it stopped.
 const Stack* stack_of(const Rank& rank) {
@@ -26,25 +18,6 @@ const Stack* stack_of(const Rank& rank) {
 }
 
 }  // namespace
-
-std::vector<Frame> frames_of(std::string_view text) {
-  constexpr std::size_t kMostFrames = 200;
-  const auto take_until = [](std::string_view& rest, char separator) {
-    const std::string_view taken = rest.substr(0, rest.find(separator));
-    rest.remove_prefix(std::min(rest.size(), taken.size() + 1));
-    return taken;
-  };
-  std::vector<Frame> frames;
-  while (!text.empty() && frames.size() < kMostFrames) {
-    std::string_view line = take_until(text, '\n');
-    const std::string_view file = take_until(line, '\t');
-    const int number = parse_number<int>(take_until(line, '\t')).value_or(0);
-    // The hook's wrappers are no part of the job.
-    if (!contains(file, "/ampscope/_"))
-      frames.push_back({std::string(file), number, std::string(line), is_users_file(file)});
-  }
-  return frames;
-}
 
 bool has_dump(const Rank& rank) {
   return std::ranges::any_of(rank.logs, [](const Log& log) { return log.stop.shows_queues(); });

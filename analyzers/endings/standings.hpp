@@ -21,8 +21,6 @@ CollectiveName name_of(const PendingCollective& pending);
 bool needs_equal_sizes(CollectiveOp op);
 /// Whether two ranks that make these calls at one place in a group fit together.
 bool is_same_call(const CollectiveName& left, const CollectiveName& right);
-/// Of the text of a Stack.
-std::vector<Frame> frames_of(std::string_view text);
 RankStanding standing_of(const Run& run, const Rank& rank);
 
 /// Empty when every rank finished all that it began.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzers/model/code_profile.hpp"
 #include "analyzers/model/collective.hpp"
 #include "analyzers/model/fingerprints.hpp"
 #include "analyzers/model/job_settings.hpp"
@@ -286,6 +287,7 @@ struct Rank {
   StopRecords stop;
   std::vector<Segment> timeline;
   WorkSample work;
+  CodeProfile code;
   ClockFit clock;
 
   const Step& operator[](StepIndex step) const { return steps[step.get()]; }

@@ -57,6 +57,13 @@ inline constexpr std::size_t kFewestTimes = 5;
 /// lines.
 inline constexpr double kNoiseMargin = 5;
 
+/// A line of code is named for a delay if it has this share of it. Less, and the cause lies elsewhere too.
+inline constexpr double kLineOfADelay = 0.4;
+/// A cost of every step is the sum of many lines, and one is worth a look from this share on.
+inline constexpr double kLineOfACost = 0.1;
+/// A line's growth must be this many standard errors of the stack samples, since every line is tested.
+inline constexpr double kSampledMargin = 3;
+
 /// A second shape and an evaluation each recompile a function once. More show a guard that keeps failing.
 inline constexpr std::int64_t kRepeatedRecompiles = 3;
 /// A step that calls other models than the counted one has no FLOPs. With more such steps, the mean is wrong.

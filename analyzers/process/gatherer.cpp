@@ -61,6 +61,7 @@ void Gatherer::take_frame(const Range& frame) {
   if (const RangeRole role = role_of_frame(strings_[frame.name]); role != RangeRole::none)
     phases_[{role, true}].add({frame.start, frame.end});
   gathered_.trace.modules.add(frame, strings_);
+  gathered_.trace.code.add(frame, strings_);
 }
 
 void Gatherer::take(const Range& range) {
@@ -262,6 +263,12 @@ void Gatherer::take(const Stack& stack) {
   if (!kept || weight(stack) >= weight(*kept)) kept = stack;
 }
 
+/// The hook takes samples while the job hangs too, so they show no progress.
+void Gatherer::take(const StackSample& sample) {
+  if (kPossibleTimes.holds(sample.time) && is_possible(Interval{0, sample.span}, kDay))
+    gathered_.trace.code.add(sample, strings_);
+}
+
 std::array<IntervalSet, kPhaseCount> Gatherer::take_phases() {
   const bool annotated = !gathered_.trace.ranges[RangeRole::annotated_step].empty() ||
                          phases_.contains({RangeRole::forward, true});
@@ -360,6 +367,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.tensor_operators = tensor_operators_.take();
   trace.synchronising = synchronising_.take();
   trace.coalescing = coalescing_.take();
+  trace.code.finish(trace.modules.training_threads());
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);
   if (place_replayed_work(std::move(graph_parts_), trace.gpu) > 0) gathered_.notes.add("graph_replays");

@@ -78,6 +78,7 @@ class Gatherer {
   void take(const Excerpt& excerpt);
   void take(const Ending& part);
   void take(const Stack& stack);
+  void take(const StackSample& sample);
   void take(const PendingCollective& pending) { gathered_.stop.pending.push_back(pending); }
   void take(const GroupProgress& progress) { gathered_.stop.progress.push_back(progress); }
   void take(const ExponentCounts& counts) { gathered_.numerics.exponents.push_back(counts); }

@@ -8,6 +8,9 @@
 namespace ampscope {
 namespace {
 
+/// A launch takes some microseconds to reach an idle GPU.
+constexpr Nanoseconds kLaunchLatency = 10'000;
+
 void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, TimeBy<IdleCause>& idle) {
   const Nanoseconds paused = trace.paused.length_within(gap);
   const Nanoseconds allocating = trace.pause(Pause::allocator).length_within(gap);
@@ -16,11 +19,8 @@ void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, T
   idle[IdleCause::allocator] += allocating;
   idle[IdleCause::pauses] += paused - allocating;
   idle[IdleCause::input] += input;
-  // A launch takes some microseconds to reach an idle GPU.
-  constexpr Nanoseconds kLaunchLatency = 10'000;
   IdleCause cause = next.launch + kLaunchLatency > gap.start ? IdleCause::launch_bound : IdleCause::other;
-  if (trace.synchronising.length_within({gap.start - kLaunchLatency, gap.start + 1}) > 0)
-    cause = IdleCause::synchronisation;
+  if (follows_synchronisation(trace, gap)) cause = IdleCause::synchronisation;
   idle[cause] += gap.length() - input - paused;
 }
 
@@ -80,6 +80,10 @@ void measure_slowdown(const ProcessTrace& trace, const IntervalSet& comm, Lane& 
 }
 
 }  // namespace
+
+bool follows_synchronisation(const ProcessTrace& trace, Interval gap) {
+  return trace.synchronising.touches({gap.start - kLaunchLatency, gap.start + 1});
+}
 
 Lane with_efficiency(Lane lane, const ProcessTrace& trace, const std::vector<Step>& steps,
                      const IntervalSet& comm) {

@@ -4,6 +4,9 @@
 
 namespace ampscope {
 
+/// Whether the host was waiting for the GPU when that ran out of work.
+bool follows_synchronisation(const ProcessTrace& trace, Interval gap);
+
 /// A GPU's lane with the causes of its idle time, and with how much communication slows its kernels.
 Lane with_efficiency(Lane lane, const ProcessTrace& trace, const std::vector<Step>& steps,
                      const IntervalSet& comm);

@@ -26,6 +26,10 @@ struct LaneActivity {
     return result;
   }
 
+  IntervalSet idle_in(Interval window) const {
+    return IntervalSet({window}).without(compute).without(comm).without(copy);
+  }
+
   std::optional<Interval> extent() const {
     std::optional<Interval> all;
     for (const IntervalSet* set : {&compute, &comm, &copy}) {
@@ -64,7 +68,7 @@ IntervalSet waits_inside_operators(const ProcessTrace& trace, const PackedList<C
 /// A CPU's activity has parts for each collective, so it is unpacked a step at a time.
 LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
                          const PackedList<Collective>& collectives) {
-  const PackedIntervals comm = host_collectives(collectives);
+  const auto comm = std::make_shared<PackedIntervals>(host_collectives(collectives));
   // Our annotations cover whole phases. Other traces show work only while an operator runs.
   const bool annotated = tiling.source == StepSource::annotations || trace.operators.empty();
   const auto work = std::make_shared<IntervalSet>(
@@ -77,11 +81,14 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
     const IntervalSet working = work->within(window);
     return working.empty() ? working : working.without(trace.blocked.within(working.extent()));
   }};
+  result.hosts_time_in = [comm, compute_in = result.compute_in](Interval window) {
+    return IntervalSet({window}).without(comm->within(window).without(compute_in({}, window)));
+  };
 
   Lane lane;
   std::optional<Interval> extent;
   const auto measure = [&](Interval window) {
-    LaneActivity during{.compute = result.compute_in({}, window), .comm = comm.within(window)};
+    LaneActivity during{.compute = result.compute_in({}, window), .comm = comm->within(window)};
     if (const auto own = during.extent()) extent = spanning(extent, *own);
     return during;
   };
@@ -185,11 +192,7 @@ std::vector<TimeBy<Phase>> gpu_phases(const ProcessTrace& trace, const std::vect
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
     if (!lane.steps[index]) continue;
-    const IntervalSet idle = IntervalSet({step.time})
-                                 .without(activity.compute)
-                                 .without(activity.comm)
-                                 .without(activity.copy)
-                                 .without(trace.paused.within(step.time));
+    const IntervalSet idle = activity.idle_in(step.time).without(trace.paused.within(step.time));
     for (std::size_t phase = 0; phase < kPhaseCount; ++phase)
       phases[index].times[phase] += idle.length_within(trace.phases[phase].within(step.time));
     assign_the_rest(step, *lane.steps[index], phases[index]);
@@ -227,6 +230,9 @@ LaneMeasures measure_gpus(const ProcessTrace& trace, const std::vector<Step>& st
   result.phases = gpu_phases(trace, steps, (*activities)[*main.device], main);
   result.compute_in = [activities, main_device = *main.device](std::optional<int> device, Interval window) {
     return (*activities)[device.value_or(main_device)].compute.within(window);
+  };
+  result.hosts_time_in = [activities, main_device = *main.device](Interval window) {
+    return (*activities)[main_device].idle_in(window);
   };
   return result;
 }

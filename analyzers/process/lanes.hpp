@@ -13,6 +13,8 @@ struct LaneMeasures {
   std::vector<TimeBy<Phase>> phases;  ///< Of the main lane, for each step. Empty without lanes.
   /// When the device, or with none the main lane, computed within a window.
   std::function<IntervalSet(std::optional<int> device, Interval window)> compute_in;
+  /// When the host set the main lane's pace: while a GPU was idle, or while a CPU waited for no other rank.
+  std::function<IntervalSet(Interval window)> hosts_time_in;
 };
 
 /// The result refers to the trace.

@@ -10,6 +10,7 @@
 #include "analyzers/model/notes.hpp"
 #include "analyzers/model/rank.hpp"
 #include "analyzers/process/classifier.hpp"
+#include "analyzers/process/code_timeline.hpp"
 #include "analyzers/process/module_ranges.hpp"
 
 namespace ampscope {
@@ -106,6 +107,7 @@ struct ProcessTrace {
   IntervalSet paused;                           ///< All of those.
   ModuleRanges modules;
   ModuleRanges regions;
+  CodeTimeline code;
   std::vector<CountedOperator> counted_operators;
   PackedIntervals blocked;
   IntervalSet operators;

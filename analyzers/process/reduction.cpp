@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzers/process/code_costs.hpp"
 #include "analyzers/process/lanes.hpp"
 #include "analyzers/process/memory_history.hpp"
 #include "analyzers/process/module_times.hpp"
@@ -161,6 +162,7 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.regions = measure_module_times(trace, trace.regions, tiling.steps, measures, shared_id);
   rank.work = sample_work(trace, tiling.steps, measures, collectives.size(), process.world_size.value_or(1),
                           timeline.steps, shared_id);
+  rank.code = measure_code(trace, tiling.steps, measures, collectives, shared_id);
   rank.module_source = trace.modules.source();
   rank.traced = std::move(process);
   rank.span = trace.span;

@@ -110,6 +110,7 @@ class ProcessFilter : public ProcessSink {
     return cut_.times.holds(call.start) || cut_.early_work.contains(call.correlation);
   }
   bool keeps(const Gradient& gradient) const { return cut_.times.holds(gradient.time); }
+  bool keeps(const StackSample& sample) const { return cut_.times.holds(sample.time); }
   bool keeps(const Range& range) const {
     if (is_about_coverage(range, strings_)) return true;
     return range.open ? cut_.times.until == kHighest : cut_.times.holds(range.start);

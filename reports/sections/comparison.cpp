@@ -46,10 +46,13 @@ std::string samples_text(const ComparedRun& run) {
                               : fmt::format("{:.1f}", *rate);
 }
 
-void write_intervals(JsonWriter& json, const ComparedRun& run) {
+void write_intervals_and_source(JsonWriter& json, const ComparedRun& run) {
   for (const auto& [key, ends] : {std::pair("ratio_interval", interval_of(run.ratio)),
                                   {"cost_ratio_interval", interval_of(run.cost_ratio)}})
     ends ? json.values(key, std::array{ends->first, ends->second}) : json.value(key, {});
+  if (!run.line) return json.value("source", {});
+  const Frame& place = run.line->place;
+  json.row("source", {{"file", place.file}, {"line", place.line}, {"function", place.function}});
 }
 
 std::string_view cost_heading(const Comparison& comparison) {
@@ -99,8 +102,9 @@ Table<ComparedRun> runs_table(const Comparison& comparison) {
            cost[0],
            cost[1],
            cost[2],
-           {"dropped", &ComparedRun::dropped}},
-          write_intervals};
+           {"dropped", &ComparedRun::dropped},
+           {"source_change_ns", [](R run) { return run.line ? Value(run.line->time) : Value(); }}},
+          write_intervals_and_source};
 }
 
 struct RunChange : PartChange {

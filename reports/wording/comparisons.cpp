@@ -8,6 +8,7 @@
 #include <set>
 #include <span>
 
+#include "reports/wording/code_lines.hpp"
 #include "reports/wording/findings.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/units.hpp"
@@ -380,7 +381,10 @@ std::string explanation_of(const ComparedRun& run, const Comparison& comparison)
     words.push_back(fmt::format("{:.2f} replays per step vs {:.2f}", *run.figures.replays_per_step,
                                 *baseline.figures.replays_per_step));
   }
-  return fmt::to_string(fmt::join(words, ", "));
+  const std::string parts = fmt::to_string(fmt::join(words, ", "));
+  if (!run.line) return parts;
+  return fmt::format("{}{}{} {}", parts, parts.empty() ? "" : "; ",
+                     signed_duration(static_cast<double>(run.line->time)), line_text(*run.line));
 }
 
 std::string_view id_of(const ComparisonWarning& warning) { return std::visit(WarningId{}, warning.cause); }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "reports/wording/code_lines.hpp"
 #include "reports/wording/gains.hpp"
 #include "reports/wording/machines.hpp"
 #include "reports/wording/network.hpp"
@@ -43,6 +44,7 @@ Wording word_trace(Finding finding, const JobSettings& job) {
 
 Wording word(const Finding& finding, const JobSettings& job) {
   Wording wording = word_trace(finding, job);
+  if (!finding.lines.empty()) wording = with_lines(std::move(wording), finding);
   if (finding.machine) wording = with_machine(std::move(wording), *finding.machine);
   if (finding.id == FindingId::hang && finding.cause == Cause::uneven_inputs) {
     wording.message += " It happened at the end of an epoch, so the ranks had different numbers of batches.";

@@ -10,13 +10,11 @@
 namespace ampscope::reports {
 
 std::string frame_text(const Frame& frame) {
-  return fmt::format("{} ({}:{})", frame.function, frame.file.substr(frame.file.rfind('/') + 1), frame.line);
+  return fmt::format("{} ({}:{})", frame.function, frame.file_name(), frame.line);
 }
 
 std::string place_text(const std::vector<Frame>& stack) {
-  if (stack.empty()) return {};
-  const auto own = std::ranges::find_if(stack, &Frame::is_own);
-  return frame_text(own == stack.end() ? stack.front() : *own);
+  return stack.empty() ? "" : frame_text(place_in(stack));
 }
 
 std::string stack_text(const std::vector<Frame>& stack, std::size_t most_frames) {

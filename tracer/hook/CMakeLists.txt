@@ -1,8 +1,9 @@
 add_library(ampscope_nvtx MODULE native/collectives.cpp native/collector.cpp native/flights.cpp native/functions.cpp
-                                 native/phases.cpp native/probe.cpp native/stand_ins.cpp native/standstill.cpp)
+                                 native/gil_requests.cpp native/job_frames.cpp native/phases.cpp native/probe.cpp
+                                 native/stack_samples.cpp native/stand_ins.cpp native/standstill.cpp)
 # At exit Python unwinds a daemon thread that asks for the GIL, and no destructor may call Python then.
-set_source_files_properties(native/collectives.cpp native/flights.cpp native/probe.cpp native/stand_ins.cpp
-                            PROPERTIES COMPILE_OPTIONS -fno-exceptions)
+set_source_files_properties(native/collectives.cpp native/flights.cpp native/job_frames.cpp native/probe.cpp
+                            native/stack_samples.cpp native/stand_ins.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 set_target_properties(ampscope_nvtx PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # It takes only headers from the records.
 target_include_directories(ampscope_nvtx PRIVATE $<TARGET_PROPERTY:ampscope_records,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -603,6 +603,12 @@ bool add_annotated_mark(ProcessWriter& writer, const NvtxEvent& event, const Ann
     writer.add(Stack{event.start, *cause, annotation.text("frames")});
     return true;
   }
+  if (kind == "stack_sample") {
+    const auto span = annotation.number<Nanoseconds>("span_ns");
+    if (!span) return lacks_field(writer);
+    writer.add(StackSample{event.start, *span, writer.intern(annotation.text("frames"))});
+    return true;
+  }
   if (kind == "note") {
     writer.note(annotation.text("id"), annotation.text("message"),
                 annotation.number<std::int64_t>("count").value_or(1));

@@ -12,6 +12,7 @@
 #include "tracer/records/memory_records.hpp"
 #include "tracer/records/names.hpp"
 #include "tracer/records/network_records.hpp"
+#include "tracer/records/stacks.hpp"
 #include "tracer/records/string_pool.hpp"
 #include "tracer/records/tensor_digest.hpp"
 
@@ -475,21 +476,6 @@ struct Ending {
   }
 };
 
-enum class StackCause {
-  standstill,
-  gil_held,  ///< A standstill in which one thread kept Python's lock.
-  exception,
-  signal,
-  collective,  ///< Where a collective that has not ended was called.
-};
-
-/// A Python stack of the thread that trains.
-struct Stack {
-  Nanoseconds time = 0;
-  StackCause cause = StackCause::standstill;
-  std::string frames;  ///< Innermost first. Each is a line of file, line number and function, between tabs.
-};
-
 /// A collective that had not completed when its process wrote a dump, or when its watchdog gave up.
 struct PendingCollective {
   std::int64_t order = 0;  ///< Rises with the time of the call.
@@ -603,7 +589,7 @@ using Record =
                  LoggedSteps, LoggedFailure, UpdateCall, ModelCall, Operator, LogEvent, Parameter,
                  WeightDigests, StepDigest, SampleDigests, Epoch, TrainingState, TensorDigest, MemoryTrace,
                  MemoryPoint, MemoryHolder, FailedAllocation, HostMemory, NcclFact, NcclEdges, LinkSample,
-                 MachineSample>;
+                 MachineSample, StackSample>;
 
 // These spellings are public: they appear in the database and in JSON.
 template <>
@@ -636,9 +622,6 @@ template <>
 inline constexpr auto kNames<OperatorPass> = names("input", "forward", "inference", "recomputed", "backward");
 template <>
 inline constexpr auto kNames<NonFinite> = names("inf", "nan");
-template <>
-inline constexpr auto kNames<StackCause> =
-    names("standstill", "gil_held", "exception", "signal", "collective");
 template <>
 inline constexpr auto kNames<FailureKind> =
     names("not_finite", "lowest_scale", "wrong_values", "died", "unfinished", "ran_alone");

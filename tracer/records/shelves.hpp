@@ -23,7 +23,7 @@ template <typename Kind>
 bool is_detail(const Kind& record, const StringPool& strings) {
   if constexpr (kIsOneOf<Kind, Mark, Range>)
     return strings[record.domain] != kAnnotationDomain || strings[record.name] == "blocked";
-  return kIsOneOf<Kind, Kernel, Copy, ApiCall, CollectiveCall, Gradient>;
+  return kIsOneOf<Kind, Kernel, Copy, ApiCall, CollectiveCall, Gradient, StackSample>;
 }
 
 /// The number of a range that is one of our steps.

@@ -107,6 +107,7 @@ AMPSCOPE_TABLE(SavedBatch, "saved_batch_records", C("step", step), C("path", pat
 AMPSCOPE_TABLE(Ending, "ending_records", C("time_ns", time), C("exit_code", exit_code), C("signal", signal),
     C("exception", exception), C("memory_kills", memory_kills));
 AMPSCOPE_TABLE(Stack, "stack_records", C("time_ns", time), C("cause", cause), C("frames", frames));
+AMPSCOPE_TABLE(StackSample, "stack_sample_records", C("time_ns", time), C("span_ns", span), C("frames_id", frames));
 AMPSCOPE_TABLE(PendingCollective, "pending_collective_records", C("position", order), C("group_name", group),
     C("op", op), C("sequence", sequence), C("peer", peer), C("elements", elements), C("bytes", bytes),
     C("dtype", dtype), C("waited_ns", waited), C("is_presumed", is_presumed));

@@ -59,7 +59,7 @@ Payloads payloads_of(const nvtxPayloadData_t* first, std::size_t count) {
 Shelf shelf_of_annotation(std::string_view text) {
   const std::string_view kind = take_until(text, ' ');
   if (kind == "collective" || kind == "blocked" || kind == "module" || kind == "region" || kind == "graph" ||
-      kind == "gradient")
+      kind == "gradient" || kind == "stack_sample")
     return Shelf::detail;
   const bool lasts = kind == "process" || kind == "config" || kind == "group" || kind == "operators" ||
                      kind == "start" || kind == "exit";
@@ -317,7 +317,16 @@ std::uint64_t create_schema(nvtxDomainHandle_t domain, const nvtxPayloadSchemaAt
   return id;
 }
 
-std::uint8_t is_enabled(nvtxDomainHandle_t /*domain*/) { return 1; }
+/// The hook asks this of its domain to learn whether a window is open.
+std::uint8_t is_enabled(nvtxDomainHandle_t domain) {
+  if (id_of(domain) != spool::kAnnotationDomainId) return 1;
+  bool in_window = false;
+  guarded([&] {
+    const ThreadLog* const log = ThreadLog::get();
+    in_window = log != nullptr && log->recorder.in_window();
+  });
+  return in_window ? 1 : 0;
+}
 
 /// The slots of one of NVTX's modules. An older NVTX has fewer.
 class Module {

@@ -15,7 +15,7 @@ from .core.probes import Target
 from .endings import exits, standstills
 from .fingerprints import moments, tensors
 from .graphs import regions
-from .loop import backward, forward, module_times, operators, pauses, updates, usage
+from .loop import backward, forward, module_times, operators, pauses, stack_samples, updates, usage
 from .memory import failures, host, tracing
 from .numerics import bad_batches
 
@@ -77,6 +77,7 @@ def install() -> None:
         bad_batches,
         exits,
         standstills,
+        stack_samples,
         own_gpu,
     ]
     if torch.distributed.is_available():

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "stack_samples.hpp"
+
 namespace ampscope::shim {
 namespace {
 
@@ -174,6 +176,7 @@ bool Launch::begin(const CollectiveSite& site, PyObject* arguments, PyObject* ke
   if (PyErr_Occurred() != nullptr) return false;
 
   site_ = &site;
+  if (current_intent == nullptr) mark_caller_of_collective();
   span_ = start_range(numbered.c_str());
   // Gloo's thread wakes inside the call. With no core to spare it takes this one, which is no overlap.
   if (on_host_) blocked_ = start_range("blocked");

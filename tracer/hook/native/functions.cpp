@@ -8,6 +8,7 @@
 #include "phases.hpp"
 #include "probe.hpp"
 #include "python_abi.hpp"
+#include "stack_samples.hpp"
 #include "stand_ins.hpp"
 #include "tracer/records/credentials.hpp"
 
@@ -51,7 +52,7 @@ PyMethodDef own_functions[] = {built_in<mask>("mask"), built_in<mark_text>("mark
 extern "C" [[gnu::visibility("default")]] void ampscope_add_functions(PyObject* holder) {
   for (const auto functions :
        {std::span<PyMethodDef>(own_functions), flight_functions(), phase_functions(), collective_functions(),
-        probe_functions(), stand_in_functions(), collector_functions()}) {
+        probe_functions(), stand_in_functions(), collector_functions(), stack_sample_functions()}) {
     for (PyMethodDef& definition : functions) {
       const Reference function(PyCFunction_NewEx(&definition, nullptr, nullptr));
       if (!function || PyObject_SetAttrString(holder, definition.name, function.get()) != 0) return;

@@ -21,12 +21,13 @@ import loops
 import on_gpu
 import planted
 import recipes
+import slow_lines
 import torch
 import torch._dynamo
 import torch.distributed as dist
 import unnoticed
 
-MODULES = loops, planted, recipes, eventful, frameworks, on_gpu, unnoticed
+MODULES = loops, planted, recipes, eventful, frameworks, on_gpu, unnoticed, slow_lines
 
 
 def loop_of(label):

@@ -22,7 +22,7 @@ from .capture import Capture
 from .containment import note_failure, shielded
 from .device_clock import DeviceClock
 from .own_time import own_time
-from .readback import Readback, Values, snapshot
+from .readback import JobsTrace, Readback, Values, snapshot
 from .sampling import samples_of
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -216,6 +216,8 @@ class Job:
             _run_all(self.at_first_step)
         self._span = native.start(f"step n={self.step}")
         self.thread = threading.get_ident()
+        # The sampling thread would show in the trace of the job's own profiler.
+        native.sample_stacks_in_step(not JobsTrace.is_active, self.samples.module_times)
         # nsys keeps only what falls inside its capture range, which may open at any step.
         if self.step < 2 or not _under_record:
             self.announce()

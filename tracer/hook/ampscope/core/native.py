@@ -97,5 +97,12 @@ for_shell: Callable[[int], Callable[..., Any]] = _function("for_shell")
 as_built_in: Callable[[int, Any, str, str], Any] = _function("as_built_in")
 in_place: Callable[[int, Any], None] = _function("in_place")
 
-for _state in ("flights", "phases", "coalescing", "collections"):
+# stack_samples.cpp. The first returns whether it was the process's first call.
+set_up_stack_samples: Callable[[Any, Any, Any, str, int], bool] = _function("set_up_stack_samples", False)
+# As a step begins: whether it may be sampled, and whether to mark the callers of its collectives too.
+sample_stacks_in_step: Callable[[bool, bool], None] = _function("sample_stacks_in_step")
+take_stack_sample: Callable[[], None] = _function("take_stack_sample")
+end_stack_samples: Callable[[], None] = _function("end_stack_samples")
+
+for _state in ("flights", "phases", "coalescing", "collections", "stack_samples"):
     os.register_at_fork(after_in_child=_function(f"forget_{_state}"))

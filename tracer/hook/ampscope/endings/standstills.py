@@ -5,14 +5,13 @@ from __future__ import annotations
 import _thread
 import atexit
 import ctypes
-import inspect
 import os
 import sys
 import threading
 import traceback
 from typing import Any
 
-from ..core import native, nvtx
+from ..core import native, nvtx, threads
 from ..core.containment import contained
 from ..core.job import job, spool
 from . import exits, stacks
@@ -42,10 +41,10 @@ def _exception_in_hand() -> str:
     return f"{place}, which raised {' '.join(nvtx.masked(repr(error)).split()):.200}\n"
 
 
-def _take_stacks(wait: Any, answer: Any) -> None:
+def _take_stacks(wait: Any) -> None:
     last = None
     while standstill := wait():
-        answer()
+        native.library.ampscope_stack_taken()
         with contained("stack"):
             if (taken := (standstill, _exception_in_hand() + _training_stack())) != last:
                 stacks.mark("standstill", taken[1])
@@ -65,12 +64,7 @@ def _begin() -> None:
         return
     _watched_process = os.getpid()
     atexit.register(library.ampscope_stop_watching)
-    # gevent and eventlet put a coroutine in the place of a thread, which would block the job as it waits.
-    if not inspect.isbuiltin(_thread.start_new_thread):
-        return
-    # Through CDLL, which lets go of the GIL. The thread is none of `threading`'s, so the job does not see it.
-    wait = ctypes.CDLL(library._name).ampscope_await_standstill
-    _thread.start_new_thread(_take_stacks, (wait, library.ampscope_stack_taken))
+    threads.start_waiter(_take_stacks, "ampscope_await_standstill")
 
 
 def joins_group() -> None:

@@ -1,0 +1,56 @@
+#include "reports/wording/code_lines.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "reports/wording/stacks.hpp"
+#include "reports/wording/units.hpp"
+
+namespace ampscope::reports {
+namespace {
+
+std::string times_text(double calls) {
+  const std::int64_t count = std::llround(calls);
+  return count <= 1 ? "once" : fmt::format("{} times", count);
+}
+
+std::string sentence_of(const CodeLine& line, FindingId id) {
+  const std::string time = duration_text(line.time);
+  if (id == FindingId::synchronisation)
+    return fmt::format("It synchronises {} a step {}, which costs {}.", times_text(*line.calls),
+                       line_text(line), time);
+  if (id == FindingId::exposed_comm)
+    return fmt::format("A collective is called {} a step {}, and exposes {}.", times_text(*line.calls),
+                       line_text(line), time);
+  const char* const what = id == FindingId::stalls      ? "A slow step spends {} more {}."
+                           : id == FindingId::straggler ? "It spends {} more than a typical rank {}."
+                           : id == FindingId::slowdown  ? "A step now spends {} more {}."
+                                                        : "Of that, {} is spent {}.";
+  return fmt::format(fmt::runtime(what), time, line_text(line));
+}
+
+}  // namespace
+
+std::string line_text(const CodeLine& line) {
+  const Frame& place = line.place;
+  std::string text = line.is_spread ? fmt::format("in {} (most of all at {}:{})", place.function,
+                                                  place.file_name(), place.line)
+                                    : "in " + frame_text(place);
+  if (!line.module.empty()) text += " of module " + line.module;
+  if (line.inside) return fmt::format("in {}, under {}", frame_text(*line.inside), text.substr(3));
+  return line.caller ? fmt::format("{}, called from {}", text, frame_text(*line.caller)) : text;
+}
+
+Wording with_lines(Wording wording, const Finding& finding) {
+  wording.message += " " + sentence_of(finding.lines.front(), finding.id);
+  for (std::size_t index = 1; index < finding.lines.size(); ++index)
+    wording.evidence.push_back(sentence_of(finding.lines[index], finding.id));
+  const bool had_no_cause =
+      finding.cause.value_or(Cause::unknown) == Cause::unknown || finding.cause == Cause::host;
+  if (finding.phase == Phase::outside && had_no_cause)
+    wording.advice = "Make that code faster, run it less often, or move it off the training thread.";
+  return wording;
+}
+
+}  // namespace ampscope::reports

@@ -1,0 +1,48 @@
+"""A profiler's Python frames name the function that loses the time."""
+
+import pytest
+from support import report
+from support.foreign import GEMM, host, kernel, kineto
+
+
+def frame(name, start, duration, **place):
+    return {**host(name, start, duration, "python_function"), **place}
+
+
+def steps_that_idle(waits):
+    """In each step of 10 ms, a kernel runs for 4 ms, and the GPU then idles while `log_loss` runs."""
+    events = [frame("train.py(80): <module>", 0, 200_000)]
+    for step in range(10):
+        at = 10_000 * (step + 1)
+        events += [
+            host(f"ProfilerStep#{step}", at, 10_000),
+            host("Optimizer.step#SGD.step", at + 9900, 50),
+            frame("model.py(12): forward", at, 100),
+            host("cudaLaunchKernel", at + 10, 5, "cuda_runtime", correlation=2 * step + 1),
+            kernel(GEMM, at + 20, 4000, correlation=2 * step + 1),
+            frame("train.py(30): fetch_loss" if waits else "train.py(20): prepare", at + 100, 3930),
+            frame("torch/_tensor.py(1100): __format__", at + 150, 3875),
+            *([host("cudaStreamSynchronize", at + 200, 3822, "cuda_runtime")] if waits else []),
+            frame("train.py(40): log_loss", at + 4030, 5800),
+            frame("tqdm/std.py(1198): update", at + 4100, 5600),
+            frame("logging/__init__.py(1479): info", at + 4200, 5400),
+            frame("loader.py(5): prefetch", at + 4300, 5000, tid=101),
+            host("cudaLaunchKernel", at + 9910, 5, "cuda_runtime", correlation=2 * step + 2),
+            kernel(GEMM, at + 9920, 80, correlation=2 * step + 2),
+        ]
+    return events
+
+
+@pytest.mark.parametrize(
+    ("waits", "name", "line", "function", "words"),
+    [
+        (True, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
+        (False, "launch_bound", 40, "log_loss", "in update (std.py:1198), under log_loss (train.py:40)"),
+    ],
+)
+def test_the_users_function_is_named(tmp_path, waits, name, line, function, words):
+    trace = tmp_path / "trace.json"
+    trace.write_bytes(kineto(steps_that_idle(waits)))
+    (finding,) = [each for each in report(trace)["findings"] if each["id"] == name]
+    assert finding["source"] == {"file": "train.py", "line": line, "function": function}
+    assert words in finding["message"]
