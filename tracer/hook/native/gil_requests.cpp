@@ -6,7 +6,7 @@ extern "C" {
 [[gnu::weak]] unsigned long _PyEval_GetSwitchInterval();
 [[gnu::weak]] void _PyEval_SetSwitchInterval(unsigned long microseconds);
 [[gnu::weak]] int _PyEval_AddPendingCall(void* interpreter, int (*function)(void*), void* argument,
-                                         int main_thread_only);
+                                         int for_main_thread);
 void* PyInterpreterState_Main();
 int Py_AddPendingCall(int (*function)(void*), void* argument);
 }
@@ -28,7 +28,7 @@ void GilRequest::make() {
     jobs_interval_ = _PyEval_GetSwitchInterval();
     _PyEval_SetSwitchInterval(kShortInterval);
   } else if (!is_queued_.exchange(true)) {
-    const bool for_any_thread = python_minor_ == 12 && _PyEval_AddPendingCall != nullptr;
+    const bool for_any_thread = python_minor_ <= 14 && _PyEval_AddPendingCall != nullptr;
     if ((for_any_thread ? _PyEval_AddPendingCall(PyInterpreterState_Main(), call_answer, this, 0)
                         : Py_AddPendingCall(call_answer, this)) != 0)
       is_queued_ = false;

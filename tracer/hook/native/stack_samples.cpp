@@ -61,12 +61,12 @@ struct Sampler {
   GilRequest request;
 
   std::atomic<Mode> mode{Mode::off};
-  std::atomic<Clock::duration> period{kLongestPeriod / kSamplesInAStep};
-  std::atomic<bool> is_due{false};
+  std::atomic<Clock::time_point> due{};
+  Clock::duration period = kLongestPeriod / kSamplesInAStep;
+  std::minstd_rand random{static_cast<std::uint32_t>(Clock::now().time_since_epoch().count())};
   bool marks_callers = false;
   pthread_t training_thread{};
   int samples_in_step = 0;
-  Clock::time_point last_sample;
   Clock::time_point step_began;
   Clock::duration last_step = Clock::duration::max();
 
@@ -80,7 +80,7 @@ struct Sampler {
     training_thread = ::pthread_self();
     samples_in_step = 0;
     if (mode == Mode::ending || (mode == Mode::on) == is_wanted) return;
-    last_sample = now;
+    due = now + period / 2;
     mode = is_wanted ? Mode::on : Mode::off;
     mode.notify_one();
   }
@@ -96,9 +96,20 @@ struct Sampler {
     return {};
   }
 
-  void sample() {
+  /// A sample that is late, as after a call that kept the GIL, stands for all that fell due meanwhile. The
+  /// next one keeps its time, or it would always miss what follows that call.
+  Clock::duration pass_due_times() {
     const Clock::time_point now = Clock::now();
-    const Clock::duration span = now - std::exchange(last_sample, now);
+    const Clock::time_point first = due;
+    Clock::time_point next = first + (now - first) / period * period;
+    // A fixed period could fall in step with the job's loop, and always miss the same lines.
+    while (next <= now) next += period * std::uniform_int_distribution(80, 120)(random) / 100;
+    due = next;
+    return next - first;
+  }
+
+  void sample() {
+    const Clock::duration span = pass_due_times();
     if (++samples_in_step == kMostSamplesInAStep) mode = Mode::off;
     const CollectorPause pause;
     const Reference by_thread(PyObject_CallFunctionObjArgs(current_frames.get(), nullptr));
@@ -115,7 +126,8 @@ struct Sampler {
 Sampler* sampler = nullptr;
 
 void take_due_sample() {
-  if (sampler != nullptr && sampler->is_due.exchange(false) && sampler->mode == Mode::on) sampler->sample();
+  if (sampler != nullptr && sampler->mode == Mode::on && Clock::now() >= sampler->due.load())
+    sampler->sample();
 }
 
 PyObject* set_up_stack_samples(PyObject* current_frames, PyObject* known_threads, PyObject* job,
@@ -181,14 +193,11 @@ extern "C" [[gnu::visibility("default")]] int ampscope_await_stack_sample() {
   sigset_t all;
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  // A fixed period could fall in step with the job's loop, and always miss the same lines.
-  thread_local std::minstd_rand random(static_cast<std::uint32_t>(Clock::now().time_since_epoch().count()));
   do {
     sampler->mode.wait(Mode::off);
     if (sampler->mode == Mode::ending) return 0;
-    std::this_thread::sleep_for(sampler->period.load() * std::uniform_real_distribution(0.8, 1.2)(random));
+    std::this_thread::sleep_until(sampler->due.load());
   } while (sampler->mode != Mode::on);
-  sampler->is_due = true;
   sampler->request.make();
   return 1;
 }
