@@ -35,7 +35,6 @@ ampscope_module(ampscope_cli
     process/interruption.cpp
     process/job_environment.cpp
     process/job_process.cpp
-    process/memory_kills.cpp
     process/nccl_profiler.cpp
     process/signal_relay.cpp
     process/spawn.cpp

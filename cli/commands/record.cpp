@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "cli/commands/commands.hpp"
+#include "cli/machine/linux_counters.hpp"
 #include "cli/machine/sampler.hpp"
 #include "cli/options/output_pattern.hpp"
 #include "cli/options/step_option.hpp"
@@ -16,7 +17,6 @@
 #include "cli/output/reducer.hpp"
 #include "cli/process/interruption.hpp"
 #include "cli/process/job_process.hpp"
-#include "cli/process/memory_kills.hpp"
 #include "cli/process/shared_library.hpp"
 #include "cli/process/shell_word.hpp"
 #include "cli/process/spawn.hpp"

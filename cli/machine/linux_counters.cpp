@@ -1,6 +1,7 @@
 #include "cli/machine/linux_counters.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -40,6 +41,28 @@ std::int64_t number_in(const std::string& path) {
   return parse_number<std::int64_t>(std::string_view(text).substr(0, text.find('\n'))).value_or(0);
 }
 
+/// The process's cgroup and each one above it. A container has its own mounted as the root, and a scheduler
+/// sets its limits some levels above a task's.
+std::vector<std::string> cgroup_folders(std::int64_t pid, std::string_view controller) {
+  std::vector<std::string> folders;
+  const std::string memberships = read_small_file(fmt::format("/proc/{}/cgroup", pid));
+  for (std::string_view rest = memberships; !rest.empty();) {
+    std::string_view path = take_until(rest, '\n');
+    take_until(path, ':');
+    const std::string_view controllers = take_until(path, ':');
+    if (!controllers.empty() && !contains(fmt::format(",{},", controllers), fmt::format(",{},", controller)))
+      continue;
+    const std::string root =
+        controllers.empty() ? "/sys/fs/cgroup" : fmt::format("/sys/fs/cgroup/{}", controller);
+    if (path == "/") path = {};
+    for (;; path = path.substr(0, path.rfind('/'))) {
+      folders.push_back(root + std::string(path));
+      if (!contains(path, "/")) break;
+    }
+  }
+  return folders;
+}
+
 }  // namespace
 
 std::vector<std::int64_t> training_threads(std::int64_t pid) {
@@ -60,21 +83,20 @@ std::optional<ThreadTimes> times_of_thread(std::int64_t pid, std::int64_t thread
 
 std::vector<std::string> cpu_stat_files(std::int64_t pid) {
   std::vector<std::string> files;
-  const std::string memberships = read_small_file(fmt::format("/proc/{}/cgroup", pid));
-  for (std::string_view rest = memberships; !rest.empty();) {
-    std::string_view path = take_until(rest, '\n');
-    take_until(path, ':');
-    const std::string_view controllers = take_until(path, ':');
-    if (!controllers.empty() && !contains(fmt::format(",{},", controllers), ",cpu,")) continue;
-    if (path == "/") path = {};
-    // A container has its own group mounted as the root, and a quota may be set at any level.
-    for (;; path = path.substr(0, path.rfind('/'))) {
-      std::string file = fmt::format("/sys/fs/cgroup{}{}/cpu.stat", controllers.empty() ? "" : "/cpu", path);
-      if (throttled_time({file})) files.push_back(std::move(file));
-      if (!contains(path, "/")) break;
-    }
+  for (const std::string& folder : cgroup_folders(pid, "cpu")) {
+    if (std::string file = folder + "/cpu.stat"; throttled_time({file})) files.push_back(std::move(file));
   }
   return files;
+}
+
+std::optional<std::int64_t> count_memory_kills() {
+  for (const std::string& folder : cgroup_folders(::getpid(), "memory")) {
+    // These are the names in cgroups of version 2 and 1.
+    for (const char* file : {"/memory.events", "/memory.oom_control"}) {
+      if (const auto count = value_in(read_small_file(folder + file), "oom_kill")) return count;
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<std::int64_t> throttled_time(const std::vector<std::string>& files) {

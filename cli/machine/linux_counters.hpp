@@ -23,6 +23,10 @@ std::vector<std::string> cpu_stat_files(std::int64_t pid);
 /// In nanoseconds. Nothing if none of them has a quota's counter.
 std::optional<std::int64_t> throttled_time(const std::vector<std::string>& files);
 
+/// How many processes of this one's cgroup the kernel has ever killed for lack of memory. Nothing where the
+/// kernel does not say.
+std::optional<std::int64_t> count_memory_kills();
+
 struct ProcessStatus {
   std::string name;
   std::int64_t major_faults = 0;

@@ -1,3 +1,4 @@
 ampscope_module(ampscope_records
-  SOURCES attempt_names.cpp nccl_log.cpp nccl_nvtx.cpp needed_parts.cpp nvtx_events.cpp process_writer.cpp rank_list.cpp text.cpp vocabulary.cpp
+  SOURCES annotation.cpp attempt_names.cpp nccl_log.cpp nccl_nvtx.cpp needed_parts.cpp nvtx_events.cpp
+          process_writer.cpp rank_list.cpp step_marks.cpp text.cpp vocabulary.cpp
   PRIVATE PkgConfig::re2)
