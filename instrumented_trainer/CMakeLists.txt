@@ -1,8 +1,8 @@
-# What needs no PyTorch: options, launching, faults, data files and the loss scale's policy.
+# What needs no PyTorch: options, launching, faults, data files, the loss scale's policy and spikes.
 ampscope_module(trainer_setup
   SOURCES setup/faults.cpp setup/launcher.cpp setup/options.cpp setup/placement.cpp setup/settings.cpp
-          setup/stopping.cpp workload/corpus.cpp workload/image_folder.cpp workload/images.cpp
-          workload/jpeg.cpp workload/mnist_files.cpp
+          setup/stopping.cpp training/loss_watch.cpp workload/corpus.cpp workload/image_folder.cpp
+          workload/images.cpp workload/jpeg.cpp workload/mnist_files.cpp
   PRIVATE CLI11::CLI11 JPEG::JPEG)
 
 include(${PROJECT_SOURCE_DIR}/cmake/LibTorch.cmake)

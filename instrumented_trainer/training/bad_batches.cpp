@@ -48,32 +48,13 @@ void BadBatches::step_begins(std::int64_t step) {
   unjudged_.push_back({step, generator.get_state()});
 }
 
-/// A little more eager than the report, which has the later steps to go by.
-bool BadBatches::stands_out(double loss) {
-  constexpr std::size_t kFewest = 8;
-  constexpr std::size_t kWindow = 128;
-  if (calm_losses_.size() >= kFewest) {
-    std::vector<double> last(calm_losses_.end() - kFewest, calm_losses_.end());
-    std::ranges::sort(last);
-    const double level = last[kFewest / 2 - 1];
-    double squares = 0;
-    for (std::size_t index = 1; index < calm_losses_.size(); ++index)
-      squares += std::pow(calm_losses_[index] - calm_losses_[index - 1], 2);
-    const double deviation = std::sqrt(squares / static_cast<double>(2 * calm_losses_.size() - 2));
-    if (loss - level > std::max(0.1 * level, 6 * deviation)) return true;
-  }
-  calm_losses_.push_back(loss);
-  if (calm_losses_.size() > kWindow) calm_losses_.pop_front();
-  return false;
-}
-
 void BadBatches::judge(const annotate::Update& update) {
   if (unjudged_.empty() || update.outcome == annotate::Outcome::replayed) return;
   const Start start = std::move(unjudged_.front());
   unjudged_.pop_front();
   if (doubtful_ && start.step > doubtful_->first.step + 2) settle_doubt();
   const bool applied = update.outcome == annotate::Outcome::applied;
-  const bool loss_is_bad = !std::isfinite(*update.loss) || stands_out(*update.loss);
+  const bool loss_is_bad = !std::isfinite(*update.loss) || losses_.stands_out(*update.loss);
   const bool norm_is_bad = applied && !std::isfinite(*update.gradient_norm);
   // A bad update harms the weights of every rank, and with them the steps that follow.
   const bool follows =

@@ -4,6 +4,7 @@
 #include <deque>
 #include <filesystem>
 
+#include "instrumented_trainer/training/loss_watch.hpp"
 #include "instrumented_trainer/workload/workload.hpp"
 
 namespace ampscope::trainer {
@@ -27,7 +28,6 @@ class BadBatches {
     at::Tensor random_state;
   };
 
-  bool stands_out(double loss);
   bool is_saved_elsewhere(std::int64_t first, std::int64_t end) const;
   void save(const Start& start, double loss, bool is_spike);
 
@@ -39,7 +39,7 @@ class BadBatches {
   std::deque<Start> unjudged_;
   /// A step whose own loss was fine and whose gradients were not: another rank may be the cause.
   std::optional<std::pair<Start, double>> doubtful_;
-  std::deque<double> calm_losses_;
+  LossWatch losses_;
   int files_of_spikes_ = 0;
   int files_of_overflows_ = 0;
   bool was_bad_ = false;

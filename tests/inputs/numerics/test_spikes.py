@@ -2,9 +2,20 @@
 
 import math
 import random
+import runpy
 
 import pytest
-from support import logs, report
+from support import ROOT, logs, report
+
+VECTORS = [
+    pytest.param(*line.split("\t")[1:], id=line.split("\t")[0])
+    for line in (ROOT / "tests/spike_vectors.tsv").read_text().splitlines()
+    if not line.startswith("#")
+]
+
+
+def numbers_in(column):
+    return [] if column == "-" else [float(word) for word in column.split()]
 
 
 def spikes_of(tmp_path, losses):
@@ -38,3 +49,12 @@ def test_a_steady_climb_is_a_divergence(tmp_path):
     ]
     ((step, cause),) = spikes_of(tmp_path, losses)
     assert 290 < step < 340 and cause == "divergence"
+
+
+@pytest.mark.parametrize(("in_report", "at_once", "losses"), VECTORS)
+def test_the_report_and_the_hook_give_the_answers_of_the_shared_vectors(tmp_path, in_report, at_once, losses):
+    assert [step for step, _ in spikes_of(tmp_path, numbers_in(losses))] == numbers_in(in_report)
+    watch = runpy.run_path(ROOT / "tracer/hook/ampscope/numerics/loss_watch.py")["LossWatch"]()
+    is_high = [False, *map(watch.stands_out, numbers_in(losses))]
+    first_steps = [step for step in range(1, len(is_high)) if is_high[step] and not is_high[step - 1]]
+    assert first_steps == numbers_in(at_once)

@@ -8,7 +8,6 @@ import dataclasses
 import math
 import os
 import re
-import statistics
 import sys
 import time
 from collections.abc import Mapping
@@ -21,10 +20,11 @@ from ..core.containment import shielded
 from ..core.job import job
 from ..core.readback import can_read, snapshot, stored_in
 from ..loop import models
+from .loss_watch import LossWatch
 
 folder = os.environ.get("AMPSCOPE_SAVE_BAD_BATCH")
 
-# Of spikes, and as many again of values that were not finite.
+# A rank writes this many files for spikes, and as many again for values that were not finite.
 _MOST_FILES = 3
 _MOST_BYTES = 256 << 20
 _MOST_ITEMS = 10_000
@@ -49,7 +49,7 @@ class Batch:
         is_tensor = isinstance(value, torch.Tensor)
         if is_tensor:
             value = getattr(value, "_local_tensor", value)
-            # What a module made can be made again.
+            # A tensor with a grad_fn is an activation, which can be recomputed from the inputs.
             if value.grad_fn is not None:
                 return None
         size = value.numel() * value.element_size() if is_tensor else len(value) if type(value) is str else 0
@@ -84,37 +84,6 @@ def _to_host(value: Any) -> Any:
     return value.to("cpu", non_blocking=True) if isinstance(value, torch.Tensor) else value
 
 
-def _deviation(values: list[float]) -> float:
-    squares = sorted((after - before) ** 2 for before, after in zip(values, values[1:]))
-    # An outlier that came too early to be judged makes two differences that dwarf the rest.
-    rest = sum(squares[:-2])
-    return math.sqrt((rest if squares[-1] > 1000 * rest > 0 else sum(squares)) / (2 * len(squares)))
-
-
-class _LossWatch:
-    """A little more eager than the report, which has the later steps to go by."""
-
-    def __init__(self) -> None:
-        self._calm: collections.deque[float] = collections.deque(maxlen=128)
-        self._first: float | None = None
-        self._in_a_row = 0
-
-    def stands_out(self, loss: float) -> bool:
-        self._first = abs(loss) if self._first is None else self._first
-        values = list(self._calm)
-        level = statistics.median(values[-9:]) if len(values) >= 8 else math.inf
-        if loss - level > max(0.1 * abs(level), 0.02 * self._first) and self._in_a_row < len(values):
-            stands_out = loss - level > 6 * _deviation(values)
-            if stands_out and min(values) > 0 and loss < 10 * max(values):
-                stands_out = math.log(loss / level) > 5 * _deviation([math.log(value) for value in values])
-            if stands_out:
-                self._in_a_row += 1
-                return True
-        self._in_a_row = 0
-        self._calm.append(loss)
-        return False
-
-
 def _rank() -> int:
     distributed = torch.distributed
     return distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
@@ -129,7 +98,7 @@ class Keeper:
         self._began = time.time()
         self._files: collections.Counter[bool] = collections.Counter()
         self._rank = 0
-        self._losses: dict[int, _LossWatch] = collections.defaultdict(_LossWatch)
+        self._losses: dict[int, LossWatch] = collections.defaultdict(LossWatch)
         self._was_bad = self._was_applied = False
         # A step whose own loss was fine and whose gradients were not: another rank may be the cause.
         self._doubtful: Batch | None = None
