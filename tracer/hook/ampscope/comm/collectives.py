@@ -171,7 +171,7 @@ def wait_for_future(future: Any) -> Watch | None:
 
 
 def barrier(*args: Any, **kwargs: Any) -> None:
-    """It may be the last thing that a job does before it is killed."""
+    """Collects pending values, because a barrier may be the job's last call before it is killed."""
     job.readback.poll()
 
 

@@ -70,7 +70,7 @@ def _passed_on(name: str) -> Function:
         return getattr(relay.group, name)(*args)
 
     patching.never_compile(pass_on.__code__)
-    # What the Reducer sends beside its buckets is buffers, and the order of the buckets.
+    # The Reducer's other collectives send buffers and the order of the buckets, not gradients.
     probe = Probe(intent_of=_next_bucket) if name == "allreduce" else Probe(intent=OTHER)
     return patching.shell_of(pass_on, probe, f"DDP's {name}")
 

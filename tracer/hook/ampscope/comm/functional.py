@@ -67,7 +67,7 @@ forks.reset_in_children(state)
 
 @functools.cache
 def _library(namespace: str) -> Any:
-    """Kernels last as long as their library."""
+    """The library is cached, because freeing it would unregister its kernels."""
     return torch.library.Library(namespace, "IMPL")
 
 

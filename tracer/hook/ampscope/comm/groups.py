@@ -73,7 +73,7 @@ class State:
 
     def _mark(self, name: str) -> None:
         description, members = self._used[name]
-        # A group that serves as several dimensions is none of them in particular.
+        # A group is named after a mesh dimension only if it serves exactly one.
         if len(dimensions := self._dimensions.get(name, ())) == 1:
             description = f"mesh_{next(iter(dimensions))}"
         job.introduce(name, nvtx.text("group", name=name, description=description, members=members))

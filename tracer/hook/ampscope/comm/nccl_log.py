@@ -12,8 +12,8 @@ _VARIABLES = ("NCCL_DEBUG", "NCCL_DEBUG_FILE")
 _putenv = os.putenv
 
 
-def _job_chooses() -> bool:
-    """NCCL has one log, so whatever the job or its site has asked of it stands."""
+def _job_configures_log() -> bool:
+    """Whether the job or its site has configured NCCL's log. There is only one, so theirs is kept."""
     if any(name.startswith(("NCCL_DEBUG", "NCCL_ENV_PLUGIN")) for name in os.environ):
         return True
     for path in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
@@ -24,7 +24,7 @@ def _job_chooses() -> bool:
     return False
 
 
-def _put_the_jobs_own(name: Any, value: Any, /) -> None:
+def _putenv_of_job(name: Any, value: Any, /) -> None:
     """NCCL may not start until the first collective, so the job can still ask for a log of its own."""
     if os.fsdecode(name).startswith("NCCL_DEBUG"):
         withdraw()
@@ -35,20 +35,20 @@ def request(backend: object) -> None:
     """The variables are set behind os.environ, so that the job does not see them."""
     if not spool or os.putenv is not _putenv or "nccl" not in str(backend or "nccl").lower():
         return
-    if not compat.nccl_logs_quietly() or _job_chooses():
+    if not compat.nccl_logs_quietly() or _job_configures_log():
         return
     stem = os.path.join(spool, f"{os.uname().nodename}-")
     # NCCL prints its log if it cannot open the file.
     open(f"{stem}{os.getpid()}.nccl", "a").close()
     _putenv("NCCL_DEBUG_FILE", stem.replace("%", "%%") + "%p.nccl")
-    # NCCL takes any case. By this one, sitecustomize.py tells ours from the job's own in a child process.
+    # NCCL ignores case. The odd spelling lets a child's sitecustomize.py tell our value from the job's.
     _putenv("NCCL_DEBUG", "iNFO")
-    os.putenv = _put_the_jobs_own
+    os.putenv = _putenv_of_job
 
 
 def withdraw() -> None:
     """NCCL reads them once, as it starts."""
-    if os.putenv is _put_the_jobs_own:
+    if os.putenv is _putenv_of_job:
         os.putenv = _putenv
         for name in _VARIABLES:
             os.unsetenv(name)

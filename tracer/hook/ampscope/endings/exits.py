@@ -16,7 +16,7 @@ from ..core.job import job, spool
 from ..core.probes import Watch
 from . import stacks
 
-# A launcher raises these about its workers, which speak for themselves.
+# A launcher raises these about its workers, which record their own failures.
 _OF_LAUNCHERS = ("ChildFailedError", "SignalException", "ProcessRaisedException", "ProcessExitedException")
 
 
@@ -75,13 +75,13 @@ def report_exception(error: BaseException | None) -> None:
 
 def report_unhandled() -> None:
     """Python keeps it even where the job has put an excepthook of its own in the place of ours."""
-    # These keep there one that they have dealt with.
+    # IPython and pytest also set sys.last_value for exceptions that they have handled.
     if "IPython.core.interactiveshell" not in sys.modules and "_pytest" not in sys.modules:
         report_exception(getattr(sys, "last_value", None))
 
 
 def leaves_group(group: Any = None) -> None:
-    """The other ranks fail of this at once, and the job may go on to swallow its exception."""
+    """Reports an exception in flight: leaving the group fails the other ranks, and the job may swallow it."""
     if group is None and not isinstance(error := sys.exc_info()[1], (StopIteration, GeneratorExit)):
         report_exception(error)
 

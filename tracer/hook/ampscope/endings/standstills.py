@@ -31,8 +31,8 @@ def _training_stack() -> str:
     )
 
 
-def _exception_in_hand() -> str:
-    """As a frame, since clean-up that waits for other ranks may keep it from ever being printed."""
+def _handled_exception() -> str:
+    """The exception being handled, as a frame. Clean-up that waits for other ranks may never print it."""
     by_thread: Any = getattr(sys, "_current_exceptions", dict)()
     handled = by_thread.get(job.thread)
     error = handled[1] if isinstance(handled, tuple) else handled
@@ -47,7 +47,7 @@ def _take_stacks(wait: Any, answer: Any) -> None:
     while standstill := wait():
         answer()
         with contained("stack"):
-            if (taken := (standstill, _exception_in_hand() + _training_stack())) != last:
+            if (taken := (standstill, _handled_exception() + _training_stack())) != last:
                 stacks.mark("standstill", taken[1])
             last = taken
 

@@ -111,7 +111,7 @@ class Inputs:
 
     def _add(self, batch: Any) -> None:
         elements = batch.numel()
-        # What wants a gradient is an activation, such as the input of a pipeline's later stage.
+        # A tensor that requires grad is an activation, such as the input of a later pipeline stage.
         if batch.requires_grad or elements < digests.FEWEST_ELEMENTS or not digests.is_readable(batch):
             return
         if self._sums and self._sums[0].device != batch.device:

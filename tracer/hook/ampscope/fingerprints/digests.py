@@ -18,7 +18,7 @@ from ..core.job import job
 from ..core.readback import JobsTrace, can_read
 
 Digests = list[Optional[int]]
-# The digest of fewer could be solved for their content by trying every value.
+# A smaller tensor gets no digest, because its content could be found by trying every value.
 FEWEST_ELEMENTS = 32
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.int8}
 _ODD_MULTIPLIER = 0x5851F42D4C957F2D
@@ -69,7 +69,7 @@ def sum_of(tensor: Any) -> Any:
 
 @functools.lru_cache(8)
 def _odd_numbers(device: Any, count: int) -> Any:
-    """They have no pattern, and are made on the device, since a copy to it would wait."""
+    """Pseudo-random odd numbers, made on the device because a copy to it would synchronise."""
     numbers = torch.arange(1, count + 1, device=device) * _ODD_MULTIPLIER
     return ((numbers ^ (numbers >> 31)) * _ODD_MULTIPLIER) | 1
 

@@ -16,7 +16,7 @@ from .digests import local_part
 
 def _in_models() -> Iterator[tuple[str, Any, Any]]:
     """Names, parameters and their modules."""
-    # Inside a compiled function a model is not seen to be called, and only its wrapper tells of it.
+    # The hook sees no module call inside a compiled function, so such models are found by their wrappers.
     for wrapper in replicas.wrappers():
         if isinstance(wrapper, torch.nn.Module):
             models.facts_of(wrapper)

@@ -43,7 +43,7 @@ def site_of_parameter(role: str, name: str) -> Site:
 
 
 def _order_of(node: Any) -> int:
-    """A leaf is older than all that is made from it, but autograd gives its node the highest number."""
+    """The order of creation. A leaf comes first, although autograd gives its node the highest number."""
     return -1 if hasattr(node, "variable") else node._sequence_nr()
 
 

@@ -118,14 +118,14 @@ class Fingerprinter:
 
     @contextlib.contextmanager
     def call(self, callee: Any, compiled: bool, inputs: tuple[Any, ...]) -> Iterator[list[Any]]:
-        """Gives a list for the call's result. A checkpoint's second run only tells who makes which node."""
+        """Yields a list for the call's result. A checkpoint's recomputation only maps nodes to modules."""
         facts = models.facts_of(callee) if isinstance(callee, torch.nn.Module) else None
         module, calls = facts.name if facts else callee.__name__, self._stack.calls
         results: list[Any] = []
         # FSDP shows a module's whole parameters only while it runs.
         for name, parameter in callee._parameters.items() if facts else ():
             self._names[id(parameter)] = name if facts and facts.is_whole else f"{module}.{name}"
-        # A wrapper has the name of what it wraps. A function in a module's dress has no place in the model.
+        # A wrapper, or a weightless module that is in no model, counts as part of its caller.
         if calls and (calls[-1].module == module or (facts and facts.is_whole and not facts.has_weights)):
             calls[-1].compiled |= compiled
             yield results

@@ -118,7 +118,7 @@ class Reader:
         if name in _PRODUCT_NODES or name in (_CONVOLUTION_NODE, "CompiledFunctionBackward"):
             nodes.append(_Node(name, (event.fwd_thread_id(), sequence)))
             return scope._replace(node=nodes[-1], graph=Tally() if name.startswith("Compiled") else None)
-        # PyTorch's own nodes end in a digit, and what has a space is an annotation.
+        # Skip annotations, whose names have a space, and PyTorch's own nodes, such as MmBackward0.
         if " " in name or (name.rstrip("0123456789").endswith("Backward") and name[-1].isdigit()):
             return scope
         row = Row(scope.pass_, name, tuple(map(tuple, event.shapes())), (), scope.within)
@@ -154,7 +154,7 @@ class Reader:
                 if row.pass_ == "backward":
                     tally[row] += count
         elif node.name in _PRODUCT_NODES and node.last_product and node.id not in self._products_seen:
-            # The product ran outside any module, and took as much as each of its gradients.
+            # The forward product ran outside any module. It has the same FLOPs as each of its gradients.
             self._products_seen.add(node.id)
             tally[node.last_product._replace(pass_="forward", within=None)] += 1
 

@@ -17,7 +17,7 @@ from ..loop import pauses
 from ..loop.updates import inside_engine, state
 from ..numerics import norms
 
-# Megatron-LM's, the plainest, and NeMo's.
+# The loss's key in Megatron-LM, in a plain loop, and in NeMo.
 _LOSS_NAMES = "lm loss", "loss", "avg"
 
 
@@ -43,7 +43,7 @@ def _describe_layout(micro_batches: int, micro_batch_size: Any) -> None:
 
 
 def _replicas_in(chunk: Any) -> replicas.Claims:
-    """A weight that is made without being initialised lacks the mark of a shard, so its shape must vouch."""
+    """An uninitialised weight lacks Megatron's tensor-parallel attribute, so its shape is checked too."""
     groups: Any = sys.modules["megatron.core.parallel_state"]
     if not groups.model_parallel_is_initialized():
         return
@@ -90,7 +90,7 @@ def _total_and_count(values: list[Any]) -> tuple[Any, Any]:
 
 def _state_loss(results: Any) -> None:
     """The last stage gets a dict for each micro-batch."""
-    # The roots of its passes are no substitute: they are scaled, and in a pipeline their memory is freed.
+    # The tensors given to backward() will not do: they are scaled, and a pipeline frees their memory.
     state.losses.state(None)
     if results and (name := _name_of_loss(results[0])):
         total, count = _total_and_count([each.get(name) for each in results])
@@ -158,7 +158,7 @@ def _gradients_reduced(group: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _saves_end(queue: Any, blocking: bool = False, *args: Any, **kwargs: Any) -> Watch | None:
-    """The loop asks in every step, and is held up only if it waits."""
+    """The loop polls asynchronous saves in every step. Only a blocking call is a checkpoint's pause."""
     return pauses.checkpoint() if blocking else None
 
 

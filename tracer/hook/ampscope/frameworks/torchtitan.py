@@ -42,7 +42,7 @@ def _describe(trainer: Any) -> None:
         tensor=dims.tp,
         expert=dims.ep,
     )
-    # It counts a step as that begins.
+    # torchtitan increments its count at the start of a step.
     if isinstance(step := getattr(trainer, "step", None), int):
         job.own_count = max(step - 1, 0)
     # Each rank divides by the tokens of all, and the log has the sum.

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 _FIRST_SIZE = 64 << 10
 _SMALLEST_ALLREDUCE = 4 << 10
-# A message of this length outlasts latency and a host's hiccups.
+# Messages are sized to take this long, so that latency and a host's jitter hardly count.
 _SECONDS_PER_MESSAGE = 0.08
 _SECONDS_PER_LINK = 0.7
 _QUICK_ALLREDUCE = 0.01

@@ -16,7 +16,7 @@ from ..core.job import job
 
 _PAGE = resource.getpagesize()
 _GROUPS = "/sys/fs/cgroup"
-# Readings are this share of the run apart, and so come in every step at first, and at least this often.
+# Readings are this share of the steps so far apart, and never more than this many seconds.
 _APART, _LONGEST_GAP_S = 0.03, 30.0
 _MOST_WORKERS = 256
 # To say what a process shares, the kernel walks its page tables, for tens of milliseconds a GiB. So a thread

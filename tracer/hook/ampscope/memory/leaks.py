@@ -9,7 +9,7 @@ from ..core.job import job
 from . import allocator, census
 from .ledger import Block
 
-# A step is traced out of turn if more than ever is held at the end of the one before, by both of these.
+# A step is also traced if held memory has just passed its peak by both these bytes and this share.
 _LEAST_RISE, _LEAST_RISE_SHARE = 1 << 20, 0.005
 _MOST_SUSPICIONS = 8
 # Less than this is not worth the search for its tensors.

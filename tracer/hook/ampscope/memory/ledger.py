@@ -159,7 +159,7 @@ class Ledger:
                     break
 
     def find_weight_gradients(self, weight_sizes: set[int], are_sharded: bool) -> None:
-        """Some never reach a census: they are added to an earlier one, or scattered among the ranks."""
+        """Finds gradients that a census misses, as they are accumulated or reduce-scattered first."""
         of_batch = {
             each.size for each in self._made_blocks() if each.part == ACTIVATIONS and each.grows_with_batch
         }
@@ -169,7 +169,7 @@ class Ledger:
                 block.part, block.grows_with_batch = GRADIENTS if are_sharded else OTHER, False
 
     def find_leftovers(self) -> None:
-        """What the last step left is like what this one leaves, such as logits in a variable."""
+        """Labels a block left by the last step, such as logits, like one of its size left by this step."""
         alive = set(self.alive.values())
         left = collections.defaultdict(list)
         for block in alive:
@@ -222,7 +222,7 @@ class Ledger:
         return [*points, sums.point(len(self._changes) + 1, last.phase, last.module, last.block)]
 
     def most_activations(self) -> list[Block]:
-        """Those alive when they are at their most, in the order of their making."""
+        """The activations that are alive when their total peaks, in the order of allocation."""
         held = most = end = 0
         for index, (block, sign) in enumerate(self._changes):
             held += sign * block.size if block.part == ACTIVATIONS else 0

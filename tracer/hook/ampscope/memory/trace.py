@@ -25,11 +25,11 @@ _PARTS = ("parameters", "gradients", "optimizer", "activations", "other")
 
 
 class Untraceable(Exception):
-    """Its text completes a note."""
+    """The step cannot be traced. The message becomes the end of a data quality note."""
 
 
 def _thinned(points: list[Point]) -> list[Point]:
-    """The last one stays."""
+    """Halves the points until they fit, keeping the fuller of each pair, and the last point."""
     while len(points) > _MOST_POINTS:
         pairs = (points[:-1][index : index + 2] for index in range(0, len(points) - 1, 2))
         points = [*(max(pair, key=lambda each: each.total) for pair in pairs), points[-1]]

@@ -60,7 +60,7 @@ class Tracer:
                 self._trace.phase_changes(native.current_phase())
 
     def follows(self, is_training: bool, outermost: bool) -> bool:
-        """Whether a module's call gets a turn."""
+        """Whether to mark this module's call in the allocator's history."""
         if job.device is None:
             return False
         with self._working():

@@ -18,7 +18,7 @@ LENGTH = _BINS + 2
 def histogram(tensor: Any, largest: Any) -> Any:
     """A bin is an fp32 number's exponent and two bits of its mantissa. bincount() would synchronise."""
     bits = spread_sample(tensor, _ELEMENTS).float().abs().view(torch.int32)
-    # Less one, so that a bin holds its upper edge, which rounding sends down. Zero comes to bin -1.
+    # Subtracting 1 puts a bin's upper edge inside it, as rounding does. Zero goes to bin -1.
     bins = ((bits - 1) >> 21).long().remainder(_BINS + 1)
     counts = torch.zeros(_BINS + 1, dtype=torch.int64, device=bins.device)
     return torch.cat([counts.scatter_add_(0, bins, torch.ones_like(bins)).float(), largest.reshape(1)])

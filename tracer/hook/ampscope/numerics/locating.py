@@ -101,7 +101,7 @@ def _interpret(raw: list[_Raw], values: Values) -> list[Reading]:
 
 
 def _compiles_autograd() -> bool:
-    """Hooks would change what it captures."""
+    """Whether compiled autograd is on. Our hooks would change the graph that it captures."""
     if compiles := compat.compiles_autograd():
         message = "processes compile their backward pass, in which overflows cannot be located"
         nvtx.note("tensors_not_measured", message, once=True)

@@ -69,11 +69,11 @@ class State:
             value = value * math.sqrt(parts * _stages() / world_size())
         norm = Norm(value, limit if is_limit else None, parts > 1)
         own = set(map(id, weights))
-        if not self.norms or self._makes_way(own):
+        if not self.norms or self._replaces_earlier(own):
             self.norms.append((norm, own))
 
-    def _makes_way(self, own: Set[int]) -> bool:
-        """Of two calls on the same weights, the one that covers more stands, unless the first has clipped."""
+    def _replaces_earlier(self, own: Set[int]) -> bool:
+        """Whether a new norm replaces earlier ones of its weights: not if they clipped, or cover more."""
         rivals = [each for each in self.norms if not (own and each[1] and own.isdisjoint(each[1]))]
         if any(norm.limit is not None or len(others) > len(own) > 0 for norm, others in rivals):
             return False

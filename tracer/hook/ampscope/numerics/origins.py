@@ -54,7 +54,7 @@ class Reading(NamedTuple):
 
 class Judge:
     def __init__(self) -> None:
-        # Places that were not finite in a step that came to no harm, as a masked attention score is not.
+        # Places that had Inf or NaN in a healthy step, such as masked attention scores.
         self._harmless: set[tuple[str, str, str, bool, bool]] = set()
 
     def report(self, readings: list[Reading], update: Update, sampled: bool) -> bool:
@@ -83,7 +83,7 @@ class Judge:
         return False
 
     def _learn_harmless(self, readings: list[Reading]) -> None:
-        """A call whose result was spoilt did no harm only because the loop dropped it."""
+        """Skips calls whose own result had Inf or NaN: those were harmless only because it was unused."""
         results = {each.place.call: each for each in readings if each.place.kind == "output"}
         dropped = {call for call, each in results.items() if not (each.is_finite or each.could_be_mask)}
         self._harmless.update(

@@ -153,5 +153,5 @@ class RoundingSample:
 
 
 def rounding_is_due() -> bool:
-    """On steps that are looked into anyway. Those that time modules fill the gap before step 100."""
+    """Rounding is sampled in steps that are profiled anyway, which before step 100 needs both kinds."""
     return job.samples.each_weight or module_times.is_due()
