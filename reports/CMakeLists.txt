@@ -3,6 +3,7 @@ ampscope_module(ampscope_reports
     checks.cpp
     documents.cpp
     charts/figures.cpp
+    charts/heat_map.cpp
     charts/learning_figures.cpp
     charts/memory_figures.cpp
     charts/run_figures.cpp
@@ -27,6 +28,7 @@ ampscope_module(ampscope_reports
     sections/critical_path.cpp
     sections/diff.cpp
     sections/ending.cpp
+    sections/evidence.cpp
     sections/findings.cpp
     sections/hotspots.cpp
     sections/learning.cpp
@@ -36,6 +38,7 @@ ampscope_module(ampscope_reports
     sections/modules.cpp
     sections/nccl.cpp
     sections/overflows.cpp
+    sections/overview.cpp
     sections/pipeline.cpp
     sections/prediction.cpp
     sections/quality.cpp
@@ -80,9 +83,11 @@ ampscope_module(ampscope_reports
   PRIVATE fmt::fmt PkgConfig::utf8proc)
 
 # The page's style and script are compiled in, so that a report is one file and the program needs none.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS charts/html/page.css charts/html/canvas.js charts/html/figures.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS charts/html/page.css charts/html/canvas.js charts/html/figures.js
+  charts/html/page.js)
 file(READ charts/html/page.css style)
 file(READ charts/html/canvas.js canvas)
 file(READ charts/html/figures.js figures)
+file(READ charts/html/page.js page)
 configure_file(charts/html/assets.hpp.in html_assets.hpp @ONLY)
 target_include_directories(ampscope_reports PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,6 +1,10 @@
 #include "reports/documents.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <sstream>
 
 #include "reports/sections/topic.hpp"
 
@@ -14,16 +18,45 @@ constexpr const Topic* kInDataOrder[] = {
     &kModules,  &kThroughput,  &kLearning,   &kRanges,    &kAttempts,      &kCriticalPath, &kWindows,
     &kEnding,   &kCorrectness, &kMemory,     &kNccl,      &kLinks,         &kMachines};
 constexpr const Topic* kInPageOrder[] = {
-    &kFindings,    &kEnding,    &kUnfinished,    &kAttempts, &kRunTime,      &kSteps,     &kThroughput,
-    &kMemory,      &kModules,   &kCommunication, &kPipeline, &kCriticalPath, &kTimelines, &kLearning,
-    &kCorrectness, &kOverflows, &kRanges,        &kLinks,    &kNccl,         &kBandwidth, &kBuckets,
-    &kPrediction,  &kHotspots,  &kRanks,         &kMachines, &kWindows,      &kQuality};
+    &kFindings, &kEnding,      &kUnfinished,    &kAttempts, &kRunTime,      &kSteps,    &kThroughput,
+    &kMemory,   &kModules,     &kCommunication, &kPipeline, &kCriticalPath, &kTimeline, &kHeatMap,
+    &kLearning, &kCorrectness, &kOverflows,     &kRanges,   &kLinks,        &kNccl,     &kBandwidth,
+    &kBuckets,  &kPrediction,  &kHotspots,      &kRanks,    &kMachines,     &kWindows,  &kQuality};
 /// These need kernels or single collectives.
 constexpr const Topic* kFromWindows[] = {&kModules,   &kCommunication, &kPipeline,   &kCriticalPath,
                                          &kBandwidth, &kBuckets,       &kPrediction, &kHotspots};
 /// The link test trains nothing, so the other topics would only say what it lacks.
 constexpr const Topic* kOfLinkTest[] = {&kFindings, &kEnding,    &kUnfinished, &kLinks,
                                         &kNccl,     &kBandwidth, &kRanks,      &kQuality};
+/// What the short report of a healthy job can do without, the least needed first.
+constexpr const Topic* kDispensable[] = {&kBandwidth,     &kRanges, &kHotspots,  &kModules,
+                                         &kCommunication, &kMemory, &kThroughput};
+
+bool fits_one_screen(const Page& page) {
+  constexpr std::ptrdiff_t kLines = 40;
+  std::ostringstream text;
+  write_text(text, page, {});
+  return std::ranges::count(text.str(), '\n') <= kLines;
+}
+
+/// Leaves sections to --full until the page fits, and names them. A job with a warning keeps them all, since
+/// they hold its evidence.
+void fit_to_one_screen(Page& page, const Report& report) {
+  const auto is_alarm = [](const Finding& each) { return each.severity > Severity::info; };
+  if (report.summary.steps == 0 || std::ranges::any_of(report.findings, is_alarm)) return;
+  std::vector<std::string> left_out;
+  for (const Topic* topic : kDispensable) {
+    // Whoever gave --baseline came for the bandwidth.
+    if (topic == &kBandwidth && !report.baseline.empty()) continue;
+    const auto section = std::ranges::find(page.sections, topic, &Section::topic);
+    if (section == page.sections.end()) continue;
+    if (fits_one_screen(page)) return;
+    left_out.push_back(section->title);
+    page.sections.erase(section);
+    if (left_out.size() == 1) page.sections.push_back({"More with --full"});
+    page.sections.back().lead = fmt::to_string(fmt::join(left_out, ", "));
+  }
+}
 
 Page page_of(const Report& report, Length length) {
   Page page{"ampscope report: " + subject_of(report)};
@@ -33,11 +66,16 @@ Page page_of(const Report& report, Length length) {
     if (report.run.job.tests_links && std::ranges::count(kOfLinkTest, topic) == 0) continue;
     const std::size_t before = page.sections.size();
     topic->add_to_page(writer, report);
-    if (basis.empty() || std::ranges::count(kFromWindows, topic) == 0) continue;
-    for (std::size_t index = before; index < page.sections.size(); ++index) {
-      std::string& lead = page.sections[index].lead;
-      lead += (lead.empty() ? "" : "; ") + basis;
+    for (Section& section : std::span(page.sections).subspan(before)) {
+      section.topic = topic;
+      if (!basis.empty() && std::ranges::count(kFromWindows, topic) > 0)
+        section.lead += (section.lead.empty() ? "" : "; ") + basis;
     }
+  }
+  if (length == Length::full) {
+    page.overview = overview_of(report);
+  } else {
+    fit_to_one_screen(page, report);
   }
   return page;
 }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
+#include <span>
 
 #include "reports/formats/json_writer.hpp"
 #include "reports/wording/units.hpp"
@@ -31,38 +33,21 @@ void write_series(JsonWriter& json, const Series& series) {
   });
 }
 
-/// Splits `count` things into at most `most` equal runs.
-struct Bins {
-  std::size_t count;
-  std::size_t width;
-
-  Bins(std::size_t things, std::size_t most) : count(things), width((things + most - 1) / most) {}
-  std::size_t size() const { return (count + width - 1) / width; }
-  std::pair<std::size_t, std::size_t> ends(std::size_t bin) const {
-    return {bin * width, std::min(count, (bin + 1) * width) - 1};
+/// Keeps the lowest and the highest of each run of neighbours, so that no peak is lost, and both ends.
+void keep_extremes(std::vector<Point>& points, std::size_t most) {
+  if (points.size() <= most) return;
+  const std::size_t width = 2 * points.size() / most + 1;
+  std::set<std::size_t> places{0, points.size() - 1};
+  for (std::size_t first = 0; first < points.size(); first += width) {
+    const auto run = std::span(points).subspan(first, std::min(width, points.size() - first));
+    const auto [lowest, highest] = std::ranges::minmax_element(run, {}, &Point::y);
+    for (const auto extreme : {lowest, highest})
+      places.insert(first + static_cast<std::size_t>(extreme - run.begin()));
   }
-};
-
-void write_heat_layer(JsonWriter& json, const std::vector<const Rank*>& ranks,
-                      const std::vector<std::int64_t>& steps, Bins rows, Bins columns, const char* name,
-                      std::optional<Nanoseconds> (*measure)(const Step&, std::optional<Split>)) {
-  std::vector<std::optional<Nanoseconds>> cells(rows.size() * columns.size());
-  for (std::size_t row = 0; row < ranks.size(); ++row) {
-    for (std::size_t index = 0; index < ranks[row]->steps.size(); ++index) {
-      const Step& step = ranks[row]->steps[index];
-      const auto time = measure(step, ranks[row]->split_of(index));
-      if (step.cut_short || !time) continue;
-      const auto column =
-          static_cast<std::size_t>(std::ranges::lower_bound(steps, step.number) - steps.begin());
-      auto& cell = cells[row / rows.width * columns.size() + column / columns.width];
-      cell = std::max(cell, std::optional(*time / 1000));
-    }
-  }
-  if (std::ranges::none_of(cells, [](const auto& cell) { return cell.has_value(); })) return;
-  json.object({}, [&] {
-    json.value("name", name);
-    json.values("cells", cells);
-  });
+  std::vector<Point> kept;
+  kept.reserve(places.size());
+  for (const std::size_t place : places) kept.push_back(std::move(points[place]));
+  points = std::move(kept);
 }
 
 }  // namespace
@@ -75,7 +60,7 @@ std::optional<Figure> plot(std::string caption, const Axis& x, const Axis& y, st
   };
   for (Series& each : series) {
     std::erase_if(each.points, [&](const Point& point) { return !fits(x, point.x) || !fits(y, point.y); });
-    thin(each.points, kMostPoints);
+    keep_extremes(each.points, kMostPoints);
   }
   std::erase_if(series, [](const Series& each) { return each.points.empty(); });
   thin(series, kMostSeries);
@@ -188,52 +173,6 @@ std::optional<Figure> bandwidth_figure(const Report& report) {
   }
   return plot(report.baseline.empty() ? "Bus bandwidth" : "Bus bandwidth; the baseline is dashed",
               {"message size", "bytes", true}, {"busbw", "rate"}, std::move(series));
-}
-
-std::optional<Figure> heat_map(const Report& report) {
-  if (report.summary.steps < 2) return std::nullopt;
-  return Figure{
-      "One cell per rank and step. A straggler has the most time outside communication, while the other "
-      "ranks wait for it.",
-      [&report](JsonWriter& json) {
-        std::vector<const Rank*> ranks;
-        for (const Rank& rank : report.run.ranks) {
-          if (!rank.steps.empty()) ranks.push_back(&rank);
-        }
-        std::vector<std::int64_t> steps;
-        for (const auto& [number, duration] : slowest_durations(report.run.ranks, false))
-          steps.push_back(number);
-        const Bins rows(ranks.size(), 128);
-        const Bins columns(steps.size(), 250);
-
-        json.value("type", "heat");
-        json.array("rows", [&] {
-          for (std::size_t bin = 0; bin < rows.size(); ++bin) {
-            const auto [first, last] = rows.ends(bin);
-            json.value({}, first == last ? fmt::format("rank {}", ranks[first]->number.value)
-                                         : fmt::format("ranks {}-{}", ranks[first]->number.value,
-                                                       ranks[last]->number.value));
-          }
-        });
-        json.array("columns", [&] {
-          for (std::size_t bin = 0; bin < columns.size(); ++bin)
-            json.values({}, std::array{steps[columns.ends(bin).first], steps[columns.ends(bin).second]});
-        });
-        json.array("layers", [&] {
-          write_heat_layer(json, ranks, steps, rows, columns, "step time minus exposed comm",
-                           [](const Step& step, std::optional<Split> split) {
-                             return split ? std::optional(step.time.length() - split->exposed_comm)
-                                          : std::nullopt;
-                           });
-          write_heat_layer(
-              json, ranks, steps, rows, columns, "step time",
-              [](const Step& step, std::optional<Split>) { return std::optional(step.time.length()); });
-          write_heat_layer(json, ranks, steps, rows, columns, "exposed comm",
-                           [](const Step&, std::optional<Split> split) {
-                             return split ? std::optional(split->exposed_comm) : std::nullopt;
-                           });
-        });
-      }};
 }
 
 }  // namespace ampscope::reports

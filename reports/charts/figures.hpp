@@ -49,13 +49,14 @@ std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& module
 
 /// Those of the first rank's first optimizer, by the job's own steps.
 std::vector<Reading> learning_rates(const Report& report);
+/// The job's first loss.
+std::optional<Figure> loss_figure(const Report& report);
 /// The mean and the range over ranks, for each optimizer.
 std::vector<Figure> learning_figures(const Report& report);
 
 /// These refer to the report.
 std::optional<Figure> scale_figure(const Report& report);
 std::optional<Figure> bandwidth_figure(const Report& report);
-std::optional<Figure> heat_map(const Report& report);
 std::optional<Figure> timeline_figure(const Report& report);
 
 /// What to collect so that timeline_figure has something to show.

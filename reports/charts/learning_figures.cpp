@@ -9,6 +9,8 @@
 namespace ampscope::reports {
 namespace {
 
+constexpr const char* kMean = "mean";
+
 /// Neighbouring steps are merged rather than dropped, so that no spike is lost.
 std::vector<Spread> at_most(const std::vector<Spread>& spreads, std::size_t most) {
   const std::size_t width = (spreads.size() + most - 1) / most;
@@ -76,7 +78,17 @@ std::vector<Spread> spreads_of(const JobLoss& loss, const Report& report) {
   return spreads;
 }
 
+std::optional<Figure> figure_of(const JobLoss& loss, const Report& report) {
+  return curve_figure(report.learning.losses.size() > 1 ? fmt::format("Loss: {}", loss.name) : "Loss", kMean,
+                      spreads_of(loss, report));
+}
+
 }  // namespace
+
+std::optional<Figure> loss_figure(const Report& report) {
+  if (report.job_losses().empty()) return std::nullopt;
+  return figure_of(report.job_losses().front(), report);
+}
 
 std::vector<Reading> learning_rates(const Report& report) {
   std::vector<Reading> rates;
@@ -93,12 +105,13 @@ std::vector<Figure> learning_figures(const Report& report) {
   const Learning& learning = report.learning;
   std::vector<Figure> figures;
   const auto add = [&figures](const std::string& title, const std::vector<Spread>& spreads,
-                              const std::string& name = "mean over ranks") {
+                              const std::string& name = kMean) {
     if (auto figure = curve_figure(title, name, spreads)) figures.push_back(std::move(*figure));
   };
   for (const JobLoss& loss :
-       std::span(report.job_losses()).first(std::min(kMostOptimizers, learning.losses.size())))
-    add(learning.losses.size() > 1 ? fmt::format("Loss: {}", loss.name) : "Loss", spreads_of(loss, report));
+       std::span(report.job_losses()).first(std::min(kMostOptimizers, learning.losses.size()))) {
+    if (auto figure = figure_of(loss, report)) figures.push_back(std::move(*figure));
+  }
   std::set<int> scalers;
   for (const Curve& curve : learning.norms) {
     if (scalers.size() < kMostOptimizers) scalers.insert(curve.scaler);

@@ -72,16 +72,21 @@ std::optional<Figure> step_time_figure(const RunTime& run_time) {
                                                      step->rank ? " on " + ranks_text({*step->rank}) : "",
                                                      cause_text(step->cause), phase_text(step->phase))});
   }
+  // One long stall would flatten all other steps.
+  const auto [fastest, slowest] = std::ranges::minmax(line.points, {}, &Point::y);
+  const bool is_logarithmic = fastest.y > 0 && slowest.y > 10 * fastest.y;
   std::vector<Series> series{std::move(line)};
   for (auto& [part, each] : marks) series.push_back(std::move(each));
-  return plot("Step time after warm-up, with the slow steps marked", {"step", "count"}, {"time", "time"},
-              std::move(series));
+  return plot(
+      slow.empty() ? "Step time after warm-up" : "Step time after warm-up, with the slow steps marked",
+      {"step", "count"}, {"time", "time", is_logarithmic}, std::move(series));
 }
 
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules) {
   std::vector<Bar> rows;
   rows.reserve(modules.size());
   for (const ModuleResult* each : modules) rows.push_back({each->path, {each->forward, each->backward}});
+  std::ranges::stable_sort(rows, std::greater(), [](const Bar& row) { return row.times[0] + row.times[1]; });
   return bars("The slowest modules, each including its children",
               {{"forward", "compute"}, {"backward", "copy"}}, std::move(rows));
 }

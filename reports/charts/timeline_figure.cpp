@@ -16,15 +16,28 @@ enum class Kind { phase, compute, copy, transfer, wait, critical };
 constexpr std::size_t kMostRanks = 256;
 constexpr std::size_t kMostNames = 3000;
 
+/// Where the ranks are too many to draw, those that a finding names or that lead the critical path come
+/// first.
+std::vector<const Rank*> ranks_to_draw(const Report& report) {
+  std::vector<const Rank*> ranks;
+  for (const Rank& rank : report.run.ranks) {
+    if (!rank.steps.empty()) ranks.push_back(&rank);
+  }
+  if (ranks.size() <= kMostRanks) return ranks;
+  const std::vector<PathEntry>& path = report.critical_path.entries;
+  const auto longest = std::ranges::max_element(path, {}, &PathEntry::time);
+  std::ranges::stable_partition(ranks, [&](const Rank* rank) {
+    return std::ranges::count(report.findings, rank->number, &Finding::rank) > 0 ||
+           (longest != path.end() && longest->rank == rank->number);
+  });
+  ranks.resize(kMostRanks);
+  return ranks;
+}
+
 class TimelineWriter {
  public:
-  TimelineWriter(JsonWriter& json, const Report& report) : json_(json), report_(report) {
-    // Ranks that a finding names are kept, however many there are.
-    for (const Rank& rank : report.run.ranks) {
-      const bool named = std::ranges::count(report.findings, rank.number, &Finding::rank) > 0;
-      if (!rank.steps.empty() && (ranks_.size() < kMostRanks || named)) ranks_.push_back(&rank);
-    }
-  }
+  TimelineWriter(JsonWriter& json, const Report& report)
+      : json_(json), report_(report), ranks_(ranks_to_draw(report)) {}
 
   void write() {
     json_.value("type", "timeline");
@@ -135,16 +148,19 @@ std::vector<std::int64_t> timeline_steps(const StepSummary& summary) {
 }
 
 std::size_t timeline_segments(std::size_t ranks) {
-  // Two steps of five kinds of segment, at 28 bytes each, then take under 3 MB.
-  constexpr std::size_t kSegmentsOfAKind = 10'000;
+  // Two steps of five kinds of segment, at 28 bytes each, then take under 2 MB.
+  constexpr std::size_t kSegmentsOfAKind = 7'000;
   return kSegmentsOfAKind / std::clamp<std::size_t>(ranks, 2, kMostRanks);
 }
 
 std::optional<Figure> timeline_figure(const Report& report) {
   if (std::ranges::all_of(report.run.ranks, [](const Rank& rank) { return rank.timeline.empty(); }))
     return std::nullopt;
-  return Figure{"One step on a common clock. Double-click or Ctrl+scroll to zoom, and drag to move.",
-                [&report](JsonWriter& json) { TimelineWriter(json, report).write(); }};
+  const std::size_t ranks = report.run.traced_ranks().size();
+  return Figure{
+      fmt::format("One step on a common clock{}. Double-click or Ctrl+scroll to zoom, and drag to move.",
+                  ranks > kMostRanks ? fmt::format(", for {} of the {} ranks", kMostRanks, ranks) : ""),
+      [&report](JsonWriter& json) { TimelineWriter(json, report).write(); }};
 }
 
 }  // namespace ampscope::reports

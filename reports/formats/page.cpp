@@ -28,6 +28,24 @@ std::size_t end_of_word(std::string_view text, std::size_t start) {
   return std::ranges::count(kUnits, next) > 0 ? next_space(end + 1) : end;
 }
 
+/// A cell cut to `width`. If another in its column would then look the same, the middle of what the two share
+/// is cut instead, so that what differs stays.
+std::string cut_where_alike(const std::vector<std::vector<std::string>>& lines, std::string_view cell,
+                            std::size_t column, std::size_t width) {
+  std::string plain = shortened(cell, width);
+  if (plain == cell) return plain;
+  std::size_t shared = 0;
+  for (const std::vector<std::string>& line : lines) {
+    if (column >= line.size() || line[column] == cell) continue;
+    const auto difference = std::ranges::mismatch(cell, line[column]).in1;
+    shared = std::max(shared, static_cast<std::size_t>(difference - cell.begin()));
+  }
+  const std::string head = shortened(cell, width / 3);
+  const std::size_t word = cell.find_last_of(" _.:/<,", shared - 1);
+  if (shared < plain.size() - 3 || word == std::string_view::npos || word < head.size()) return plain;
+  return shortened(head + std::string(cell.substr(word + 1)), width);
+}
+
 class TextWriter {
  public:
   TextWriter(std::ostream& out, TextStyle style) : out_(out), style_(style) {}
@@ -63,7 +81,7 @@ class TextWriter {
     for (const auto& line : lines) {
       std::string text;
       for (std::size_t column = 0; column < line.size(); ++column) {
-        const std::string cell = shortened(line[column], widths[column]);
+        const std::string cell = cut_where_alike(lines, line[column], column, widths[column]);
         const std::string padding(widths[column] - display_width(cell), ' ');
         text += "  ";
         text += table.columns[column].is_text ? cell + padding : padding + cell;

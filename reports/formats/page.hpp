@@ -12,6 +12,8 @@
 
 namespace ampscope::reports {
 
+struct Topic;
+
 struct Paragraph {
   std::string text;
 };
@@ -20,6 +22,10 @@ struct Bullet {
   std::string text;
   std::vector<std::string> details;
   std::optional<Severity> severity;
+  // Only HTML shows the rest, which stays in view while the details are folded away.
+  std::string cost;
+  std::string source;                     ///< The place in the job's code.
+  std::vector<const Topic*> evidence_in;  ///< It links to those that the page has.
 };
 
 struct TextTable {
@@ -45,12 +51,27 @@ struct Section {
   std::string title;
   std::string lead;  ///< Its result, in a line.
   std::vector<std::variant<Paragraph, Bullet, TextTable, Figure>> blocks;
+  const Topic* topic = nullptr;  ///< The topic of a report that added it.
+};
+
+struct Fact {
+  std::string name;
+  std::string text;
+  std::optional<Severity> severity;
+};
+
+/// What HTML puts around the first section, so that its first screen says how the run went.
+struct Overview {
+  std::string command;
+  std::vector<Fact> facts;
+  std::vector<Figure> figures;
 };
 
 /// Holds raw text. Each writer escapes it.
 struct Page {
   std::string title;
   std::vector<Section> sections;
+  Overview overview;
 };
 
 struct TextStyle {

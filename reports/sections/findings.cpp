@@ -127,11 +127,16 @@ const char* why_there_are_none(const Report& report) {
 Bullet bullet_of(const Finding& finding, const Report& report, bool is_full) {
   std::vector<Wording> wordings{word(finding, report.run.job)};
   Bullet bullet{wordings.front().message, {}, finding.severity};
+  bullet.evidence_in = evidence_topics(finding);
   for (const Finding& each : report.findings) {
     if (each.follows_from != finding.id) continue;
     wordings.push_back(word(each, report.run.job));
     bullet.details.push_back(wordings.back().message);
+    std::ranges::copy(evidence_topics(each), std::back_inserter(bullet.evidence_in));
   }
+  if (finding.cost > 0) bullet.cost = duration_text(*finding.cost) + " per step";
+  if (const std::optional<Frame>& source = finding.source)
+    bullet.source = fmt::format("{} ({}:{})", source->function, source->file, source->line);
   if (finding.cost > 0 && finding.run_cost)
     bullet.details.push_back(fmt::format("Cost: {} per step, {} over the run.", duration_text(*finding.cost),
                                          duration_text(*finding.run_cost)));

@@ -132,7 +132,10 @@ void add_to_page(PageWriter& page, const Report& report) {
   Section& section = page.add_section("Run time", lead_of(report));
   add_figure(section, run_bar(run_time));
   if (run_time.usual_step) section.blocks.emplace_back(Paragraph{usual_step_text(*run_time.usual_step)});
-  if (page.is_full()) add_figure(section, step_time_figure(run_time));
+  // The page's overview has the same chart, which is wide enough for this many steps.
+  constexpr std::size_t kStepsInOverview = 200;
+  if (page.is_full() && run_time.steps.size() > kStepsInOverview)
+    add_figure(section, step_time_figure(run_time));
   if (page.is_full() || std::ranges::count(report.findings, FindingId::stalls, &Finding::id) == 0)
     add_slow_steps(page, section, slow_steps(report));
 }

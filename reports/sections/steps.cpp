@@ -3,6 +3,7 @@
 
 #include "analyzers/model/merged_rows.hpp"
 #include "reports/charts/figures.hpp"
+#include "reports/charts/heat_map.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/units.hpp"
 #include "tracer/records/text.hpp"
@@ -207,7 +208,17 @@ std::optional<Figure> lane_bars(const Report& report, bool per_step) {
     if (const auto split = split_of(each, per_step))
       rows.emplace_back(fmt::format("rank {}{}", each.rank->number.value, device), *split);
   }
-  return split_bars(per_step ? "Mean time per step" : "Total time over the whole trace", rows);
+  // Every rank's step is equally long, so what tells them apart is the time that is not spent waiting.
+  std::ranges::stable_sort(rows, std::greater(),
+                           [](const auto& row) { return row.second.duration() - row.second.exposed_comm; });
+  std::string caption = per_step ? "Mean time per step" : "Total time over the whole trace";
+  if (rows.size() > 1) caption += ", sorted by time outside exposed comm";
+  constexpr std::ptrdiff_t kAtEachEnd = 8;
+  if (std::ssize(rows) > 2 * kAtEachEnd) {
+    caption += fmt::format(": the first {0} and the last {0} of {1}", kAtEachEnd, rows.size());
+    rows.erase(rows.begin() + kAtEachEnd, rows.end() - kAtEachEnd);
+  }
+  return split_bars(std::move(caption), rows);
 }
 
 TextTable lanes_text(const PageWriter& page, const Report& report, bool per_step) {
@@ -282,16 +293,20 @@ void add_to_page(PageWriter& page, const Report& report) {
   if (page.is_full() && per_step) section.blocks.emplace_back(percentiles(*summary.split));
 }
 
-void add_timelines(PageWriter& page, const Report& report) {
+void add_timeline(PageWriter& page, const Report& report) {
   if (!page.is_full()) return;
   if (auto figure = timeline_figure(report)) add_figure(page.add_section("Timeline"), std::move(figure));
-  if (auto figure = heat_map(report))
-    add_figure(page.add_section("Heat map of ranks and steps"), std::move(figure));
+}
+
+void add_heat_map(PageWriter& page, const Report& report) {
+  if (!page.is_full()) return;
+  if (auto figure = heat_map(report)) add_figure(page.add_section("Ranks by steps"), std::move(figure));
 }
 
 }  // namespace
 
 const Topic kSteps{tables, write_json, add_to_page};
-const Topic kTimelines{.add_to_page = add_timelines};
+const Topic kTimeline{.add_to_page = add_timeline};
+const Topic kHeatMap{.add_to_page = add_heat_map};
 
 }  // namespace ampscope::reports

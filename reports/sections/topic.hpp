@@ -40,7 +40,8 @@ struct Topic {
 extern const Topic kSummary;
 extern const Topic kFindings;
 extern const Topic kSteps;
-extern const Topic kTimelines;
+extern const Topic kTimeline;
+extern const Topic kHeatMap;
 extern const Topic kOverflows;
 extern const Topic kBandwidth;
 extern const Topic kHotspots;
@@ -68,6 +69,11 @@ extern const Topic kMachines;
 
 /// "from the 230 steps with detail", or nothing if every step has it.
 std::string basis_of_detail(const Report& report);
+
+/// The topics that show what a finding rests on, the most telling first.
+std::vector<const Topic*> evidence_topics(const Finding& finding);
+
+Overview overview_of(const Report& report);
 
 /// What the run is, for a first line: "2 ranks on CPU, 30 steps, bf16".
 std::string subject_of(const Report& report, bool with_steps = true);

@@ -6,6 +6,11 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+# For each canvas, whether anything was painted on it.
+DRAWN = """(all) => all.map((c) =>
+    c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some((x) => x))"""
+
 
 @contextlib.contextmanager
 def chromium():

@@ -16,6 +16,14 @@ const UNITS = {
   number: (x) => `${+x.toPrecision(4)}`,
 };
 
+const HOUR = 3600e9;
+
+/** To 1, 2 or 5 times a power of ten. */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= value);
+}
+
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const extent = (values) => values.reduce(([low, high], x) => [Math.min(low, x), Math.max(high, x)], [Infinity, -Infinity]);
 
@@ -41,15 +49,45 @@ function chooser(controls, label, names, choose) {
   select.onchange = () => choose(select.selectedIndex);
 }
 
+/** Cuts each name until it `fits`. The words that most names share go first, and those that tell it from its neighbours last. */
+function cutWhereAlike(names, fits) {
+  const words = names.map((name) => name.match(/[\p{L}\p{N}]+[^\p{L}\p{N}]*|[^\p{L}\p{N}]+/gu) ?? []);
+  const namesWith = new Map();
+  for (const word of words.flatMap((own) => [...new Set(own)])) namesWith.set(word, (namesWith.get(word) ?? 0) + 1);
+  return words.map((own, index) => {
+    if (fits(names[index])) return names[index];
+    const differences = new Set(words.map((other) => own.findIndex((word, place) => word !== other[place])));
+    const order = [...own.keys()].sort((a, b) => differences.has(a) - differences.has(b) || namesWith.get(own[b]) - namesWith.get(own[a]));
+    const kept = [...own];
+    const label = () => kept.join("").replace(/…+/g, "…");
+    for (const place of order.slice(0, -1)) if (!fits(label())) kept[place] = "…";
+    // One word may still be too long. Its end is where a counter would be.
+    let text = label();
+    while (text.length > 2 && !fits(text)) text = `…${text.slice(2)}`;
+    return text;
+  });
+}
+
 /** Maps [low, high] onto pixels, and knows round values to label. */
 function scale([low, high], [from, to], { log = false, unit = "number" } = {}) {
   if (low === high) [low, high] = log ? [low / 2, high * 2] : [low - 1, high + 1];
   const warp = log ? Math.log2 : (x) => x;
   const at = (x) => from + ((warp(x) - warp(low)) / (warp(high) - warp(low))) * (to - from);
+  /** 1, 2 and 5 times each power of ten, or as few of the powers as there is room for. */
+  const decades = (spacing) => {
+    const perDecade = Math.abs(at(10 * low) - at(low)) / spacing;
+    const ticks = [];
+    for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power += Math.ceil(1 / perDecade)) {
+      ticks.push(...(perDecade >= 2 ? [1, 2, 5] : [1]).map((factor) => factor * 10 ** power));
+    }
+    return ticks.filter((tick) => tick >= low && tick <= high);
+  };
   at.ticks = (spacing) => {
+    if (log && (unit === "number" || unit === "time")) return decades(spacing);
     const rough = (warp(high) - warp(low)) / Math.max(1, Math.abs(to - from) / spacing);
-    const power = 10 ** Math.floor(Math.log10(rough));
-    let stride = log ? Math.ceil(rough) : power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+    // Ticks are round in the unit that labels them.
+    const base = unit === "bytes" ? 1024 ** Math.floor(Math.log2(Math.max(1, high)) / 10) : unit === "time" && high >= HOUR ? HOUR : 1;
+    let stride = log ? Math.ceil(rough) : base * roundUp(rough / base);
     if (unit === "count") stride = Math.max(1, stride);
     const ticks = [];
     for (let index = Math.ceil(warp(low) / stride); index * stride <= warp(high) && ticks.length < 50; index++) {
@@ -57,7 +95,7 @@ function scale([low, high], [from, to], { log = false, unit = "number" } = {}) {
     }
     return ticks;
   };
-  at.text = UNITS[unit];
+  at.text = unit === "time" && !log && high >= HOUR ? (ns) => `${+(ns / HOUR).toPrecision(3)} h` : UNITS[unit];
   return at;
 }
 
@@ -97,12 +135,17 @@ function drawing(parent, height, paint) {
       context.fillText(width <= room ? text : `${text.slice(0, Math.max(0, (text.length * room) / width - 2))}…`, x, y);
     },
     xAxis(x, top, bottom, labelsAt = bottom + 12) {
-      for (const tick of x.ticks(90)) {
+      for (const tick of x.ticks(64)) {
         pen.line([[x(tick), top], [x(tick), bottom]], "line");
         pen.text(x.text(tick), x(tick), labelsAt, "center");
       }
     },
     widthOf: (texts, most) => Math.min(most, extent(texts.map((text) => context.measureText(text).width))[1]) + 12,
+    /** The names of rows cut to `most` pixels, and the room that they then take. */
+    labels(names, most) {
+      const labels = cutWhereAlike(names, (text) => context.measureText(text).width <= most);
+      return [labels, pen.widthOf(labels, most)];
+    },
   };
   canvas.redraw = () => {
     const width = canvas.clientWidth;

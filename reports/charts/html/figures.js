@@ -1,4 +1,4 @@
-// One function for each kind of figure that reports/figures.cpp describes.
+// One function for each kind of figure that reports/charts describes.
 "use strict";
 
 /** Stacked bars: how each row's time splits. */
@@ -8,12 +8,12 @@ function bars(figure, controls, { parts, rows }) {
   const bottom = rows.length * pitch;
   const total = (row) => row.values.reduce((sum, value) => sum + value, 0);
   drawing(figure, bottom + 24, (pen, width) => {
-    const left = pen.widthOf(rows.map((row) => row.name), width / 3);
+    const [labels, left] = pen.labels(rows.map((row) => row.name), width / 3);
     const x = scale([0, extent(rows.map(total))[1]], [left, width - 30], { unit: "time" });
     pen.xAxis(x, 0, bottom);
     rows.forEach((row, index) => {
       const [y, gap] = [index * pitch, pitch > 8 ? pitch / 4 : 0];
-      if (index % Math.ceil(14 / pitch) === 0) pen.text(row.name, left - 8, Math.max(6, y + pitch / 2), "right", "ink", left - 10);
+      if (index % Math.ceil(14 / pitch) === 0) pen.text(labels[index], left - 8, Math.max(6, y + pitch / 2), "right", "ink");
       let from = 0;
       row.values.forEach((value, part) => {
         pen.box(x(from), y + gap / 2, x(from + value) - x(from), pitch - gap, parts[part][1]);
@@ -30,7 +30,7 @@ function plot(figure, controls, { x: across, y: up, series }) {
   if (series.length > 1) legend(controls, series.map(({ name, tone }) => [name, tone]));
   const points = series.flatMap((each) => each.points);
   const [low, high] = extent(points.map((point) => point[1]));
-  const [top, bottom] = [10, 180];
+  const [top, bottom] = [10, figure.closest("aside") ? 160 : 180];
   drawing(figure, bottom + 40, (pen, width) => {
     // The least margin keeps noise of a percent from filling the chart.
     const margin = Math.max(0.08 * (high - low), 0.05 * Math.abs(high));
@@ -46,9 +46,9 @@ function plot(figure, controls, { x: across, y: up, series }) {
     for (const { name, tone, shape, points: own } of series) {
       const at = own.map((point) => [x(point[0]), y(point[1])]);
       const stairs = () => at.flatMap((point, index) => (index === 0 ? [point] : [[point[0], at[index - 1][1]], point]));
-      if (shape !== "dots") pen.line(shape === "steps" ? stairs() : at, tone, 2, shape === "dashed" ? [5, 4] : []);
+      if (shape !== "dots") pen.line(shape === "steps" ? stairs() : at, tone, at.length > 200 || shape === "dashed" ? 1.25 : 2, shape === "dashed" ? [5, 4] : []);
       own.forEach(([px, py, note], index) => {
-        if (shape === "dots") pen.dot(...at[index], 4, tone);
+        if (shape === "dots" || own.length === 1) pen.dot(...at[index], own.length > 50 ? 2.5 : 4, tone);
         pen.hint(at[index][0] - 7, at[index][1] - 7, 14, 14, () =>
           [name, `${across.name}: ${x.text(px)}`, `${up.name}: ${y.text(py)}`, note].filter(Boolean).join("\n"));
       });
@@ -67,13 +67,13 @@ function intervals(figure, controls, { rows, margin }) {
   const clamp = (value) => Math.min(limits[1], Math.max(limits[0], value));
   const ends = (row) => [clamp(row.low ?? row.ratio), clamp(row.high ?? row.ratio)];
   drawing(figure, bottom + 24, (pen, width) => {
-    const left = pen.widthOf(rows.map((row) => row.name), width / 3);
+    const [labels, left] = pen.labels(rows.map((row) => row.name), width / 3);
     const x = scale(extent([1 - 2 * margin, 1 + 2 * margin, ...rows.flatMap(ends)]), [left + 14, width - 30]);
     pen.box(x(1 - margin), 0, x(1 + margin) - x(1 - margin), bottom, "phase");
     pen.xAxis(x, 0, bottom);
     rows.forEach((row, index) => {
       const y = index * 28 + 14;
-      pen.text(row.name, left - 8, y, "right", "ink", left - 10);
+      pen.text(labels[index], left - 8, y, "right", "ink");
       pen.line(ends(row).map((end) => [x(end), y]), tones[row.verdict], 3);
       pen.dot(x(row.ratio), y, 5, tones[row.verdict]);
       const interval = row.low === null ? "no interval" : `${row.low.toFixed(3)} to ${row.high.toFixed(3)}`;
@@ -82,35 +82,94 @@ function intervals(figure, controls, { rows, margin }) {
   });
 }
 
-/** Ranks by steps. A cell is in microseconds, or null. */
+/** Undoes `encoded` in heat_map.cpp: two digits a cell, to nanoseconds or null. */
+function decoded(text) {
+  const digits = new Uint8Array(128);
+  [..."ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"].forEach((digit, value) => (digits[digit.charCodeAt(0)] = value));
+  const times = Array.from({ length: 4096 }, (_, level) => (level === 0 ? null : level === 1 ? 0 : 1000 * 2 ** ((level - 2) / 120)));
+  return Array.from({ length: text.length / 2 }, (_, cell) => times[64 * digits[text.charCodeAt(2 * cell)] + digits[text.charCodeAt(2 * cell + 1)]]);
+}
+
+/** Ranks by steps, and each rank's mean beside them. Where ranks share a band, it shows the highest of them. */
 function heat(figure, controls, { rows, columns, layers }) {
-  let layer = layers[0];
+  const MOST_BANDS = 128;
   const pitch = Math.max(3, Math.min(22, Math.floor(384 / rows.length)));
-  const bottom = rows.length * pitch;
-  const shade = (part) => `color-mix(in oklab, ${colour("wait")} ${Math.round(100 * part)}%, ${colour("phase")})`;
+  const bottom = Math.min(rows.length, MOST_BANDS) * pitch;
+  const top = 18;
+  let [layer, first, end] = [layers[0], 0, rows.length];
   chooser(controls, "Measure", layers.map((each) => each.name), (index) => ((layer = layers[index]), canvas.redraw()));
-  const canvas = drawing(figure, bottom + 48, (pen, width) => {
-    const left = pen.widthOf(rows, 120);
-    const cell = (width - 30 - left) / columns.length;
-    const sorted = layer.cells.filter((value) => value !== null).sort((a, b) => a - b);
-    // Warm-up would take the whole range, and a range of a few percent would make noise look like a fault.
-    const low = sorted[0];
-    const high = Math.max(sorted[Math.floor(0.98 * (sorted.length - 1))], 1.5 * low, low + 1);
-    const shades = Array.from({ length: 33 }, (_, level) => shade(level / 32));
-    layer.cells.forEach((value, index) => {
-      if (value === null) return;
-      const level = Math.round(32 * Math.min(1, (value - low) / (high - low)));
-      pen.box(left + (index % columns.length) * cell, Math.floor(index / columns.length) * pitch, cell + 0.5, pitch - (pitch > 8), shades[level]);
+  if (rows.length > MOST_BANDS) {
+    const starts = rows.map((_, row) => row).filter((row) => row % MOST_BANDS === 0);
+    const spans = [[0, rows.length], ...starts.map((start) => [start, Math.min(rows.length, start + MOST_BANDS)])];
+    const name = ([from, to], index) => (index === 0 ? "all ranks" : `${rows[from]} to ${rows[to - 1]}`);
+    chooser(controls, "Ranks", spans.map(name), (index) => (([first, end] = spans[index]), canvas.redraw()));
+  }
+  const highest = element(controls, "span");
+
+  /** The times that get the palest and the deepest shade. Warm-up must not take the range, nor noise look like a fault. */
+  const rangeOf = (times, fraction, leastRatio) => {
+    const sorted = Float64Array.from(times.filter((time) => time !== null)).sort();
+    const at = (part) => sorted[Math.floor(part * (sorted.length - 1))] ?? 0;
+    return [at(0.1), Math.max(at(fraction), leastRatio * at(0.1), at(0.1) + 1000)];
+  };
+  const canvas = drawing(figure, top + bottom + 48, (pen, width) => {
+    layer.times ??= decoded(layer.cells);
+    layer.range ??= rangeOf(layer.times, 0.98, 1.5);
+    const { times, means, range } = layer;
+    const meanRange = rangeOf(means, 1, 1.25);
+    const shades = Array.from({ length: 33 }, (_, level) => `color-mix(in oklab, ${colour("wait")} ${(100 * level) / 32}%, ${colour("phase")})`);
+    const levelOf = (time, [low, high]) => Math.round(32 * Math.max(0, Math.min(1, (time - low) / (high - low))));
+    const perBand = Math.ceil((end - first) / MOST_BANDS);
+    const bands = Math.ceil((end - first) / perBand);
+    const worstRow = (from, to, timeOf) => {
+      let worst = from;
+      for (let row = from + 1; row < Math.min(to, rows.length); row++) if ((timeOf(row) ?? -1) > (timeOf(worst) ?? -1)) worst = row;
+      return worst;
+    };
+    const worstIn = (band, timeOf) => worstRow(first + band * perBand, first + (band + 1) * perBand, timeOf);
+    const inColumn = (column) => (row) => times[row * columns.length + column];
+    const meanOf = (row) => means[row];
+
+    const left = pen.widthOf(rows.slice(-1), 120);
+    const strip = width - 46;
+    const cell = (strip - 10 - left) / columns.length;
+    const tall = pitch - (pitch > 8);
+    const cellsByLevel = shades.map(() => []);
+    for (let band = 0; band < bands; band++) {
+      const y = top + band * pitch;
+      columns.forEach((_, column) => {
+        const time = inColumn(column)(worstIn(band, inColumn(column)));
+        if (time !== null) cellsByLevel[levelOf(time, range)].push([column, y]);
+      });
+      const mean = means[worstIn(band, meanOf)];
+      if (mean !== null) pen.box(strip, y, 36, tall, shades[levelOf(mean, meanRange)]);
+      if (band % Math.ceil(pitch < 14 ? 24 / pitch : 1) === 0) pen.text(rows[first + band * perBand], left - 8, y + pitch / 2, "right", "ink");
+    }
+    // The highest cells come last and are at least 2 pixels wide, so that no neighbour covers one.
+    const edge = (column) => Math.floor(left + column * cell);
+    cellsByLevel.forEach((cells, level) => {
+      pen.context.fillStyle = shades[level];
+      for (const [column, y] of cells) pen.context.fillRect(edge(column), y, Math.max(2, edge(column + 1) - edge(column)), tall);
     });
-    rows.forEach((name, row) => row % Math.ceil(14 / pitch) || pen.text(name, left - 8, Math.max(6, (row + 0.5) * pitch), "right", "ink"));
-    columns.forEach(([first], column) => column % Math.ceil(80 / cell) || pen.text(`step ${first}`, left + (column + 0.5) * cell, bottom + 12, "center"));
-    shades.forEach((fill, level) => pen.box(left + 64 + 4 * level, bottom + 30, 4.5, 10, fill));
-    pen.text(UNITS.time(1000 * low), left + 58, bottom + 35, "right");
-    pen.text(`${UNITS.time(1000 * high)} or more`, left + 204, bottom + 35);
-    pen.hint(left, 0, cell * columns.length - 0.01, bottom - 0.01, (x, y) => {
-      const [row, column] = [Math.floor(y / pitch), Math.floor((x - left) / cell)];
-      const [[first, last], value] = [columns[column], layer.cells[row * columns.length + column]];
-      return `${rows[row]}, ${first === last ? `step ${first}` : `worst of steps ${first} to ${last}`}\n${value === null ? "not recorded" : UNITS.time(1000 * value)}`;
+    pen.text("mean", strip + 18, 7, "center");
+    columns.forEach(([step], column) => column % roundUp(Math.max(1, 84 / cell)) || pen.text(`step ${step}`, left + (column + 0.5) * cell, top + bottom + 12, "center"));
+    const key = pen.widthOf([`≤ ${UNITS.time(range[0])}`], 120) + left;
+    shades.forEach((fill, level) => pen.box(key + 3 * level, top + bottom + 30, 3.5, 10, fill));
+    pen.text(`≤ ${UNITS.time(range[0])}`, left, top + bottom + 35);
+    pen.text(`≥ ${UNITS.time(range[1])}`, key + 108, top + bottom + 35);
+
+    const slowest = worstRow(0, rows.length, meanOf);
+    const known = means.filter((mean) => mean !== null).sort((a, b) => a - b);
+    highest.textContent = known.length < 2 ? "" : `Highest mean: ${rows[slowest]}, ${UNITS.time(means[slowest])}. Median: ${UNITS.time(known[(known.length - 1) >> 1])}.`;
+    const explain = (y, what, timeOf) => {
+      const row = worstIn(Math.floor((y - top) / pitch), timeOf);
+      return `${rows[row]}, ${what}\n${timeOf(row) === null ? "not recorded" : UNITS.time(timeOf(row))}`;
+    };
+    pen.hint(strip, top, 36, bands * pitch - 0.01, (_, y) => explain(y, "mean of the steady steps", meanOf));
+    pen.hint(left, top, cell * columns.length - 0.01, bands * pitch - 0.01, (x, y) => {
+      const column = Math.floor((x - left) / cell);
+      const [from, to] = columns[column];
+      return explain(y, from === to ? `step ${from}` : `worst of steps ${from} to ${to}`, inColumn(column));
     });
   });
 }
@@ -122,7 +181,7 @@ function matrix(figure, controls, { names, cells }) {
   const bottom = names.length * pitch;
   const shade = (cell) => `color-mix(in oklab, ${colour("wait")} ${Math.max(0, Math.min(100, 2 * (100 - cell)))}%, ${colour("phase")})`;
   drawing(figure, bottom + 4, (pen, width) => {
-    const left = pen.widthOf(names, width / 3);
+    const [labels, left] = pen.labels(names, width / 3);
     const across = Math.min(2 * pitch, (width - 30 - left) / names.length);
     cells.forEach((cell, index) => {
       if (cell === null) return;
@@ -130,7 +189,7 @@ function matrix(figure, controls, { names, cells }) {
       pen.box(x, y, across - (across > 8), pitch - (pitch > 8), cell === 0 ? "ink" : shade(cell));
       if (cell > 0 && across > 36) pen.text(`${cell}%`, x + across / 2, y + pitch / 2, "center", "ink");
     });
-    names.forEach((name, row) => row % Math.ceil(14 / pitch) || pen.text(name, left - 8, Math.max(6, (row + 0.5) * pitch), "right", "ink", left - 10));
+    labels.forEach((label, row) => row % Math.ceil(14 / pitch) || pen.text(label, left - 8, Math.max(6, (row + 0.5) * pitch), "right", "ink"));
     pen.hint(left, 0, across * names.length - 0.01, bottom - 0.01, (x, y) => {
       const [row, column] = [Math.floor(y / pitch), Math.floor((x - left) / across)];
       const cell = cells[row * names.length + column];
@@ -198,9 +257,4 @@ function timeline(figure, controls, { steps, names }) {
   canvas.addEventListener("pointermove", (event) => {
     if (event.buttons === 1) move(view[0] - (event.movementX * (view[1] - view[0])) / (right - left), view[1] - view[0]);
   });
-}
-
-for (const figure of document.querySelectorAll("figure")) {
-  const description = JSON.parse(figure.querySelector("script").textContent);
-  ({ bars, plot, intervals, heat, matrix, timeline })[description.type](figure, element(figure, "div", "controls"), description);
 }

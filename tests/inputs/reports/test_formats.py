@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import pytest
 from support import ampscope, report
@@ -23,6 +24,27 @@ def test_text_fits_a_screen_and_cannot_move_the_cursor(tmp_path):
     assert "median 10.0 ms" in text
     assert len(text.splitlines()) <= 50
     assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_healthy_job_takes_40_lines_and_says_what_full_has(tmp_path):
+    shapes = {"Input Dims": [[4096, 4096]] * 2, "Input type": ["c10::BFloat16"] * 2}
+    for rank in range(8):
+        trace = json.loads(write_trace(tmp_path / "trace", [100_000] * 12, rank=rank).read_text())
+        # Operators, several kernels and collectives of several sizes give it more to say than fits.
+        for event in list(trace["traceEvents"]):
+            if event["cat"] == "kernel":
+                event["name"] += f"_{event['args']['correlation'] % 5}"
+                event["args"]["In msg nelems"] = 4 ** (event["args"]["correlation"] // 2)
+            elif event["name"].startswith("ProfilerStep"):
+                operator = {"cat": "cpu_op", "name": "aten::mm", "dur": 10, "args": shapes}
+                trace["traceEvents"].append({**event, **operator})
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    traces = sorted(tmp_path.glob("rank*.json"))
+    text, full = ampscope("report", *traces).stdout, ampscope("report", *traces, "--full").stdout
+    assert "nothing stands out" in text and "Step time and overlap" in text and "Data quality" in text
+    assert len(text.splitlines()) <= 40 and max(map(len, text.splitlines())) <= 100
+    assert text.endswith("\nMore with --full: Bandwidth\n") and "\nBandwidth: " not in text
+    assert "\nBandwidth: " in full and "More with" not in full
 
 
 def test_json_keeps_the_name(trace):

@@ -81,7 +81,8 @@ def test_a_nan_that_is_applied_is_critical_without_a_scaler(jobs):
 
 def test_the_page_shows_the_mean_and_the_range_over_ranks(jobs):
     page = ampscope("report", jobs.database(NORMS[0]), "--format", "html").stdout
-    assert page.count("mean over ranks") == 2 and "highest" in page and "Gradient norm" in page
+    # The loss is drawn in the overview too.
+    assert page.count('"name":"mean"') == 3 and "highest" in page and "Gradient norm" in page
     assert "Learning rate" in page
 
 
