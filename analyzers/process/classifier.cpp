@@ -54,6 +54,15 @@ std::string bare_name(std::string_view name) {
 
 std::string function_name(std::string_view name) { return lower_case(bare_name(name)); }
 
+/// Transformer Engine calls every collective `userbuffers_fp16_sum_inplace_gpu_*`, and marks the gathers and
+/// reduce-scatters. Its `kuserbuffers_pushsend` and the like are hops of those two, and no pipeline's
+/// messages.
+CollectiveOp op_of_userbuffers(std::string_view function) {
+  if (!contains(function, "_sum_inplace_")) return CollectiveOp::unknown;
+  if (function.ends_with("_ag")) return CollectiveOp::allgather;
+  return contains(function, "_rs") ? CollectiveOp::reducescatter : CollectiveOp::allreduce;
+}
+
 RangeRole role_of_annotation(std::string_view name) {
   using enum RangeRole;
   static constexpr std::pair<std::string_view, RangeRole> kRoles[] = {
@@ -158,6 +167,7 @@ CollectiveOp op_of_kernel(std::string_view name) {
   // DeepEP sends tokens to their experts, and back.
   static const RE2 kExperts(R"(::(hybrid_)?(dispatch|combine)(_impl|_kernel|_pcie|_ll)?$)");
   if (found(kExperts, function)) return CollectiveOp::alltoall;
+  if (contains(function, "userbuffers_")) return op_of_userbuffers(function);
   const CollectiveOp op = collective_op_in(function);
   return op == CollectiveOp::sendrecv ? CollectiveOp::unknown : op;
 }

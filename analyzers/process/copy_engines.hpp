@@ -1,5 +1,9 @@
 // NCCL can run a collective that only moves data on the GPU's copy engines, with no kernel at all.
+// RCCL does the same, but ROCm runs its barriers and some of its copies as kernels, such as
+// `__amd_rocclr_batchMemOp`. Only the profiler's label tells that those belong to a collective.
 #pragma once
+
+#include <unordered_set>
 
 #include "analyzers/process/process_trace.hpp"
 
@@ -13,8 +17,8 @@ class CopyEngineCalls {
   /// Keeps the call's span, if it could have run so.
   void add(const CollectiveCall& call);
 
-  /// Makes communication of the copies that were launched in a call which launched no kernel. `gpu` has been
-  /// prepared.
+  /// Makes communication of the copies that were launched in a call which launched no kernel of NCCL's. `gpu`
+  /// has been prepared.
   void claim_copies(GpuRecords& gpu) const;
 
  private:
@@ -26,6 +30,7 @@ class CopyEngineCalls {
   };
 
   std::vector<Span> spans_;
+  std::unordered_set<CorrelationId> labelled_;  ///< The kernels that a profiler gave such a call's arguments.
 };
 
 }  // namespace ampscope

@@ -76,6 +76,10 @@ class KernelJoin {
     std::map<Calls, std::vector<const CommKernel*>> clusters;
     for (CommKernel& kernel : kernels_) {
       keep_the_whole_of_its_parts(kernel.sightings);
+      // A profiler labels each of a call's copies with the whole call, which its range on the host counts
+      // once.
+      if (kernel.work->reach != CopyReach::none && kernel.sightings.contains(Witness::host_op))
+        kernel.sightings.erase(Witness::metadata);
       if (kernel.sightings.empty()) {
         emit_on({&kernel}, {.op = op_of_kernel(trace_.strings[kernel.work->name])});
       } else {
@@ -198,7 +202,8 @@ std::vector<Collective> merge_sightings(const ProcessTrace& trace, std::span<Col
     if (call.timing == Timing::host) {
       collectives.push_back(from_call(call));
     } else if (!join.attach(call)) {
-      without_kernel.push_back(&call);
+      // The label of a kernel that is no communication only repeats the call's range on the host.
+      if (call.correlation == 0 || call.witness != Witness::metadata) without_kernel.push_back(&call);
     } else if (call.correlation == 0) {
       joined_spans.push_back({call.start, call.end});
     }
