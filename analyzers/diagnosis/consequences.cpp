@@ -24,39 +24,73 @@ void join_nans(Findings& findings) {
   }
 }
 
-std::optional<Nanoseconds> mean_wait_for_data(const Figures& figures) {
-  std::vector<Nanoseconds> waits;
-  for (const LaneResult& each : figures.lanes) {
-    if (const auto idle = idle_time(*each.rank, *each.lane, IdleCause::input)) waits.push_back(idle->mean);
-  }
-  return lower_median(std::move(waits));
+bool is_held_up_by_data(const Finding& finding) {
+  return (finding.id == FindingId::stalls || finding.id == FindingId::slowdown) &&
+         finding.cause == Cause::data;
 }
 
-/// A loader that cannot keep up delivers in bursts, so the median step's wait and the stalls overlap.
+/// A loader that cannot keep up delivers in bursts, or falls behind for good. The median step's wait, the
+/// stalls and the slowdowns are then one `slow_input`, in the place of the first of them.
 void join_waits_for_data(Findings& findings, const Figures& figures) {
-  const auto steady = std::ranges::find_if(findings, [](const Finding& each) {
+  const auto held_up = std::ranges::count_if(findings, is_held_up_by_data);
+  if (held_up == 0 || !figures.summary.split) return;
+  const SplitStatistics& split = *figures.summary.split;
+  const auto is_steady = [](const Finding& each) {
     return each.id == FindingId::slow_input && std::holds_alternative<IdleDevice>(each.details);
+  };
+  // Only a GPU's lanes tell the mean wait.
+  const Nanoseconds mean_wait = gpu_idle(figures, IdleCause::input, &Distribution::mean);
+  const auto steady = std::ranges::find_if(findings, is_steady);
+  if (steady == findings.end() &&
+      (held_up == 1 || share(mean_wait, split.duration.mean) < thresholds::kLargeShare))
+    return;
+
+  Finding joined{.id = FindingId::slow_input,
+                 .severity = Severity::info,
+                 .phase = Phase::data,
+                 .details = IdleDevice{split.duration.mean, split.compute.p50, split.idle.p50}};
+  if (steady != findings.end()) joined = *steady;
+  const auto place = std::min(steady, std::ranges::find_if(findings, is_held_up_by_data)) - findings.begin();
+  std::erase_if(findings, is_steady);
+  Nanoseconds handed_over = 0;
+  for (Finding& each : findings) {
+    if (!is_held_up_by_data(each)) continue;
+    handed_over += each.cost.value_or(0);
+    joined.severity = std::max(joined.severity, each.severity);
+    each.follows_from = FindingId::slow_input;
+    each.cost = each.run_cost = std::nullopt;
+    each.gain.reset();
+  }
+  const Nanoseconds wait = mean_wait > 0 ? mean_wait : joined.cost.value_or(0);
+  const Nanoseconds cost = std::min(std::max(wait, handed_over), split.duration.mean);
+  joined.cost = cost;
+  joined.run_cost = scaled_by(cost, static_cast<double>(figures.run_time->steps_after_warm_up));
+  joined.gain =
+      PredictedGain{.time = cost, .worth_it = true, .supposes = PredictedGain::Supposes::as_measured};
+  std::get<IdleDevice>(joined.details).step = split.duration.mean;
+  findings.insert(findings.begin() + place, std::move(joined));
+}
+
+/// The finding about recompiling counts its stalls, and the slowdown once the compiler has given up.
+void drop_what_recompiles_count(Findings& findings) {
+  const auto recompiles = std::ranges::find(findings, FindingId::recompiles, &Finding::id);
+  if (recompiles == findings.end() || !recompiles->run_cost) return;
+  const std::optional<std::int64_t> uncompiled_from = std::get<Recompiles>(recompiles->details).slowdown_from;
+  std::erase_if(findings, [uncompiled_from](const Finding& each) {
+    return (std::holds_alternative<Stalls>(each.details) && each.cause == Cause::compilation) ||
+           (uncompiled_from && each.id == FindingId::slowdown && each.step == uncompiled_from);
   });
-  const auto stalls = std::ranges::find_if(findings, [](const Finding& each) {
-    return each.id == FindingId::stalls && each.cause == Cause::data;
+}
+
+/// Where the allocator retries in most steps, the slowest steps are those with the most retries.
+void drop_stalls_among_retries(Findings& findings) {
+  const bool always_retries = std::ranges::any_of(
+      findings, [](const Finding& each) { return std::holds_alternative<AllocatorRetries>(each.details); });
+  if (!always_retries) return;
+  std::erase_if(findings, [](const Finding& each) {
+    return std::holds_alternative<Stalls>(each.details) &&
+           (each.cause == Cause::allocator || each.cause == Cause::unknown);
   });
-  if (steady == findings.end() || stalls == findings.end()) return;
-  const Nanoseconds mean_step = figures.summary.split->duration.mean;
-  const Nanoseconds cost =
-      std::min({std::max({*steady->cost, *stalls->cost, mean_wait_for_data(figures).value_or(0)}),
-                *steady->cost + *stalls->cost, mean_step});
-  steady->severity = std::max(steady->severity, stalls->severity);
-  steady->cost = cost;
-  steady->run_cost = scaled_by(cost, static_cast<double>(figures.run_time->steps_after_warm_up));
-  steady->gain = PredictedGain{.time = cost,
-                               .worth_it = true,
-                               .run_time = *steady->run_cost,
-                               .supposes = PredictedGain::Supposes::as_measured};
-  std::get<IdleDevice>(steady->details).step = mean_step;
-  stalls->follows_from = FindingId::slow_input;
-  stalls->cost = stalls->run_cost = std::nullopt;
-  stalls->gain.reset();
-  if (stalls < steady) std::rotate(stalls, steady, steady + 1);
 }
 
 bool is_tuning(const Finding& finding) {
@@ -73,25 +107,10 @@ bool has_hung_or_died(const Finding& finding) {
 
 }  // namespace
 
-Findings without_consequences(Findings findings) {
-  const auto limit = std::ranges::find(findings, FindingId::recompiles, &Finding::id);
-  const bool counts_time = limit != findings.end() && limit->run_cost;
-  const std::optional<std::int64_t> uncompiled_from =
-      counts_time ? std::get<Recompiles>(limit->details).slowdown_from : std::nullopt;
-  const bool always_retries = std::ranges::any_of(
-      findings, [](const Finding& each) { return std::holds_alternative<AllocatorRetries>(each.details); });
-  std::erase_if(findings, [&](const Finding& each) {
-    const bool is_a_stall = std::holds_alternative<Stalls>(each.details);
-    return (is_a_stall && counts_time && each.cause == Cause::compilation) ||
-           (is_a_stall && always_retries &&
-            (each.cause == Cause::allocator || each.cause == Cause::unknown)) ||
-           (uncompiled_from && each.id == FindingId::slowdown && each.step == uncompiled_from);
-  });
-  return findings;
-}
-
 Findings with_one_for_each_cause(Findings findings, const Figures& figures) {
   if (std::ranges::any_of(findings, has_hung_or_died)) std::erase_if(findings, is_tuning);
+  drop_what_recompiles_count(findings);
+  drop_stalls_among_retries(findings);
   join_nans(findings);
   join_waits_for_data(findings, figures);
   return findings;

@@ -23,6 +23,9 @@ Findings find_pipeline_losses(const Figures& figures);
 Findings find_poor_overlap(const Figures& figures);
 /// Why devices stand idle: input, a launch-bound host, synchronisation. Also slowdown under overlap.
 Findings find_idle_devices(const Figures& figures);
+/// A GPU's idle time in a step, on most lanes: what one rank alone suffers is the straggler finding's to
+/// tell.
+Nanoseconds gpu_idle(const Figures& figures, IdleCause cause, Nanoseconds Distribution::* over_steps);
 
 /// What holds the run up now and then, and where it has become slower for good.
 Findings find_stalls(const Figures& figures);
@@ -47,9 +50,8 @@ Findings find_incorrect_training(const Figures& figures);
 
 /// What a log itself states: waits for data, and allocator retries.
 Findings find_logged_trouble(const Figures& figures);
-/// Takes out what those findings already count as their consequence.
-Findings without_consequences(Findings findings);
-/// Takes the findings in their order, with their costs.
+
+/// Takes the findings in their order, with their costs and savings.
 Findings with_one_for_each_cause(Findings findings, const Figures& figures);
 
 /// What NCCL's own log shows to be amiss.

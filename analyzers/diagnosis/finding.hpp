@@ -58,6 +58,8 @@ struct PredictedGain {
   Nanoseconds run_time = 0;  ///< Over the steps after warm-up.
   Supposes supposes = Supposes::the_advice;
   std::optional<Nanoseconds> with_the_others;  ///< A step, if the other late ranks were on time too.
+  std::optional<Nanoseconds>
+      on_its_own;  ///< A step, if `time` is only what the other findings' savings leave.
 };
 
 struct Finding {

@@ -135,6 +135,30 @@ class GainFinder {
   const Predictor& predictor_;
 };
 
+bool saves_transfers(FindingId id) {
+  using enum FindingId;
+  constexpr std::array kOfTransfers{exposed_comm,   single_bucket, small_buckets, reduction_every_micro_batch,
+                                    fp32_gradients, slow_network,  slow_link};
+  return std::ranges::count(kOfTransfers, id) > 0;
+}
+
+/// What was measured comes first, and then a change that can be made. A bound gets what those leave.
+int precedence_of(const PredictedGain* gain) {
+  if (gain->supposes == as_measured) return 0;
+  return gain->supposes == free_transfers || gain->supposes == none_of_it ? 2 : 1;
+}
+
+void share_out(Nanoseconds left, std::vector<PredictedGain*> gains) {
+  std::ranges::stable_sort(gains, {}, precedence_of);
+  for (PredictedGain* gain : gains) {
+    if (gain->time > left) {
+      gain->on_its_own = gain->on_its_own.value_or(gain->time);
+      gain->time = left;
+    }
+    left -= gain->time;
+  }
+}
+
 }  // namespace
 
 std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change) {
@@ -154,6 +178,26 @@ Findings with_gains(Findings findings, const Figures& figures) {
       each.gain = PredictedGain{.time = *each.cost, .worth_it = true, .supposes = as_measured};
     if (!is_held_up && can_replay) each.gain = GainFinder(figures).of(each, findings);
   }
+  return findings;
+}
+
+Findings with_time_saved_once(Findings findings, const Figures& figures) {
+  const std::int64_t steps = figures.run_time ? figures.run_time->steps_after_warm_up : 0;
+  if (steps == 0) return findings;
+  std::vector<PredictedGain*> all;
+  std::vector<PredictedGain*> of_transfers;
+  Nanoseconds transfers = figures.summary.split ? figures.summary.split->exposed_comm.mean : 0;
+  for (Finding& each : findings) {
+    if (!each.gain) continue;
+    all.push_back(&*each.gain);
+    if (!saves_transfers(each.id)) continue;
+    of_transfers.push_back(&*each.gain);
+    // The replay also counts the compute that transfers slow down.
+    transfers = std::max(transfers, each.gain->time);
+  }
+  share_out(transfers, std::move(of_transfers));
+  share_out(figures.run_time->working_time / steps, all);
+  for (PredictedGain* gain : all) gain->run_time = scaled_by(gain->time, static_cast<double>(steps));
   return findings;
 }
 

@@ -6,7 +6,7 @@
 namespace ampscope {
 namespace {
 
-/// The lower median over lanes: what one rank alone suffers is the straggler finding's to tell.
+/// The lower median over lanes.
 template <typename Measure>
 Nanoseconds on_most_lanes(const Figures& figures, Measure measure) {
   std::vector<Nanoseconds> times;
@@ -14,14 +14,6 @@ Nanoseconds on_most_lanes(const Figures& figures, Measure measure) {
     if (const std::optional<Nanoseconds> time = measure(lane)) times.push_back(*time);
   }
   return lower_median(std::move(times)).value_or(0);
-}
-
-/// In the median step: what only some steps suffer is a stall.
-Nanoseconds gpu_idle(const Figures& figures, IdleCause cause) {
-  return on_most_lanes(figures, [cause](const LaneResult& result) {
-    const auto idle = idle_time(*result.rank, *result.lane, cause);
-    return idle ? std::optional(idle->p50) : std::nullopt;
-  });
 }
 
 std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
@@ -33,6 +25,13 @@ std::optional<Nanoseconds> cpu_input_time(const LaneResult& result) {
 }
 
 }  // namespace
+
+Nanoseconds gpu_idle(const Figures& figures, IdleCause cause, Nanoseconds Distribution::* over_steps) {
+  return on_most_lanes(figures, [&](const LaneResult& result) {
+    const auto idle = idle_time(*result.rank, *result.lane, cause);
+    return idle ? std::optional((*idle).*over_steps) : std::nullopt;
+  });
+}
 
 Findings find_idle_devices(const Figures& figures) {
   if (!figures.summary.split) return {};
@@ -47,10 +46,12 @@ Findings find_idle_devices(const Figures& figures) {
                         .phase = phase,
                         .details = IdleDevice{step, split.compute.p50, split.idle.p50}});
   };
-  add(FindingId::slow_input,
-      std::max(gpu_idle(figures, IdleCause::input), on_most_lanes(figures, cpu_input_time)), Phase::data);
-  add(FindingId::launch_bound, gpu_idle(figures, IdleCause::launch_bound));
-  add(FindingId::synchronisation, gpu_idle(figures, IdleCause::synchronisation));
+  // What only some steps suffer is a stall.
+  const auto usually_idle = [&](IdleCause cause) { return gpu_idle(figures, cause, &Distribution::p50); };
+  add(FindingId::slow_input, std::max(usually_idle(IdleCause::input), on_most_lanes(figures, cpu_input_time)),
+      Phase::data);
+  add(FindingId::launch_bound, usually_idle(IdleCause::launch_bound));
+  add(FindingId::synchronisation, usually_idle(IdleCause::synchronisation));
 
   const Nanoseconds slowed =
       on_most_lanes(figures, [](const LaneResult& result) -> std::optional<Nanoseconds> {

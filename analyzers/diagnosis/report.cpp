@@ -75,6 +75,11 @@ Findings find_no_communication(const Figures& figures) {
   return {{.id = FindingId::no_communication, .details = NoCommunication{}}};
 }
 
+/// The cost of products in full precision is all their time, and only the part that can be saved is lost.
+std::optional<Nanoseconds> time_lost(const Finding& finding) {
+  return finding.id == FindingId::fp32_matmul && finding.gain ? finding.gain->time : finding.cost;
+}
+
 Findings diagnose(const Figures& figures, Findings hang) {
   Findings findings = find_failures(figures, std::move(hang));
   for (const auto find :
@@ -83,7 +88,7 @@ Findings diagnose(const Figures& figures, Findings hang) {
         find_learning_trouble, find_overflow_trouble, find_update_trouble, find_incorrect_training,
         find_failed_benchmarks, find_logged_trouble, find_recompiles, find_network_setup, find_slow_links})
     std::ranges::move(find(figures), std::back_inserter(findings));
-  findings = with_gains(without_consequences(std::move(findings)), figures);
+  findings = with_gains(std::move(findings), figures);
   findings = with_machines(with_links(std::move(findings), figures), figures);
   for (Finding& each : findings) {
     const Needs needs = entry_of(each.id).needs;
@@ -97,7 +102,6 @@ Findings diagnose(const Figures& figures, Findings hang) {
     if (!figures.run_time) continue;
     const std::int64_t steps = figures.run_time->steps_after_warm_up;
     if (each.cost && !each.run_cost) each.run_cost = scaled_by(*each.cost, static_cast<double>(steps));
-    if (each.gain) each.gain->run_time = scaled_by(each.gain->time, static_cast<double>(steps));
   }
   // What stops training, or puts the figures in doubt, comes first, with memory that will run out. The rest
   // go by their cost.
@@ -109,9 +113,9 @@ Findings diagnose(const Figures& figures, Findings hang) {
                          each.id == FindingId::not_training || each.id == FindingId::bad_resume) &&
                         each.severity > Severity::info;
     return std::tuple(stops, each.severity == Severity::critical, each.id == FindingId::no_communication,
-                      spoils, each.id == FindingId::memory_growth, each.cost, each.severity);
+                      spoils, each.id == FindingId::memory_growth, time_lost(each), each.severity);
   });
-  return findings;
+  return with_time_saved_once(with_one_for_each_cause(std::move(findings), figures), figures);
 }
 
 }  // namespace
@@ -212,7 +216,6 @@ Report analyze(Run run, const std::vector<BandwidthRow>& baseline, std::optional
   report.unfinished = unfinished_standings(report.run);
   report.findings = diagnose(report, std::move(hang));
   report.unexplained = find_unexplained(report, report.findings);
-  report.findings = with_one_for_each_cause(std::move(report.findings), report);
   return report;
 }
 

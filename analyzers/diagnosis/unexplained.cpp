@@ -39,8 +39,12 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
   Nanoseconds lost = run_time.parts[RunPart::stalls];
   for (const Cause cause : {Cause::checkpoint, Cause::evaluation, Cause::garbage_collection})
     lost += run_time.losses.contains(cause) ? run_time.losses.at(cause).time : 0;
+  Nanoseconds held_up = cost_of({stalls, slowdown});
+  // The stalls and slowdowns that follow from slow input have handed their cost over to it.
+  if (has([](const Finding& each) { return each.follows_from == slow_input; }))
+    held_up += cost_of({slow_input});
   if (!has([](const Finding& each) { return each.id == hang; }))
-    add(Unexplained::Kind::slow_steps, lost - cost_of({stalls, slowdown, uneven_experts, recompiles}),
+    add(Unexplained::Kind::slow_steps, lost - held_up - cost_of({uneven_experts, recompiles}),
         run_time.working_time);
   if (!has([](const Finding& each) { return entry_of(each.id).needs == Needs::outcomes; }))
     add(Unexplained::Kind::thrown_away, run_time.parts[RunPart::thrown_away], run_time.working_time);
@@ -49,7 +53,7 @@ std::vector<Unexplained> find_unexplained(const Figures& figures, const Findings
   if (!split) return open;
   if (figures.exposure && !figures.pipeline) {
     const Nanoseconds named =
-        cost_of({straggler, uneven_experts, stalls, slowdown, slow_link}) / run_time.steps_after_warm_up;
+        (held_up + cost_of({straggler, uneven_experts, slow_link})) / run_time.steps_after_warm_up;
     add(Unexplained::Kind::waiting, figures.exposure->wait.value_or(0) - named, split->duration.mean);
   }
   add(Unexplained::Kind::idle, idle_without_cause(figures), split->duration.p50);

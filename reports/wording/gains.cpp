@@ -76,6 +76,11 @@ std::string gain_note(const Finding& finding) {
                  "few ranks or steps.";
   }
   const PredictedGain& gain = *finding.gain;
+  if (gain.on_its_own) {
+    return fmt::format(
+        "That is on top of the other findings' savings. On its own, it would save {} per step.",
+        duration_text(*gain.on_its_own));
+  }
   const double part = share(gain.time, *finding.cost);
   if (part > 1.2) {
     return "The saving exceeds the cost above, which is an average over ranks, because the simulation also "

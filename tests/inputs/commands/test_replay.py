@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support import TRACES, ampscope, report
+from support.foreign import ALLREDUCE, GEMM, MIB, host, kernel, kineto
 from support.simulated import write_ranks
 
 needs_traces = pytest.mark.skipif(not TRACES.is_dir(), reason=f"no real traces in {TRACES}")
@@ -97,3 +98,25 @@ def test_what_cannot_be_asked_is_refused_with_the_way_out(tmp_path):
         ("--no-reshard", "does not all-gather parameters"),
     ]:
         assert cause in ampscope("predict", run, *option.split(), expect=2).stderr
+
+
+def test_savings_add_up_to_no_more_than_the_communication_that_there_is(tmp_path):
+    """Each step computes for 1 ms, and then waits 8 ms for its gradients in fp32, which bf16 would halve."""
+    label = {"Collective name": "allreduce", "In msg nelems": 8 * MIB, "Group size": 2, "dtype": "Float"}
+    events = []
+    for step in range(8):
+        at, first = 9000 * (step + 1), 10 * step + 1
+        events += [host(f"ProfilerStep#{step}", at, 9000), host("backward", at + 5, 100)]
+        events += [
+            host("cudaLaunchKernel", at + 10 + n, 1, "cuda_runtime", correlation=first + n) for n in range(3)
+        ]
+        events += [kernel(GEMM, at + 20, 1000, correlation=first)]
+        events += [
+            kernel(ALLREDUCE, at + 4000 * n - 2980, 4000, 20, correlation=first + n, **label) for n in (1, 2)
+        ]
+    for rank in range(2):
+        (tmp_path / f"{rank}.json").write_bytes(kineto(events, rank, world=2))
+    findings = {each["id"]: each for each in report(tmp_path)["findings"]}
+    assert findings["fp32_gradients"]["predicted_gain_ns"] == pytest.approx(4e6, rel=0.05)
+    assert sum(each["predicted_gain_ns"] for each in findings.values()) == pytest.approx(8e6, rel=0.01)
+    assert "On its own, it would save 8.00 ms" in findings["exposed_comm"]["advice"]
