@@ -31,7 +31,7 @@ bool counts_steps(std::string_view name) {
 bool ModuleRanges::is_of_the_model(const ModuleRange& range) const {
   using enum ModuleRange::Kind;
   if ((range.kind == marked) != (source_ == ModuleSource::hook)) return false;
-  return (range.kind != annotation && range.kind != operation) || training_threads_.contains(range.thread);
+  return (range.kind != annotation && range.kind != operation) || trains_on(range.thread);
 }
 
 std::optional<ModuleRange::Kind> ModuleRanges::kind_of(const Range& range, const StringPool& strings) {

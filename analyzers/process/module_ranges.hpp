@@ -45,6 +45,9 @@ class ModuleRanges {
   void add(const Range& range, const StringPool& strings);
 
   void note_training_on(ThreadId thread) { training_threads_.insert(static_cast<std::uint32_t>(thread)); }
+  bool trains_on(ThreadId thread) const {
+    return training_threads_.contains(static_cast<std::uint32_t>(thread));
+  }
   /// A loader's threads have ranges too, and the training thread launches its kernels meanwhile.
   bool is_of_the_model(const ModuleRange& range) const;
 

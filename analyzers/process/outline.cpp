@@ -66,8 +66,8 @@ class ProcessScout : public ProcessSink {
     if (process.shows.liveness)
       outline_.recorded = {saturating_add(steps.front().host.start, process.clock_offset),
                            saturating_add(steps.back().host.end, process.clock_offset)};
+    steps.resize(steps.size() - outline_.steps_cut_short);
     outline_.numbers = {steps.front().number, saturating_add(steps.back().number, 1)};
-    if (outline_.ends_cut_short) steps.pop_back();
     const auto place_of = [&](std::int64_t number) {
       return std::ranges::lower_bound(steps, number, {}, &OutlinedStep::number) - steps.begin();
     };
@@ -148,8 +148,8 @@ class ProcessScout : public ProcessSink {
       const Step& step = tiling.steps[index];
       steps.push_back({step.number, step.host, {first_ids[2 * index + 1], first_ids[2 * index + 2]}});
     }
-    outline_.ends_cut_short = tiling.source == StepSource::profiler_steps && outline_.launches_rise &&
-                              is_last_cut_short(tiling.steps, kernels_of_each(steps));
+    if (outline_.launches_rise)
+      outline_.steps_cut_short = steps.size() - count_whole_steps(tiling, kernels_of_each(steps));
     return steps;
   }
 

@@ -29,13 +29,13 @@ struct OutlinedStep {
 };
 
 struct Outline {
-  /// Those that may be in the window, and the one before. A last step that was cut short is not among them.
+  /// Those that may be in the window, and the one before. Steps that were cut short are not among them.
   std::vector<OutlinedStep> steps;
   std::int64_t step_count = 0;
-  Numbers numbers;  ///< Of all its steps.
+  Numbers numbers;  ///< Of all its whole steps.
   /// Work that later steps launched, and that runs before the last of `steps` has ended.
   std::set<CorrelationId> early_work;
-  bool ends_cut_short = false;
+  std::size_t steps_cut_short = 0;
   bool numbers_replaced = false;
   bool launches_rise = true;  ///< Not if a tool's 32-bit ids have come round.
   bool has_times = true;

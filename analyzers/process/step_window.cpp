@@ -59,7 +59,7 @@ Cut cut_of(const Outline& outline, Numbers wanted) {
     cut.excerpt = {first->number, first->host.start};
     if (std::prev(first)->host.end == first->host.start) cut.step_before = *std::prev(first);
   }
-  if (outline.numbers.until >= wanted.until || outline.ends_cut_short) {
+  if (outline.numbers.until >= wanted.until || outline.steps_cut_short > 0) {
     if (cut.has_launches) cut.early_work = outline.early_work;
     cut.times.until = outline.steps.back().host.end;
     cut.launches.until = outline.steps.back().launches.until;

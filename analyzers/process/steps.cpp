@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/process/gaps.hpp"
 #include "analyzers/process/step_times.hpp"
+#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -88,14 +91,44 @@ std::optional<Nanoseconds> end_of_unseen_work(const ProcessTrace& trace, const S
   return queued ? std::optional(first->time.start) : std::nullopt;
 }
 
-/// A profiler may lose the GPU's last buffers, and still have the host's ranges.
-void cut_where_the_gpus_records_end(std::vector<std::int64_t> kernels, std::vector<Step>& steps) {
-  while (!kernels.empty() && kernels.back() == 0) kernels.pop_back();
-  if (kernels.empty() || kernels.size() == steps.size()) return;
-  const bool ends_inside =
-      kernels.size() > 2 &&
-      kernels.back() < std::ranges::min(std::span(kernels).first(kernels.size() - 1)) / 2;
-  for (Step& step : std::span(steps).subspan(kernels.size() - (ends_inside ? 1 : 0))) step.cut_short = true;
+/// The loop's last `profiler.step()` opens a range, which closes as soon as the profiler stops.
+bool ends_with_a_stub(const StepTiling& tiling) {
+  std::vector<Nanoseconds> lengths;
+  for (const Step& step : std::span(tiling.steps).first(tiling.steps.size() - 1))
+    lengths.push_back(step.host.length());
+  return tiling.source == StepSource::profiler_steps &&
+         tiling.steps.back().host.length() < *median(lengths) / 20;
+}
+
+using StreamKey = std::pair<std::int16_t, std::uint32_t>;
+
+/// A loader such as DALI prepares later batches on threads and streams of its own, and no step waits for the
+/// work that it launches meanwhile. Autograd's thread and a runtime's, as in JAX, may have no ranges either,
+/// so a stream that communicates, or has much of the compute, is never a loader's.
+std::set<StreamKey> streams_of_loaders(const ProcessTrace& trace) {
+  constexpr double kMostCompute = 0.2;
+  struct Use {
+    Nanoseconds compute = 0;
+    bool trains = false;
+  };
+  std::map<StreamKey, Use> streams;
+  double all_compute = 0;
+  for (const GpuWork& work : trace.gpu.work) {
+    Use& use = streams[{work.device, work.stream}];
+    if (work.activity == Activity::compute) {
+      use.compute = saturating_add(use.compute, work.time.length());
+      all_compute += static_cast<double>(work.time.length());
+    }
+    if (use.trains) continue;
+    const Launch* launch = trace.gpu.launch_of(work);
+    use.trains = work.activity == Activity::comm || work.in_graph || launch == nullptr ||
+                 trace.modules.trains_on(launch->thread);
+  }
+  std::set<StreamKey> found;
+  for (const auto& [stream, use] : streams) {
+    if (!use.trains && static_cast<double>(use.compute) < kMostCompute * all_compute) found.insert(stream);
+  }
+  return found;
 }
 
 void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
@@ -106,7 +139,9 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
   std::vector<std::optional<Nanoseconds>> own(steps.size());
   std::vector<std::optional<Nanoseconds>> before(steps.size());
   std::vector<std::int64_t> kernels(steps.size());
+  const std::set<StreamKey> loaders = streams_of_loaders(trace);
   for (const GpuWork& work : trace.gpu.work) {
+    if (loaders.contains({work.device, work.stream})) continue;
     const auto step =
         std::ranges::upper_bound(steps, work.launch, {}, [](const Step& each) { return each.host.end; });
     if (step == steps.end()) continue;
@@ -136,22 +171,22 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
     }
     step.time = {start, std::max(start, end)};
   }
-  steps.back().cut_short = tiling.source == StepSource::profiler_steps && is_last_cut_short(steps, kernels);
-  if (tiling.source != StepSource::annotations) cut_where_the_gpus_records_end(kernels, steps);
+  for (Step& step : std::span(steps).subspan(count_whole_steps(tiling, kernels))) step.cut_short = true;
 }
 
 }  // namespace
 
-bool is_last_cut_short(const std::vector<Step>& steps, const std::vector<std::int64_t>& kernels) {
-  if (steps.size() < 2) return false;
-  std::vector<Nanoseconds> lengths;
-  for (std::size_t index = 0; index + 1 < steps.size(); ++index)
-    lengths.push_back(steps[index].host.length());
-  const bool is_stub = kernels.back() == 0 && steps.back().host.length() < *median(lengths) / 20;
-  // The GPU's records may end early too. Even a skipped step launches more than this.
-  const bool lacks_work =
-      steps.size() > 2 && kernels.back() < *std::min_element(kernels.begin(), kernels.end() - 1) / 8;
-  return is_stub || lacks_work;
+std::size_t count_whole_steps(const StepTiling& tiling, std::span<const std::int64_t> kernels) {
+  const std::vector<Step>& steps = tiling.steps;
+  if (tiling.source == StepSource::annotations || steps.size() < 2) return steps.size();
+  while (!kernels.empty() && kernels.back() == 0) kernels = kernels.first(kernels.size() - 1);
+  if (kernels.empty()) return steps.size() - (ends_with_a_stub(tiling) ? 1 : 0);
+  // Even a skipped step launches an eighth of the usual kernels. Less evidence will do where the records are
+  // known to end early.
+  const int divisor = kernels.size() < steps.size() ? 2 : 8;
+  const bool ends_inside =
+      kernels.size() > 2 && kernels.back() < std::ranges::min(kernels.first(kernels.size() - 1)) / divisor;
+  return kernels.size() - (ends_inside ? 1 : 0);
 }
 
 std::optional<StepIndex> step_launching(const std::vector<Step>& steps, Nanoseconds launch) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "analyzers/process/process_trace.hpp"
 
 namespace ampscope {
@@ -16,8 +18,9 @@ bool may_end_steps(RangeRole role);
 /// The steps' numbers and their time on the host. It needs only the trace's strings, span and ranges.
 StepTiling tile_host_time(const ProcessTrace& trace, const Classifier& classifier);
 
-/// Whether a profiler stopped before it had recorded the last step. `kernels` has each step's count.
-bool is_last_cut_short(const std::vector<Step>& steps, const std::vector<std::int64_t>& kernels);
+/// How many steps a profiler recorded whole. It may stop inside a step, or lose the GPU's last buffers and
+/// still have the host's ranges. `kernels` has each step's count.
+std::size_t count_whole_steps(const StepTiling& tiling, std::span<const std::int64_t> kernels);
 
 /// The same steps with their time on the GPU, and the time of their replays.
 StepTiling find_steps(const ProcessTrace& trace, const Classifier& classifier, QualityNotes& notes);

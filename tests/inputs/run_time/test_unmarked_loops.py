@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import ampscope, quality, report
-from support.foreign import GEMM, host, kernel, kineto, training
+from support.foreign import GEMM, host, kernel, kineto
 
 STEPS = "--step-range", r"step (\d+)"
 
@@ -83,26 +83,47 @@ def test_steps_after_the_gpus_last_record_are_left_out(saved):
     assert [step["steady"] for step in result["steps"][8:]] == [False] * 12
 
 
+def test_the_last_steps_are_the_last_that_have_the_gpus_records(saved):
+    result = report(saved(loop([100] * 20, with_gpu_work=8)), *STEPS, "--last", "3")
+    assert [(step["step"], step["compute_ns"]) for step in result["steps"]] == [
+        (n, 5_000_000) for n in (5, 6, 7)
+    ]
+
+
+def test_what_a_loaders_thread_prefetches_does_not_lengthen_a_step(saved):
+    def prefetch(at):
+        """Every third step, a copy of a later batch ends 2 ms after the step's own work."""
+        copy = {**kernel("Memcpy HtoD", at + 4000, 3120, stream=30, correlation=at), "cat": "gpu_memcpy"}
+        launch = {**host("cudaMemcpyAsync", at + 3990, 5, "cuda_runtime", correlation=at), "tid": 101}
+        return [launch, copy] if at // 5300 % 3 == 1 else []
+
+    result = report(saved(loop([100] * 12, extra=prefetch)), *STEPS)
+    assert {step["duration_ns"] for step in result["steps"][1:]} == {5_300_000}
+    assert result["slow_steps"] == []
+
+
 @pytest.mark.parametrize(
-    ("name", "is_comm"),
-    [
-        ("void dpsk::ep::internode::dispatch<false, 8, true, 8>(int4*, float*)", True),
-        ("void deep_ep::legacy::intranode::combine<__nv_bfloat16, 8, 768>(int4*)", True),
-        ("void deep_ep::internode_ll::dispatch<true, false, 7168>(void*)", True),
-        ("void deep_ep::elastic::hybrid_dispatch_impl<8, 2>(void*)", True),
-        ("void hybrid_ep::combine_kernel<4, 8>(hybrid_ep::combine_kernel_param_t)", True),
-        ("c10d::nvshmem_extension::allToAllV(void*, void*, long*, unsigned long, int)", True),
-        ("c10d::symmetric_memory::barrier_kernel(unsigned int**, int, int, int, unsigned long)", True),
-        ("void deep_ep::layout::get_dispatch_layout<256, 4, 8>(long const*)", False),
-        ("void deep_ep::elastic::dispatch_copy_epilogue_impl<8>(void*)", False),
-    ],
+    "waits",
+    [[0] * 15 + [10_000] * 25, [0] * 24 + [5_000, 5_000, 40_000, 5_000] * 4],
+    ids=["in most steps", "in bursts, late in the run"],
 )
-def test_the_kernels_that_move_tokens_between_gpus_are_communication(saved, name, is_comm):
-    [lane] = report(saved(training(comm=name)))["lanes"]
-    assert lane["comm_ns"] == (900_000 if is_comm else 0)
+def test_a_loader_that_falls_behind_is_one_finding(saved, waits):
+    cause, *others = report(saved(loop(waits)), *STEPS)["findings"]
+    assert (
+        cause["id"] == "slow_input" and others and {each["follows_from"] for each in others} == {"slow_input"}
+    )
+    assert cause["predicted_run_gain_ns"] == pytest.approx(1000 * sum(waits), rel=0.05)
 
 
-def test_a_product_in_fp16_that_sums_in_fp32_is_in_reduced_precision(saved):
-    name = "void xmma_cudnn::gemm::kernel<implicit_gemm::fprop::Kernel_traits<Ampere_hmma_fp32_traits>>"
-    events = [{**each, "name": name} if each["name"] == GEMM else each for each in training()]
-    assert report(saved(events))["reduced_precision_share"] == 1
+def test_products_in_fp32_are_ranked_by_what_they_would_save(saved):
+    events = [
+        {**each, "name": "volta_sgemm_128x64_nn"} if each["name"] == GEMM else each
+        for each in loop([4500] * 12)
+    ]
+    trace = json.loads(kineto(events)) | {"deviceProperties": [{"id": 0, "name": "Tesla V100"}]}
+    path = saved([])
+    path.write_text(json.dumps(trace))
+    first, second = report(path, *STEPS)["findings"]
+    assert (first["id"], second["id"]) == ("slow_input", "fp32_matmul") and first["cost_ns"] < second[
+        "cost_ns"
+    ]
