@@ -148,14 +148,27 @@ int precedence_of(const PredictedGain* gain) {
   return gain->supposes == free_transfers || gain->supposes == none_of_it ? 2 : 1;
 }
 
-void share_out(Nanoseconds left, std::vector<PredictedGain*> gains) {
+bool saves_waiting(FindingId id) {
+  using enum FindingId;
+  return id != fp32_matmul && id != slow_module && id != overlap_slowdown;
+}
+
+std::vector<PredictedGain*> gains_of(Findings& findings, const std::function<bool(FindingId)>& is_wanted) {
+  std::vector<PredictedGain*> gains;
+  for (Finding& each : findings) {
+    if (each.gain && is_wanted(each.id)) gains.push_back(&*each.gain);
+  }
   std::ranges::stable_sort(gains, {}, precedence_of);
+  return gains;
+}
+
+/// One saving alone may exceed `time`, since the replay also counts the compute that its cause slows down.
+void share_out(Nanoseconds time, const std::vector<PredictedGain*>& gains) {
+  for (const PredictedGain* gain : gains) time = std::max(time, gain->time);
   for (PredictedGain* gain : gains) {
-    if (gain->time > left) {
-      gain->on_its_own = gain->on_its_own.value_or(gain->time);
-      gain->time = left;
-    }
-    left -= gain->time;
+    if (gain->time > time) gain->on_its_own = gain->on_its_own.value_or(gain->time);
+    gain->time = std::min(gain->time, time);
+    time -= gain->time;
   }
 }
 
@@ -184,19 +197,13 @@ Findings with_gains(Findings findings, const Figures& figures) {
 Findings with_time_saved_once(Findings findings, const Figures& figures) {
   const std::int64_t steps = figures.run_time ? figures.run_time->steps_after_warm_up : 0;
   if (steps == 0) return findings;
-  std::vector<PredictedGain*> all;
-  std::vector<PredictedGain*> of_transfers;
-  Nanoseconds transfers = figures.summary.split ? figures.summary.split->exposed_comm.mean : 0;
-  for (Finding& each : findings) {
-    if (!each.gain) continue;
-    all.push_back(&*each.gain);
-    if (!saves_transfers(each.id)) continue;
-    of_transfers.push_back(&*each.gain);
-    // The replay also counts the compute that transfers slow down.
-    transfers = std::max(transfers, each.gain->time);
+  const Nanoseconds step = figures.run_time->working_time / steps;
+  if (const std::optional<SplitStatistics>& split = figures.summary.split) {
+    share_out(split->exposed_comm.mean, gains_of(findings, saves_transfers));
+    share_out(step - split->compute.min, gains_of(findings, saves_waiting));
   }
-  share_out(transfers, std::move(of_transfers));
-  share_out(figures.run_time->working_time / steps, all);
+  const std::vector<PredictedGain*> all = gains_of(findings, [](FindingId /*any*/) { return true; });
+  share_out(step, all);
   for (PredictedGain* gain : all) gain->run_time = scaled_by(gain->time, static_cast<double>(steps));
   return findings;
 }

@@ -13,7 +13,7 @@ std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change
 Findings with_gains(Findings findings, const Figures& figures);
 
 /// Each saving was predicted alone, and several may remove the same time. Cuts them to add up to no more than
-/// a step, and those of communication to no more than it takes. Also gives the savings over the run.
+/// the time that there is. Also gives the savings over the run.
 Findings with_time_saved_once(Findings findings, const Figures& figures);
 
 }  // namespace ampscope
