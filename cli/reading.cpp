@@ -28,6 +28,13 @@ unsigned usable_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
+/// By default glibc gives blocks from 128 KiB back to the kernel, and the analysis, which makes and drops
+/// many such lists, then takes a page fault for each of their pages again.
+void reuse_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
 class ProgressBar {
  public:
   explicit ProgressBar(std::uint64_t total) : total_(total) {}
@@ -106,6 +113,7 @@ void read_sources(const std::vector<Source>& sources, Sink& sink) {
 }
 
 Run read_run(const std::vector<Source>& sources, const CollectOptions& options) {
+  reuse_freed_memory();
   Collector collector(options);
   read_sources(sources, collector);
   return collector.take_run();

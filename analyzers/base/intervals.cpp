@@ -5,9 +5,28 @@
 
 namespace ampscope {
 
+namespace {
+
+/// The first part for which `is_before` fails. The search doubles its reach, so a near part is found at once.
+template <typename IsBefore>
+std::span<const Interval>::iterator gallop(std::span<const Interval> parts, IsBefore is_before) {
+  std::size_t reach = 1;
+  for (; reach < parts.size() && is_before(parts[reach - 1]); reach *= 2) parts = parts.subspan(reach);
+  return std::ranges::partition_point(parts.first(std::min(reach, parts.size())), is_before);
+}
+
+/// Drops the parts that have ended by the window's start, and gives those that touch the window.
+std::span<const Interval> advance_to(std::span<const Interval>& parts, Interval window) {
+  parts = {gallop(parts, [window](Interval part) { return part.end <= window.start; }), parts.end()};
+  return {parts.begin(), gallop(parts, [window](Interval part) { return part.start < window.end; })};
+}
+
+}  // namespace
+
 IntervalSet::IntervalSet(std::vector<Interval> intervals) {
+  // Most lists are nearly in order, which is slow for std::sort and fast for a merge sort.
   if (!std::ranges::is_sorted(intervals, {}, &Interval::start))
-    std::ranges::sort(intervals, {}, &Interval::start);
+    std::ranges::stable_sort(intervals, {}, &Interval::start);
   for (const Interval interval : intervals) append(interval);
 }
 
@@ -22,8 +41,9 @@ void IntervalSet::append(Interval interval) {
 
 std::span<const Interval> IntervalSet::touching(Interval window) const {
   if (window.end <= window.start) return {};
-  const auto first = std::ranges::upper_bound(parts_, window.start, {}, &Interval::end);
-  return {first, std::ranges::lower_bound(first, parts_.end(), window.end, {}, &Interval::start)};
+  std::span<const Interval> rest{std::ranges::upper_bound(parts_, window.start, {}, &Interval::end),
+                                 parts_.end()};
+  return advance_to(rest, window);
 }
 
 Nanoseconds IntervalSet::length() const {
@@ -40,13 +60,18 @@ Nanoseconds IntervalSet::length_within(Interval window) const {
 
 Nanoseconds IntervalSet::length_within(const IntervalSet& other) const {
   Nanoseconds total = 0;
-  for (const Interval window : other.parts_) total += length_within(window);
+  std::span<const Interval> rest = parts_;
+  for (const Interval window : other.parts_) {
+    for (const Interval part : advance_to(rest, window)) total += part.clipped_to(window).length();
+  }
   return total;
 }
 
 IntervalSet IntervalSet::within(Interval window) const {
   IntervalSet result;
-  for (const Interval part : touching(window)) result.append(part.clipped_to(window));
+  const std::span<const Interval> parts = touching(window);
+  result.reserve(parts.size());
+  for (const Interval part : parts) result.parts_.push_back(part.clipped_to(window));
   return result;
 }
 
@@ -60,9 +85,10 @@ IntervalSet IntervalSet::joined(const IntervalSet& other) const {
 
 IntervalSet IntervalSet::without(const IntervalSet& other) const {
   IntervalSet result;
+  std::span<const Interval> holes = other.parts_;
   for (const Interval part : parts_) {
     Nanoseconds from = part.start;
-    for (const Interval hole : other.touching(part)) {
+    for (const Interval hole : advance_to(holes, part)) {
       result.append({from, hole.start});
       from = hole.end;
     }

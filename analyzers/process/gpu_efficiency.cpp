@@ -36,7 +36,13 @@ void explain_idle_time(const ProcessTrace& trace, const std::vector<Step>& steps
     const Interval waiting{busy_until, work.time.start};
     for (std::size_t step = first;
          waiting.length() > 0 && step < steps.size() && steps[step].time.start < waiting.end; ++step) {
-      const IntervalSet gaps = IntervalSet({waiting.clipped_to(steps[step].time)}).without(comm);
+      const Interval whole = waiting.clipped_to(steps[step].time);
+      // There is a gap before nearly every kernel, and most need no set of their own.
+      if (whole.length() > 0 && !comm.touches(whole)) {
+        explain_gap(trace, whole, work, lane.idle[step]);
+        continue;
+      }
+      const IntervalSet gaps = IntervalSet({whole}).without(comm);
       for (const Interval gap : gaps.parts()) explain_gap(trace, gap, work, lane.idle[step]);
     }
     busy_until = std::max(busy_until, work.time.end);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
+#include <utility>
 
 #include "analyzers/base/statistics.hpp"
 #include "tracer/records/text.hpp"
@@ -115,7 +117,7 @@ bool can_make(std::string_view operator_name, std::string_view node) {
 class TurnFinder {
  public:
   TurnFinder(const StringPool& strings, ModuleSource source, Tree& tree, Nanoseconds step_start)
-      : strings_(strings), source_(source), tree_(tree), turns_{{step_start}} {}
+      : strings_(strings), source_(source), tree_(tree), turns_{{step_start}}, now_(step_start) {}
 
   void add(const ModuleRange& range) {
     close_until(range.time.start);
@@ -140,7 +142,7 @@ class TurnFinder {
     // Of the operators with one number, the last made the node.
     if (range.tag && range.kind != Kind::marked && !own.backward) makers_[*range.tag] = {own.node, name};
     open_.push_back(own);
-    turns_.push_back({range.time.start, own.node, own.backward});
+    hand_over({range.time.start, own.node, own.backward});
   }
 
   std::vector<Turn> finish() && {
@@ -162,11 +164,16 @@ class TurnFinder {
     std::string_view name;
   };
 
+  void hand_over(Turn turn) {
+    now_ = turn.start;
+    if (turn.node != turns_.back().node || turn.backward != turns_.back().backward) turns_.push_back(turn);
+  }
+
   void close_until(Nanoseconds time) {
     while (!open_.empty() && open_.back().end <= time) {
-      const Nanoseconds end = std::max(open_.back().end, turns_.back().start);
+      const Nanoseconds end = std::max(open_.back().end, now_);
       open_.pop_back();
-      turns_.push_back(open_.empty() ? Turn{end} : Turn{end, open_.back().node, open_.back().backward});
+      hand_over(open_.empty() ? Turn{end} : Turn{end, open_.back().node, open_.back().backward});
     }
   }
 
@@ -191,8 +198,9 @@ class TurnFinder {
   ModuleSource source_;
   Tree& tree_;
   std::vector<Turn> turns_;
+  Nanoseconds now_;
   std::vector<Open> open_;
-  std::map<std::int64_t, Maker> makers_;
+  std::unordered_map<std::int64_t, Maker> makers_;
   std::map<std::string_view, std::size_t> instances_;
 };
 
@@ -238,7 +246,7 @@ std::vector<std::vector<Turn>> turns_of(const ModuleRanges& modules, const Strin
     std::ranges::stable_sort(
         ranges[step], {}, [](const ModuleRange& each) { return std::pair(each.time.start, -each.time.end); });
     TurnFinder finder(strings, modules.source(), tree, steps[step].host.start);
-    for (const ModuleRange& range : ranges[step]) finder.add(range);
+    for (const ModuleRange& range : std::exchange(ranges[step], {})) finder.add(range);
     turns.push_back(std::move(finder).finish());
   }
   return turns;

@@ -57,8 +57,24 @@ void Warp::lengthen(double from, double to, double more) {
 
 double Warp::operator()(double place) const {
   const auto after = std::ranges::upper_bound(stretches_, place, {}, &Stretch::from);
-  if (after == stretches_.begin()) return place;
-  const Stretch& last = *std::prev(after);
+  return moved(place, static_cast<std::size_t>(after - stretches_.begin()));
+}
+
+std::vector<Piece> Warp::operator()(std::vector<Piece> pieces) const {
+  std::size_t begun = 0;
+  for (Piece& piece : pieces) {
+    for (double* place : {&piece.start, &piece.end}) {
+      while (begun < stretches_.size() && stretches_[begun].from <= *place) ++begun;
+      while (begun > 0 && stretches_[begun - 1].from > *place) --begun;
+      *place = moved(*place, begun);
+    }
+  }
+  return pieces;
+}
+
+double Warp::moved(double place, std::size_t begun) const {
+  if (begun == 0) return place;
+  const Stretch& last = stretches_[begun - 1];
   const double part = place >= last.to ? 1 : (place - last.from) / (last.to - last.from);
   return place + last.more_before + part * last.more;
 }
@@ -79,10 +95,7 @@ void apply_warps(const std::vector<Warp>& warps, StepGraph& graph) {
     RankGraph& rank = graph.ranks[index];
     rank.work = warp(rank.work);
     rank.gradient_window = warp(last_gradients[index]) - warp(last_gradients[index] - rank.gradient_window);
-    auto pieces = std::make_shared<std::vector<Piece>>(*rank.pieces);
-    for (Piece& piece : *pieces)
-      std::tie(piece.start, piece.end) = std::pair(warp(piece.start), warp(piece.end));
-    rank.pieces = std::move(pieces);
+    rank.pieces = std::make_shared<std::vector<Piece>>(warp(*rank.pieces));
   }
 }
 

@@ -103,6 +103,8 @@ class Warp {
   bool empty() const { return stretches_.empty(); }
   /// Where a place comes to lie.
   double operator()(double place) const;
+  /// The same for pieces. It is fast where they come nearly in order.
+  std::vector<Piece> operator()(std::vector<Piece> pieces) const;
 
  private:
   struct Stretch {
@@ -111,6 +113,9 @@ class Warp {
     double more_before = 0;
     double more = 0;
   };
+  /// `begun` counts the stretches that begin at the place or before it.
+  double moved(double place, std::size_t begun) const;
+
   std::vector<Stretch> stretches_;
 };
 

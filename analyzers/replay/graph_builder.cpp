@@ -49,7 +49,8 @@ class WorkClock {
     const IntervalSet free = working.without(link_busy);
     for (const Interval part : free.parts()) parts_.push_back({part, 1});
     for (const Interval part : slowed.parts()) parts_.push_back({part, 1 / slowdown});
-    std::ranges::sort(parts_, {}, [](const Part& part) { return part.time.start; });
+    std::ranges::inplace_merge(parts_, parts_.begin() + std::ssize(free.parts()), {},
+                               [](const Part& part) { return part.time.start; });
     for (std::size_t index = 1; index < parts_.size(); ++index)
       parts_[index].before = parts_[index - 1].until(parts_[index - 1].time.end);
   }
@@ -159,6 +160,7 @@ class Builder {
         return Interval{rank.clock.aligned(time.start), rank.clock.aligned(time.end)};
       };
       Side& side = sides_.emplace_back(Side{&rank, &*work, aligned(work->time)});
+      side.pieces.reserve(work->end_piece - work->first_piece);
       for (std::size_t piece = work->first_piece; piece < work->end_piece; ++piece) {
         WorkPiece& added = side.pieces.emplace_back(rank.work.pieces[piece]);
         added.time = aligned(added.time);
@@ -351,6 +353,7 @@ class Builder {
     rank.start = real(side.time.start - graph_.origin);
     rank.work = clock(side.time.end);
     auto pieces = std::make_shared<std::vector<Piece>>();
+    pieces->reserve(side.pieces.size());
     for (const WorkPiece& each : side.pieces) {
       const Piece piece{
           clock(each.time.start), clock(each.time.end), each.kind, each.phase, each.kernel, each.module};

@@ -78,14 +78,18 @@ Warp warp_of(const RankGraph& rank, const SpeedUp& change) {
   const IntervalSet fixed = IntervalSet(std::move(unchanged))
                                 .joined(change.factor > 1 ? held_up_by_host(rank, change) : IntervalSet());
   const IntervalSet stretches(std::move(faster));
+  // Beside a kernel of another stream, only the time that it runs alone can be saved.
+  const IntervalSet all_alone = stretches.without(fixed);
+  auto next = all_alone.parts().begin();
   Warp warp;
   for (const Interval stretch : stretches.parts()) {
-    // Beside a kernel of another stream, only the time that it runs alone can be saved.
-    const IntervalSet alone = IntervalSet({stretch}).without(fixed.within(stretch));
-    const auto free = static_cast<double>(alone.length());
+    const auto first = next;
+    double free = 0;
+    for (; next != all_alone.parts().end() && next->start < stretch.end; ++next)
+      free += static_cast<double>(next->length());
     const double more = std::max(
         -free, (change.factor < 1 ? free : static_cast<double>(stretch.length())) * (1 / change.factor - 1));
-    for (const Interval part : alone.parts())
+    for (const Interval part : std::span(first, next))
       warp.lengthen(static_cast<double>(part.start), static_cast<double>(part.end),
                     more * static_cast<double>(part.length()) / free);
   }

@@ -22,10 +22,10 @@ import sys
 from hta.trace_analysis import TraceAnalysis
 print(TraceAnalysis(trace_dir=sys.argv[1]).get_comm_comp_overlap(visualize=False))
 """
-MOST_CPU_SHARE, MOST_MEMORY_SHARE, MOST_MEGABYTES = 1 / 50, 1 / 4, 500
-# `report` misses its goal. Its worst of three runs took 1/26 of the peer's CPU time, and a tenth more is
+MOST_CPU_SHARE, MOST_MEMORY_SHARE, MOST_MEGABYTES = 1 / 60, 1 / 4, 500
+# `report` misses its goal. Its worst of three runs took 1/39 of the peer's CPU time, and a quarter more is
 # allowed for noise.
-CPU_SHARE_LIMIT = 1.1 / 26
+CPU_SHARE_LIMIT = 1.25 / 39
 MOST_GROWTH = 1.6  # Of the time for each byte, from an eighth of the size to the whole.
 
 

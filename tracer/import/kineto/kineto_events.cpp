@@ -45,7 +45,7 @@ std::string_view plain_text(json::value value) {
   std::string_view token = value.raw_json_token();
   if (!token.starts_with('"')) return {};
   token.remove_prefix(1);
-  return token.substr(0, token.find('"'));
+  return token.substr(0, token.ends_with('"') ? token.size() - 1 : token.find('"'));
 }
 
 /// A number, or the number at the end of a string such as "1681643328" or "stream 7".
@@ -230,7 +230,7 @@ class EventParser::Implementation {
 
   /// False if it is a complete event that lacks its times.
   bool read_event(json::object object) {
-    Event event;
+    Event event = blank_;
     char phase = 0;
     bool has_category = false;
     std::optional<Nanoseconds> start;
@@ -346,6 +346,8 @@ class EventParser::Implementation {
     }
   }
 
+  /// Copying this is faster than the `rep stos` with which GCC clears a new event.
+  Event blank_;
   json::parser parser_;
   std::string buffer_;
   ParsedStretch parsed_;
