@@ -135,6 +135,43 @@ class GainFinder {
   const Predictor& predictor_;
 };
 
+bool saves_transfers(FindingId id) {
+  using enum FindingId;
+  constexpr std::array kOfTransfers{exposed_comm,   single_bucket, small_buckets, reduction_every_micro_batch,
+                                    fp32_gradients, slow_network,  slow_link};
+  return std::ranges::count(kOfTransfers, id) > 0;
+}
+
+/// What was measured comes first, and then a change that can be made. A bound gets what those leave.
+int precedence_of(const PredictedGain* gain) {
+  if (gain->supposes == as_measured) return 0;
+  return gain->supposes == free_transfers || gain->supposes == none_of_it ? 2 : 1;
+}
+
+bool saves_waiting(FindingId id) {
+  using enum FindingId;
+  return id != fp32_matmul && id != slow_module && id != overlap_slowdown;
+}
+
+std::vector<PredictedGain*> gains_of(Findings& findings, const std::function<bool(FindingId)>& is_wanted) {
+  std::vector<PredictedGain*> gains;
+  for (Finding& each : findings) {
+    if (each.gain && is_wanted(each.id)) gains.push_back(&*each.gain);
+  }
+  std::ranges::stable_sort(gains, {}, precedence_of);
+  return gains;
+}
+
+/// One saving alone may exceed `time`, since the replay also counts the compute that its cause slows down.
+void share_out(Nanoseconds time, const std::vector<PredictedGain*>& gains) {
+  for (const PredictedGain* gain : gains) time = std::max(time, gain->time);
+  for (PredictedGain* gain : gains) {
+    if (gain->time > time) gain->on_its_own = gain->on_its_own.value_or(gain->time);
+    gain->time = std::min(gain->time, time);
+    time -= gain->time;
+  }
+}
+
 }  // namespace
 
 std::optional<PredictedGain> predicted_gain(const Figures& figures, const Change& change) {
@@ -154,6 +191,20 @@ Findings with_gains(Findings findings, const Figures& figures) {
       each.gain = PredictedGain{.time = *each.cost, .worth_it = true, .supposes = as_measured};
     if (!is_held_up && can_replay) each.gain = GainFinder(figures).of(each, findings);
   }
+  return findings;
+}
+
+Findings with_time_saved_once(Findings findings, const Figures& figures) {
+  const std::int64_t steps = figures.run_time ? figures.run_time->steps_after_warm_up : 0;
+  if (steps == 0) return findings;
+  const Nanoseconds step = figures.run_time->working_time / steps;
+  if (const std::optional<SplitStatistics>& split = figures.summary.split) {
+    share_out(split->exposed_comm.mean, gains_of(findings, saves_transfers));
+    share_out(step - split->compute.min, gains_of(findings, saves_waiting));
+  }
+  const std::vector<PredictedGain*> all = gains_of(findings, [](FindingId /*any*/) { return true; });
+  share_out(step, all);
+  for (PredictedGain* gain : all) gain->run_time = scaled_by(gain->time, static_cast<double>(steps));
   return findings;
 }
 

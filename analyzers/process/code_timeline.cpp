@@ -87,8 +87,8 @@ void CodeTimeline::follow_frames() {
   run_until(std::numeric_limits<Nanoseconds>::max());
 }
 
-void CodeTimeline::finish(const std::set<ThreadId>& training_threads) {
-  std::erase_if(frames_, [&](const TracedFrame& each) { return !training_threads.contains(each.thread); });
+void CodeTimeline::finish(const ModuleRanges& modules) {
+  std::erase_if(frames_, [&](const TracedFrame& each) { return !modules.trains_on(each.thread); });
   if (stretches_.empty()) {
     follow_frames();
   } else {

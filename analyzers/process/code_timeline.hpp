@@ -2,10 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <span>
 
-#include "analyzers/base/intervals.hpp"
+#include "analyzers/process/module_ranges.hpp"
 
 namespace ampscope {
 
@@ -21,8 +20,8 @@ class CodeTimeline {
   void add(const StackSample& sample, const StringPool& strings);
   /// Takes a profiler's Python frame.
   void add(const Range& frame, const StringPool& strings);
-  /// Call it once all are added.
-  void finish(const std::set<ThreadId>& training_threads);
+  /// Call it once all are added. The modules tell which threads train.
+  void finish(const ModuleRanges& modules);
 
   bool empty() const { return stretches_.empty(); }
   /// The usual time between samples, or 0 for a profiler's frames, which are exact.

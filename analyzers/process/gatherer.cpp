@@ -367,7 +367,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.tensor_operators = tensor_operators_.take();
   trace.synchronising = synchronising_.take();
   trace.coalescing = coalescing_.take();
-  trace.code.finish(trace.modules.training_threads());
+  trace.code.finish(trace.modules);
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
   copy_engine_calls_.claim_copies(trace.gpu);
   if (place_replayed_work(std::move(graph_parts_), trace.gpu) > 0) gathered_.notes.add("graph_replays");
