@@ -1,6 +1,5 @@
 ampscope_module(ampscope_cli
   SOURCES
-    attempt_files.cpp
     commands/compare.cpp
     commands/diff.cpp
     commands/doctor.cpp
@@ -12,12 +11,16 @@ ampscope_module(ampscope_cli
     commands/sweep.cpp
     commands/sweep_plan.cpp
     commands/watch.cpp
-    inputs.cpp
+    inputs/attempt_files.cpp
+    inputs/inputs.cpp
+    inputs/nsys_export.cpp
+    inputs/reading.cpp
+    inputs/recordings.cpp
+    inputs/scratch_space.cpp
     machine/gpu_watch.cpp
     machine/linux_counters.cpp
     machine/sample_log.cpp
     machine/sampler.cpp
-    nsys_export.cpp
     options/arguments.cpp
     options/output_pattern.cpp
     options/shared_options.cpp
@@ -40,9 +43,6 @@ ampscope_module(ampscope_cli
     process/spawn.cpp
     process/standard_streams.cpp
     process/witness.cpp
-    reading.cpp
-    recordings.cpp
-    scratch_space.cpp
   USES ampscope_import ampscope_reports ampscope_spool ampscope_store fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE ampscope_capture_headers CLI11::CLI11 PkgConfig::isal)
 

@@ -17,7 +17,6 @@ ampscope_module(ampscope_reports
     formats/table.cpp
     live/metrics.cpp
     live/outputs.cpp
-    live/status.cpp
     sections/attempts.cpp
     sections/bandwidth.cpp
     sections/benchmarks.cpp

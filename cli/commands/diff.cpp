@@ -4,8 +4,8 @@
 
 #include "analyzers/diff/alignment.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/inputs/reading.hpp"
 #include "cli/options/shared_options.hpp"
-#include "cli/reading.hpp"
 #include "reports/wording/diffs.hpp"
 
 namespace ampscope::cli {

@@ -2,10 +2,10 @@
 #include <memory>
 
 #include "cli/commands/commands.hpp"
+#include "cli/inputs/reading.hpp"
 #include "cli/options/shared_options.hpp"
 #include "cli/output/gzip_output.hpp"
 #include "cli/output/output_file.hpp"
-#include "cli/reading.hpp"
 #include "reports/export/timeline_export.hpp"
 
 namespace ampscope::cli {

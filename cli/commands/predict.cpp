@@ -5,8 +5,8 @@
 #include "analyzers/measure/step_statistics.hpp"
 #include "analyzers/replay/forecast.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/inputs/reading.hpp"
 #include "cli/options/shared_options.hpp"
-#include "cli/reading.hpp"
 
 #include "reports/wording/predictions.hpp"
 #include "tracer/records/text.hpp"

@@ -2,10 +2,10 @@
 
 #include "analyzers/diagnosis/report.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/inputs/reading.hpp"
 #include "cli/options/duration_option.hpp"
 #include "cli/options/gate.hpp"
 #include "cli/options/shared_options.hpp"
-#include "cli/reading.hpp"
 #include "reports/charts/figures.hpp"
 #include "tracer/records/text.hpp"
 

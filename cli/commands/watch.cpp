@@ -14,14 +14,14 @@
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/process/calls.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/inputs/reading.hpp"
+#include "cli/inputs/recordings.hpp"
 #include "cli/options/duration_option.hpp"
 #include "cli/options/gate.hpp"
 #include "cli/options/shared_options.hpp"
 #include "cli/output/output_file.hpp"
 #include "cli/process/shell_word.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "cli/reading.hpp"
-#include "cli/recordings.hpp"
 #include "reports/live/outputs.hpp"
 #include "tracer/spool/directory.hpp"
 #include "tracer/spool/follower.hpp"
@@ -86,10 +86,10 @@ void check_metrics_file(const std::string& path) {
 }
 
 /// Draws over the last screen, which does not flicker as clearing it would.
-void draw(const reports::JobStatus& status, bool is_last) {
+void draw(const JobStatus& status, const std::string& title, bool is_last) {
   const reports::TextStyle style = style_for({});
   std::stringstream page;
-  reports::write_text(page, reports::screen_of(status, style.width), style);
+  reports::write_text(page, reports::screen_of(status, title, style.width), style);
   winsize size{};
   const bool is_limited = !is_last && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
   std::string screen = "\x1b[H";
@@ -133,6 +133,7 @@ class Watcher {
       const bool is_live =
           std::ranges::any_of(followers_, [](const auto& each) { return each.second.is_live(); });
       const bool is_last = options_.once || !is_live || options_.gate.is_sure_to_fail(report);
+      title_ = reports::watch_title(report);
       show(status_.update(report, is_live, is_last), is_last);
       if (options_.trace > 0 && !has_asked_ && (status_.progress.step || is_last)) ask_for_detail(is_live);
       if (is_last) return options_.gate.exit_code(report);
@@ -175,7 +176,7 @@ class Watcher {
         first + options_.trace, shell_word(name), options_.spools.size() > 1 ? " ..." : ""));
   }
 
-  void show(const std::vector<reports::LiveChange>& changes, bool is_last) {
+  void show(const std::vector<LiveChange>& changes, bool is_last) {
     const double time =
         std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
     const bool is_due = is_last || Clock::now() >= next_summary_;
@@ -187,9 +188,9 @@ class Watcher {
                    [&](std::ostream& out) { reports::write_metrics(out, status_, run, time); });
     }
     if (options_.format == "text" && options_.once && on_terminal_) {
-      reports::write_text(std::cout, reports::screen_of(status_, style_for({}).width), style_for({}));
+      reports::write_text(std::cout, reports::screen_of(status_, title_, style_for({}).width), style_for({}));
     } else if (options_.format == "text" && on_terminal_) {
-      if (is_due || has_news) draw(status_, is_last);
+      if (is_due || has_news) draw(status_, title_, is_last);
     } else {
       print(changes, is_due || has_news, time);
     }
@@ -197,21 +198,22 @@ class Watcher {
   }
 
   /// Progress changes with every step, and gets a line a second at most unless there is other news.
-  void print(const std::vector<reports::LiveChange>& changes, bool with_progress, double time) {
+  void print(const std::vector<LiveChange>& changes, bool with_progress, double time) {
     const auto write =
         options_.format == "json" ? reports::write_change_as_json : reports::write_change_as_text;
     if (with_progress && printed_step_ != status_.progress.step) {
       printed_step_ = status_.progress.step;
       write(std::cout, status_.progress, time);
     }
-    for (const reports::LiveChange& change : changes) write(std::cout, change, time);
+    for (const LiveChange& change : changes) write(std::cout, change, time);
   }
 
   const WatchOptions& options_;
   std::optional<Nanoseconds> hang_after_;
   const bool on_terminal_ = ::isatty(STDOUT_FILENO) != 0;
   std::map<fs::path, SpoolFollower> followers_;
-  reports::JobStatus status_;
+  JobStatus status_;
+  std::string title_;
   Clock::time_point next_summary_;
   bool has_asked_ = false;
   std::optional<std::int64_t> printed_step_;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "analyzers/compare/comparison.hpp"
+#include "cli/inputs/reading.hpp"
 #include "cli/options/gate.hpp"
 #include "cli/options/shared_options.hpp"
-#include "cli/reading.hpp"
 
 namespace ampscope::cli {
 

@@ -10,12 +10,12 @@
 #include <limits>
 #include <map>
 
-#include "cli/inputs.hpp"
+#include "cli/inputs/inputs.hpp"
+#include "cli/inputs/reading.hpp"
+#include "cli/inputs/recordings.hpp"
 #include "cli/options/step_option.hpp"
 #include "cli/output/output_file.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "cli/reading.hpp"
-#include "cli/recordings.hpp"
 #include "reports/formats/csv.hpp"
 
 namespace ampscope::cli {

@@ -1,6 +1,6 @@
 #include "cli/output/database_output.hpp"
 
-#include "cli/reading.hpp"
+#include "cli/inputs/reading.hpp"
 
 namespace ampscope::cli {
 namespace {

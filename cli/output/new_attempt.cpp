@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "cli/attempt_files.hpp"
+#include "cli/inputs/attempt_files.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "tracer/records/attempt_names.hpp"
 #include "tracer/records/sink.hpp"

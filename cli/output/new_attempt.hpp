@@ -1,4 +1,4 @@
-// The name and the spool that one `record` takes: see cli/attempt_files.hpp.
+// The name and the spool that one `record` takes: see cli/inputs/attempt_files.hpp.
 #pragma once
 
 #include <optional>

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "cli/attempt_files.hpp"
+#include "cli/inputs/attempt_files.hpp"
 #include "tracer/records/sink.hpp"
 
 namespace ampscope::cli {

@@ -10,6 +10,8 @@
 
 #include "reports/formats/escaping.hpp"
 #include "reports/formats/json_writer.hpp"
+#include "reports/sections/topic.hpp"
+#include "reports/wording/findings.hpp"
 #include "reports/wording/names.hpp"
 #include "reports/wording/stacks.hpp"
 #include "reports/wording/units.hpp"
@@ -71,8 +73,9 @@ struct ChangeAsText {
   }
   std::string operator()(const SeenFinding& finding) const {
     if (!finding.holds) return fmt::format("{} is over", name_of(finding.id));
-    return fmt::format("{} {}: {} {}", name_of(finding.severity), name_of(finding.id), finding.message,
-                       finding.advice);
+    const Wording wording = word(finding, finding.job);
+    return fmt::format("{} {}: {} {}", name_of(finding.severity), name_of(finding.id), wording.message,
+                       wording.advice);
   }
   std::string operator()(const QualityNote& note) const {
     return fmt::format("{}: {} {}", note.id, note.count, note.message);
@@ -105,6 +108,7 @@ struct ChangeAsJson {
     json.values("ranks", change.ranks);
   }
   void operator()(const SeenFinding& finding) const {
+    const Wording wording = word(finding, finding.job);
     json.fields({{"event", finding.holds ? "finding" : "over"},
                  {"id", finding.id},
                  {"severity", finding.severity},
@@ -113,8 +117,8 @@ struct ChangeAsJson {
                  {"seen_at_step", finding.seen_at},
                  {"cause", finding.cause},
                  {"cost_ns", finding.cost},
-                 {"message", finding.message},
-                 {"advice", finding.advice}});
+                 {"message", wording.message},
+                 {"advice", wording.advice}});
     json.values("ranks", finding.ranks.empty() && finding.rank ? std::vector{*finding.rank} : finding.ranks);
     json.values("evidence", finding.evidence);
   }
@@ -126,10 +130,14 @@ struct ChangeAsJson {
 
 }  // namespace
 
-Page screen_of(const JobStatus& status, std::size_t width) {
+std::string watch_title(const Report& report) {
+  return report.run.ranks.empty() ? "ampscope watch" : "ampscope watch: " + subject_of(report, false);
+}
+
+Page screen_of(const JobStatus& status, const std::string& title, std::size_t width) {
   constexpr std::size_t kMostShown = 4;
   const Progress& progress = status.progress;
-  Page page{status.is_running ? status.title : status.title + " (ended)"};
+  Page page{status.is_running ? title : title + " (ended)"};
   for (const QualityNote& note : status.troubles)
     page.sections.push_back({"Recording", fmt::format("{} {}", note.count, note.message)});
   Section pace{"Speed", pace_text(progress)};
@@ -159,11 +167,13 @@ Page screen_of(const JobStatus& status, std::size_t width) {
                            [](const SeenFinding& each) { return std::pair(each.holds, each.severity); });
   Section findings{"Findings", worst.empty() ? "none so far" : ""};
   for (const SeenFinding& each : std::span(worst).first(std::min(kMostShown, worst.size()))) {
+    const Wording wording = word(each, each.job);
     const std::string earlier =
         each.holds ? "" : fmt::format("[earlier, at step {}] ", each.seen_at.value_or(0));
-    findings.blocks.emplace_back(Bullet{
-        earlier + each.message,
-        each.holds ? std::vector{"What to do: " + each.advice} : std::vector<std::string>(), each.severity});
+    findings.blocks.emplace_back(
+        Bullet{earlier + wording.message,
+               each.holds ? std::vector{"What to do: " + wording.advice} : std::vector<std::string>(),
+               each.severity});
   }
   page.sections.push_back(std::move(findings));
   return page;

@@ -3,13 +3,14 @@
 
 #include <ostream>
 
+#include "analyzers/live/status.hpp"
 #include "reports/formats/page.hpp"
-#include "reports/live/status.hpp"
 
 namespace ampscope::reports {
 
+std::string watch_title(const Report& report);
 /// For a terminal of this many columns.
-Page screen_of(const JobStatus& status, std::size_t width);
+Page screen_of(const JobStatus& status, const std::string& title, std::size_t width);
 
 /// Each writes one line. `time` is Unix time in seconds.
 void write_change_as_text(std::ostream& out, const LiveChange& change, double time);

@@ -1,4 +1,4 @@
-#include "cli/scratch_space.hpp"
+#include "cli/inputs/scratch_space.hpp"
 
 #include <atomic>
 #include <cstdlib>

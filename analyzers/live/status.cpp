@@ -1,12 +1,11 @@
-#include "reports/live/status.hpp"
+#include "analyzers/live/status.hpp"
 
 #include <algorithm>
 
 #include "analyzers/diagnosis/failures.hpp"
 #include "analyzers/endings/standings.hpp"
-#include "reports/sections/topic.hpp"
 
-namespace ampscope::reports {
+namespace ampscope {
 namespace {
 
 constexpr std::size_t kStepsOfThePace = 10;
@@ -96,7 +95,6 @@ std::vector<LiveChange> JobStatus::update(const Report& report, bool is_live, bo
   update_troubles(report, changes);
   update_ranks(report, changes);
   update_findings(report, is_last || progress.step >= kSettlingSteps, changes);
-  if (!report.run.ranks.empty()) title = "ampscope watch: " + subject_of(report, false);
   is_running = is_live;
   if (!is_live) changes.emplace_back(JobEnded{});
   return changes;
@@ -146,16 +144,15 @@ void JobStatus::update_findings(const Report& report, bool has_settled, std::vec
     if (!has_settled && now.cost && now.severity != Severity::critical) continue;
     const auto seen =
         std::ranges::find_if(findings, [&](const SeenFinding& each) { return is_same(each, now); });
-    const SeenFinding worded{now, word(now, report.run.job),
-                             seen == findings.end() ? progress.step : seen->seen_at};
-    if (seen == findings.end() || now.severity > seen->severity) changes.emplace_back(worded);
+    const SeenFinding latest{now, report.run.job, seen == findings.end() ? progress.step : seen->seen_at};
+    if (seen == findings.end() || now.severity > seen->severity) changes.emplace_back(latest);
     if (seen == findings.end()) {
-      findings.push_back(worded);
+      findings.push_back(latest);
     } else if (now.severity >= seen->severity) {
-      *seen = worded;
+      *seen = latest;
     }
   }
   if (findings.size() > kMostKept) findings.erase(findings.begin(), findings.end() - kMostKept);
 }
 
-}  // namespace ampscope::reports
+}  // namespace ampscope

@@ -1,4 +1,4 @@
-#include "cli/recordings.hpp"
+#include "cli/inputs/recordings.hpp"
 
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -9,7 +9,7 @@
 #include <limits>
 #include <set>
 
-#include "cli/attempt_files.hpp"
+#include "cli/inputs/attempt_files.hpp"
 #include "cli/process/standard_streams.hpp"
 #include "tracer/records/attempt_names.hpp"
 #include "tracer/spool/directory.hpp"

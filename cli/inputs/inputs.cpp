@@ -1,13 +1,13 @@
-#include "cli/inputs.hpp"
+#include "cli/inputs/inputs.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "analyzers/process/calls.hpp"
-#include "cli/attempt_files.hpp"
-#include "cli/nsys_export.hpp"
+#include "cli/inputs/attempt_files.hpp"
+#include "cli/inputs/nsys_export.hpp"
+#include "cli/inputs/scratch_space.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "cli/scratch_space.hpp"
 #include "tracer/import/discovery.hpp"
 #include "tracer/store/database_reader.hpp"
 

@@ -8,9 +8,8 @@
 #include <vector>
 
 #include "analyzers/diagnosis/report.hpp"
-#include "reports/wording/findings.hpp"
 
-namespace ampscope::reports {
+namespace ampscope {
 
 enum class RankState {
   starting,
@@ -25,15 +24,10 @@ enum class RankState {
   killed,
   unknown  ///< Its recording has stopped, or is damaged.
 };
-
-}  // namespace ampscope::reports
-
 template <>
-inline constexpr auto ampscope::kNames<ampscope::reports::RankState> =
+inline constexpr auto kNames<RankState> =
     names("starting", "training", "checkpoint", "evaluation", "rollouts", "compiling", "still", "finished",
           "failed", "killed", "unknown");
-
-namespace ampscope::reports {
 
 /// Of the recent steps.
 struct Progress {
@@ -55,7 +49,8 @@ struct RanksInState {
   std::vector<RankNumber> ranks;
 };
 
-struct SeenFinding : Finding, Wording {
+struct SeenFinding : Finding {
+  JobSettings job;
   std::optional<std::int64_t> seen_at;  ///< The job's step when it arose.
   bool holds = true;
 };
@@ -68,7 +63,6 @@ class JobStatus {
   /// Takes the report of the recent steps, and returns what is new besides the progress.
   std::vector<LiveChange> update(const Report& report, bool is_live, bool is_last);
 
-  std::string title = "ampscope watch";
   bool is_running = true;
   Progress progress;
   std::vector<RanksInState> states;
@@ -84,4 +78,4 @@ class JobStatus {
   std::map<RankNumber, RankState> known_states_;
 };
 
-}  // namespace ampscope::reports
+}  // namespace ampscope

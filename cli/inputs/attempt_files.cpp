@@ -1,4 +1,4 @@
-#include "cli/attempt_files.hpp"
+#include "cli/inputs/attempt_files.hpp"
 
 #include <filesystem>
 

@@ -1,13 +1,13 @@
-#include "cli/nsys_export.hpp"
+#include "cli/inputs/nsys_export.hpp"
 
 #include <fmt/format.h>
 
 #include <filesystem>
 #include <fstream>
 
+#include "cli/inputs/scratch_space.hpp"
 #include "cli/process/child_process.hpp"
 #include "cli/process/shell_word.hpp"
-#include "cli/scratch_space.hpp"
 #include "tracer/import/readers.hpp"
 
 namespace ampscope::cli {

@@ -1,4 +1,4 @@
-#include "cli/reading.hpp"
+#include "cli/inputs/reading.hpp"
 
 #include <fmt/format.h>
 #include <malloc.h>
@@ -14,9 +14,9 @@
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 #include "analyzers/network/link_survey.hpp"
-#include "cli/inputs.hpp"
+#include "cli/inputs/inputs.hpp"
+#include "cli/inputs/recordings.hpp"
 #include "cli/process/standard_streams.hpp"
-#include "cli/recordings.hpp"
 #include "reports/wording/units.hpp"
 
 namespace ampscope::cli {
