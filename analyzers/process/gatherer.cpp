@@ -157,8 +157,10 @@ void Gatherer::take(const ApiCall& call) {
   if (!facts.synchronises) {
     facts.synchronises = is_synchronising_call(strings_[call.name]);
     facts.allocates = is_allocating_call(strings_[call.name]);
+    facts.copies = contains(strings_[call.name], "Memcpy");
   }
-  if (*facts.synchronises) synchronising_.add({call.start, call.end});
+  if (*facts.synchronises) synchronising_[call.thread].add({call.start, call.end});
+  if (facts.copies) blocking_copies_.add(call);
   if (facts.allocates) allocating_.add({call.start, call.end});
 }
 
@@ -186,6 +188,7 @@ void Gatherer::take(const Kernel& kernel) {
 void Gatherer::take(const Copy& copy) {
   GpuWork* const work = add_work(copy, Activity::copy);
   if (work == nullptr) return;
+  blocking_copies_.add(copy);
   if (copy.kind == CopyKind::device_to_device) work->reach = CopyReach::local;
   if (copy.kind == CopyKind::peer_to_peer) work->reach = CopyReach::peer;
   constexpr std::int64_t kSmallestBatch = 1024;
@@ -313,6 +316,20 @@ std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
   return separate_pauses(std::move(seen), training);
 }
 
+/// A loader's threads wait for their own streams, which holds no launch up.
+IntervalSet Gatherer::take_synchronising() {
+  const ProcessTrace& trace = gathered_.trace;
+  blocking_copies_.add_waits_to(synchronising_);
+  // Old profilers number the threads of calls and of ranges in different ways.
+  const bool knows_threads = std::ranges::any_of(
+      trace.gpu.launches, [&trace](const Launch& each) { return trace.modules.trains_on(each.thread); });
+  IntervalSet all;
+  for (auto& [thread, waits] : synchronising_) {
+    if (!knows_threads || trace.modules.trains_on(thread)) all = all.joined(waits.take());
+  }
+  return all;
+}
+
 Totals Gatherer::totals() {
   for (const GpuWork& work : gathered_.trace.gpu.work) {
     const bool is_kernel = work.activity != Activity::copy && work.reach == CopyReach::none;
@@ -365,7 +382,7 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.blocked = PackedIntervals(std::move(blocked_));
   trace.operators = operators_.take();
   trace.tensor_operators = tensor_operators_.take();
-  trace.synchronising = synchronising_.take();
+  trace.synchronising = take_synchronising();
   trace.coalescing = coalescing_.take();
   trace.code.finish(trace.modules);
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);

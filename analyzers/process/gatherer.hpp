@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analyzers/model/run.hpp"
+#include "analyzers/process/blocking_copies.hpp"
 #include "analyzers/process/collectives.hpp"
 #include "analyzers/process/copy_engines.hpp"
 #include "analyzers/process/gaps.hpp"
@@ -54,7 +55,8 @@ class Gatherer {
     std::optional<bool> is_comm;
     std::optional<bool> synchronises;
     std::optional<bool> hides_products;
-    bool allocates = false;                        ///< Known once `synchronises` is.
+    bool allocates = false;  ///< These two are known once `synchronises` is.
+    bool copies = false;
     std::array<std::optional<RangeRole>, 2> role;  ///< Outside our domain, and inside it.
     NamedTotal as_kernel;
     NamedTotal as_range;
@@ -126,6 +128,7 @@ class Gatherer {
   void take_frame(const Range& frame);
   std::array<IntervalSet, kPhaseCount> take_phases();
   std::array<IntervalSet, kPauseCount> take_pauses();
+  IntervalSet take_synchronising();
   Totals totals();
 
   const Classifier& classifier_;
@@ -139,7 +142,8 @@ class Gatherer {
   StartOrder<Interval> blocked_;
   IntervalGatherer operators_;
   IntervalGatherer tensor_operators_;
-  IntervalGatherer synchronising_;
+  std::map<ThreadId, IntervalGatherer> synchronising_;
+  BlockingCopies blocking_copies_;
   IntervalGatherer coalescing_;
   std::vector<RoleRange> own_pauses_;  ///< Unlike other ranges, they are recorded outside windows too.
   std::vector<GraphPart> graph_parts_;

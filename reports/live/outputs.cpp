@@ -120,7 +120,7 @@ struct ChangeAsJson {
                  {"message", wording.message},
                  {"advice", wording.advice}});
     json.values("ranks", finding.ranks.empty() && finding.rank ? std::vector{*finding.rank} : finding.ranks);
-    json.values("evidence", finding.evidence);
+    json.values("evidence", wording.evidence);
   }
   void operator()(const QualityNote& note) const {
     json.fields({{"event", "recording"}, {"id", note.id}, {"count", note.count}, {"message", note.message}});

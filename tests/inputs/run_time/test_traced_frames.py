@@ -9,7 +9,29 @@ def frame(name, start, duration, **place):
     return {**host(name, start, duration, "python_function"), **place}
 
 
-def steps_that_idle(waits):
+def no_wait(at):
+    return []
+
+
+def stream_wait(at):
+    return [host("cudaStreamSynchronize", at + 200, 3822, "cuda_runtime")]
+
+
+def loaders_wait(at):
+    return [{**each, "tid": 101} for each in stream_wait(at)]
+
+
+def pageable_copy(at):
+    """As `.cpu()` does it: the copy's call waits, and the synchronisation comes once the GPU is idle."""
+    copy = kernel("Memcpy DtoH (Device -> Pageable)", at + 4020, 1, correlation=at, bytes=4)
+    return [
+        host("cudaMemcpyAsync", at + 200, 3827, "cuda_runtime", correlation=at),
+        {**copy, "cat": "gpu_memcpy"},
+        host("cudaStreamSynchronize", at + 4028, 1, "cuda_runtime"),
+    ]
+
+
+def steps_that_idle(wait):
     """In each step of 10 ms, a kernel runs for 4 ms, and the GPU then idles while `log_loss` runs."""
     events = [frame("train.py(80): <module>", 0, 200_000)]
     for step in range(10):
@@ -18,31 +40,33 @@ def steps_that_idle(waits):
             host(f"ProfilerStep#{step}", at, 10_000),
             host("Optimizer.step#SGD.step", at + 9900, 50),
             frame("model.py(12): forward", at, 100),
-            host("cudaLaunchKernel", at + 10, 5, "cuda_runtime", correlation=2 * step + 1),
-            kernel(GEMM, at + 20, 4000, correlation=2 * step + 1),
-            frame("train.py(30): fetch_loss" if waits else "train.py(20): prepare", at + 100, 3930),
+            host("cudaLaunchKernel", at + 10, 5, "cuda_runtime", correlation=at - 1),
+            kernel(GEMM, at + 20, 4000, correlation=at - 1),
+            frame("train.py(30): fetch_loss", at + 100, 3930),
             frame("torch/_tensor.py(1100): __format__", at + 150, 3875),
-            *([host("cudaStreamSynchronize", at + 200, 3822, "cuda_runtime")] if waits else []),
+            *wait(at),
             frame("train.py(40): log_loss", at + 4030, 5800),
             frame("tqdm/std.py(1198): update", at + 4100, 5600),
             frame("logging/__init__.py(1479): info", at + 4200, 5400),
             frame("loader.py(5): prefetch", at + 4300, 5000, tid=101),
-            host("cudaLaunchKernel", at + 9910, 5, "cuda_runtime", correlation=2 * step + 2),
-            kernel(GEMM, at + 9920, 80, correlation=2 * step + 2),
+            host("cudaLaunchKernel", at + 9910, 5, "cuda_runtime", correlation=at + 1),
+            kernel(GEMM, at + 9920, 80, correlation=at + 1),
         ]
     return events
 
 
 @pytest.mark.parametrize(
-    ("waits", "name", "line", "function", "words"),
+    ("wait", "name", "line", "function", "words"),
     [
-        (True, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
-        (False, "launch_bound", 40, "log_loss", "in update (std.py:1198), under log_loss (train.py:40)"),
+        (stream_wait, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
+        (pageable_copy, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
+        (loaders_wait, "launch_bound", 40, "log_loss", "log_loss (train.py:40)"),
+        (no_wait, "launch_bound", 40, "log_loss", "in update (std.py:1198), under log_loss (train.py:40)"),
     ],
 )
-def test_the_users_function_is_named(tmp_path, waits, name, line, function, words):
+def test_the_users_function_is_named(tmp_path, wait, name, line, function, words):
     trace = tmp_path / "trace.json"
-    trace.write_bytes(kineto(steps_that_idle(waits)))
+    trace.write_bytes(kineto(steps_that_idle(wait)))
     (finding,) = [each for each in report(trace)["findings"] if each["id"] == name]
     assert finding["source"] == {"file": "train.py", "line": line, "function": function}
     assert words in finding["message"]
