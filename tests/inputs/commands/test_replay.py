@@ -120,3 +120,10 @@ def test_savings_add_up_to_no_more_than_the_communication_that_there_is(tmp_path
     assert findings["fp32_gradients"]["predicted_gain_ns"] == pytest.approx(4e6, rel=0.05)
     assert sum(each["predicted_gain_ns"] for each in findings.values()) == pytest.approx(8e6, rel=0.01)
     assert "On its own, it would save 8.00 ms" in findings["exposed_comm"]["advice"]
+
+
+@needs_traces
+def test_late_ranks_and_a_slow_host_together_leave_the_step_its_compute():
+    result = report(TRACES / "kineto/dlrm-8-ranks")
+    saved = sum(each["predicted_gain_ns"] for each in result["findings"])
+    assert 0 < saved <= result["run_time"]["after_warm_up_ns"] - result["per_step"]["compute_ns"]["min"]
