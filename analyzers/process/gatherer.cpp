@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analyzers/process/flops.hpp"
+#include "analyzers/process/loaders.hpp"
 #include "analyzers/process/pauses.hpp"
 #include "analyzers/process/steps.hpp"
 #include "tracer/records/nvtx_events.hpp"
@@ -320,12 +321,12 @@ std::array<IntervalSet, kPauseCount> Gatherer::take_pauses() {
 IntervalSet Gatherer::take_synchronising() {
   const ProcessTrace& trace = gathered_.trace;
   blocking_copies_.add_waits_to(synchronising_);
-  // Old profilers number the threads of calls and of ranges in different ways.
-  const bool knows_threads = std::ranges::any_of(
-      trace.gpu.launches, [&trace](const Launch& each) { return trace.modules.trains_on(each.thread); });
   IntervalSet all;
+  std::optional<std::set<ThreadId>> launching;
   for (auto& [thread, waits] : synchronising_) {
-    if (!knows_threads || trace.modules.trains_on(thread)) all = all.joined(waits.take());
+    const bool trains = trace.modules.trains_on(thread);
+    if (!trains && !launching) launching = threads_of_the_model(trace);
+    if (trains || launching->contains(thread)) all = all.joined(waits.take());
   }
   return all;
 }
@@ -382,10 +383,10 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.blocked = PackedIntervals(std::move(blocked_));
   trace.operators = operators_.take();
   trace.tensor_operators = tensor_operators_.take();
-  trace.synchronising = take_synchronising();
   trace.coalescing = coalescing_.take();
   trace.code.finish(trace.modules);
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
+  trace.synchronising = take_synchronising();
   copy_engine_calls_.claim_copies(trace.gpu);
   if (place_replayed_work(std::move(graph_parts_), trace.gpu) > 0) gathered_.notes.add("graph_replays");
 

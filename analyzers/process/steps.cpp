@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/process/gaps.hpp"
+#include "analyzers/process/loaders.hpp"
 #include "analyzers/process/step_times.hpp"
-#include "tracer/records/text.hpp"
 
 namespace ampscope {
 namespace {
@@ -98,37 +96,6 @@ bool ends_with_a_stub(const StepTiling& tiling) {
     lengths.push_back(step.host.length());
   return tiling.source == StepSource::profiler_steps &&
          tiling.steps.back().host.length() < *median(lengths) / 20;
-}
-
-using StreamKey = std::pair<std::int16_t, std::uint32_t>;
-
-/// A loader such as DALI prepares later batches on threads and streams of its own, and no step waits for the
-/// work that it launches meanwhile. Autograd's thread and a runtime's, as in JAX, may have no ranges either,
-/// so a stream that communicates, or has much of the compute, is never a loader's.
-std::set<StreamKey> streams_of_loaders(const ProcessTrace& trace) {
-  constexpr double kMostCompute = 0.2;
-  struct Use {
-    Nanoseconds compute = 0;
-    bool trains = false;
-  };
-  std::map<StreamKey, Use> streams;
-  double all_compute = 0;
-  for (const GpuWork& work : trace.gpu.work) {
-    Use& use = streams[{work.device, work.stream}];
-    if (work.activity == Activity::compute) {
-      use.compute = saturating_add(use.compute, work.time.length());
-      all_compute += static_cast<double>(work.time.length());
-    }
-    if (use.trains) continue;
-    const Launch* launch = trace.gpu.launch_of(work);
-    use.trains = work.activity == Activity::comm || work.in_graph || launch == nullptr ||
-                 trace.modules.trains_on(launch->thread);
-  }
-  std::set<StreamKey> found;
-  for (const auto& [stream, use] : streams) {
-    if (!use.trains && static_cast<double>(use.compute) < kMostCompute * all_compute) found.insert(stream);
-  }
-  return found;
 }
 
 void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {

@@ -21,6 +21,12 @@ def loaders_wait(at):
     return [{**each, "tid": 101} for each in stream_wait(at)]
 
 
+def autograds_wait(at):
+    """Its thread has no ranges, and launches onto the model's stream."""
+    launch = host("cudaLaunchKernel", at + 150, 5, "cuda_runtime", correlation=at)
+    return [*loaders_wait(at), {**launch, "tid": 101}, kernel(GEMM, at + 4020, 1, correlation=at)]
+
+
 def pageable_copy(at):
     """As `.cpu()` does it: the copy's call waits, and the synchronisation comes once the GPU is idle."""
     copy = kernel("Memcpy DtoH (Device -> Pageable)", at + 4020, 1, correlation=at, bytes=4)
@@ -60,6 +66,7 @@ def steps_that_idle(wait):
     [
         (stream_wait, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
         (pageable_copy, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
+        (autograds_wait, "synchronisation", 30, "fetch_loss", "fetch_loss (train.py:30)"),
         (loaders_wait, "launch_bound", 40, "log_loss", "log_loss (train.py:40)"),
         (no_wait, "launch_bound", 40, "log_loss", "in update (std.py:1198), under log_loss (train.py:40)"),
     ],
