@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "analyzers/base/statistics.hpp"
@@ -20,11 +21,12 @@ struct LineTimes {
 using FunctionTimes = std::map<int, LineTimes>;
 /// Two checkouts of a project lie in different folders, so a function is known by its file's name.
 using FunctionName = std::pair<std::string_view, std::string_view>;
+using Functions = std::map<FunctionName, FunctionTimes>;
 
 FunctionName name_of(const Frame& frame) { return {frame.file_name(), frame.function}; }
 
-std::map<FunctionName, FunctionTimes> by_function(const CodeTimes& times) {
-  std::map<FunctionName, FunctionTimes> functions;
+Functions by_function(const CodeTimes& times) {
+  Functions functions;
   for (const auto& [stack, time] : times) {
     const Frame& place = place_in(stack);
     LineTimes& line = functions[name_of(place)].try_emplace(place.line, place).first->second;
@@ -56,25 +58,40 @@ bool is_sure(SampledTime growth) {
   return growth.time > thresholds::kSampledMargin * std::sqrt(growth.variance);
 }
 
-/// By how many lines an edit has moved the function. It has not while its heaviest line stays in place.
-int shift_between(const FunctionTimes& before, const FunctionTimes& after) {
-  const auto heaviest =
-      std::ranges::max_element(before, {}, [](const auto& each) { return each.second.own.time; });
-  if (heaviest == before.end() || line_in(after, heaviest->first).own.time > heaviest->second.own.time / 2)
-    return 0;
-  const auto likeness = [&](int shift) {
-    double sum = 0;
-    for (const auto& [number, line] : before) {
-      const auto [less, more] = std::minmax(line.own.time, line_in(after, number + shift).own.time);
-      sum += less * share(less, more);
-    }
-    return sum;
-  };
-  int best = 0;
-  for (const auto& [number, line] : after) {
-    if (likeness(number - heaviest->first) > likeness(best)) best = number - heaviest->first;
+double likeness(const LineTimes& old, const LineTimes& now) {
+  // Of two lines with about the old time, the one that has kept its number is the likelier.
+  constexpr double kForSameNumber = 1.2;
+  const auto [less, more] = std::minmax(old.own.time, now.own.time);
+  return less * share(less, more) * (old.place.line == now.place.line ? kForSameNumber : 1);
+}
+
+/// The old lines under the numbers that they have after an edit, without those that it removed. Lines keep
+/// their order, so this is the alignment of two sequences in which the times are the most alike.
+FunctionTimes renumbered(const FunctionTimes& before, const FunctionTimes& after) {
+  constexpr std::size_t kMostPairs = 1'000'000;
+  if (before.size() * after.size() > kMostPairs) return before;
+  std::vector<const LineTimes*> old;
+  std::vector<const LineTimes*> now;
+  for (const auto& [number, line] : before) old.push_back(&line);
+  for (const auto& [number, line] : after) now.push_back(&line);
+  // best[i][j] is the likeness of the first i old lines and the first j new ones.
+  std::vector best(old.size() + 1, std::vector<double>(now.size() + 1));
+  for (std::size_t i = 1; i <= old.size(); ++i) {
+    for (std::size_t j = 1; j <= now.size(); ++j)
+      best[i][j] =
+          std::max({best[i - 1][j], best[i][j - 1], best[i - 1][j - 1] + likeness(*old[i - 1], *now[j - 1])});
   }
-  return best;
+  FunctionTimes lines;
+  for (std::size_t i = old.size(), j = now.size(); i > 0 && j > 0;) {
+    if (best[i][j] == best[i - 1][j]) {
+      --i;
+    } else if (best[i][j] == best[i][j - 1]) {
+      --j;
+    } else {
+      lines.emplace(now[--j]->place.line, *old[--i]);
+    }
+  }
+  return lines;
 }
 
 /// The frame that has most of a line's growth, if one has.
@@ -93,17 +110,15 @@ std::optional<Frame> grown_frame(const std::map<Frame, double>& before, const st
 }
 
 std::optional<CodeLine> grown_line(const FunctionTimes& before, const FunctionTimes& after, Lines lines) {
-  const int shift = lines == Lines::may_have_moved ? shift_between(before, after) : 0;
+  const FunctionTimes kept = lines == Lines::may_have_moved ? renumbered(before, after) : before;
   const SampledTime whole = growth_of(total_of(before), total_of(after));
   const auto growth_at = [&](int number) {
-    return growth_of(line_in(before, number - shift).own, after.at(number).own);
+    return growth_of(line_in(kept, number).own, after.at(number).own);
   };
-  // Lines below an insertion move further than those above it, and so look new. The function's growth is
-  // still right, and tells which of them is.
-  const bool some_are_gone =
-      lines == Lines::may_have_moved && std::ranges::any_of(before, [&](const auto& each) {
-        return is_sure(each.second.own) && !after.contains(each.first + shift);
-      });
+  // Lines that have changed places look new. The function's growth is still right, and tells which of them
+  // is.
+  const auto is_heavy = [](const auto& each) { return is_sure(each.second.own); };
+  const bool some_are_gone = std::ranges::count_if(kept, is_heavy) < std::ranges::count_if(before, is_heavy);
   const int number = std::ranges::max_element(after, {}, [&](const auto& each) {
                        const double time = growth_at(each.first).time;
                        return some_are_gone ? -std::abs(time - whole.time) : time;
@@ -112,7 +127,7 @@ std::optional<CodeLine> grown_line(const FunctionTimes& before, const FunctionTi
   const bool is_spread = is_sure(whole) && growth.time < whole.time / 2;
   if (!is_spread && !is_sure(growth)) return std::nullopt;
   const LineTimes& now = after.at(number);
-  const LineTimes& then = line_in(before, number - shift);
+  const LineTimes& then = line_in(kept, number);
   const double time = is_spread       ? whole.time
                       : some_are_gone ? std::min(growth.time, whole.time)
                                       : growth.time;
@@ -121,6 +136,32 @@ std::optional<CodeLine> grown_line(const FunctionTimes& before, const FunctionTi
                   .is_spread = is_spread,
                   .inside = grown_frame(then.insides, now.insides, time),
                   .caller = grown_frame(then.callers, now.callers, time)};
+}
+
+/// A function that has left one file and appears in another, as when a script is copied, takes its new name.
+void follow_to_other_files(Functions& before, const Functions& after) {
+  for (const FunctionName& name : std::views::keys(after)) {
+    if (before.contains(name)) continue;
+    const auto has_left = [&](const Functions::value_type& old) {
+      return old.first.second == name.second && !after.contains(old.first);
+    };
+    if (std::ranges::count_if(before, has_left) != 1) continue;
+    auto moved = before.extract(std::ranges::find_if(before, has_left));
+    moved.key() = name;
+    before.insert(std::move(moved));
+  }
+}
+
+/// What the functions have lost that are gone, or most of which is. An edit may have put it anywhere.
+double time_moved_out(const Functions& before, const Functions& after) {
+  double moved = 0;
+  for (const auto& [name, function] : before) {
+    const auto now = after.find(name);
+    const SampledTime left = now != after.end() ? total_of(now->second) : SampledTime();
+    const SampledTime lost = growth_of(left, total_of(function));
+    if (is_sure(lost) && lost.time > left.time) moved += lost.time;
+  }
+  return moved;
 }
 
 std::set<std::int64_t> chosen_steps(const Rank& rank, const StepChoice& counts) {
@@ -156,10 +197,18 @@ std::optional<CodeTimes> code_times(const Run& run, const StepChoice& counts,
 }
 
 std::vector<CodeLine> grown_lines(const CodeTimes& before, const CodeTimes& after, Lines lines) {
-  auto old_functions = by_function(before);
+  Functions old_functions = by_function(before);
+  const Functions functions = by_function(after);
+  double moved = 0;
+  if (lines == Lines::may_have_moved) {
+    follow_to_other_files(old_functions, functions);
+    moved = time_moved_out(old_functions, functions);
+  }
   std::vector<CodeLine> grown;
-  for (const auto& [name, function] : by_function(after)) {
-    if (auto line = grown_line(old_functions[name], function, lines)) grown.push_back(std::move(*line));
+  for (const auto& [name, function] : functions) {
+    auto line = grown_line(old_functions[name], function, lines);
+    // Code that was only renamed, or moved to another function, looks new there.
+    if (line && static_cast<double>(line->time) >= 2 * moved) grown.push_back(std::move(*line));
   }
   std::ranges::stable_sort(grown, std::greater(), &CodeLine::time);
   return grown;

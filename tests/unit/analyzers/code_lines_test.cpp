@@ -32,6 +32,31 @@ TEST(GrownLines, AreFoundWhereverAnEditHasMovedTheFunction) {
   EXPECT_EQ(grown({{10, 40}, {12, 20}}, {{10, 40}, {15, 20}}).second, 0);
 }
 
+TEST(GrownLines, AreFoundWhereTheyPushedTheHeaviestLineDown) {
+  EXPECT_EQ(grown({{6, 10}, {7, 20}}, {{6, 10}, {7, 6}, {8, 20}}), std::pair(7, 6L));
+  EXPECT_EQ(grown({{6, 10}, {7, 20}}, {{6, 10}, {7, 14}, {8, 20}}), std::pair(7, 14L));
+  EXPECT_EQ(grown({{6, 10}, {7, 20}}, {{8, 10}, {10, 30}, {11, 20}}), std::pair(10, 30L));
+}
+
+TEST(GrownLines, AreFoundInAScriptOfAnotherName) {
+  const auto lines = grown_lines(function_with({{6, 10}, {7, 20}}),
+                                 function_with({{7, 10}, {8, 6}, {9, 20}}, "/a/new_"), Lines::may_have_moved);
+  ASSERT_EQ(lines.size(), 1);
+  EXPECT_EQ(std::pair(lines[0].place.line, lines[0].time), std::pair(8, 6 * kMs));
+}
+
+TEST(GrownLines, LeaveOutCodeThatWasMovedToAnotherFunction) {
+  const auto after = [](double added) {
+    CodeTimes times = function_with({{11, added}});
+    times[{{"/a/train.py", 2, "train_step", true}}] = {10 * kMs};
+    times[{{"/a/train.py", 3, "train_step", true}}] = {20 * kMs};
+    return times;
+  };
+  const CodeTimes before = function_with({{6, 10}, {7, 20}});
+  EXPECT_THAT(grown_lines(before, after(6), Lines::may_have_moved), IsEmpty());
+  EXPECT_EQ(grown_lines(before, after(200), Lines::may_have_moved).at(0).place.line, 11);
+}
+
 TEST(GrownLines, LeaveOutWhatSamplingExplains) {
   EXPECT_THAT(grown_lines(function_with({{10, 40}}, "/a/", 2), function_with({{10, 45}}, "/a/", 2)),
               IsEmpty());
