@@ -11,17 +11,19 @@ namespace ampscope::reports {
 namespace {
 
 std::string times_text(double calls) {
+  if (const std::int64_t steps = std::llround(1 / calls); steps > 1)
+    return fmt::format("once in {} steps", steps);
   const std::int64_t count = std::llround(calls);
-  return count <= 1 ? "once" : fmt::format("{} times", count);
+  return count <= 1 ? "once a step" : fmt::format("{} times a step", count);
 }
 
 std::string sentence_of(const CodeLine& line, FindingId id) {
   const std::string time = duration_text(line.time);
   if (id == FindingId::synchronisation)
-    return fmt::format("It synchronises {} a step {}, which costs {}.", times_text(*line.calls),
+    return fmt::format("It synchronises {} {}, which costs {} a step.", times_text(*line.calls),
                        line_text(line), time);
   if (id == FindingId::exposed_comm)
-    return fmt::format("A collective is called {} a step {}, and exposes {}.", times_text(*line.calls),
+    return fmt::format("A collective is called {} {}, and exposes {} a step.", times_text(*line.calls),
                        line_text(line), time);
   const char* const what = id == FindingId::stalls      ? "A slow step spends {} more {}."
                            : id == FindingId::straggler ? "It spends {} more than a typical rank {}."

@@ -1,5 +1,7 @@
 """A profiler's Python frames name the function that loses the time."""
 
+import re
+
 import pytest
 from support import report
 from support.foreign import GEMM, host, kernel, kineto
@@ -77,3 +79,18 @@ def test_the_users_function_is_named(tmp_path, wait, name, line, function, words
     (finding,) = [each for each in report(trace)["findings"] if each["id"] == name]
     assert finding["source"] == {"file": "train.py", "line": line, "function": function}
     assert words in finding["message"]
+
+
+def test_a_wait_in_only_some_steps_says_in_how_many(tmp_path):
+    events = steps_that_idle(stream_wait)
+    for at in range(10_000, 110_000, 50_000):
+        events += [
+            host("cudaLaunchKernel", at + 4050, 5, "cuda_runtime", correlation=at + 2),
+            kernel(GEMM, at + 4060, 500, correlation=at + 2),
+            frame("train.py(50): check", at + 4250, 400),
+            host("cudaStreamSynchronize", at + 4300, 262, "cuda_runtime"),
+        ]
+    trace = tmp_path / "trace.json"
+    trace.write_bytes(kineto(events))
+    (finding,) = [each for each in report(trace)["findings"] if each["id"] == "synchronisation"]
+    assert re.search(r"once in [3-9] steps in check", " ".join(finding["evidence"]))
