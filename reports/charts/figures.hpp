@@ -44,7 +44,7 @@ std::optional<Figure> bars(std::string caption, std::vector<BarPart> parts, std:
 std::optional<Figure> split_bars(std::string caption, const std::vector<std::pair<std::string, Split>>& rows);
 
 std::optional<Figure> run_bar(const RunTime& run_time);
-std::optional<Figure> step_time_figure(const RunTime& run_time);
+std::optional<Figure> step_time_figure(const RunTime& run_time, const Run& run);
 std::optional<Figure> module_bars(const std::vector<const ModuleResult*>& modules);
 
 /// Those of the first rank's first optimizer, by the job's own steps.

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include "reports/charts/figures.hpp"
 #include "reports/wording/names.hpp"
@@ -14,6 +16,7 @@ namespace {
 constexpr std::array kTones{"idle",   "compute", "sky",  "critical", "copy",
                             "violet", "comm",    "wait", "olive",    "soft"};
 constexpr std::string_view kFills = ".=~xECG!R.";
+constexpr std::size_t kMostMarks = 300;
 
 /// "|start-up......|training==========|checkpointCCC|"
 std::string text_bar(const TimeBy<RunPart>& parts) {
@@ -29,6 +32,24 @@ std::string text_bar(const TimeBy<RunPart>& parts) {
     bar.resize(end, kFills[part]);
   }
   return bar + "|";
+}
+
+/// The hook slows the steps that it profiles, which would otherwise look like stalls that were overlooked.
+Series profiled_steps(const RunTime& run_time, const Run& run) {
+  std::set<std::int64_t> numbers;
+  for (const Rank& rank : run.ranks | std::views::take(1)) {
+    for (const Step& step : rank.steps) {
+      if (!step.steady && !step.warm_up && !step.cut_short) numbers.insert(step.number);
+    }
+  }
+  Series marks{"profiled", "soft", "dots"};
+  for (const AccountedStep& step : run_time.steps) {
+    if (!step.warm_up && !step.is_slow && numbers.contains(step.number))
+      marks.points.push_back({static_cast<double>(step.number), static_cast<double>(step.time)});
+  }
+  std::ranges::stable_sort(marks.points, std::greater(), &Point::y);
+  marks.points.resize(std::min(marks.points.size(), kMostMarks));
+  return marks;
 }
 
 }  // namespace
@@ -48,8 +69,7 @@ std::optional<Figure> run_bar(const RunTime& run_time) {
   return figure;
 }
 
-std::optional<Figure> step_time_figure(const RunTime& run_time) {
-  constexpr std::size_t kMostMarks = 300;
+std::optional<Figure> step_time_figure(const RunTime& run_time, const Run& run) {
   Series line{"step", "compute"};
   std::vector<const AccountedStep*> slow;
   // Warm-up would take the whole axis.
@@ -77,6 +97,8 @@ std::optional<Figure> step_time_figure(const RunTime& run_time) {
   const bool is_logarithmic = fastest.y > 0 && slowest.y > 10 * fastest.y;
   std::vector<Series> series{std::move(line)};
   for (auto& [part, each] : marks) series.push_back(std::move(each));
+  if (Series profiled = profiled_steps(run_time, run); !profiled.points.empty())
+    series.push_back(std::move(profiled));
   return plot(
       slow.empty() ? "Step time after warm-up" : "Step time after warm-up, with the slow steps marked",
       {"step", "count"}, {"time", "time", is_logarithmic}, std::move(series));

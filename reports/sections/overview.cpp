@@ -77,7 +77,7 @@ Overview overview_of(const Report& report) {
   if (!report.job_losses().empty()) overview.facts.push_back(loss_of(report.job_losses().front()));
 
   if (auto figure = loss_figure(report)) overview.figures.push_back(std::move(*figure));
-  if (auto figure = report.run_time ? step_time_figure(*report.run_time) : std::nullopt)
+  if (auto figure = report.run_time ? step_time_figure(*report.run_time, report.run) : std::nullopt)
     overview.figures.push_back(std::move(*figure));
   return overview;
 }

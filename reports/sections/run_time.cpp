@@ -135,7 +135,7 @@ void add_to_page(PageWriter& page, const Report& report) {
   // The page's overview has the same chart, which is wide enough for this many steps.
   constexpr std::size_t kStepsInOverview = 200;
   if (page.is_full() && run_time.steps.size() > kStepsInOverview)
-    add_figure(section, step_time_figure(run_time));
+    add_figure(section, step_time_figure(run_time, report.run));
   if (page.is_full() || std::ranges::count(report.findings, FindingId::stalls, &Finding::id) == 0)
     add_slow_steps(page, section, slow_steps(report));
 }

@@ -88,6 +88,8 @@ function scale([low, high], [from, to], { log = false, unit = "number" } = {}) {
     // Ticks are round in the unit that labels them.
     const base = unit === "bytes" ? 1024 ** Math.floor(Math.log2(Math.max(1, high)) / 10) : unit === "time" && high >= HOUR ? HOUR : 1;
     let stride = log ? Math.ceil(rough) : base * roundUp(rough / base);
+    // One label does not show a scale.
+    if (!log && Math.floor(high / stride) <= Math.ceil(low / stride)) stride = base * roundUp(stride / base / 2.6);
     if (unit === "count") stride = Math.max(1, stride);
     const ticks = [];
     for (let index = Math.ceil(warp(low) / stride); index * stride <= warp(high) && ticks.length < 50; index++) {

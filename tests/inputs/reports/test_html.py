@@ -173,6 +173,13 @@ def test_a_curve_of_many_steps_keeps_its_peak(tmp_path):
     ]
 
 
+def test_a_narrow_axis_has_two_labels(browser, tmp_path):
+    write_trace(tmp_path / "rank0.json", [10_000] * 8)
+    ampscope("report", tmp_path, "-o", tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.evaluate("scale([1, 99], [0, 300], {unit: 'count'}).ticks(64)") == [20, 40, 60, 80]
+
+
 def test_long_names_are_cut_where_they_are_alike(browser, tmp_path):
     trace = write_trace(tmp_path / "trace.json", [10_000] * 6)
     ampscope("report", trace, "-o", tmp_path / "report.html")
