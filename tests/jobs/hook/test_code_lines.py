@@ -1,6 +1,10 @@
 """Lost time is put down to the job's own lines."""
 
+import json
+import re
+
 import pytest
+from support import ampscope
 from support.code_lines import compared, finding, marked, place_of
 from support.hook import Launch
 
@@ -9,7 +13,16 @@ pytestmark = pytest.mark.alone
 
 @pytest.fixture(scope="module")
 def launch(tmp_path_factory):
-    loops = "baseline", "pure_python", "straggler:2", "stalls", "collectives:2", "forks"
+    loops = (
+        "baseline",
+        "pure_python",
+        "operator",
+        "straggler:2",
+        "stalls",
+        "collectives:2",
+        "forks",
+        "held_gil",
+    )
     return Launch(tmp_path_factory.mktemp("lines"), [f"lines_{each}" for each in loops])
 
 
@@ -38,8 +51,28 @@ def test_compare_names_a_short_function_that_keeps_the_gil(launch):
     assert (place_of(reverse), reverse["source_change_ns"]) == (place_of(run), -run["source_change_ns"])
 
 
+def test_a_long_operator_is_not_put_down_to_the_next_function(launch):
+    source = compared(launch.database("lines_baseline"), launch.database("lines_operator"))["source"]
+    assert source is None or source["function"] == "search"
+
+
+def test_the_chart_of_step_times_marks_the_profiled_steps(launch, tmp_path):
+    ampscope("report", launch.database("lines_baseline"), "-o", tmp_path / "report.html")
+    figures = re.findall(
+        r'<script type="application/json">(.*?)</script>', (tmp_path / "report.html").read_text(), re.S
+    )
+    (marks,) = [
+        each for text in figures for each in json.loads(text).get("series", []) if each["name"] == "profiled"
+    ]
+    assert 0 < len(marks["points"]) < 10
+
+
 def test_a_forked_child_has_the_jobs_switch_interval(launch):
     assert launch.facts("lines_forks")[0]["intervals_in_ms"] == [5]
+
+
+def test_the_sampler_does_not_spin_while_a_hung_job_holds_the_gil(launch):
+    assert launch.facts("lines_held_gil")[0]["intervals"] == [pytest.approx(0.005)]
 
 
 def test_a_synchronisation_has_the_line_that_waits_and_its_module(tmp_path):

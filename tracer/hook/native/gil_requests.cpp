@@ -1,5 +1,9 @@
 #include "gil_requests.hpp"
 
+#include <pthread.h>
+
+#include <mutex>
+
 // The private ones are called only in the releases that are known to have them in this form.
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
@@ -18,11 +22,22 @@ namespace {
 /// An odd number of microseconds, which tells it from any that the job sets meanwhile.
 constexpr unsigned long kShortInterval = 47;
 
+/// Python 3.13 and 3.14 do not reset the lock of their pending calls in a forked child, which would wait
+/// for it for ever. So no fork happens during a request.
+std::mutex requesting;
+
 }  // namespace
+
+GilRequest::GilRequest(int python_minor, void (*answer)()) : python_minor_(python_minor), answer_(answer) {
+  const auto unlock = [] { requesting.unlock(); };
+  [[maybe_unused]] static const int once = ::pthread_atfork([] { requesting.lock(); }, unlock, unlock);
+}
 
 /// Until 3.11, a pending call from another thread does not interrupt the interpreter, and in 3.12 only one
 /// for any thread does. From 3.12 on, the switch interval cannot be set without the GIL.
 void GilRequest::make() {
+  const std::lock_guard lock(requesting);
+  made_at_ = std::chrono::steady_clock::now();
   if (python_minor_ <= 11) {
     if (_PyEval_SetSwitchInterval == nullptr) return;
     jobs_interval_ = _PyEval_GetSwitchInterval();

@@ -5,25 +5,28 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 
 namespace ampscope::shim {
 
 class GilRequest {
  public:
   /// `answer` may be called with the GIL, on the thread that holds it.
-  GilRequest(int python_minor, void (*answer)()) : python_minor_(python_minor), answer_(answer) {}
+  GilRequest(int python_minor, void (*answer)());
 
   /// Call it without the GIL, just before taking that.
   void make();
-  /// Call it with the GIL, or in a forked child.
-  void withdraw();
+  /// Gives the job its switch interval back. Any thread may call it, also without the GIL.
+  static void withdraw();
+  std::chrono::steady_clock::time_point made_at() const { return made_at_; }
 
  private:
   static int call_answer(void* self);
 
   int python_minor_;
   void (*answer_)();
-  std::atomic<unsigned long> jobs_interval_{0};
+  static inline std::atomic<unsigned long> jobs_interval_{0};
+  std::atomic<std::chrono::steady_clock::time_point> made_at_{};
   std::atomic<bool> is_queued_{false};
 };
 

@@ -26,6 +26,8 @@ constexpr Clock::duration kShortestPeriod = 4ms;
 constexpr Clock::duration kLongestPeriod = 200ms;
 /// A step that never ends must not fill the recording.
 constexpr int kMostSamplesInAStep = 2000;
+/// Python answers a request for the GIL within microseconds, unless one long operation keeps it.
+constexpr Clock::duration kPromptAnswer = 1ms;
 
 enum class Mode { off, on, ending };
 
@@ -59,6 +61,7 @@ struct Sampler {
   Reference job;
   JobFrames frames;
   GilRequest request;
+  long long resume_opcode;  ///< The instruction with which a function begins, since Python 3.11.
 
   std::atomic<Mode> mode{Mode::off};
   std::atomic<Clock::time_point> due{};
@@ -85,13 +88,31 @@ struct Sampler {
     mode.notify_one();
   }
 
+  bool is_being_entered(PyObject* frame) const {
+    const Reference last(PyObject_GetAttrString(frame, "f_lasti"));
+    if (!last) return false;
+    const long long offset = PyLong_AsLongLong(last.get());
+    if (offset < 0) return true;
+    const Reference bytes(PyObject_GetAttrString(Reference(PyFrame_GetCode(frame)).get(), "co_code"));
+    const Reference opcode(bytes ? PySequence_GetItem(bytes.get(), offset) : nullptr);
+    return opcode && PyLong_AsLongLong(opcode.get()) == resume_opcode;
+  }
+
+  /// Python answers only after a built-in's call, at the end of a loop, or as it enters a function. That
+  /// function has not run yet. After a long operator, such as `in` on a list, its caller may not have either.
+  std::string frames_of_running(PyObject* innermost) {
+    if (!is_being_entered(innermost)) return frames.text_from(innermost);
+    if (Clock::now() - request.made_at() > kPromptAnswer) return {};
+    return frames.text_from(Reference(PyFrame_GetBack(innermost)).get());
+  }
+
   /// On a GPU, the backward pass calls Python from autograd's threads, which `threading` does not know.
   std::string frames_in_backward(PyObject* by_thread) {
     PyObject* thread = nullptr;
     PyObject* frame = nullptr;
     for (std::ptrdiff_t place = 0; PyDict_Next(by_thread, &place, &thread, &frame) != 0;) {
       if (PyDict_GetItem(known_threads.get(), thread) != nullptr) continue;
-      if (std::string text = frames.text_from(frame); !text.empty()) return text;
+      if (std::string text = frames_of_running(frame); !text.empty()) return text;
     }
     return {};
   }
@@ -118,7 +139,7 @@ struct Sampler {
     if (frame == nullptr) return PyErr_Clear();
     const bool in_backward = field_of(job.get(), "in_backward").get() == &_Py_TrueStruct;
     const std::string text = in_backward ? frames_in_backward(by_thread.get()) : "";
-    mark_stack(text.empty() ? frames.text_from(frame) : text, span);
+    mark_stack(text.empty() ? frames_of_running(frame) : text, span);
   }
 };
 
@@ -131,13 +152,16 @@ void take_due_sample() {
 }
 
 PyObject* set_up_stack_samples(PyObject* current_frames, PyObject* known_threads, PyObject* job,
-                               PyObject* hooks_folder, PyObject* python_minor) {
+                               PyObject* hooks_folder, PyObject* python_minor, PyObject* resume_opcode) {
   const char* const folder = PyUnicode_AsUTF8AndSize(hooks_folder, nullptr);
   if (folder == nullptr) return nullptr;
   if (sampler != nullptr) return PyBool_FromLong(0);
-  sampler = new Sampler{Reference::to(current_frames), Reference::to(known_threads), Reference::to(job),
+  sampler = new Sampler{Reference::to(current_frames),
+                        Reference::to(known_threads),
+                        Reference::to(job),
                         JobFrames(folder),
-                        GilRequest(static_cast<int>(PyLong_AsLongLong(python_minor)), take_due_sample)};
+                        GilRequest(static_cast<int>(PyLong_AsLongLong(python_minor)), take_due_sample),
+                        PyLong_AsLongLong(resume_opcode)};
   return PyBool_FromLong(1);
 }
 
@@ -151,7 +175,7 @@ PyObject* sample_stacks_in_step(PyObject* is_allowed, PyObject* with_callers) {
 }
 
 PyObject* take_stack_sample() {
-  sampler->request.withdraw();
+  GilRequest::withdraw();
   take_due_sample();
   return none();
 }
@@ -164,7 +188,8 @@ PyObject* end_stack_samples() {
 }
 
 PyObject* forget_stack_samples() {
-  if (sampler != nullptr) std::exchange(sampler, nullptr)->request.withdraw();
+  sampler = nullptr;
+  GilRequest::withdraw();
   return none();
 }
 

@@ -16,6 +16,8 @@
 #include <string_view>
 #include <thread>
 
+#include "gil_requests.hpp"
+
 namespace ampscope::shim {
 namespace {
 
@@ -159,6 +161,9 @@ extern "C" {
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
   thread_local Pace pace;
   const int standstill = pace.await_standstill();
+  // Under a held GIL, the sampling thread would wake thousands of times a second for as long as the job
+  // hangs.
+  GilRequest::withdraw();
   awaits_the_gil = standstill != 0;
   if (pthread_t thread{};
       standstill != 0 && ::pthread_create(&thread, nullptr, dump_if_the_gil_is_held, nullptr) == 0)

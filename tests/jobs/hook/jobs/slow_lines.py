@@ -1,5 +1,8 @@
 """Loops that lose time at known lines. A comment `# at NAME` marks the right answer for each."""
 
+import ctypes
+import functools
+import operator
 import os
 import sys
 import time
@@ -51,6 +54,21 @@ def count_words(step):
 
 def lines_pure_python():
     return train(count_words)
+
+
+def lines_operator():
+    """Python answers no request for the GIL between the search and the start of the next function."""
+    seen = list(range(700_000))
+
+    def innocent():
+        pass
+
+    def search(step):
+        is_new = -1 not in seen
+        innocent()
+        return is_new
+
+    return train(search)
 
 
 class SlowNorm(nn.LayerNorm):
@@ -110,3 +128,15 @@ def lines_forks():
         intervals.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
     return {**train(fork, nn.Linear(8, 8)), "intervals_in_ms": sorted(intervals)}
+
+
+def lines_held_gil():
+    """No Python runs between the two calls, so the second sees the switch interval as it is in the hang."""
+    calls = [functools.partial(ctypes.PyDLL(None).sleep, 3), sys.getswitchinterval]
+    intervals = []
+
+    def hang(step):
+        if step == 20:
+            intervals.append(list(map(operator.methodcaller("__call__"), calls))[1])
+
+    return {**train(hang, nn.Linear(8, 8)), "intervals": intervals}

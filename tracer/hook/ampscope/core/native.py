@@ -98,7 +98,9 @@ as_built_in: Callable[[int, Any, str, str], Any] = _function("as_built_in")
 in_place: Callable[[int, Any], None] = _function("in_place")
 
 # stack_samples.cpp. The first returns whether it was the process's first call.
-set_up_stack_samples: Callable[[Any, Any, Any, str, int], bool] = _function("set_up_stack_samples", False)
+set_up_stack_samples: Callable[[Any, Any, Any, str, int, int], bool] = _function(
+    "set_up_stack_samples", False
+)
 # As a step begins: whether it may be sampled, and whether to mark the callers of its collectives too.
 sample_stacks_in_step: Callable[[bool, bool], None] = _function("sample_stacks_in_step")
 take_stack_sample: Callable[[], None] = _function("take_stack_sample")

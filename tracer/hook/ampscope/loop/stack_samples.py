@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import opcode
 import os
 import sys
 import threading
@@ -23,7 +24,8 @@ def _begin() -> None:
         return
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     known_threads = vars(threading).get("_active", {})
-    if native.set_up_stack_samples(sys._current_frames, known_threads, job, package, sys.version_info.minor):
+    minor, resume = sys.version_info.minor, opcode.opmap.get("RESUME", -1)
+    if native.set_up_stack_samples(sys._current_frames, known_threads, job, package, minor, resume):
         atexit.register(native.end_stack_samples)
         threads.start_waiter(_take_samples, "ampscope_await_stack_sample")
 
