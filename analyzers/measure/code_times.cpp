@@ -228,7 +228,8 @@ std::vector<CodeLine> calling_lines(const Run& run, std::vector<CallSite> CodePr
       sum.calls += each.calls;
       sum.time += each.time;
     }
-    steps += with_calls.size();
+    // The callers of collectives are noted only on a few steps.
+    if (rank.code.has_stacks) steps += calls == &CodeProfile::collectives ? with_calls.size() : chosen.size();
   }
   std::map<std::pair<Frame, std::optional<Frame>>, CodeLine> by_line;
   for (const auto& [stack, sum] : sums) {

@@ -17,8 +17,11 @@ std::string times_text(double calls) {
   return count <= 1 ? "once a step" : fmt::format("{} times a step", count);
 }
 
-std::string sentence_of(const CodeLine& line, FindingId id) {
-  const std::string time = duration_text(line.time);
+std::string sentence_of(const CodeLine& line, const Finding& finding) {
+  const FindingId id = finding.id;
+  // A line's time is a mean, and a cost of every step is a median, which the part must not exceed.
+  const bool is_part = std::holds_alternative<IdleDevice>(finding.details) && finding.cost;
+  const std::string time = duration_text(is_part ? std::min(line.time, *finding.cost) : line.time);
   if (id == FindingId::synchronisation)
     return fmt::format("It synchronises {} {}, which costs {} a step.", times_text(*line.calls),
                        line_text(line), time);
@@ -45,9 +48,9 @@ std::string line_text(const CodeLine& line) {
 }
 
 Wording with_lines(Wording wording, const Finding& finding) {
-  wording.message += " " + sentence_of(finding.lines.front(), finding.id);
+  if (!finding.follows_from) wording.message += " " + sentence_of(finding.lines.front(), finding);
   for (std::size_t index = 1; index < finding.lines.size(); ++index)
-    wording.evidence.push_back(sentence_of(finding.lines[index], finding.id));
+    wording.evidence.push_back(sentence_of(finding.lines[index], finding));
   const bool had_no_cause =
       finding.cause.value_or(Cause::unknown) == Cause::unknown || finding.cause == Cause::host;
   if (finding.phase == Phase::outside && had_no_cause)
