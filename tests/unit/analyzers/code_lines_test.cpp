@@ -110,7 +110,31 @@ TEST(Sources, OnAGpuAreOnlyTheLinesDuringWhichItIsIdle) {
   const Finding* idle = finding(report, "launch_bound");
   ASSERT_NE(idle, nullptr);
   ASSERT_EQ(idle->lines.size(), 1);
-  EXPECT_THAT(worded(*idle).message, HasSubstr("20.0 ms is spent in f (train.py:2)"));
+  EXPECT_THAT(worded(*idle).message, HasSubstr("19.0 ms is spent in f (train.py:2)"));
+}
+
+TEST(Sources, OfCollectivesOnAGpuAreTheirCallersThoughTheKernelsRunLater) {
+  ScriptedRun script(2);
+  for (int rank = 0; rank < 2; ++rank) {
+    for (int step = 0; step < 20; ++step) {
+      const Nanoseconds start = 50 * kMs * step;
+      script[rank].step(step, start, start + 50 * kMs);
+      script[rank].kernel("gemm", start, start, start + 30 * kMs);
+      for (const auto& [line, from, until] : {std::tuple(1, 30, 31), {2, 31, 50}}) {
+        const Nanoseconds call = start + line * kMs;
+        if (step == 9)
+          script[rank].mark("stack_sample span_ns=0 frames=a.py%09" + std::to_string(line) + "%09f",
+                            call - 1);
+        script[rank].allreduce(2 * step + line, 4, call, call + 5, "timing=kernel");
+        script[rank].kernel("ncclDevKernel", call + 2, start + from * kMs, start + until * kMs, 8);
+      }
+      script[rank].mark("stack_sample span_ns=5000000 frames=a.py%093%09f", start + 40 * kMs);
+    }
+  }
+  const Report report = script.report();
+  const Finding* exposed = finding(report, "exposed_comm");
+  ASSERT_NE(exposed, nullptr);
+  EXPECT_THAT(worded(*exposed).message, HasSubstr("once a step in f (a.py:2), and exposes 19.0 ms"));
 }
 
 }  // namespace
