@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import collections
-import contextlib
 import itertools
 import os
 import time
@@ -15,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from ..core import compat, forks, native, nvtx
-from ..core.containment import shielded
+from ..core.containment import ignoring, shielded
 from ..core.job import job
 from ..core.native import Flight
 from ..core.probes import UNKNOWN, Collective, Intent, Watch
@@ -74,10 +73,10 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 def _backend_name(group: Any, device: Any) -> str:
     """As the job configured it. Its class says nothing, for PyTorch may have wrapped it."""
-    with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+    with ignoring(AttributeError, KeyError, RuntimeError, TypeError, ValueError):
         backends = dict(each.split(":") for each in dist.get_backend_config(group).split(","))
         return str(backends[device.type])
-    with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+    with ignoring(AttributeError, RuntimeError, TypeError):
         return str(group._get_backend(device).name())
     return str(group.name())
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import torch.distributed as dist
 
 from ..core import compat, forks, nvtx
+from ..core.containment import ignoring, pass_on_signal
 from ..core.job import job
 from ..core.probes import Watch
 
@@ -32,7 +32,8 @@ def members_text(ranks: list[int]) -> str:
 def name_of(group: Any) -> str | None:
     try:
         return str(group.group_name) or None
-    except (AttributeError, RuntimeError):
+    except (AttributeError, RuntimeError) as error:
+        pass_on_signal(error)
         return None
 
 
@@ -50,7 +51,7 @@ class State:
             return
         members = None
         # A group that the job made by hand is not in PyTorch's table.
-        with contextlib.suppress(KeyError, RuntimeError, ValueError):
+        with ignoring(KeyError, RuntimeError, ValueError):
             members = members_text(dist.get_process_group_ranks(group))
         description = getattr(group, "group_desc", None)
         self._used[name] = (None if description == "undefined" else description), members

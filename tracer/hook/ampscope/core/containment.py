@@ -13,18 +13,22 @@ from . import native, nvtx
 from .probes import Function
 
 
-def _pass_on_signal(error: Exception) -> None:
+def pass_on_signal(error: Exception) -> None:
     """Python runs the job's signal handlers in whatever code is running, and their errors are the job's."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # Most errors come straight from a built-in, and asking for every signal's handler takes long.
+    if len(frames) <= 1:
+        return
     codes = set()
     for handler in filter(callable, map(signal.getsignal, signal.valid_signals())):
         function = handler.func if isinstance(handler, functools.partial) else handler
         codes |= {getattr(each, "__code__", None) for each in (function, type(function).__call__)}
-    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+    if any(frame.f_code in codes for frame in frames):
         raise error
 
 
 def note_failure(what: str, error: Exception) -> None:
-    _pass_on_signal(error)
+    pass_on_signal(error)
     message = f"parts of the Python hook failed, and the job went on without them. {what}: "
     nvtx.note("hook_failed", message + nvtx.masked(repr(error))[:200], once=True)
 
@@ -38,6 +42,15 @@ def contained(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         note_failure(what, error)
+
+
+@contextlib.contextmanager
+def ignoring(*kinds: type[Exception]) -> Iterator[None]:
+    """For errors that the hook expects. A signal handler may raise the same kind, such as TimeoutError."""
+    try:
+        yield
+    except kinds as error:
+        pass_on_signal(error)
 
 
 def _no_compiler(callback: object) -> object:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Optional
 
 from . import nvtx
-from .containment import contained
+from .containment import contained, pass_on_signal
 
 Values = list[Optional[float]]
 HOST_TYPES = {float, type(None)}
@@ -85,7 +85,8 @@ def snapshot(value: Any, is_final: bool = False) -> Any:
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
         try:
             return float(value.item())
-        except RuntimeError:  # It has several elements, or is one of torch.func's.
+        except RuntimeError as error:  # It has several elements, or is one of torch.func's.
+            pass_on_signal(error)
             return None
     if not hasattr(value, "is_cpu"):
         return None if value is None else float(value)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from ..comm.groups import members_text
+from ..core.containment import pass_on_signal
 from ..loop import models
 
 
@@ -35,7 +36,9 @@ def of_group(group: Any, is_shard: bool = False) -> Replicas:
     """With no group, this rank's values are its own."""
     try:
         ranks = [dist.get_rank()] if group is None else sorted(dist.get_process_group_ranks(group))
-    except (KeyError, RuntimeError, ValueError):  # The job made the group by hand, or has destroyed it.
+    except (KeyError, RuntimeError, ValueError) as error:
+        pass_on_signal(error)
+        # The job made the group by hand, or has destroyed it.
         return Replicas(None, is_shard)
     return Replicas(members_text(ranks), is_shard)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import os
 import resource
 import sys
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core import forks, nvtx
+from ..core.containment import ignoring
 from ..core.job import job
 
 _PAGE = resource.getpagesize()
@@ -28,7 +28,7 @@ _NO_LIMIT = 1 << 60
 
 def _text(path: str) -> str:
     """Empty for a process that has ended, or a file that this kernel lacks."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+    with ignoring(OSError), open(path, "rb", buffering=0) as file:
         return file.read(1 << 14).decode(errors="replace")
     return ""
 

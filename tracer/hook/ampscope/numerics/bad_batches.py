@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from ..core import compat, forks, nvtx, patching
-from ..core.containment import shielded
+from ..core.containment import pass_on_signal, shielded
 from ..core.job import job
 from ..core.readback import can_read, snapshot, stored_in
 from ..loop import models
@@ -196,6 +196,7 @@ class Keeper:
                 # Not the probed torch.save(), for which this would be a checkpoint.
                 patching.unprobed(torch.save)(content, file)
         except (OSError, RuntimeError) as error:
+            pass_on_signal(error)
             nvtx.note("batch_not_saved", f"bad batches could not be written, such as {path}: {error}")
             return
         nvtx.mark("saved_batch", step=content["step"], path=path)
