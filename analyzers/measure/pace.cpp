@@ -147,6 +147,7 @@ void Pace::find_delays() {
                         const OwnTime& usual) {
     StepLoad& load = loads_[job_step];
     load.least_delay = std::min(load.least_delay.value_or(delay), delay);
+    load.longest_usual = std::max(load.longest_usual, usual.total);
     if (delay <= load.delay) return;
     load.delay = delay;
     load.delayed_rank = rank.number;
@@ -184,7 +185,10 @@ void Pace::settle(Stretch& stretch) const {
   std::vector<Nanoseconds> all;
   for (const std::size_t step : telling_steps(judge.begin, judge.end)) {
     const StepLoad& load = loads_[step];
-    const Nanoseconds lone_delay = load.delay - std::max<Nanoseconds>(0, load.least_delay.value_or(0));
+    // A rank that usually waits for a slower one can lose that much time and hold nobody up.
+    const Nanoseconds lone_delay =
+        std::min(load.delay - std::max<Nanoseconds>(0, load.least_delay.value_or(0)),
+                 net_time(step) - load.longest_usual);
     all.push_back(std::max<Nanoseconds>(0, net_time(step) - (lone_delay > limit ? lone_delay : 0)));
     if (lone_delay <= limit && job_.steps[step].paused <= limit) calm.push_back(all.back());
   }

@@ -27,6 +27,8 @@ struct StepLoad {
   /// The most and the least by which a rank's own time exceeds its usual one.
   Nanoseconds delay = 0;
   std::optional<Nanoseconds> least_delay;
+  /// The longest of the ranks' usual own times. The step would take that long with no delay.
+  Nanoseconds longest_usual = 0;
   RankNumber delayed_rank;
   Growth growth;
   bool retried_allocation = false;

@@ -19,8 +19,10 @@ void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, T
   idle[IdleCause::allocator] += allocating;
   idle[IdleCause::pauses] += paused - allocating;
   idle[IdleCause::input] += input;
-  IdleCause cause = next.launch + kLaunchLatency > gap.start ? IdleCause::launch_bound : IdleCause::other;
-  if (follows_synchronisation(trace, gap)) cause = IdleCause::synchronisation;
+  // Where the next work was already queued, the host is not the cause, even if it was waiting for the GPU.
+  IdleCause cause = IdleCause::other;
+  if (next.launch + kLaunchLatency > gap.start)
+    cause = follows_synchronisation(trace, gap) ? IdleCause::synchronisation : IdleCause::launch_bound;
   idle[cause] += gap.length() - input - paused;
 }
 
