@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "analyzers/base/sorting.hpp"
+
 namespace ampscope {
 
 namespace {
@@ -15,19 +17,33 @@ std::span<const Interval>::iterator gallop(std::span<const Interval> parts, IsBe
   return std::ranges::partition_point(parts.first(std::min(reach, parts.size())), is_before);
 }
 
+std::span<const Interval> starting_before(std::span<const Interval> parts, Nanoseconds time) {
+  if (parts.empty() || parts.front().start >= time) return {};
+  return {parts.begin(), gallop(parts, [time](Interval part) { return part.start < time; })};
+}
+
 /// Drops the parts that have ended by the window's start, and gives those that touch the window.
 std::span<const Interval> advance_to(std::span<const Interval>& parts, Interval window) {
-  parts = {gallop(parts, [window](Interval part) { return part.end <= window.start; }), parts.end()};
-  return {parts.begin(), gallop(parts, [window](Interval part) { return part.start < window.end; })};
+  const auto has_ended = [window](Interval part) { return part.end <= window.start; };
+  if (!parts.empty() && has_ended(parts.front())) parts = {gallop(parts, has_ended), parts.end()};
+  return starting_before(parts, window.end);
 }
 
 }  // namespace
 
-IntervalSet::IntervalSet(std::vector<Interval> intervals) {
-  // Most lists are nearly in order, which is slow for std::sort and fast for a merge sort.
-  if (!std::ranges::is_sorted(intervals, {}, &Interval::start))
-    std::ranges::stable_sort(intervals, {}, &Interval::start);
-  for (const Interval interval : intervals) append(interval);
+IntervalSet::IntervalSet(std::vector<Interval> intervals) : parts_(std::move(intervals)) {
+  sort_by_merging_runs(parts_, [](Interval each) { return each.start; });
+  std::size_t kept = 0;
+  for (const Interval each : parts_) {
+    if (each.end <= each.start) continue;
+    if (kept > 0 && each.start <= parts_[kept - 1].end) {
+      parts_[kept - 1].end = std::max(parts_[kept - 1].end, each.end);
+    } else {
+      parts_[kept++] = each;
+    }
+  }
+  parts_.resize(kept);
+  if (kept < parts_.capacity() / 2) parts_.shrink_to_fit();
 }
 
 void IntervalSet::append(Interval interval) {
@@ -41,9 +57,9 @@ void IntervalSet::append(Interval interval) {
 
 std::span<const Interval> IntervalSet::touching(Interval window) const {
   if (window.end <= window.start) return {};
-  std::span<const Interval> rest{std::ranges::upper_bound(parts_, window.start, {}, &Interval::end),
-                                 parts_.end()};
-  return advance_to(rest, window);
+  const std::span<const Interval> rest{std::ranges::upper_bound(parts_, window.start, {}, &Interval::end),
+                                       parts_.end()};
+  return starting_before(rest, window.end);
 }
 
 Nanoseconds IntervalSet::length() const {
@@ -84,7 +100,9 @@ IntervalSet IntervalSet::joined(const IntervalSet& other) const {
 }
 
 IntervalSet IntervalSet::without(const IntervalSet& other) const {
+  if (other.empty()) return *this;
   IntervalSet result;
+  result.reserve(parts_.size());
   std::span<const Interval> holes = other.parts_;
   for (const Interval part : parts_) {
     Nanoseconds from = part.start;

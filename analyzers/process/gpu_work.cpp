@@ -2,6 +2,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "analyzers/base/sorting.hpp"
 #include "analyzers/process/process_trace.hpp"
 
 namespace ampscope {
@@ -41,10 +42,22 @@ bool is_a_lap_apart(CorrelationId lower, CorrelationId higher) {
   return static_cast<std::uint64_t>(higher) - static_cast<std::uint64_t>(lower) > std::uint64_t{1} << 31;
 }
 
-}  // namespace
+using LaunchPlace = std::deque<Launch>::const_iterator;
 
-const Launch* GpuRecords::launch_of(const GpuWork& launched) const {
-  auto found = std::ranges::lower_bound(launches, launched.correlation, {}, &Launch::correlation);
+/// The first launch with this id or a higher one. The search begins at `near`, and steps on from there, since
+/// most work was launched just after the work before it.
+LaunchPlace first_launch_from(const std::deque<Launch>& launches, CorrelationId id, LaunchPlace near) {
+  constexpr int kMostSteps = 16;
+  if (near != launches.end() && near->correlation < id) {
+    for (int steps = 0; steps < kMostSteps && ++near != launches.end(); ++steps) {
+      if (near->correlation >= id) return near;
+    }
+  }
+  return std::ranges::lower_bound(launches, id, {}, &Launch::correlation);
+}
+
+/// `found` is the first launch whose id is no lower than the work's.
+const Launch* launch_among(const std::deque<Launch>& launches, LaunchPlace found, const GpuWork& launched) {
   if (found == launches.end() || found->correlation != launched.correlation) return nullptr;
   // The runtime's call and the driver's within it share an id, and the first stands for both. A lap of the
   // ids takes far longer than any call.
@@ -58,15 +71,18 @@ const Launch* GpuRecords::launch_of(const GpuWork& launched) const {
   return &*found;
 }
 
+}  // namespace
+
+const Launch* GpuRecords::launch_of(const GpuWork& launched) const {
+  return launch_among(launches, first_launch_from(launches, launched.correlation, launches.end()), launched);
+}
+
 GpuRecords prepare_gpu_work(GpuRecords gpu, const IntervalSet& summarised, QualityNotes& notes) {
   const auto sort = [](auto& values, auto key) {
-    // Traces are nearly in order, which is std::sort's worst case. A merge sort is faster, but
-    // needs a copy.
-    const auto less = [&key](const auto& left, const auto& right) { return key(left) < key(right); };
-    if (std::is_sorted(values.begin(), values.end(), less)) return;
+    // Traces are nearly in order, which is std::sort's worst case. Merging is faster, but needs a copy.
     constexpr std::size_t kMostToCopy = std::size_t{1} << 20;
-    values.size() <= kMostToCopy ? std::stable_sort(values.begin(), values.end(), less)
-                                 : std::sort(values.begin(), values.end(), less);
+    if (values.size() <= kMostToCopy) return sort_by_merging_runs(values, key);
+    if (!std::ranges::is_sorted(values, {}, key)) std::ranges::sort(values, {}, key);
   };
   sort(gpu.work,
        [](const GpuWork& each) { return std::tuple(each.time.start, each.correlation, each.time.end); });
@@ -75,8 +91,10 @@ GpuRecords prepare_gpu_work(GpuRecords gpu, const IntervalSet& summarised, Quali
   notes.add("impossible_durations", remove_work_that_outlasts_its_stream(gpu.work));
 
   std::int64_t without_launch = 0;
+  auto next = gpu.launches.cbegin();
   for (GpuWork& work : gpu.work) {
-    if (const Launch* launch = gpu.launch_of(work)) {
+    next = first_launch_from(gpu.launches, work.correlation, next);
+    if (const Launch* launch = launch_among(gpu.launches, next, work)) {
       work.launch = launch->time;
       continue;
     }
@@ -85,7 +103,6 @@ GpuRecords prepare_gpu_work(GpuRecords gpu, const IntervalSet& summarised, Quali
       work.launch = work.time.start;
       continue;
     }
-    const auto next = std::ranges::lower_bound(gpu.launches, work.correlation, {}, &Launch::correlation);
     ++without_launch;
     if (gpu.launches.empty() || work.correlation == 0) {
       work.launch = work.time.start;

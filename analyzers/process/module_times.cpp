@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
+#include "analyzers/base/sorting.hpp"
 #include "analyzers/base/statistics.hpp"
 #include "tracer/records/text.hpp"
 
@@ -32,13 +34,15 @@ class Tree {
   std::size_t child(std::size_t parent, std::string_view name) {
     constexpr int kDeepest = 64;
     constexpr std::size_t kMostNodes = 100'000;
-    if (const auto known = children_.find({parent, name}); known != children_.end()) return known->second;
+    // The length tells most names apart, without a look at their long common prefixes.
+    const std::tuple key{parent, name.size(), name};
+    if (const auto known = children_.find(key); known != children_.end()) return known->second;
     if (name.empty() || nodes_[parent].depth == kDeepest || nodes_.size() == kMostNodes) return parent;
     nodes_.push_back({.parent = parent,
                       .name = name,
                       .depth = nodes_[parent].depth + 1,
                       .steps = std::vector<Nanoseconds>(nodes_[kRoot].steps.size())});
-    return children_[{parent, name}] = nodes_.size() - 1;
+    return children_[key] = nodes_.size() - 1;
   }
 
   std::size_t at_path(std::string_view path) {
@@ -94,7 +98,7 @@ class Tree {
 
  private:
   std::vector<Node> nodes_;
-  std::map<std::pair<std::size_t, std::string_view>, std::size_t> children_;
+  std::map<std::tuple<std::size_t, std::size_t, std::string_view>, std::size_t> children_;
 };
 
 /// From this moment until the next, the host works for this node.
@@ -243,8 +247,8 @@ std::vector<std::vector<Turn>> turns_of(const ModuleRanges& modules, const Strin
   }
   std::vector<std::vector<Turn>> turns;
   for (std::size_t step = 0; step < steps.size(); ++step) {
-    std::ranges::stable_sort(
-        ranges[step], {}, [](const ModuleRange& each) { return std::pair(each.time.start, -each.time.end); });
+    sort_by_merging_runs(ranges[step],
+                         [](const ModuleRange& each) { return std::pair(each.time.start, -each.time.end); });
     TurnFinder finder(strings, modules.source(), tree, steps[step].host.start);
     for (const ModuleRange& range : std::exchange(ranges[step], {})) finder.add(range);
     turns.push_back(std::move(finder).finish());

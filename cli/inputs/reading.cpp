@@ -108,8 +108,10 @@ void read_sources(const std::vector<Source>& sources, Sink& sink) {
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
-  // Reading leaves the heap full of holes, which are too small for the lists that follow.
-  malloc_trim(0);
+  // Reading leaves the heap full of holes, which are too small for the lists that follow. After a small
+  // input, faulting them in again would cost more than they are worth.
+  constexpr std::uint64_t kSmallInput = 8 << 20;
+  if (total > kSmallInput) malloc_trim(0);
 }
 
 Run read_run(const std::vector<Source>& sources, const CollectOptions& options) {

@@ -100,8 +100,10 @@ void FrameworkMarks::add(std::string_view name, ThreadId thread, Nanoseconds sta
   constexpr std::string_view kNode = "autograd::engine::evaluate_function: ";
   if (name.starts_with("aten::")) return;
   if (name.starts_with(kNode)) name.remove_prefix(kNode.size());
-  const auto* rule =
-      std::ranges::find_if(kRules, [name](const MarkRule& each) { return name.starts_with(each.prefix); });
+  // The first letter rules out nearly all of them, at far less cost than a comparison.
+  const auto* rule = std::ranges::find_if(kRules, [name](const MarkRule& each) {
+    return name.starts_with(each.prefix.front()) && name.starts_with(each.prefix);
+  });
   if (rule == std::end(kRules)) return;
   if (!rule->sharding.empty()) sharding_ = rule->sharding;
   spans_.push_back(

@@ -15,6 +15,15 @@ std::string letters_and_digits(std::string_view name) {
   return text;
 }
 
+/// Enough to tell a few dozen known names apart. Every operator of a trace is looked up among them.
+struct QuickHash {
+  std::size_t operator()(std::string_view name) const {
+    if (name.empty()) return 0;
+    const auto byte = [](char c) -> std::size_t { return static_cast<unsigned char>(c); };
+    return name.size() << 16 | byte(name.front()) << 8 | byte(name.back());
+  }
+};
+
 }  // namespace
 
 CollectiveOp collective_op_in(std::string_view name) {
@@ -45,7 +54,7 @@ std::optional<OperatorKind> operator_kind(std::string_view name) {
     return name.ends_with("backward") ? attention_backward : attention;
 
   // clang-format off
-  static const std::unordered_map<std::string_view, OperatorKind> kKinds = {
+  static const std::unordered_map<std::string_view, OperatorKind, QuickHash> kKinds = {
       {"mm", product}, {"bmm", product}, {"_int_mm", product}, {"_scaled_mm", product}, {"_scaled_mm_v2", product},
       {"_grouped_mm", product}, {"_scaled_grouped_mm", product}, {"_scaled_grouped_mm_v2", product},
       {"addmm", product_after_bias}, {"addmm_", product_after_bias}, {"_addmm_activation", product_after_bias},
@@ -71,6 +80,7 @@ std::optional<OperatorKind> operator_kind(std::string_view name) {
 }
 
 std::optional<DataType> canonical_dtype(std::string_view name) {
+  if (name.empty()) return std::nullopt;
   static constexpr std::pair<DataType, std::string_view> kSpellings[] = {
       {{"fp32", 4}, " fp32 float float32 f32 "},
       {{"fp16", 2}, " fp16 half float16 f16 "},

@@ -126,6 +126,9 @@ std::optional<std::int64_t> microseconds_as_nanoseconds(std::string_view token) 
   std::uint64_t digits = 0;
   std::int64_t exponent = 3;
   std::size_t at = 0;
+  // The first 18 digits always fit.
+  for (; at < std::min<std::size_t>(token.size(), 18) && is_digit(token[at]); ++at)
+    digits = digits * 10 + static_cast<unsigned>(token[at] - '0');
   bool fraction = false;
   for (; at < token.size() && (is_digit(token[at]) || (token[at] == '.' && !fraction)); ++at) {
     if (token[at] == '.') {

@@ -34,6 +34,7 @@ EventKind kind_of(std::string_view category) {
                                                                       {"Memset", memset},
                                                                       {"xpu_runtime", api_call},
                                                                       {"xpu_driver", api_call}};
+#pragma GCC unroll 16  // Each comparison is then with a constant.
   for (const auto& [name, kind] : kKinds) {
     if (name == category) return kind;
   }
@@ -41,18 +42,16 @@ EventKind kind_of(std::string_view category) {
 }
 
 /// A view of a string's own bytes, for the short ones that never hold an escape.
-std::string_view plain_text(json::value value) {
-  std::string_view token = value.raw_json_token();
+std::string_view plain_text(std::string_view token) {
   if (!token.starts_with('"')) return {};
   token.remove_prefix(1);
   return token.substr(0, token.ends_with('"') ? token.size() - 1 : token.find('"'));
 }
 
 /// A number, or the number at the end of a string such as "1681643328" or "stream 7".
-std::optional<std::int64_t> integer_in(json::value value) {
-  std::string_view token = value.raw_json_token();
+std::optional<std::int64_t> integer_in(std::string_view token) {
   if (token.starts_with('"')) {
-    token = plain_text(value);
+    token = plain_text(token);
     token.remove_prefix(token.rfind(' ') + 1);
   }
   std::int64_t number = 0;
@@ -61,15 +60,15 @@ std::optional<std::int64_t> integer_in(json::value value) {
   return number;
 }
 
-std::int64_t identifier_in(json::value value) {
-  if (const auto number = integer_in(value)) return *number;
-  return static_cast<std::int64_t>(std::hash<std::string_view>()(plain_text(value)) >> 33);
+std::int64_t identifier_in(std::string_view token) {
+  if (const auto number = integer_in(token)) return *number;
+  return static_cast<std::int64_t>(std::hash<std::string_view>()(plain_text(token)) >> 33);
 }
 
 bool is_array(json::value value) { return value.raw_json_token().starts_with('['); }
 
-std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product, json::value number) {
-  const auto factor = integer_in(number);
+std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product, std::string_view token) {
+  const auto factor = integer_in(token);
   if (!product || !factor || *factor < 0 || __builtin_mul_overflow(*product, *factor, &*product))
     return std::nullopt;
   return product;
@@ -79,7 +78,7 @@ std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product, json
 std::optional<std::int64_t> product_of(json::value value) {
   if (!is_array(value)) return std::nullopt;
   std::optional<std::int64_t> product = 1;
-  for (json::value element : value.get_array()) product = multiplied(product, element);
+  for (json::value element : value.get_array()) product = multiplied(product, element.raw_json_token());
   return product;
 }
 
@@ -89,8 +88,8 @@ InputShape shape_in(json::value value) {
   InputShape shape{1};
   for (json::value element : value.get_array()) {
     if (!is_array(element)) {
-      shape.elements = multiplied(shape.elements, element);
-      shape.sizes.push_back(integer_in(element).value_or(0));
+      shape.elements = multiplied(shape.elements, element.raw_json_token());
+      shape.sizes.push_back(integer_in(element.raw_json_token()).value_or(0));
       continue;
     }
     const auto before = shape.tensors++ == 0 ? std::optional<std::int64_t>(0) : shape.elements;
@@ -114,7 +113,7 @@ bool has_useful_arguments(std::string_view name) {
 std::optional<std::int64_t> sequence_number_in(json::object arguments) {
   for (json::field field : arguments) {
     const json::raw_json_string key = field.key();
-    if (is(key, "Sequence number")) return integer_in(field.value());
+    if (is(key, "Sequence number")) return integer_in(field.value().raw_json_token());
   }
   return std::nullopt;
 }
@@ -238,30 +237,32 @@ class EventParser::Implementation {
     std::string_view label;
     for (json::field field : object) {
       const json::raw_json_string key = field.key();
-      json::value value = field.value();
+      json::value& value = field.value();
+      const std::string_view token = value.raw_json_token();
       if (is(key, "ph")) {
-        const std::string_view text = plain_text(value);
+        const std::string_view text = plain_text(token);
         phase = text.empty() ? '?' : text[0];
         if (phase != 'X' && phase != 'M') break;
       } else if (is(key, "cat")) {
-        event.kind = kind_of(plain_text(value));
+        event.kind = kind_of(plain_text(token));
         has_category = true;
       } else if (is(key, "name")) {
         event.name = text_of(value);
       } else if (is(key, "pid")) {
-        event.pid = identifier_in(value);
+        event.pid = identifier_in(token);
         // The autograd profiler, before Kineto, wrote no categories.
-        if (plain_text(value) == "CPU functions") event.kind = EventKind::operation;
-        if (plain_text(value) == "CUDA functions") ++parsed_.unsupported;
+        const std::string_view text = plain_text(token);
+        if (text == "CPU functions") event.kind = EventKind::operation;
+        if (text == "CUDA functions") ++parsed_.unsupported;
       } else if (is(key, "tid")) {
-        event.thread = identifier_in(value);
+        event.thread = identifier_in(token);
       } else if (is(key, "ts")) {
-        start = microseconds_as_nanoseconds(value.raw_json_token());
+        start = microseconds_as_nanoseconds(token);
       } else if (is(key, "dur")) {
-        duration = microseconds_as_nanoseconds(value.raw_json_token());
+        duration = microseconds_as_nanoseconds(token);
         // An unsigned difference that wrapped is sound JSON, and an impossible duration.
         if (!duration && value.type() == json::json_type::number) duration = -1;
-      } else if (is(key, "args") && value.raw_json_token().starts_with('{')) {
+      } else if (is(key, "args") && token.starts_with('{')) {
         const bool on_host = has_category && event.kind < EventKind::api_call;
         if (!on_host || event.name.empty() || has_useful_arguments(event.name)) {
           read_arguments(value.get_object(), event, label);
@@ -291,20 +292,21 @@ class EventParser::Implementation {
     };
     for (json::field field : arguments) {
       const json::raw_json_string key = field.key();
-      json::value value = field.value();
+      json::value& value = field.value();
+      const std::string_view token = value.raw_json_token();
       if (is(key, "correlation")) {
-        event.correlation = integer_in(value).value_or(0);
+        event.correlation = integer_in(token).value_or(0);
         if (event.kind == EventKind::api_call) return;
       } else if (is(key, "device")) {
-        event.device = integer_in(value);
+        event.device = integer_in(token);
       } else if (is(key, "stream")) {
-        event.stream = value.raw_json_token().starts_with('"') ? std::nullopt : integer_in(value);
+        event.stream = token.starts_with('"') ? std::nullopt : integer_in(token);
       } else if (is(key, "bytes")) {
-        event.bytes = integer_in(value);
+        event.bytes = integer_in(token);
       } else if (is(key, "grid")) {
         event.blocks = product_of(value);
       } else if (is(key, "graph id")) {
-        if (const auto graph = integer_in(value); graph > 0) event.graph = graph;
+        if (const auto graph = integer_in(token); graph > 0) event.graph = graph;
       } else if (is(key, "name")) {
         label = text_of(value);
       } else if (is(key, "Collective name")) {
@@ -319,23 +321,23 @@ class EventParser::Implementation {
         collective().group.ranks =
             is_array(value) ? kept(value.get_array().value().raw_json()) : text_of(value);
       } else if (is(key, "Global rank start")) {
-        collective().group.start = integer_in(value);
+        collective().group.start = integer_in(token);
       } else if (is(key, "Global rank stride")) {
-        collective().group.stride = integer_in(value);
+        collective().group.stride = integer_in(token);
       } else if (is(key, "Src Rank") || is(key, "Dst Rank")) {
-        collective().peer = integer_in(value);
+        collective().peer = integer_in(token);
       } else if (is(key, "Rank")) {
-        collective().rank_in_group = integer_in(value);
+        collective().rank_in_group = integer_in(token);
       } else if (is(key, "In msg nelems")) {
-        collective().elements_in = integer_in(value);
+        collective().elements_in = integer_in(token);
       } else if (is(key, "Out msg nelems")) {
-        collective().elements_out = integer_in(value);
+        collective().elements_out = integer_in(token);
       } else if (is(key, "Group size")) {
-        collective().group.size = integer_in(value);
+        collective().group.size = integer_in(token);
       } else if (is(key, "Sequence number")) {
-        event.sequence = integer_in(value);
+        event.sequence = integer_in(token);
       } else if (is(key, "Seq")) {
-        collective().sequence = integer_in(value);
+        collective().sequence = integer_in(token);
       } else if ((is(key, "Input Dims") || is(key, "Input dims")) && is_array(value)) {
         for (json::value shape : value.get_array()) collective().inputs.push_back(shape_in(shape));
       } else if (is(key, "Concrete Inputs") && is_array(value)) {
