@@ -4,6 +4,7 @@
 
 #include "analyzers/base/packed_intervals.hpp"
 #include "analyzers/base/quantiles.hpp"
+#include "analyzers/base/sorting.hpp"
 #include "analyzers/base/statistics.hpp"
 
 namespace ampscope {
@@ -90,6 +91,20 @@ TEST(Quantiles, AreExactForFewValuesAndWithinTheirErrorForMany) {
       EXPECT_NEAR(*quantiles.at(fraction), exact,
                   quantiles.is_exact() ? 0 : exact * Quantiles::kRelativeError);
     }
+  }
+}
+
+TEST(Sorting, MergingRunsGivesTheOrderOfAStableSort) {
+  const auto key = [](std::pair<int, int> row) { return row.first; };
+  for (int runs = 0; runs < 8; ++runs) {
+    std::vector<std::pair<int, int>> rows;
+    for (int run = 0; run < runs; ++run) {
+      for (int value = run % 3; value < 20; value += 1 + run % 2) rows.emplace_back(value, run);
+    }
+    auto expected = rows;
+    std::ranges::stable_sort(expected, {}, key);
+    sort_by_merging_runs(rows, key);
+    EXPECT_EQ(rows, expected) << runs;
   }
 }
 
