@@ -48,8 +48,16 @@ std::string_view plain_text(std::string_view token) {
   return token.substr(0, token.ends_with('"') ? token.size() - 1 : token.find('"'));
 }
 
-/// A number, or the number at the end of a string such as "1681643328" or "stream 7".
-std::optional<std::int64_t> integer_in(std::string_view token) {
+/// A number, or the number at the end of a string such as "1681643328" or "stream 7". From a call, GCC
+/// returns an optional through memory, which takes longer than reading the digits.
+[[gnu::always_inline]] inline std::optional<std::int64_t> integer_in(std::string_view token) {
+  // Nearly all are a few digits, which cannot overflow.
+  constexpr std::size_t kSafeDigits = 18;
+  std::int64_t plain = 0;
+  std::size_t at = 0;
+  for (; at < token.size() && at < kSafeDigits && token[at] >= '0' && token[at] <= '9'; ++at)
+    plain = plain * 10 + (token[at] - '0');
+  if (at > 0 && at < kSafeDigits) return plain;
   if (token.starts_with('"')) {
     token = plain_text(token);
     token.remove_prefix(token.rfind(' ') + 1);
@@ -60,14 +68,15 @@ std::optional<std::int64_t> integer_in(std::string_view token) {
   return number;
 }
 
-std::int64_t identifier_in(std::string_view token) {
+[[gnu::always_inline]] inline std::int64_t identifier_in(std::string_view token) {
   if (const auto number = integer_in(token)) return *number;
   return static_cast<std::int64_t>(std::hash<std::string_view>()(plain_text(token)) >> 33);
 }
 
 bool is_array(json::value value) { return value.raw_json_token().starts_with('['); }
 
-std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product, std::string_view token) {
+[[gnu::always_inline]] inline std::optional<std::int64_t> multiplied(std::optional<std::int64_t> product,
+                                                                     std::string_view token) {
   const auto factor = integer_in(token);
   if (!product || !factor || *factor < 0 || __builtin_mul_overflow(*product, *factor, &*product))
     return std::nullopt;
@@ -99,8 +108,8 @@ InputShape shape_in(json::value value) {
   return shape;
 }
 
-/// Compares a key without unescaping it or finding its end.
-bool is(json::raw_json_string key, std::string_view name) {
+/// Compares a key without unescaping it or finding its end. Only when it is inlined is the name a constant.
+[[gnu::always_inline]] inline bool is(json::raw_json_string key, std::string_view name) {
   return std::memcmp(key.raw(), name.data(), name.size()) == 0 && key.raw()[name.size()] == '"';
 }
 
