@@ -198,6 +198,10 @@ Findings with_time_saved_once(Findings findings, const Figures& figures) {
   const std::int64_t steps = figures.run_time ? figures.run_time->steps_after_warm_up : 0;
   if (steps == 0) return findings;
   const Nanoseconds step = figures.run_time->working_time / steps;
+  // Ranks that are late in the same steps are waited for at once.
+  const std::vector<PredictedGain*> of_late_ranks =
+      gains_of(findings, [](FindingId id) { return id == FindingId::straggler; });
+  if (!of_late_ranks.empty()) share_out(of_late_ranks.front()->with_the_others.value_or(0), of_late_ranks);
   if (const std::optional<SplitStatistics>& split = figures.summary.split) {
     share_out(split->exposed_comm.mean, gains_of(findings, saves_transfers));
     share_out(step - split->compute.min, gains_of(findings, saves_waiting));

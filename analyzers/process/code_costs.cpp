@@ -14,6 +14,17 @@ Nanoseconds weight_in(const CodeStretch& stretch, Interval window) {
   return scaled_by(stretch.weight, share(stretch.time.clipped_to(window).length(), stretch.time.length()));
 }
 
+IntervalSet gaps_for_want_of_a_launch(const GpuRecords& gpu, int device, const IntervalSet& idle) {
+  IntervalSet gaps;
+  for (const Interval gap : idle.parts()) {
+    const auto later =
+        std::ranges::lower_bound(gpu.work, gap.end, {}, [](const GpuWork& each) { return each.time.start; });
+    const auto next = std::ranges::find(later, gpu.work.end(), device, &GpuWork::device);
+    if (next == gpu.work.end() || is_launched_late(*next, gap)) gaps.append(gap);
+  }
+  return gaps;
+}
+
 IdleCause cause_at(const ProcessTrace& trace, const Lane& lane, Interval gap, Nanoseconds moment) {
   if (trace.paused.holds(moment)) return IdleCause::pauses;
   if (trace.phase(Phase::data).holds(moment)) return IdleCause::input;
@@ -192,7 +203,8 @@ CodeProfile measure_code(const ProcessTrace& trace, const std::vector<Step>& ste
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
     if (!lane->steps[index]) continue;
-    const IntervalSet hosts_time = measures.hosts_time_in(step.time);
+    IntervalSet hosts_time = measures.hosts_time_in(step.time);
+    if (lane->device) hosts_time = gaps_for_want_of_a_launch(trace.gpu, *lane->device, hosts_time);
     add_times(trace, *lane, step, hosts_time, profile.times);
     if (lane->device) synchronisations.add(step, hosts_time);
   }

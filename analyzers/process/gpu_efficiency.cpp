@@ -19,9 +19,8 @@ void explain_gap(const ProcessTrace& trace, Interval gap, const GpuWork& next, T
   idle[IdleCause::allocator] += allocating;
   idle[IdleCause::pauses] += paused - allocating;
   idle[IdleCause::input] += input;
-  // Where the next work was already queued, the host is not the cause, even if it was waiting for the GPU.
   IdleCause cause = IdleCause::other;
-  if (next.launch + kLaunchLatency > gap.start)
+  if (is_launched_late(next, gap))
     cause = follows_synchronisation(trace, gap) ? IdleCause::synchronisation : IdleCause::launch_bound;
   idle[cause] += gap.length() - input - paused;
 }
@@ -88,6 +87,8 @@ void measure_slowdown(const ProcessTrace& trace, const IntervalSet& comm, Lane& 
 }
 
 }  // namespace
+
+bool is_launched_late(const GpuWork& next, Interval gap) { return next.launch + kLaunchLatency > gap.start; }
 
 bool follows_synchronisation(const ProcessTrace& trace, Interval gap) {
   return trace.synchronising.touches({gap.start - kLaunchLatency, gap.start + 1});

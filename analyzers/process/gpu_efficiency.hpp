@@ -4,6 +4,9 @@
 
 namespace ampscope {
 
+/// If the work that ends a gap was already queued, the host is not its cause, even if it was waiting for the
+/// GPU.
+bool is_launched_late(const GpuWork& next, Interval gap);
 /// Whether the host was waiting for the GPU when that ran out of work.
 bool follows_synchronisation(const ProcessTrace& trace, Interval gap);
 

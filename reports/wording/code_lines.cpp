@@ -14,7 +14,7 @@ std::string times_text(double calls) {
   if (const std::int64_t steps = std::llround(1 / calls); steps > 1)
     return fmt::format("once in {} steps", steps);
   const std::int64_t count = std::llround(calls);
-  return count <= 1 ? "once a step" : fmt::format("{} times a step", count);
+  return count <= 1 ? "once per step" : fmt::format("{} times per step", count);
 }
 
 std::string sentence_of(const CodeLine& line, const Finding& finding) {
@@ -23,10 +23,10 @@ std::string sentence_of(const CodeLine& line, const Finding& finding) {
   const bool is_part = std::holds_alternative<IdleDevice>(finding.details) && finding.cost;
   const std::string time = duration_text(is_part ? std::min(line.time, *finding.cost) : line.time);
   if (id == FindingId::synchronisation)
-    return fmt::format("It synchronises {} {}, which costs {} a step.", times_text(*line.calls),
+    return fmt::format("It synchronises {} {}, which costs {} per step.", times_text(*line.calls),
                        line_text(line), time);
   if (id == FindingId::exposed_comm)
-    return fmt::format("A collective is called {} {}, and exposes {} a step.", times_text(*line.calls),
+    return fmt::format("A collective is called {} {}, and exposes {} per step.", times_text(*line.calls),
                        line_text(line), time);
   const char* const what = id == FindingId::stalls      ? "A slow step spends {} more {}."
                            : id == FindingId::straggler ? "It spends {} more than a typical rank {}."

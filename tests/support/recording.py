@@ -5,6 +5,7 @@ import os
 import signal
 import sqlite3
 import subprocess
+import time
 
 from support import AMPSCOPE, ampscope, report
 
@@ -41,6 +42,11 @@ class Recording:
         os.killpg(process.pid, signal.SIGKILL)
         process.stdout.read()
         process.communicate()
+        # A dying process may close its pipes a moment before it gives up the spool's lock.
+        with contextlib.suppress(ProcessLookupError):
+            for _ in range(100):
+                os.killpg(process.pid, 0)
+                time.sleep(0.005)
 
     def import_spool(self):
         ampscope("import", "--force", self.spool, "-o", self.path)

@@ -72,7 +72,10 @@ def test_a_saving_leaves_out_what_the_baselines_link_saves():
 def test_the_gain_over_a_run_of_one_step_is_that_of_the_step():
     findings = report(TRACES / "kineto" / "dlrm-8-ranks")["findings"]
     late = [each for each in findings if each["id"] == "straggler"]
-    assert late[0]["predicted_gain_ns"] == pytest.approx(6.3e6, rel=0.01)
+    # The latest rank's step is 12.396 ms, and that of the rank which waits longest 18.594 ms.
+    assert late[0]["predicted_gain_ns"] == pytest.approx(18.594e6 - 12.396e6, rel=0.01)
+    assert len(late) > 1
+    assert sum(each["predicted_gain_ns"] for each in late) < 1.25 * late[0]["predicted_gain_ns"]
     assert all(each["predicted_run_gain_ns"] == each["predicted_gain_ns"] for each in findings)
 
 

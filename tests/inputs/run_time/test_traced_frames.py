@@ -66,8 +66,8 @@ def steps_that_idle(wait):
 @pytest.mark.parametrize(
     ("wait", "name", "line", "function", "words"),
     [
-        (stream_wait, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
-        (pageable_copy, "synchronisation", 30, "fetch_loss", "once a step in fetch_loss (train.py:30)"),
+        (stream_wait, "synchronisation", 30, "fetch_loss", "once per step in fetch_loss (train.py:30)"),
+        (pageable_copy, "synchronisation", 30, "fetch_loss", "once per step in fetch_loss (train.py:30)"),
         (autograds_wait, "synchronisation", 30, "fetch_loss", "fetch_loss (train.py:30)"),
         (loaders_wait, "launch_bound", 40, "log_loss", "log_loss (train.py:40)"),
         (no_wait, "launch_bound", 40, "log_loss", "in update (std.py:1198), under log_loss (train.py:40)"),

@@ -39,7 +39,7 @@ def test_stalls_have_the_line_that_only_slow_steps_reach(launch):
 def test_collectives_of_no_known_purpose_have_their_caller(launch):
     exposed = finding(launch.report("lines_collectives:2"), "exposed_comm")
     assert place_of(exposed) == marked("share_scores")
-    assert "4 times a step" in exposed["message"]
+    assert "4 times per step" in exposed["message"]
 
 
 def test_compare_names_a_short_function_that_keeps_the_gil(launch):
@@ -79,7 +79,7 @@ def test_a_synchronisation_has_the_line_that_waits_and_its_module(tmp_path):
     result = Launch(tmp_path, ["lines_item"], device="cuda").report("lines_item")
     waits = finding(result, "synchronisation")
     assert (place_of(waits), waits["module"]) == (marked("item"), "N.1")
-    assert "3 times a step" in waits["message"]
+    assert "3 times per step" in waits["message"]
 
 
 def test_stacks_are_sampled_only_in_windows(tmp_path):

@@ -38,12 +38,14 @@ def on_gpus(tmp_path_factory):
     return HostJobs(folder, [QUIET, BEFORE, AFTER, HOT, XID], 5, on_null_device(folder), settings)
 
 
+@pytest.mark.alone
 def test_a_process_that_competes_for_a_ranks_core_is_the_cause(on_cores):
     late = finding_of(on_cores, NEIGHBOUR, "straggler")
     assert (late["rank"], late["cause"], late["hosts"]) == (1, "cpu_contention", [os.uname().nodename])
     assert "busy_neighbour" in late["message"]
 
 
+@pytest.mark.alone
 def test_a_rank_that_sleeps_is_not_put_down_to_its_host(on_cores):
     late = finding_of(on_cores, SLEEP, "straggler")
     assert (late["rank"], late["cause"], late["hosts"]) == (1, None, [])

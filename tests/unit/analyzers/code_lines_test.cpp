@@ -134,7 +134,7 @@ TEST(Sources, OfCollectivesOnAGpuAreTheirCallersThoughTheKernelsRunLater) {
   const Report report = script.report();
   const Finding* exposed = finding(report, "exposed_comm");
   ASSERT_NE(exposed, nullptr);
-  EXPECT_THAT(worded(*exposed).message, HasSubstr("once a step in f (a.py:2), and exposes 19.0 ms"));
+  EXPECT_THAT(worded(*exposed).message, HasSubstr("once per step in f (a.py:2), and exposes 19.0 ms"));
 }
 
 }  // namespace
