@@ -128,7 +128,8 @@ def _replace_everywhere(shells: dict[int, Function]) -> None:
                     namespace[name] = shells[id(value)]
 
 
-def _patch(targets: list[Target], on_missing: Callable[[Target], None], module: Any) -> None:
+def _patch(targets: list[Target], on_missing: Callable[[Target], None], module: Any) -> dict[int, Function]:
+    """Patches the methods, and returns the shells that are to replace the functions."""
     shells = {}
     for target in targets:
         kind, _, name = target.path.rpartition(".")
@@ -149,8 +150,7 @@ def _patch(targets: list[Target], on_missing: Callable[[Target], None], module: 
                 others = all_subclasses(owner) - {owner} if target.subclasses else ()
                 for each in (owner, *(other for other in others if name in vars(other))):
                     patch_method(each, name, target.probe, str(target))
-    if shells:
-        _replace_everywhere(shells)
+    return shells
 
 
 def _check_modules(targets: list[Target], on_missing: Callable[[Target], None], _package: Any) -> None:
@@ -167,7 +167,20 @@ def install(targets: Iterable[Target], on_missing: Callable[[Target], None]) -> 
     for target in targets:
         by_module.setdefault(target.module, []).append(target)
         by_package.setdefault(target.module.partition(".")[0], []).append(target)
+    # A search of all modules takes long, so those that are already imported share one.
+    shells: dict[int, Function] = {}
+    is_installing = True
+
+    def patch(own: list[Target], module: Any) -> None:
+        if is_installing:
+            shells.update(_patch(own, on_missing, module))
+        elif later := _patch(own, on_missing, module):
+            _replace_everywhere(later)
+
     for module, own in by_module.items():
-        when_imported(module, functools.partial(_patch, own, on_missing))
+        when_imported(module, functools.partial(patch, own))
+    is_installing = False
+    with containment.contained("functions"):
+        _replace_everywhere(shells)
     for package, own in by_package.items():
         when_imported(package, functools.partial(_check_modules, own, on_missing))
