@@ -381,7 +381,7 @@ std::string explanation_of(const ComparedRun& run, const Comparison& comparison)
     words.push_back(fmt::format("{:.2f} replays per step vs {:.2f}", *run.figures.replays_per_step,
                                 *baseline.figures.replays_per_step));
   }
-  const std::string parts = fmt::to_string(fmt::join(words, ", "));
+  std::string parts = fmt::to_string(fmt::join(words, ", "));
   if (!run.line) return parts;
   return fmt::format("{}{}{} {}", parts, parts.empty() ? "" : "; ",
                      signed_duration(static_cast<double>(run.line->time)), line_text(*run.line));
