@@ -1,6 +1,7 @@
 """Megatron-Core's schedule, with a loss function that returns another shape in each step."""
 
 import json
+import time
 
 import torch
 from megatron.core import parallel_state
@@ -32,6 +33,8 @@ def run_schedule(shape, forward_only):
     def loss_of(output):
         loss = output.square().mean()
         seen.append(loss.item())
+        # A pause counts only for the time that it adds, so it must stand out from the steps' jitter.
+        time.sleep(0.1 if forward_only else 0)
         return loss, shape(loss.detach().clone())
 
     get_forward_backward_func()(
