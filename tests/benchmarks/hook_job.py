@@ -64,7 +64,10 @@ def switch_to(tool, model, stack):
         stack.enter_context(torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]))
     if "ampscope" not in sys.modules:
         return
-    sys.modules["ampscope.core.native"].suspend_probes(tool != "record")
+    native = sys.modules["ampscope.core.native"]
+    native.suspend_probes(tool != "record")
+    # The next hooked step starts the samples again.
+    native.sample_stacks_in_step(False, False)
     if isinstance(model, torch.nn.parallel.DistributedDataParallel):
         group = model.process_group
         model.relay = sys.modules["ampscope.comm.ddp"]._relay_of(group) if tool == "record" else group

@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-/// A sample costs the job some tens of microseconds, so their number follows the steps and not the clock.
+/// A sample costs the job about 0.1 ms, so their number follows the steps and not the clock.
 constexpr int kSamplesInAStep = 10;
 constexpr Clock::duration kShortestPeriod = 4ms;
 constexpr Clock::duration kLongestPeriod = 200ms;
