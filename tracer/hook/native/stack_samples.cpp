@@ -167,8 +167,14 @@ PyObject* set_up_stack_samples(PyObject* current_frames, PyObject* known_threads
 
 PyObject* sample_stacks_in_step(PyObject* is_allowed, PyObject* with_callers) {
   if (sampler == nullptr) return none();
+  // A step that may not be sampled says nothing of the usual pace either.
+  if (is_allowed != &_Py_TrueStruct) {
+    sampler->marks_callers = false;
+    if (sampler->mode == Mode::on) sampler->mode = Mode::off;
+    return none();
+  }
   // `record` enables our domain in its windows of detail, and other tools while they capture.
-  const bool is_wanted = is_allowed == &_Py_TrueStruct && nvtxDomainIsEnabled(annotate::domain()) != 0;
+  const bool is_wanted = nvtxDomainIsEnabled(annotate::domain()) != 0;
   sampler->marks_callers = is_wanted && with_callers == &_Py_TrueStruct;
   sampler->step_begins(is_wanted);
   return none();
