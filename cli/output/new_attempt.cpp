@@ -31,9 +31,10 @@ std::string first_free_name(const std::string& output) {
   return name.path();
 }
 
-fs::path aside(const fs::path& path) {
-  return path.parent_path() /
-         fmt::format(".{}.{}.replaced", path.filename().native().substr(0, 200), ::getpid());
+/// Where the databases that give way wait for the job to start. Its name depends only on the output, so that
+/// the next `record` clears what a killed one has left there.
+fs::path replaced_folder(const fs::path& output) {
+  return output.parent_path() / fmt::format(".{}.replaced", output.filename().native().substr(0, 200));
 }
 
 bool is_beside(const std::string& spool, const std::string& database) {
@@ -72,7 +73,8 @@ void NewAttempt::make_way() {
     if (is_spool_link(path)) {
       fs::remove(path, error);
     } else if (fs::is_regular_file(path, error)) {
-      fs::rename(path, aside(path), error);
+      fs::create_directory(replaced_folder(output_), error);
+      fs::rename(path, replaced_folder(output_) / fs::path(path).filename(), error);
       if (!error) replaced_.push_back(path);
     }
   }
@@ -107,14 +109,17 @@ bool NewAttempt::link_to_spool() const {
 
 void NewAttempt::confirm() {
   std::error_code ignored;
-  for (const std::string& path : std::exchange(replaced_, {})) fs::remove(aside(path), ignored);
+  replaced_.clear();
+  fs::remove_all(replaced_folder(output_), ignored);
 }
 
 void NewAttempt::withdraw() {
   std::error_code ignored;
   give_up_spool();
   if (is_spool_link(database_)) fs::remove(database_, ignored);
-  for (const std::string& path : std::exchange(replaced_, {})) fs::rename(aside(path), path, ignored);
+  for (const std::string& path : std::exchange(replaced_, {}))
+    fs::rename(replaced_folder(output_) / fs::path(path).filename(), path, ignored);
+  fs::remove(replaced_folder(output_), ignored);
 }
 
 void NewAttempt::give_up_spool() {
