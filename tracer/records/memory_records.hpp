@@ -64,7 +64,7 @@ enum class HolderKind {
   module,   ///< The activations that a module and those inside it hold, when activations are at their most.
   block,    ///< The same of one of the repeated blocks.
   line,     ///< What a line of code has allocated, of all that is alive at the peak.
-  kept,     ///< What a line of code allocated in the step, and was still alive after the next one.
+  kept,     ///< What outlives its use: a line's allocations past the next step, or an evaluation's outputs.
   tensors,  ///< Python's tensors of one shape and type, when the job ran out of memory.
 };
 template <>

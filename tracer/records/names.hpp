@@ -1,4 +1,4 @@
-// Enumerators to and from their public spellings.
+// Enumerators to and from their public spellings, which appear in the database and in JSON.
 #pragma once
 
 #include <array>
