@@ -59,19 +59,21 @@ void bring_into_line(const CollectiveList& reference, const CollectiveList& othe
   }
 }
 
+bool overlap(Interval reference, Interval other, const ClockFit& clock) {
+  // The clocks are never known better than this, and a small broadcast is shorter.
+  constexpr Nanoseconds kSlack = 20'000;
+  return clock.aligned(other.start) <= reference.end + kSlack &&
+         reference.start <= clock.aligned(other.end) + kSlack;
+}
+
 Pairs pair_up(const CollectiveList& reference, const CollectiveList& other, const ClockFit& clock) {
   const auto forward = nearest(reference, {}, other, clock);
   const auto backward = nearest(other, clock, reference, {});
   Pairs pairs;
   for (std::size_t position = 0; position < reference.size(); ++position) {
     if (!forward[position] || backward[*forward[position]] != position) continue;
-    const Interval left = reference[position].time;
-    const Interval right = other[*forward[position]].time;
-    // The clocks are never known better than this, and a small broadcast is shorter.
-    constexpr Nanoseconds kSlack = 20'000;
-    if (clock.aligned(right.start) <= left.end + kSlack && left.start <= clock.aligned(right.end) + kSlack) {
+    if (overlap(reference[position].time, other[*forward[position]].time, clock))
       pairs.emplace_back(position, *forward[position]);
-    }
   }
   return pairs;
 }
@@ -109,6 +111,22 @@ Pairs with_gaps_filled(const CollectiveList& reference, const CollectiveList& ot
   }
   fill({reference.size(), other.size()}, false);
   return filled;
+}
+
+/// Every collective with the one at its place, if kinds, steps and the hosts' clocks all allow that. A busy
+/// host scatters the ends by more than lies between them, and a few may then fit a wrong offset better by
+/// chance.
+Pairs pairs_by_place(const CollectiveList& reference, const CollectiveList& other, const ClockFit& clock) {
+  if (reference.size() != other.size()) return {};
+  Pairs pairs;
+  for (std::size_t place = 0; place < reference.size(); ++place) {
+    const auto step = step_number(reference, place);
+    if (!step || step != step_number(other, place) || !alike(reference[place], other[place])) return {};
+    if (synchronises_ranks(reference[place].op) && !overlap(reference[place].time, other[place].time, clock))
+      return {};
+    pairs.emplace_back(place, place);
+  }
+  return pairs;
 }
 
 /// The clocks' difference by the last collective of the steps that both ranks have.
@@ -167,6 +185,9 @@ CollectiveList::CollectiveList(const Rank& owner, const std::vector<std::uint32_
 }
 
 Pairs align(const CollectiveList& reference, const CollectiveList& other) {
+  const Nanoseconds by_clocks = reference.rank->traced->clock_offset - other.rank->traced->clock_offset;
+  if (Pairs pairs = pairs_by_place(reference, other, {.offset = by_clocks}); !pairs.empty()) return pairs;
+
   const Nanoseconds extent = reference[reference.size() - 1].time.end - reference[0].time.end;
   const double tolerance = std::max(10'000.0, 0.01 * share(extent, reference.size()));
   const std::size_t fewer = std::min(reference.size(), other.size());
@@ -182,7 +203,7 @@ Pairs align(const CollectiveList& reference, const CollectiveList& other) {
   };
   const std::optional<Nanoseconds> by_steps = offset_by_steps(reference, other);
   if (by_steps) consider(*by_steps, 1);
-  consider(reference.rank->traced->clock_offset - other.rank->traced->clock_offset, 1);
+  consider(by_clocks, 1);
 
   // Ranks that mark their steps and share none were recorded at different times.
   if (!by_steps && !reference.rank->steps.empty() && !other.rank->steps.empty())

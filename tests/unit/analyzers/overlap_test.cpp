@@ -193,7 +193,6 @@ TEST(Bandwidth, CollectivesInFlightTogetherShareTheLink) {
   EXPECT_NEAR(*row.combined_busbw, 1e9, 1e4);
 }
 
-/// Each rank's capture lacks some collectives at either end, and has its own clock, which drifts.
 TEST(Matching, PairsACapturesLastCollectiveThoughABusyHostScattersTheEnds) {
   // In microseconds, from torch.profiler's traces of two Gloo ranks that were short of cores.
   const Interval times[2][4] = {{{17108, 19760}, {24305, 27157}, {28421, 31632}, {33271, 35277}},
@@ -214,6 +213,31 @@ TEST(Matching, PairsACapturesLastCollectiveThoughABusyHostScattersTheEnds) {
   }
 }
 
+TEST(Matching, PairsAFewCollectivesHoweverLateEachHostNotesTheirEnds) {
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
+  const auto delay = [&random] { return static_cast<Nanoseconds>(random() % (4 * kMs)); };
+  constexpr int kSteps = 4;
+  for (int trial = 0; trial < 200; ++trial) {
+    ScriptedRun run(2);
+    std::array<Nanoseconds, 2> began{};
+    for (int step = 0; step < kSteps; ++step) {
+      const std::array called{began[0] + delay(), began[1] + delay()};
+      for (const std::size_t rank : {0U, 1U}) {
+        ScriptedRank& own = run[static_cast<int>(rank)];
+        const Nanoseconds end = std::ranges::max(called) + kMs / 10 + delay();
+        own.annotate("collective op=allreduce bytes=2112 group=g ranks=2", called[rank], end);
+        own.step(step, std::exchange(began[rank], end + kMs / 10), end + kMs / 10);
+      }
+    }
+    const Report report = run.report();
+    for (const Rank& rank : report.run.ranks) {
+      for (std::size_t index = 0; index < kSteps; ++index)
+        ASSERT_EQ(rank.collectives.matches()[index], MatchIndex(index)) << "in trial " << trial;
+    }
+  }
+}
+
+/// Each rank's capture lacks some collectives at either end, and has its own clock, which drifts.
 TEST(Matching, SurvivesUnequalCountsOffsetsAndDrift) {
   std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 20; ++trial) {
