@@ -197,6 +197,8 @@ TEST(Evaluations, AreTheCallsWithoutGradientsThatDoNotRecur) {
   EXPECT_EQ(evaluations_in("fbA|tfbA|tfbA|teefbA|"), "fbA|tfbA|tfbA|t**fbA|");
   EXPECT_EQ(evaluations_in("fbA|fbA|fbA|tfbA|"), "fbA|fbA|fbA|*fbA|");
   EXPECT_EQ(evaluations_in("fbA|fbA|mfbA|fbA|mmmfbA|"), "fbA|fbA|mfbA|fbA|mm*fbA|");
+  EXPECT_EQ(evaluations_in("fbA|fbA|mmmfbA|mmmfbA|fbA|"), "fbA|fbA|mm*fbA|mm*fbA|fbA|");
+  EXPECT_EQ(evaluations_in("fbA|fbA|tfbA|tfbA|tfbA|fbA|"), "fbA|fbA|*fbA|tfbA|tfbA|fbA|");
 }
 
 std::vector<std::optional<double>> flops_by_step(std::string_view script, std::string_view operators,
