@@ -74,7 +74,7 @@ RunProfile profile_of(const Report& report) {
   profile.benchmark = benchmark_of(report);
   profile.in_a_step = step_breakdown(report);
   profile.in_whole_trace = whole_trace_breakdown(report);
-  profile.code = code_times(run, [](const Rank& /*rank*/, const Step& step) { return step.steady; });
+  profile.code = code_times(run, is_steady_step);
 
   RunFigures& figures = profile.figures;
   if (const auto& split = report.summary.split) {

@@ -1,13 +1,12 @@
 // Names the lines of the job's code in which a finding's time is lost.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
 
 namespace ampscope {
 namespace {
-
-bool is_steady(const Rank& /*rank*/, const Step& step) { return step.steady; }
 
 bool is_among(const std::vector<RankNumber>& ranks, const Rank& rank) {
   return ranks.empty() || std::ranges::count(ranks, rank.number) > 0;
@@ -29,20 +28,33 @@ std::vector<CodeLine> slower_in(const Run& run, const StepChoice& slow, const St
   return largest(grown_lines(*before, *after), delay, thresholds::kLineOfADelay);
 }
 
-std::vector<CodeLine> lines_of_idleness(const Finding& finding, const Run& run) {
-  if (finding.id == FindingId::synchronisation)
-    return calling_lines(run, &CodeProfile::synchronisations, is_steady);
-  const IdleCause cause = finding.id == FindingId::slow_input ? IdleCause::input : IdleCause::launch_bound;
-  return grown_lines({}, code_times(run, is_steady, cause).value_or(CodeTimes()));
+/// A lasting delay is a difference of usual steps. One stall would add more to its line than all of them do.
+StepChoice without_stalls(const Figures& figures, StepChoice counts) {
+  std::set<std::int64_t> stalled;
+  if (figures.run_time) {
+    for (const AccountedStep& step : figures.run_time->steps) {
+      if (step.is_slow) stalled.insert(step.number);
+    }
+  }
+  return [stalled = std::move(stalled), counts = std::move(counts)](const Rank& rank, const Step& step) {
+    return step.steady && !stalled.contains(step.number) && counts(rank, step);
+  };
 }
 
-std::vector<CodeLine> lines_of_straggler(const Finding& finding, const Straggler& late, const Run& run) {
+std::vector<CodeLine> lines_of_idleness(const Finding& finding, const Run& run) {
+  if (finding.id == FindingId::synchronisation) return synchronising_lines(run);
+  const IdleCause cause = finding.id == FindingId::slow_input ? IdleCause::input : IdleCause::launch_bound;
+  return grown_lines({}, code_times(run, is_steady_step, cause).value_or(CodeTimes()));
+}
+
+std::vector<CodeLine> lines_of_straggler(const Finding& finding, const Straggler& late,
+                                         const Figures& figures) {
   // Its host only waits for kernels that are slow for another reason.
   if (finding.cause && finding.cause != Cause::host) return {};
-  const auto on = [](RankNumber number) -> StepChoice {
-    return [number](const Rank& rank, const Step& step) { return rank.number == number && step.steady; };
+  const auto on = [&figures](RankNumber number) {
+    return without_stalls(figures, [number](const Rank& rank, const Step&) { return rank.number == number; });
   };
-  return slower_in(run, on(*finding.rank), on(late.usual_rank), *finding.cost);
+  return slower_in(figures.run, on(*finding.rank), on(late.usual_rank), *finding.cost);
 }
 
 std::vector<CodeLine> lines_of_stalls(const Finding& finding, const Figures& figures) {
@@ -63,20 +75,19 @@ std::vector<CodeLine> lines_of_stalls(const Finding& finding, const Figures& fig
       if (is_stalled(rank, step)) delays.push_back(slow[step.number]->excess);
     }
   }
-  const StepChoice is_usual = [&](const Rank& rank, const Step& step) {
-    return step.steady && !slow.contains(step.number) && is_among(finding.ranks, rank);
-  };
+  const StepChoice is_usual =
+      without_stalls(figures, [&](const Rank& rank, const Step&) { return is_among(finding.ranks, rank); });
   return slower_in(figures.run, is_stalled, is_usual, std::llround(mean(delays)));
 }
 
-std::vector<CodeLine> lines_of_slowdown(const Slowdown& slowdown, const Run& run) {
-  const auto between = [&slowdown](std::int64_t first, std::int64_t end) -> StepChoice {
-    return [=, &slowdown](const Rank& rank, const Step& step) {
-      return step.steady && first <= step.number && step.number < end && is_among(slowdown.ranks, rank);
-    };
+std::vector<CodeLine> lines_of_slowdown(const Slowdown& slowdown, const Figures& figures) {
+  const auto between = [&](std::int64_t first, std::int64_t end) {
+    return without_stalls(figures, [=, &slowdown](const Rank& rank, const Step& step) {
+      return first <= step.number && step.number < end && is_among(slowdown.ranks, rank);
+    });
   };
   constexpr auto kLimits = std::numeric_limits<std::int64_t>();
-  return slower_in(run, between(slowdown.first_step, slowdown.recovered_at.value_or(kLimits.max())),
+  return slower_in(figures.run, between(slowdown.first_step, slowdown.recovered_at.value_or(kLimits.max())),
                    between(kLimits.min(), slowdown.first_step), slowdown.pace - slowdown.pace_before);
 }
 
@@ -85,15 +96,13 @@ std::vector<CodeLine> lines_of(const Finding& finding, const Figures& figures) {
   const FindingDetails& details = finding.details;
   if (std::holds_alternative<IdleDevice>(details))
     return largest(lines_of_idleness(finding, run), *finding.cost, thresholds::kLineOfACost);
-  if (const auto* late = std::get_if<Straggler>(&details)) return lines_of_straggler(finding, *late, run);
+  if (const auto* late = std::get_if<Straggler>(&details)) return lines_of_straggler(finding, *late, figures);
   if (std::holds_alternative<Stalls>(details)) return lines_of_stalls(finding, figures);
-  if (const auto* slower = std::get_if<SlowerPace>(&details)) return lines_of_slowdown(slower->slowdown, run);
+  if (const auto* slower = std::get_if<SlowerPace>(&details))
+    return lines_of_slowdown(slower->slowdown, figures);
   const auto* exposed = std::get_if<ExposedComm>(&details);
   if (exposed == nullptr || exposed->reason != ExposedComm::Reason::other_collectives) return {};
-  // The hook looks for the callers on a few sampled steps, which are not steady.
-  const auto after_warm_up = [](const Rank& /*rank*/, const Step& step) { return !step.warm_up; };
-  return largest(calling_lines(run, &CodeProfile::collectives, after_warm_up), *finding.cost,
-                 thresholds::kLineOfACost);
+  return largest(communicating_lines(run), *finding.cost, thresholds::kLineOfACost);
 }
 
 }  // namespace

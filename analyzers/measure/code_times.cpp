@@ -25,14 +25,23 @@ using Functions = std::map<FunctionName, FunctionTimes>;
 
 FunctionName name_of(const Frame& frame) { return {frame.file_name(), frame.function}; }
 
+/// The user's line in a stack, and the frames on either side of it.
+CodeLine line_of(const std::vector<Frame>& stack) {
+  const Frame& place = place_in(stack);
+  return {.place = place,
+          .inside = &place != &stack.front() ? std::optional(stack.front()) : std::nullopt,
+          .caller = &place != &stack.back() ? std::optional(*std::next(&place)) : std::nullopt};
+}
+
 Functions by_function(const CodeTimes& times) {
   Functions functions;
   for (const auto& [stack, time] : times) {
     const Frame& place = place_in(stack);
     LineTimes& line = functions[name_of(place)].try_emplace(place.line, place).first->second;
     line.own.add(time);
-    if (&place != &stack.front()) line.insides[stack.front()] += time.time;
-    if (&place != &stack.back()) line.callers[*std::next(&place)] += time.time;
+    const CodeLine seen = line_of(stack);
+    if (seen.inside) line.insides[*seen.inside] += time.time;
+    if (seen.caller) line.callers[*seen.caller] += time.time;
   }
   return functions;
 }
@@ -172,6 +181,44 @@ std::set<std::int64_t> chosen_steps(const Rank& rank, const StepChoice& counts) 
   return numbers;
 }
 
+/// The calls of some steps of each rank, by stack.
+class CallTotals {
+ public:
+  void add(const std::vector<CallSite>& sites, const std::set<std::int64_t>& steps) {
+    steps_ += steps.size();
+    for (const CallSite& each : sites) {
+      if (!steps.contains(each.step)) continue;
+      CallSite& sum = sums_.try_emplace(each.stack, CallSite{.module = each.module}).first->second;
+      sum.calls += each.calls;
+      sum.time += each.time;
+    }
+  }
+
+  std::vector<CodeLine> lines(const Run& run) const {
+    std::map<std::pair<Frame, std::optional<Frame>>, CodeLine> by_line;
+    for (const auto& [stack, sum] : sums_) {
+      const std::vector<Frame> frames = frames_of(run.text(stack));
+      if (frames.empty()) continue;
+      CodeLine seen = line_of(frames);
+      seen.module = run.text(sum.module);
+      CodeLine& line = by_line.try_emplace({seen.place, seen.inside}, seen).first->second;
+      line.time += sum.time / static_cast<Nanoseconds>(steps_);
+      line.calls = line.calls.value_or(0) + share(sum.calls, steps_);
+      if (line.caller != seen.caller) line.caller.reset();
+      if (line.module != seen.module) line.module.clear();
+    }
+    std::vector<CodeLine> lines;
+    lines.reserve(by_line.size());
+    for (auto& [key, line] : by_line) lines.push_back(std::move(line));
+    std::ranges::stable_sort(lines, std::greater(), &CodeLine::time);
+    return lines;
+  }
+
+ private:
+  std::map<StringId, CallSite> sums_;
+  std::size_t steps_ = 0;
+};
+
 }  // namespace
 
 std::optional<CodeTimes> code_times(const Run& run, const StepChoice& counts,
@@ -214,42 +261,27 @@ std::vector<CodeLine> grown_lines(const CodeTimes& before, const CodeTimes& afte
   return grown;
 }
 
-std::vector<CodeLine> calling_lines(const Run& run, std::vector<CallSite> CodeProfile::* calls,
-                                    const StepChoice& counts) {
-  std::map<StringId, CallSite> sums;
-  std::size_t steps = 0;
+std::vector<CodeLine> synchronising_lines(const Run& run) {
+  CallTotals totals;
   for (const Rank& rank : run.ranks) {
-    const std::set<std::int64_t> chosen = chosen_steps(rank, counts);
-    std::set<std::int64_t> with_calls;
-    for (const CallSite& each : rank.code.*calls) {
-      if (!chosen.contains(each.step)) continue;
-      with_calls.insert(each.step);
-      CallSite& sum = sums.try_emplace(each.stack, CallSite{.module = each.module}).first->second;
-      sum.calls += each.calls;
-      sum.time += each.time;
+    if (rank.code.has_stacks) totals.add(rank.code.synchronisations, chosen_steps(rank, is_steady_step));
+  }
+  return totals.lines(run);
+}
+
+std::vector<CodeLine> communicating_lines(const Run& run) {
+  const auto after_warm_up = [](const Rank& /*rank*/, const Step& step) { return !step.warm_up; };
+  CallTotals totals;
+  for (const Rank& rank : run.ranks) {
+    // The hook looks for the callers only on a few sampled steps, which are not steady.
+    const std::set<std::int64_t> usable = chosen_steps(rank, after_warm_up);
+    std::set<std::int64_t> with_callers;
+    for (const CallSite& each : rank.code.collectives) {
+      if (usable.contains(each.step)) with_callers.insert(each.step);
     }
-    // The callers of collectives are noted only on a few steps.
-    if (rank.code.has_stacks) steps += calls == &CodeProfile::collectives ? with_calls.size() : chosen.size();
+    totals.add(rank.code.collectives, with_callers);
   }
-  std::map<std::pair<Frame, std::optional<Frame>>, CodeLine> by_line;
-  for (const auto& [stack, sum] : sums) {
-    const std::vector<Frame> frames = frames_of(run.text(stack));
-    if (frames.empty()) continue;
-    const Frame& place = place_in(frames);
-    const auto inside = &place != &frames.front() ? std::optional(frames.front()) : std::nullopt;
-    const auto caller = &place != &frames.back() ? std::optional(*std::next(&place)) : std::nullopt;
-    const CodeLine first{.place = place, .inside = inside, .caller = caller, .module = run.text(sum.module)};
-    CodeLine& line = by_line.try_emplace({place, inside}, first).first->second;
-    line.time += sum.time / static_cast<Nanoseconds>(steps);
-    line.calls = line.calls.value_or(0) + share(sum.calls, steps);
-    if (line.caller != caller) line.caller.reset();
-    if (line.module != first.module) line.module.clear();
-  }
-  std::vector<CodeLine> lines;
-  lines.reserve(by_line.size());
-  for (auto& [key, line] : by_line) lines.push_back(std::move(line));
-  std::ranges::stable_sort(lines, std::greater(), &CodeLine::time);
-  return lines;
+  return totals.lines(run);
 }
 
 }  // namespace ampscope

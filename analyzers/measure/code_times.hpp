@@ -23,6 +23,7 @@ struct SampledTime {
 using CodeTimes = std::map<std::vector<Frame>, SampledTime>;
 
 using StepChoice = std::function<bool(const Rank&, const Step&)>;
+inline bool is_steady_step(const Rank& /*rank*/, const Step& step) { return step.steady; }
 
 /// Over the chosen steps that have detail, of all ranks. Nothing if none of them has stacks.
 std::optional<CodeTimes> code_times(const Run& run, const StepChoice& counts,
@@ -47,8 +48,9 @@ enum class Lines { fixed, may_have_moved };
 std::vector<CodeLine> grown_lines(const CodeTimes& before, const CodeTimes& after,
                                   Lines lines = Lines::fixed);
 
-/// The lines that made the calls in the chosen steps, with means over ranks. The most costly first.
-std::vector<CodeLine> calling_lines(const Run& run, std::vector<CallSite> CodeProfile::* calls,
-                                    const StepChoice& counts);
+/// The lines that wait for the GPU, with means over steps and ranks. The most costly first.
+std::vector<CodeLine> synchronising_lines(const Run& run);
+/// The same for the lines that call collectives of no known purpose.
+std::vector<CodeLine> communicating_lines(const Run& run);
 
 }  // namespace ampscope

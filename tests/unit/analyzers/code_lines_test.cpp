@@ -113,6 +113,28 @@ TEST(Sources, OnAGpuAreOnlyTheLinesDuringWhichItIsIdle) {
   EXPECT_THAT(worded(*idle).message, HasSubstr("19.0 ms is spent in f (train.py:2)"));
 }
 
+TEST(Sources, OfASlowdownAreNotThoseOfTheStallsAfterIt) {
+  ScriptedRun script(1);
+  Nanoseconds now = 0;
+  const auto spend = [&](int line, int milliseconds) {
+    for (const Nanoseconds end = now + milliseconds * kMs; now < end; now += 5 * kMs)
+      script[0].mark("stack_sample span_ns=5000000 frames=a.py%09" + std::to_string(line) + "%09f",
+                     now + kMs);
+  };
+  for (int step = 0; step < 60; ++step) {
+    const Nanoseconds start = now;
+    spend(1, 40);
+    if (step >= 30) spend(2, 40);
+    if (step == 40 || step == 50) spend(3, 2000);
+    script[0].annotate("forward", start, now);
+    script[0].step(step, start, now);
+  }
+  const Report report = script.report();
+  const Finding* slowdown = finding(report, "slowdown");
+  ASSERT_NE(slowdown, nullptr);
+  EXPECT_THAT(worded(*slowdown).message, HasSubstr("40.0 ms more in f (a.py:2)"));
+}
+
 TEST(Sources, OfCollectivesOnAGpuAreTheirCallersThoughTheKernelsRunLater) {
   ScriptedRun script(2);
   for (int rank = 0; rank < 2; ++rank) {
