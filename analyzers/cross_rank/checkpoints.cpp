@@ -7,9 +7,6 @@
 namespace ampscope {
 namespace {
 
-/// Far above any job's count, and far below what would overflow when a step's number is added.
-constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
-
 /// Frozen weights are the same in every checkpoint and in a job that begins anew, so they do not count.
 bool has_trained_weights_of(const WeightsByName& saved, const WeightsByName& initial,
                             const WeightsByName& later) {
@@ -44,7 +41,7 @@ std::int64_t own_start_of(const Fingerprints& own) {
   if (first == nullptr) return 0;
   // get_state_dict() runs one step to make a new optimizer's state.
   const std::int64_t counted = first->optimizer_steps > 1 ? *first->optimizer_steps : 0;
-  return std::min(first->job_step > 0 ? *first->job_step : counted, kMostSteps);
+  return std::min(first->job_step > 0 ? *first->job_step : counted, kHighestStep);
 }
 
 const TrainingState* checkpoint_loaded(const Fingerprints& earlier, const Fingerprints& later) {

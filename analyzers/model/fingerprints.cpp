@@ -19,14 +19,11 @@ std::optional<Hash> digest_of(std::string_view text) {
   return error == std::errc() && last == end && digest >= 0 ? std::optional(digest) : std::nullopt;
 }
 
-// The analyzers add and subtract the numbers of steps.
-constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
-
 }  // namespace
 
 void Fingerprints::sort() {
   const auto by_step = [](auto&... lists) {
-    (std::erase_if(lists, [](const auto& record) { return record.step < 0 || record.step > kMostSteps; }),
+    (std::erase_if(lists, [](const auto& record) { return record.step < 0 || record.step > kHighestStep; }),
      ...);
     (std::ranges::stable_sort(lists, {}, [](const auto& record) { return record.step; }), ...);
   };

@@ -9,6 +9,9 @@
 
 namespace ampscope {
 
+/// Far above any job's count, and far below what would overflow when the numbers of steps are added.
+inline constexpr std::int64_t kHighestStep = std::int64_t{1} << 40;
+
 /// A parameter, and what a sample says of it.
 struct DigestedParameter {
   const Parameter* parameter = nullptr;

@@ -75,9 +75,9 @@ class SynchronisationSites {
     std::vector<Burst> bursts = bursts_in(step);
     for (std::size_t index = 0; index < bursts.size(); ++index) {
       Burst& burst = bursts[index];
-      burst.place = &places_[{bursts.size(), index}];
+      burst.seen = &places_[{bursts.size(), index}];
       for (const CodeStretch& stretch : trace_.code.touching(burst.time))
-        burst.place->seen[stretch.stack] += weight_in(stretch, burst.time);
+        (*burst.seen)[stretch.stack] += weight_in(stretch, burst.time);
       burst.idle = idle_after(burst.time, idle);
       bursts_.emplace(burst.time.start, burst);
     }
@@ -88,7 +88,7 @@ class SynchronisationSites {
     std::map<StringId, std::set<std::string_view>> modules;
     std::map<std::pair<std::int64_t, StringId>, CallSite> sums;
     for (const auto& [start, burst] : bursts_) {
-      const auto& seen = burst.place->seen;
+      const TimeByStack& seen = *burst.seen;
       if (seen.empty()) continue;
       const StringId stack =
           std::ranges::max_element(seen, {}, [](const auto& each) { return each.second; })->first;
@@ -109,15 +109,13 @@ class SynchronisationSites {
   /// Calls this close together are one wait: the first empties the queue, and the others return at once.
   static constexpr Nanoseconds kBurstGap = 200'000;
 
-  struct Place {
-    std::map<StringId, Nanoseconds> seen;  ///< By stack.
-  };
+  using TimeByStack = std::map<StringId, Nanoseconds>;
   struct Burst {
     Interval time;
     std::int64_t step = 0;
     std::int64_t calls = 0;
     Nanoseconds idle = 0;
-    Place* place = nullptr;
+    TimeByStack* seen = nullptr;        ///< In this wait, and in those at the same place of other steps.
     std::optional<ModuleRange> module;  ///< The innermost, on a step that times modules.
   };
 
@@ -157,7 +155,8 @@ class SynchronisationSites {
   }
 
   const ProcessTrace& trace_;
-  std::map<std::pair<std::size_t, std::size_t>, Place> places_;  ///< By the count in the step, and the index.
+  /// By the number of waits in the step, and the index among them.
+  std::map<std::pair<std::size_t, std::size_t>, TimeByStack> places_;
   std::map<Nanoseconds, Burst> bursts_;
 };
 

@@ -386,9 +386,10 @@ Gathered Gatherer::finish(const Process& process) && {
   trace.coalescing = coalescing_.take();
   trace.code.finish(trace.modules);
   trace.gpu = prepare_gpu_work(std::move(trace.gpu), trace.summarised, gathered_.notes);
-  trace.synchronising = take_synchronising();
   copy_engine_calls_.claim_copies(trace.gpu);
   if (place_replayed_work(std::move(graph_parts_), trace.gpu) > 0) gathered_.notes.add("graph_replays");
+  trace.loaders_streams = streams_of_loaders(trace);
+  trace.synchronising = take_synchronising();
 
   std::ranges::sort(gathered_.open_ranges, {}, [](const OpenRange& each) { return each.time.start; });
   std::ranges::stable_sort(gathered_.stop.pending, {}, &PendingCollective::order);

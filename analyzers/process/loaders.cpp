@@ -31,10 +31,9 @@ std::set<StreamKey> streams_of_loaders(const ProcessTrace& trace) {
 }
 
 std::set<ThreadId> threads_of_the_model(const ProcessTrace& trace) {
-  const std::set<StreamKey> loaders = streams_of_loaders(trace);
   std::set<ThreadId> threads;
   for (const GpuWork& work : trace.gpu.work) {
-    if (loaders.contains({work.device, work.stream})) continue;
+    if (trace.loaders_streams.contains({work.device, work.stream})) continue;
     if (const Launch* launch = trace.gpu.launch_of(work)) threads.insert(launch->thread);
   }
   return threads;

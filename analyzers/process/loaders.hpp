@@ -7,8 +7,6 @@
 
 namespace ampscope {
 
-using StreamKey = std::pair<std::int16_t, std::uint32_t>;
-
 /// A loader such as DALI prepares later batches on threads and streams of its own, and no step waits for the
 /// work that it launches meanwhile. Autograd's thread and a runtime's, as in JAX, may have no ranges either,
 /// so a stream that communicates, or has much of the compute, is never a loader's.

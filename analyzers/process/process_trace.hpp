@@ -4,6 +4,7 @@
 #include <deque>
 #include <limits>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "analyzers/base/packed_intervals.hpp"
@@ -48,6 +49,9 @@ struct GpuWork {
   CopyReach reach : 2 = CopyReach::none;
   bool may_be_batch : 1 = false;  ///< A copy from the host, of more than a few scalars.
 };
+
+/// A device and one of its streams.
+using StreamKey = std::pair<std::int16_t, std::uint32_t>;
 
 struct Launch {
   CorrelationId correlation = 0;
@@ -98,6 +102,7 @@ struct ProcessTrace {
   std::optional<Excerpt> excerpt;
   bool names_a_gpu = false;
   GpuRecords gpu;
+  std::set<StreamKey> loaders_streams;
   std::map<int, std::string> device_names;
 
   RoleRanges ranges;

@@ -5,7 +5,6 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/process/gaps.hpp"
-#include "analyzers/process/loaders.hpp"
 #include "analyzers/process/step_times.hpp"
 
 namespace ampscope {
@@ -106,9 +105,8 @@ void move_boundaries_to_the_gpu(const ProcessTrace& trace, StepTiling& tiling) {
   std::vector<std::optional<Nanoseconds>> own(steps.size());
   std::vector<std::optional<Nanoseconds>> before(steps.size());
   std::vector<std::int64_t> kernels(steps.size());
-  const std::set<StreamKey> loaders = streams_of_loaders(trace);
   for (const GpuWork& work : trace.gpu.work) {
-    if (loaders.contains({work.device, work.stream})) continue;
+    if (trace.loaders_streams.contains({work.device, work.stream})) continue;
     const auto step =
         std::ranges::upper_bound(steps, work.launch, {}, [](const Step& each) { return each.host.end; });
     if (step == steps.end()) continue;

@@ -8,6 +8,7 @@
 #include "reports/formats/json_writer.hpp"
 #include "reports/formats/table.hpp"
 #include "reports/sections/benchmarks.hpp"
+#include "reports/sections/source.hpp"
 #include "reports/wording/comparisons.hpp"
 #include "reports/wording/units.hpp"
 
@@ -50,9 +51,7 @@ void write_intervals_and_source(JsonWriter& json, const ComparedRun& run) {
   for (const auto& [key, ends] : {std::pair("ratio_interval", interval_of(run.ratio)),
                                   {"cost_ratio_interval", interval_of(run.cost_ratio)}})
     ends ? json.values(key, std::array{ends->first, ends->second}) : json.value(key, {});
-  if (!run.line) return json.value("source", {});
-  const Frame& place = run.line->place;
-  json.row("source", {{"file", place.file}, {"line", place.line}, {"function", place.function}});
+  write_source(json, run.line ? std::optional(run.line->place) : std::nullopt);
 }
 
 std::string_view cost_heading(const Comparison& comparison) {

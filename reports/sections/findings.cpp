@@ -7,6 +7,7 @@
 #include "analyzers/memory/memory_use.hpp"
 #include "analyzers/network/network.hpp"
 #include "analyzers/numerics/log_verdict.hpp"
+#include "reports/sections/source.hpp"
 #include "reports/sections/topic.hpp"
 #include "reports/wording/findings.hpp"
 #include "reports/wording/gains.hpp"
@@ -47,12 +48,7 @@ std::vector<DataTable> tables(const Report& report) {
         json.values("ranks", each.ranks.empty() && each.rank ? std::vector{*each.rank} : each.ranks);
         json.values("evidence", each.evidence);
         json.values("hosts", each.hosts);
-        if (const std::optional<Frame>& source = each.source) {
-          json.row("source",
-                   {{"file", source->file}, {"line", source->line}, {"function", source->function}});
-        } else {
-          json.value("source", {});
-        }
+        write_source(json, each.source);
       }};
   return {table.data([&report](const auto& take) {
     for (const Finding& finding : report.findings) take({finding, word(finding, report.run.job)});

@@ -7,10 +7,11 @@ import pytest
 from support import AMPSCOPE, TRAINER, ampscope, report
 from support.trainer import needs_trainer
 
-pytestmark = [pytest.mark.alone, needs_trainer]
+pytestmark = needs_trainer
 TRAIN = [TRAINER, "--nproc", "2", "--device", "cpu", "--opt-level", "O0", "--steps", "20"]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(("rank", "phase"), [(1, "backward"), (0, "outside")])
 def test_a_late_rank(tmp_path, rank, phase):
     ampscope(
