@@ -32,7 +32,7 @@ std::string first_free_name(const std::string& output) {
 }
 
 /// Where the databases that give way wait for the job to start. Its name depends only on the output, so that
-/// the next `record` clears what a killed one has left there.
+/// the next `record -f` clears what a killed one has left there.
 fs::path replaced_folder(const fs::path& output) {
   return output.parent_path() / fmt::format(".{}.replaced", output.filename().native().substr(0, 200));
 }
@@ -45,7 +45,7 @@ bool is_beside(const std::string& spool, const std::string& database) {
 
 NewAttempt::NewAttempt(const std::string& output, const std::string& spool_dir,
                        const spool::Manifest& request, bool replace)
-    : output_(behind_links(output)) {
+    : output_(behind_links(output)), replaces_(replace) {
   std::error_code ignored;  // Making the spool reports it.
   if (fs::exists(output_, ignored) && !fs::is_regular_file(output_, ignored) && !is_spool_link(output_)) {
     say(output_ + " exists and is not a file. Choose another name with -o.");
@@ -53,12 +53,12 @@ NewAttempt::NewAttempt(const std::string& output, const std::string& spool_dir,
   }
   const fs::path beside = fs::path(output_).parent_path();
   fs::create_directories(beside, ignored);
-  if (replace) make_way();
+  if (replaces_) make_way();
   do {
     give_up_spool();
     database_ = first_free_name(output_);
-    if (!spool_dir.empty()) make_spool(spool_dir, request, replace);
-    if (!has_spool()) make_spool(beside, request, replace);
+    if (!spool_dir.empty()) make_spool(spool_dir, request);
+    if (!has_spool()) make_spool(beside, request);
   } while (!link_to_spool());
   if (has_spool() && database_ != output_)
     say(fmt::format("{} is taken by another attempt, so this one goes to {}", output_, database_));
@@ -80,7 +80,7 @@ void NewAttempt::make_way() {
   }
 }
 
-void NewAttempt::make_spool(const std::string& folder, const spool::Manifest& request, bool replace) try {
+void NewAttempt::make_spool(const std::string& folder, const spool::Manifest& request) try {
   std::error_code ignored;
   fs::create_directories(folder, ignored);
   const std::string stem = folder / fs::path(database_).filename();
@@ -89,7 +89,7 @@ void NewAttempt::make_spool(const std::string& folder, const spool::Manifest& re
   for (int number = 1; !has_spool(); ++number) {
     spool_ =
         number == 1 ? stem + std::string(kSpoolSuffix) : fmt::format("{}.{}{}", stem, number, kSpoolSuffix);
-    if (replace && spool::distant_database(spool_) == database && !spool::is_in_use(spool_))
+    if (replaces_ && spool::distant_database(spool_) == database && !spool::is_in_use(spool_))
       spool::remove_spool(spool_);
     if (auto made = spool::create_spool(spool_, request, is_beside(spool_, database) ? "" : database))
       manifest_.emplace(std::move(*made));
@@ -110,7 +110,7 @@ bool NewAttempt::link_to_spool() const {
 void NewAttempt::confirm() {
   std::error_code ignored;
   replaced_.clear();
-  fs::remove_all(replaced_folder(output_), ignored);
+  if (replaces_) fs::remove_all(replaced_folder(output_), ignored);
 }
 
 void NewAttempt::withdraw() {

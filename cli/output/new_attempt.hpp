@@ -35,11 +35,12 @@ class NewAttempt {
 
  private:
   void make_way();
-  void make_spool(const std::string& folder, const spool::Manifest& request, bool replace);
+  void make_spool(const std::string& folder, const spool::Manifest& request);
   /// False if another has taken the name first.
   bool link_to_spool() const;
 
   std::string output_;
+  bool replaces_;
   std::string database_;
   std::string spool_;
   std::optional<spool::File> manifest_;

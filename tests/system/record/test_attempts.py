@@ -119,14 +119,15 @@ def test_force_replaces_every_attempt_as_soon_as_the_job_starts(recording):
     assert steps_of_attempts(recording.path) == [5]
 
 
-def test_what_a_killed_record_was_about_to_delete_goes_with_the_next(recording):
+def test_what_a_killed_record_was_about_to_delete_goes_with_the_next_force(recording):
     recording.record(JOB, "steps", 9)
     waiting = recording.folder / ".run.db.replaced"
     waiting.mkdir()
     recording.path.rename(waiting / "run.db")
     recording.record(JOB, "steps", 5)
+    assert steps_of_attempts(recording.folder) == [5] and names_in(waiting) == ["run.db"]
+    recording.record(JOB, "steps", 3, flags=["-f"])
     assert names_in(recording.folder) == ["run.db"]
-    assert steps_of_attempts(recording.folder) == [5]
 
 
 @pytest.mark.parametrize(("dies_of", "restarts"), [(signal.SIGTERM, {}), (0, {"SLURM_RESTART_COUNT": "1"})])
