@@ -34,8 +34,8 @@ constexpr Message kMessages[] = {
     {R"(out of shared memory|insufficient shared memory|unable to (?:write to|resize) file </torch_|unable to allocate shared memory)"
      R"(|Error while creating shared memory segment|failed to extend /dev/shm|No space left on device: '/dev/shm)",
      caused_by(Cause::shared_memory)},
-    // Slurm's task_cgroup_memory.c, jobacct_gather.c and srun, the kubelet, Linux's oom_kill.c, and Ray's memory monitor
-    {R"(Detected \d+ oom[_-]kill event|tasks? [\d,-]+: Out Of Memory|Exceeded (?:job|step) memory limit|OOMKilled)"
+    // Slurm's task_cgroup_memory.c, jobacct_gather.c and srun, PBS, LSF, the kubelet, Linux's oom_kill.c, and Ray's memory monitor
+    {R"(Detected \d+ oom[_-]kill event|tasks? [\d,-]+: Out Of Memory|Exceeded (?:job|step) memory limit|job killed: [pv]?mem |TERM_MEMLIMIT|OOMKilled)"
      R"(|exceeded (?:virtual )?memory limit \(\d|low on resource: memory|[Oo]ut of memory: Kill(?:ed)? process|node running low on memory)",
      caused_by(Cause::host_memory)},
     // PyTorch's alloc_cpu.cpp and MapAllocator.cpp, Python and NumPy, and ENOMEM
@@ -51,12 +51,12 @@ constexpr Message kMessages[] = {
     {R"(PytorchStreamWriter failed writing file|inline_container\.cc.*unexpected pos \d+ vs)",
      caused_by(Cause::disk, Detail::write_failed)},
     // Slurm's slurmstepd/req.c and srun, PBS, LSF, and Kubernetes' job controller and scheduler
-    {"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT|DeadlineExceeded", stopped_by(Cause::time_limit)},
-    {"DUE TO PREEMPTION|Preempted by |PreemptionByScheduler", stopped_by(Cause::preempted)},
+    {"DUE TO TIME LIMIT|job killed: (?:walltime|cput)|TERM_(?:RUN|CPU)LIMIT|DeadlineExceeded", stopped_by(Cause::time_limit)},
+    {"DUE TO PREEMPTION|TERM_PREEMPT|Preempted by |PreemptionByScheduler", stopped_by(Cause::preempted)},
     {"DUE TO JOB REQUEUE", stopped_by(Cause::signal, Detail::requeued)},
     {"DUE TO NODE FAILURE|error: Node failure on |NodeLost", caused_by(Cause::node_failure)},
     {R"(DUE TO TASK FAILURE|\*\*\* .* (?:FAILED \(non-zero|STEPD TERMINATED))", {Role::wrapper, Cause::unknown}},
-    {R"(\*\*\* JOB .* CANCELLED AT )", stopped_by(Cause::signal, Detail::cancelled)},
+    {R"(\*\*\* JOB .* CANCELLED AT |TERM_(?:OWNER|ADMIN))", stopped_by(Cause::signal, Detail::cancelled)},
     // Python, torchrun's api.py, Lightning, and a DataLoader's worker that got the same signal
     {R"( CANCELLED AT |^KeyboardInterrupt|^SignalException|SIGTERMException|is killed by signal: (?:Terminated|Interrupt|Hangup))",
      stopped_by(Cause::signal)},

@@ -268,6 +268,31 @@ def test_each_release_has_its_own_words(save, lines, cause):
     assert ending(save(text_of(TRAINING + lines + traceback(LOST_PEER, 1))))[1] == cause
 
 
+@pytest.mark.parametrize(
+    ("lines", "state", "cause"),
+    [
+        (["TERM_MEMLIMIT: job killed after reaching LSF memory usage limit."], "failed", "host_memory"),
+        (["TERM_PREEMPT: job killed after preemption.", "Exited with exit code 1."], "stopped", "preempted"),
+        (["TERM_OWNER: job killed by owner.", "Exited with exit code 130."], "stopped", "signal"),
+        (["Exited with exit code 1."], "failed", "unknown"),
+        ([*traceback(OUT_OF_MEMORY, 3), "Exited with exit code 1."], "failed", "gpu_memory"),
+        (["=>> PBS: job killed: vmem 9000 exceeded limit 8000"], "failed", "host_memory"),
+        (["=>> PBS: job killed: cput 9000 exceeded limit 8000"], "stopped", "time_limit"),
+        (["MPI_ABORT was invoked on rank 3 in communicator MPI_COMM_WORLD"], "failed", "unknown"),
+        (
+            [
+                "[n1:77] *** An error occurred in MPI_Allreduce",
+                "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-02-01T00:02:00 ***",
+            ],
+            "failed",
+            "unknown",
+        ),
+    ],
+)
+def test_the_last_words_of_lsf_pbs_and_mpi(save, lines, state, cause):
+    assert ending(save(text_of(TRAINING + lines)))[:2] == (state, cause)
+
+
 def test_ranks_whose_data_ran_out_are_counted(save):
     ends = [line for rank in (2, 0, 4) for line in traceback("StopIteration", rank)]
     [finding] = failures(save(text_of(TRAINING + ends)))

@@ -49,7 +49,8 @@ constexpr Rule kRules[] = {
     {EventKind::exit, R"(srun: error: (?P<host>[^\s:]+): tasks? (?P<tasks>[\d,-]+): (?:Exited with exit code (?P<code>\d{1,3})|(?P<signal>[A-Z][a-z]+)))",
      "srun: error"},
     // PBS and LSF, and `kubectl describe`, `get` and `events`
-    {scheduler, R"(PBS: job killed: walltime|TERM_RUNLIMIT: )"},
+    {scheduler, R"(PBS: job killed: (?:walltime|cput|[pv]?mem) |TERM_(?:RUNLIMIT|CPULIMIT|MEMLIMIT|PREEMPT|OWNER|ADMIN): [Jj]ob killed)"},
+    {EventKind::exit, R"(^Exited with exit code (?P<code>\d{1,3})\.$)", "Exited with exit code"},
     {scheduler, R"((?:[Rr]eason"?: *"?|  )(?:OOMKilled|DeadlineExceeded|NodeLost|PreemptionByScheduler)\b|The node was low on resource: |Preempted by (?:a )?pod)",
      "OOMKilled|DeadlineExceeded|NodeLost|PreemptionByScheduler|low on resource|Preempted by"},
 
@@ -59,6 +60,7 @@ constexpr Rule kRules[] = {
     {EventKind::exit, R"(process \d+ terminated with (?:signal (?P<signal>SIG\w+)|exit code (?P<code>\d{1,3})))", " terminated with ", true},
     {EventKind::exit, R"(Child process with PID (?P<pid>\d{1,9}) terminated with code (?P<code>-?[1-9]\d{0,2}))", " terminated with ", true},
     {EventKind::exit, R"(process rank (?P<rank>\d{1,6}) with PID \d+ on node (?P<host>\S+) exited on signal (?P<signal>\d{1,2}))", "exited on signal"},
+    {EventKind::exit, R"(MPI_ABORT was invoked on rank (?P<rank>\d{1,6}) |\*\*\* An error occurred in MPI_\w+)", "MPI_ABORT was|occurred in MPI_"},
     {EventKind::exit, R"(Job entrypoint command failed with exit code (?P<code>-?[1-9]\d{0,2}))", "entrypoint command failed"},
     {EventKind::exit, R"(Fatal Python error: (?P<signal>Segmentation|Bus|Illegal|Floating))", "Fatal Python error"},
     {EventKind::exit, R"((?:line \d+: +(?P<pid>\d{1,9}) |^)(?P<signal>Killed|Segmentation|Bus|Aborted|Illegal)(?: fault| error| instruction)?(?:$| +\(core|  ))",
