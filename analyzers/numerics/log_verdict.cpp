@@ -89,20 +89,41 @@ std::optional<Judgement> judge_zero_loss(const std::vector<Update>& history) {
 
 /// From the first quarter's median to the last's, by more than the noise between neighbours explains.
 bool has_fallen(const std::vector<double>& losses) {
-  if (!std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); })) return false;
+  if (losses.empty() || !std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); }))
+    return false;
+  // A smoothed or rounded loss has next to no noise, and also drifts when nothing is learnt.
+  constexpr double kLeastFall = 0.005;
+  const double least = kLeastFall * std::abs(losses.front());
   const std::ptrdiff_t part = std::ssize(losses) / 4;
-  if (part < 2) return !losses.empty() && losses.back() < losses.front();
+  if (part < 2) return losses.front() - losses.back() > least;
   std::vector<double> changes;
   for (std::size_t index = 1; index < losses.size(); ++index)
     changes.push_back(std::abs(losses[index] - losses[index - 1]));
   const double noise = kNoiseMargin * *median(std::move(changes));
   const double last = *median(std::vector(losses.end() - part, losses.end()));
-  const auto falls_from_the_first = [&](std::ptrdiff_t count) {
-    return *median(std::vector(losses.begin(), losses.begin() + count)) - last >
-           noise / std::sqrt(static_cast<double>(count));
+  const auto fall_from_the_first = [&](std::ptrdiff_t count) {
+    return *median(std::vector(losses.begin(), losses.begin() + count)) - last;
   };
-  // A fine-tuning's loss does nearly all its falling in the first few steps.
-  return falls_from_the_first(part) || falls_from_the_first(std::min(part, kLastingReadings));
+  const auto is_sure = [&](std::ptrdiff_t count) {
+    return fall_from_the_first(count) > std::max(least, noise / std::sqrt(static_cast<double>(count)));
+  };
+  // A fine-tuning's loss does nearly all its falling in the first few steps. One that rose and came part of
+  // the way back has not fallen.
+  const std::ptrdiff_t few = std::min(part, kLastingReadings);
+  return is_sure(few) || (is_sure(part) && fall_from_the_first(few) > -noise);
+}
+
+/// Since the job last began at its first step, with new weights.
+std::vector<double> losses_of_the_last_run(const std::vector<Update>& history) {
+  std::vector<double> losses;
+  std::optional<std::int64_t> first_step;
+  for (const Update& update : history) {
+    if (!update.loss) continue;
+    if (!first_step) first_step = update.step;
+    if (update.step && update.step == first_step) losses.clear();
+    losses.push_back(*update.loss);
+  }
+  return losses;
 }
 
 /// What is finite and still no sign of health.
@@ -145,7 +166,7 @@ std::optional<Judgement> judge_evidence(const AmpResult& amp, const std::vector<
   if (amp.verdict == AmpVerdict::healthy && losses.empty() && !has_norms && !(amp.final_scale > 1))
     return Judgement{AmpVerdict::unknown, {.kind = only_counters}};
   if (amp.reason.kind != outcomes_unknown || losses.empty()) return std::nullopt;
-  if (has_fallen(losses))
+  if (has_fallen(losses) || has_fallen(losses_of_the_last_run(history)))
     return Judgement{AmpVerdict::healthy, {.kind = loss_falls, .count = std::ssize(losses)}};
   return Judgement{AmpVerdict::unknown, {.kind = only_losses}};
 }

@@ -134,6 +134,23 @@ def test_a_norm_of_zero_with_a_flat_loss_is_not_healthy(read, write, first):
     assert read(write(changed(rows(60), first, norm=0.0)))["amp"]["verdict"] == "healthy"
 
 
+@pytest.mark.parametrize(
+    "loss_at",
+    [lambda step: 10.4 - step * 1e-5, lambda step: 11 + min(step, 10) / 20 - step / 500],
+    ids=["drifts", "rises and comes part of the way back"],
+)
+def test_a_smooth_loss_that_gets_nowhere_has_not_fallen(read, loss_at):
+    lines = [f"step {step} | loss {loss_at(step):.6f}" for step in range(1, 101)]
+    assert read(lines)["amp"]["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize("seconds", [11_050, 11_175])
+def test_the_trainers_rounded_rate_does_not_shift_its_steps(read, seconds):
+    lines = [str({"loss": 3 - step / 900, "epoch": round(step / 90, 2)}) for step in range(1, 901)]
+    summary = {"train_runtime": seconds, "train_steps_per_second": round(900 / seconds, 3), "epoch": 10.0}
+    assert list(losses(read([*lines, str(summary)]))) == list(range(1, 901))
+
+
 def test_a_last_loss_just_below_the_first_has_not_fallen(read):
     assert (
         read(logs.nemo(changed(changed(rows(), 1, loss=2.3), 40, loss=2.29)))["amp"]["verdict"] == "unknown"

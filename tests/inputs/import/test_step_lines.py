@@ -63,6 +63,7 @@ FORMS = {
         f"{stamp(row)} - INFO - Step: {row.step} | Loss (Avg): {row.loss} | Reserved Memory 30.89 GB"
     ),
     "the step last": lambda row: json.dumps({"loss/train": row.loss, "step_time": 2.0, "step": row.step}),
+    "an index": lambda row: f"[{stamp(row)}][INFO] - iteration index: {row.step}, batch loss: {row.loss}",
     "a clock": lambda row: f"step {row.step} loss {row.loss} time {2.0 * row.step}",
 }
 
@@ -273,6 +274,33 @@ def test_pauses_in_other_words(save, between, cause):
     lines = [mmengine(2 * step + 90 * (step > 100), step, 2.0) for step in range(10, 201, 10)]
     [finding] = report(save(text_of(lines[:10] + between + lines[10:])))["findings"]
     assert (finding["cause"], finding["run_cost_ns"]) == (cause, pytest.approx(90 * SECOND))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("timing_s/testing", "evaluation"), ("timing_s/save_checkpoint", "checkpoint")]
+)
+def test_a_pause_that_the_step_line_itself_states(save, name, cause):
+    lines = [f"step:{step} - actor/pg_loss:0.01 - timing_s/step:20.000" for step in range(1, 21)]
+    lines[9] = f"step:10 - actor/pg_loss:0.01 - {name}:200.000 - timing_s/step:220.000"
+    [finding] = report(save(text_of(lines)))["findings"]
+    assert (finding["cause"], finding["run_cost_ns"]) == (cause, pytest.approx(200 * SECOND))
+
+
+@pytest.mark.parametrize(("title", "last"), [("Epoch 1/15", 40), ("Epoch 0/15", 40), ("Epoch 1", 140)])
+def test_only_lightnings_bar_is_known_to_count_epochs_from_zero(save, title, last):
+    lines = [f"{title}: {logs.bar(row.step, 100, 2 * row.step, f', loss={row.loss}')}" for row in rows()]
+    assert report(save(text_of(lines)))["ending"]["step"] == last
+
+
+def test_several_models_in_one_file_are_no_epochs(save):
+    lines = [
+        f"Step {step}/50 | Loss: {loss * (1 - step / 100):.3f} | Time: {milliseconds}ms"
+        for loss, milliseconds in [(4, 100), (1, 100), (3, 350), (1, 100), (6, 350)]
+        for step in range(10, 51, 10)
+    ]
+    result = report(save(text_of(lines)))
+    assert [each["steps"] for each in result["attempts"]] == [50] * 4
+    assert (found(result), result["ending"]["state"], result["amp"]["verdict"]) == ([], "finished", "healthy")
 
 
 def test_a_comparison_names_the_retries_of_the_slower_run(save):

@@ -46,6 +46,29 @@ void remove_unnumbered_copies(std::vector<Progress>& rows) {
   std::erase_if(rows, [&](const Progress& /*row*/) { return index++ % copies != 0; });
 }
 
+/// Whether two rows before this one agree on a step's time, and it and the next agree on quite another.
+bool changes_pace_at(const Rows& rows, std::size_t index) {
+  constexpr double kAlike = 1.1;
+  constexpr double kUnlike = 1.5;
+  const auto time_at = [&rows](std::size_t at) {
+    return at < rows.size() ? rows[at].step_seconds.value_or(rows[at].plain_seconds.value_or(NAN)) : NAN;
+  };
+  const auto factor_after = [&](std::size_t at) {
+    return std::exp(std::abs(std::log(time_at(at + 1) / time_at(at))));
+  };
+  return index >= 2 && factor_after(index - 2) < kAlike && factor_after(index - 1) > kUnlike &&
+         factor_after(index) < kAlike;
+}
+
+/// A script that trains several models in turn counts each one's steps anew, at a pace of its own.
+bool holds_several_runs(const Rows& rows) {
+  for (std::size_t index = 1; index < rows.size(); ++index) {
+    if (!rows[index].epoch && rows[index].step < rows[index - 1].step && changes_pace_at(rows, index))
+      return true;
+  }
+  return false;
+}
+
 /// Whether the counter starts again for each epoch. A restart would bring back the loss too.
 bool begins_an_epoch(const Progress& first, const Progress& before, const Progress& row) {
   if (row.epoch && before.epoch) return row.step < before.step && row.epoch > before.epoch;
@@ -55,6 +78,7 @@ bool begins_an_epoch(const Progress& first, const Progress& before, const Progre
 
 void count_through_epochs(ProgressAccount& account) {
   Rows& rows = account.rows;
+  if (holds_several_runs(rows)) return;
   std::vector<double> epochs(rows.size());
   double longest = 0;
   account.counts_epochs = rows.front().counts_in_epoch;
@@ -66,8 +90,9 @@ void count_through_epochs(ProgressAccount& account) {
     longest = std::max(longest, static_cast<double>(*rows[index].step) + (rows.front().step == 0 ? 1 : 0));
   }
   if (!account.counts_epochs) return;
-  // Lightning counts epochs from 0, and so does any program that shows an epoch 0.
-  const double origin = account.habits.last_line_stands || std::ranges::count(epochs, 0) > 0 ? 0 : 1;
+  // Lightning's bar, which says "Epoch 3:", counts from 0, and so does any program that shows an epoch 0.
+  const bool is_lightnings = account.habits.last_line_stands && !rows.front().names_last_epoch;
+  const double origin = is_lightnings || std::ranges::count(epochs, 0) > 0 ? 0 : 1;
   for (std::size_t index = 0; index < rows.size(); ++index) {
     const double before = (epochs[index] - origin) * rows[index].total.value_or(longest);
     if (!(before >= 0 && before < 1e15)) continue;

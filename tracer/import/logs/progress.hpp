@@ -26,6 +26,7 @@ struct Progress {
   std::optional<double> total;  ///< The steps of the run, or of the epoch.
   std::optional<int> rank;      ///< If the text itself names it.
   bool counts_in_epoch = false;
+  bool names_last_epoch = false;  ///< As in "Epoch 1/15".
   bool has_policy_loss =
       false;  ///< A finite one. It need not fall, and shows only that the weights are finite.
 

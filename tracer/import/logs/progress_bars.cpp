@@ -46,7 +46,8 @@ bool number_by_bars(std::vector<Progress>& rows, const std::vector<Bar>& bars) {
   return false;
 }
 
-bool number_by_epochs(std::vector<Progress>& rows, double steps, const JobFacts& facts) {
+/// The run has `steps`, give or take `error`.
+bool number_by_epochs(std::vector<Progress>& rows, double steps, double error, const JobFacts& facts) {
   const bool rise = std::ranges::is_sorted(rows, {}, &Progress::epoch);
   if (!(facts.last_epoch > 0) || !rows.front().epoch || !rise || !(steps >= 1 && steps < 1e12)) return false;
   const auto step_of = [&](const Progress& row) { return *row.epoch / *facts.last_epoch * steps; };
@@ -56,8 +57,13 @@ bool number_by_epochs(std::vector<Progress>& rows, double steps, const JobFacts&
                                                       static_cast<double>(rows.size() - 1 - first)
                                                 : step_of(rows.back()));
   if (!(gap >= 1 && gap <= steps && step_of(rows.back()) <= 2 * steps)) return false;
-  const double last = std::min(std::round(step_of(rows.back()) / gap), std::ceil(steps / gap));
-  if (!(last + 1 >= static_cast<double>(rows.size()))) return false;
+  const auto count = static_cast<double>(rows.size());
+  double last = std::min(std::round(step_of(rows.back()) / gap), std::ceil(steps / gap));
+  if (last + 1 != count && std::abs(last - count) * gap <= error) {
+    steps += (count - last) * gap;
+    last = count;
+  }
+  if (!(last + 1 >= count)) return false;
   for (std::size_t index = 0; index < rows.size(); ++index) {
     const double multiple = last - static_cast<double>(rows.size() - 1 - index);
     rows[index].step = std::llround(std::clamp(multiple * gap, 1.0, steps));
@@ -132,7 +138,9 @@ bool number_rows(std::vector<Progress>& rows, const std::vector<Bar>& all_bars, 
   const double steps =
       !bars.empty() ? static_cast<double>(bars.front().total)
                     : std::round(facts.train_seconds.value_or(0) * facts.train_steps_per_second.value_or(0));
-  if ((!bars.empty() && number_by_bars(rows, bars)) || number_by_epochs(rows, steps, facts)) {
+  // The Trainer prints its steps a second with three decimals.
+  const double error = bars.empty() ? facts.train_seconds.value_or(0) * 0.0005 : 0;
+  if ((!bars.empty() && number_by_bars(rows, bars)) || number_by_epochs(rows, steps, error, facts)) {
     take_times_of_bars(rows, bars);
     return true;
   }

@@ -163,7 +163,9 @@ StepLineReader::Reading StepLineReader::read_values(std::string_view text, const
     if (name.is_of_evaluation && name.kind == Kind::loss && !reading.evaluation_loss)
       reading.evaluation_loss = found.value;
     if (name.is_of_evaluation && name.kind == Kind::step) reading.has_evaluations_step = true;
-    if (name.kind == Kind::unknown || name.is_of_evaluation || !fits(name, found, dialect)) continue;
+    const bool is_of_training = !name.is_of_evaluation || name.member == &Progress::evaluation_seconds;
+    if (name.kind == Kind::unknown || !is_of_training || !fits(name, found, dialect)) continue;
+    if (name.member == &Progress::epoch) reading.row.names_last_epoch = found.total.has_value();
     // In verl's "lr(1e-4):0.1", the first number is a unit.
     if (name.member == &Progress::learning_rate && !found.has_separator && text[found.at - 1] == '(')
       continue;

@@ -22,7 +22,8 @@ struct Row {
 // clang-format off
 constexpr Row kRows[] = {
     {step, nullptr, "num_updates global_step global_step/max_steps global_steps =train_step =optimizer_step step =steps "
-                    "iteration iter =iters =iter_train =it =update =batch =batch_idx"},
+                    "iteration iter =iters =iter_train =it =update =batch =batch_idx step_idx step_index iter_idx "
+                    "iteration_index =batch_index"},
     {loss, &P::loss, "lm_loss reduced_train_loss train_loss training_loss train_loss_step loss/train train/loss total_loss "
                      "loss loss_step crossentropyloss cross_entropy_loss ce_loss avg_loss mean_loss loss_avg loss_mean"},
     {policy_loss, nullptr, "pg_loss policy_loss"},
@@ -37,6 +38,8 @@ constexpr Row kRows[] = {
                              "step_time_sec iter_time iteration_time time_per_step time/step =batch_time s/step sec/step s/iter =s/it =dt"},
     {time, &P::plain_seconds, "=time =time_s"},
     {time, &P::data_seconds, "data_time =data dataloader_time data_load_time"},
+    {time, &P::evaluation_seconds, "timing_s/testing"},
+    {time, &P::checkpoint_seconds, "timing_s/save_checkpoint"},
     {time, &P::clock, "train_runtime =elapsed_time =elapsed =train_time"},
     {other, &P::steps_per_second, "=ups steps/s steps/sec steps_per_second batches_per_second train_speed_iter/s"},
     {other, &P::samples, "global_batch_size =bsz =batch_size"},
