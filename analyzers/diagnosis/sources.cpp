@@ -1,9 +1,9 @@
 // Names the lines of the job's code in which a finding's time is lost.
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/stalled_steps.hpp"
 
 namespace ampscope {
 namespace {
@@ -30,13 +30,7 @@ std::vector<CodeLine> slower_in(const Run& run, const StepChoice& slow, const St
 
 /// A lasting delay is a difference of usual steps. One stall would add more to its line than all of them do.
 StepChoice without_stalls(const Figures& figures, StepChoice counts) {
-  std::set<std::int64_t> stalled;
-  if (figures.run_time) {
-    for (const AccountedStep& step : figures.run_time->steps) {
-      if (step.is_slow) stalled.insert(step.number);
-    }
-  }
-  return [stalled = std::move(stalled), counts = std::move(counts)](const Rank& rank, const Step& step) {
+  return [stalled = stalled_steps(figures), counts = std::move(counts)](const Rank& rank, const Step& step) {
     return step.steady && !stalled.contains(step.number) && counts(rank, step);
   };
 }
@@ -75,8 +69,9 @@ std::vector<CodeLine> lines_of_stalls(const Finding& finding, const Figures& fig
       if (is_stalled(rank, step)) delays.push_back(slow[step.number]->excess);
     }
   }
-  const StepChoice is_usual =
-      without_stalls(figures, [&](const Rank& rank, const Step&) { return is_among(finding.ranks, rank); });
+  const StepChoice is_usual = [&](const Rank& rank, const Step& step) {
+    return step.steady && !slow.contains(step.number) && is_among(finding.ranks, rank);
+  };
   return slower_in(figures.run, is_stalled, is_usual, std::llround(mean(delays)));
 }
 

@@ -6,6 +6,7 @@
 
 #include "analyzers/base/statistics.hpp"
 #include "analyzers/diagnosis/diagnoses.hpp"
+#include "analyzers/diagnosis/stalled_steps.hpp"
 #include "analyzers/model/thresholds.hpp"
 
 namespace ampscope {
@@ -53,18 +54,6 @@ struct Candidate {
     return mean_of([phase](const Step& step, const Split& /*split*/) { return step.phases[phase]; });
   }
 };
-
-/// The steps that `stalls` accounts for, unless those are most of the run.
-std::set<std::int64_t> stalled_steps(const Figures& figures) {
-  std::set<std::int64_t> numbers;
-  if (!figures.run_time) return numbers;
-  for (const AccountedStep& step : figures.run_time->steps) {
-    if (step.is_slow) numbers.insert(step.number);
-  }
-  const std::int64_t others = figures.run_time->steps_after_warm_up - std::ssize(numbers);
-  if (others < std::max(std::ssize(numbers), static_cast<std::int64_t>(kStepsOfAHabit))) numbers.clear();
-  return numbers;
-}
 
 /// The latest first.
 std::vector<Candidate> comparable(const Figures& figures, const std::vector<RankIndex>& ranks, Slack slack,

@@ -50,11 +50,11 @@ Models expected_in(const std::vector<StepCalls>& steps, std::size_t step) {
   add_undecided(steps[step == 0 ? 0 : step - 1], models);
   // A frozen encoder's call for the first step came before the process was known to train.
   if (step == 1 && steps.size() > 2) add_undecided(steps[2], models);
-  if (step < 2 || step + 1 == steps.size()) return models;
+  if (step < 2) return models;
   // Two steps in a row are no routine yet: an epoch may end one step after a scheduled evaluation.
   Models in_a_third;
   add_undecided(steps[step - 2], in_a_third);
-  add_undecided(steps[step + 1], in_a_third);
+  if (step + 1 < steps.size()) add_undecided(steps[step + 1], in_a_third);
   std::erase_if(models, [&](StringId model) { return !in_a_third.contains(model); });
   return models;
 }

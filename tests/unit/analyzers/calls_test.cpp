@@ -198,6 +198,7 @@ TEST(Evaluations, AreTheCallsWithoutGradientsThatDoNotRecur) {
   EXPECT_EQ(evaluations_in("fbA|fbA|fbA|tfbA|"), "fbA|fbA|fbA|*fbA|");
   EXPECT_EQ(evaluations_in("fbA|fbA|mfbA|fbA|mmmfbA|"), "fbA|fbA|mfbA|fbA|mm*fbA|");
   EXPECT_EQ(evaluations_in("fbA|fbA|mmmfbA|mmmfbA|fbA|"), "fbA|fbA|mm*fbA|mm*fbA|fbA|");
+  EXPECT_EQ(evaluations_in("fbA|fbA|mmmfbA|mmm"), "fbA|fbA|mm*fbA|mm*");
   EXPECT_EQ(evaluations_in("fbA|fbA|tfbA|tfbA|tfbA|fbA|"), "fbA|fbA|*fbA|tfbA|tfbA|fbA|");
 }
 
