@@ -29,7 +29,7 @@ inline void add_hang_after(Parser& parser, std::string& text) {
   parser
       .add_option("--hang-after", text,
                   "Call it a hang after this long without progress (default: 60s, or 3 times the job's "
-                  "longest pause)")
+                  "longest step)")
       .value_name("TIME");
 }
 

@@ -97,7 +97,7 @@ std::vector<Source> ConversionOptions::open() const {
 void OutputOptions::add_format_to(Parser& parser) {
   parser.add_option("--format", format, "The default is text, or what the output file's extension says")
       .one_of({"text", "json", "markdown", "csv", "html"});
-  parser.add_option("--table", table, "Write only this table as CSV, such as steps or bandwidth")
+  parser.add_option("--table", table, "Write only this table as CSV. A wrong name lists the tables")
       .value_name("NAME");
   parser.add_flag("--full", full, "Show every finding, its evidence and all tables in the text format");
 }

@@ -182,6 +182,9 @@ std::string advice_for(const JobEnd& end, const JobSettings& job) {
   const RankStanding& first = failure.first;
   const Ending& ending = first.ending;
   const std::string machine = first.host.empty() ? "its machine" : "host " + first.host;
+  if (failure.kind == RankFailure::Kind::from_outside && ending.signal == SIGHUP)
+    return "SIGHUP most often means that its terminal or SSH connection closed. Run it under tmux or setsid, "
+           "since torchrun does not heed nohup.";
   if (failure.kind == RankFailure::Kind::from_outside)
     return "If nobody stopped it on purpose, look in the scheduler's log for a time limit, a memory limit or "
            "a preemption.";

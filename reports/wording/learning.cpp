@@ -45,6 +45,11 @@ std::string advice_for(const LossSpikes& spikes, const Subject& subject) {
   // Without its norm, a step whose gradients were not finite shows only in the next one's loss.
   const bool shows_a_step_late = !std::isfinite(spike.first) && spike.signal == Signal::loss &&
                                  spike.cause != Cause::bad_batch && !spikes.norm;
+  if (shows_a_step_late && spike.step == 0) {
+    return "No update has run yet, so the cause is in the first weights, the first batch or the forward "
+           "pass. "
+           "`ampscope record --locate-overflow` names the layer.";
+  }
   if (shows_a_step_late && spike.recovered != true) {
     return "The previous update may be the one that corrupted the weights. Resume from a checkpoint whose "
            "weights are all finite, and find the step and the layer with `ampscope record --locate-overflow "

@@ -117,8 +117,8 @@ const char* why_it_is_no_text(std::string_view head) {
   // A log may have NULs, where it was truncated while open. A checkpoint is not worth reading to its end.
   if (contains(head.substr(0, 512), "\0"sv) && !is_text_between_nuls(head)) {
     return "is in no format that ampscope reads. It reads its own databases and spools, PyTorch profiler "
-           "JSON, "
-           "nsys and nvprof files, training logs and nccl-tests output.";
+           "JSON, nsys and nvprof files, training logs, nccl-tests output, TensorBoard's events, flight "
+           "recorder dumps and memory snapshots.";
   }
   return nullptr;
 }
