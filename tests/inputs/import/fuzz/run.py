@@ -4,13 +4,14 @@ import argparse
 import gzip
 import json
 import lzma
+import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from support import ROOT, ampscope, dumps, foreign, logs
+from support import ROOT, ampscope, dumps, foreign, logs, nccl, snapshots
 
 FUZZ = ROOT / "build-fuzz"
 SPOOL = ROOT / "tests/inputs/spool/version-1.spool"
@@ -74,14 +75,21 @@ NCCL_JSON = {
 }
 RCCL_JSON = [{"name": "AllReduce", "gpus": 2, "size": 8, "inPlace": 0, "time": 9, "busBw": 1, "wrong": "0"}]
 CYCLES = [foreign.kineto(foreign.training(2)[part], indent=None) for part in (slice(7), slice(7, None))]
+NCCL_LOGS = [
+    nccl.host_log("a", more=["NCCL_IB_HCA set by environment to mlx5_0"]) + nccl.host_log("b", "NET/IB/0"),
+    nccl.host_log("a", "NET/Socket/0") + nccl.host_log("b", "NET/Socket/0", ports=(), version="2.21.5"),
+]
 SEEDS = {
     "kineto": [TRACE, gzip.compress(TRACE), foreign.kineto(SCALER)],
     "log": [line.encode() for line in [LOG, *LOG.splitlines(), foreign.megatron(10, 8, 3) * 3]]
     + [logs.text_of(write(RUN) + ENDINGS).encode() for write in logs.WRITERS]
     + [dumps.watchdog_log([0, 1, 3], form).encode() for form in dumps.FORMS]
-    + [text.encode() for text in (EVENTS, OTHER_STEPS, OTHER_STEPS + EVENTS + OTHER_STEPS)],
+    + [text.encode() for text in (EVENTS, OTHER_STEPS, OTHER_STEPS + EVENTS + OTHER_STEPS)]
+    + [text.encode() for text in NCCL_LOGS],
     "trainer-state": [logs.trainer_state(RUN).encode()],
-    "nccl-tests": [(foreign.nccl_tests() + FAILED).encode(), foreign.nccl_tests(program="").encode()],
+    "nccl-tests": [(foreign.nccl_tests() + FAILED).encode(), foreign.nccl_tests(program="").encode()]
+    + [nccl.pair_log("a", "b", ending=ending).encode() for ending in ("ends", "dies", "hangs")],
+    "memory-snapshot": [pickle.dumps(snapshots.small_job().snapshot(), protocol) for protocol in (2, 4)],
     "nccl-tests-json": [json.dumps(each).encode() for each in (NCCL_JSON, RCCL_JSON)],
     "flight-recorder": [write(dumps.dump(rank=1, last=7, done=5)) for write in dumps.WRITERS.values()],
     "tensorboard": [logs.tensorboard(RUN, as_tensor) for as_tensor in (False, True)],
