@@ -10,6 +10,8 @@
 namespace ampscope::cli {
 namespace {
 
+constexpr unsigned kBusyPercent = 5;
+
 template <typename... Parameters>
 int call(nvml::Function<Parameters...> function, std::type_identity_t<Parameters>... arguments) {
   static const SharedLibrary kNvml(nvml::kLibrary);
@@ -47,10 +49,9 @@ nvml::Device fullest_device_of(std::int64_t pid) {
 }
 
 /// In a container NVML may give the host's pids. One of those is then the rank's own.
-bool has_stranger(const std::vector<nvml::ProcessInfo>& processes, const std::set<std::int64_t>& job) {
-  const auto own =
-      std::ranges::count_if(processes, [&job](const auto& each) { return job.contains(each.pid); });
-  return std::ssize(processes) > std::max<std::ptrdiff_t>(own, 1);
+bool has_stranger(const std::set<std::int64_t>& pids, const std::set<std::int64_t>& job) {
+  const auto own = std::ranges::count_if(pids, [&job](std::int64_t pid) { return job.contains(pid); });
+  return std::ssize(pids) > std::max<std::ptrdiff_t>(own, 1);
 }
 
 }  // namespace
@@ -97,6 +98,35 @@ std::optional<std::int64_t> GpuWatch::take_xid() const {
   return xid;
 }
 
+/// Those that computed since the last call. Nothing where NVML cannot tell, as under MIG.
+std::optional<std::set<std::int64_t>> GpuWatch::take_busy_pids() {
+  // The call fails unless there is room for all that the driver keeps.
+  unsigned count = 4096;
+  std::vector<nvml::ProcessUse> uses(count);
+  const int status = call(nvml::kProcessUse, device_, uses.data(), &count, use_seen_until_);
+  if (status != nvml::kSuccess && status != nvml::kNotFound) return std::nullopt;
+  uses.resize(status == nvml::kSuccess ? std::min<std::size_t>(count, uses.size()) : 0);
+  std::set<std::int64_t> pids;
+  for (const nvml::ProcessUse& use : uses) {
+    // Some drivers fill the rest of the list with figures far above 100.
+    if (use.compute > 100) continue;
+    use_seen_until_ = std::max(use_seen_until_, use.microsecond);
+    if (use.compute >= kBusyPercent) pids.insert(use.pid);
+  }
+  return pids;
+}
+
+/// A process that only holds memory on the GPU, such as an open notebook, does not slow the job.
+std::optional<bool> GpuWatch::is_shared(const std::set<std::int64_t>& job) {
+  const auto processes = processes_on(device_);
+  if (!processes) return std::nullopt;
+  std::set<std::int64_t> present;
+  for (const nvml::ProcessInfo& each : *processes) present.insert(each.pid);
+  if (!has_stranger(present, job)) return false;
+  const auto busy = take_busy_pids();
+  return busy ? std::optional(has_stranger(*busy, job)) : std::nullopt;
+}
+
 void GpuWatch::fill(MachineSample& sample, const std::set<std::int64_t>& job) {
   const std::int64_t length = sample.end - sample.start;
   sample.gpu = index_;
@@ -118,8 +148,7 @@ void GpuWatch::fill(MachineSample& sample, const std::set<std::int64_t>& job) {
     sample.gpu_clock = clock;
   sample.power_limit = number_of(nvml::kPowerLimit, device_);
   sample.pcie_width = number_of(nvml::kPcieWidth, device_);
-  if (const auto processes = processes_on(device_))
-    sample.gpu_shared = has_stranger(*processes, job) ? length : 0;
+  if (const auto shared = is_shared(job)) sample.gpu_shared = *shared ? length : 0;
   const std::optional<std::int64_t> before = std::exchange(ecc_errors_, ecc_errors());
   if (before && ecc_errors_ >= before) sample.ecc_errors = *ecc_errors_ - *before;
 }

@@ -28,11 +28,14 @@ class GpuWatch {
  private:
   std::optional<std::int64_t> ecc_errors() const;
   std::optional<std::int64_t> take_xid() const;
+  std::optional<std::set<std::int64_t>> take_busy_pids();
+  std::optional<bool> is_shared(const std::set<std::int64_t>& job);
 
   nvml::Device device_;
   nvml::EventSet events_ = nullptr;
   std::optional<std::int64_t> index_;
   std::optional<std::int64_t> ecc_errors_;
+  unsigned long long use_seen_until_ = 0;  ///< NVML's time stamp.
 };
 
 }  // namespace ampscope::cli

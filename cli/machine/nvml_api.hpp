@@ -11,6 +11,7 @@ using EventSet = void*;
 using Mask = unsigned long long;
 
 inline constexpr int kSuccess = 0;
+inline constexpr int kNotFound = 6;
 inline constexpr int kGpuIsLost = 15;
 
 inline constexpr int kSmClock = 1;
@@ -32,6 +33,16 @@ struct ProcessInfo {
   unsigned long long memory = 0;
   unsigned gpu_instance = 0;
   unsigned compute_instance = 0;
+};
+
+/// In percent, since the time that was asked for.
+struct ProcessUse {
+  unsigned pid = 0;
+  unsigned long long microsecond = 0;
+  unsigned compute = 0;
+  unsigned memory = 0;
+  unsigned encoder = 0;
+  unsigned decoder = 0;
 };
 
 struct Event {
@@ -62,6 +73,8 @@ inline constexpr Function<Device, unsigned*> kPcieWidth{"nvmlDeviceGetCurrPcieLi
 inline constexpr Function<Device, int, int, unsigned long long*> kEccErrors{"nvmlDeviceGetTotalEccErrors"};
 inline constexpr Function<Device, unsigned*, ProcessInfo*> kProcesses{
     "nvmlDeviceGetComputeRunningProcesses_v3"};
+inline constexpr Function<Device, ProcessUse*, unsigned*, unsigned long long> kProcessUse{
+    "nvmlDeviceGetProcessUtilization"};
 inline constexpr Function<EventSet*> kCreateEvents{"nvmlEventSetCreate"};
 inline constexpr Function<Device, Mask, EventSet> kRegisterEvents{"nvmlDeviceRegisterEvents"};
 inline constexpr Function<EventSet, Event*, unsigned> kWaitForEvent{"nvmlEventSetWait_v2"};

@@ -75,7 +75,7 @@ Wording word_cause(const MachineTrouble& machine) {
     case Cause::gpu_throttled:
       return word_throttling(machine);
     case Cause::gpu_shared:
-      return {fmt::format("another process holds {} for {}.", gpu_text(own.gpu),
+      return {fmt::format("another process computes on {} for {}.", gpu_text(own.gpu),
                           shares_text(machine, &C::gpu_shared)),
               "Find that process with `nvidia-smi`, and stop it or move it to another GPU."};
     case Cause::pcie_width:

@@ -36,7 +36,7 @@ struct MachineSample {
   Amount gpu_capped;   ///< The same by its power limit.
   Amount power_limit;  ///< In mW.
   Amount pcie_width;
-  Amount gpu_shared;  ///< How long a process that is not the job's held it too.
+  Amount gpu_shared;  ///< How long a process that is not the job's computed on it too.
   Amount ecc_errors;  ///< Uncorrected.
   Amount xid;
   Amount gpu_lost;  ///< 1 once the driver cannot reach it.

@@ -30,6 +30,13 @@ struct LaterProcessInfo {
   unsigned instances[2];
 };
 
+/// nvmlProcessUtilizationSample_t
+struct ProcessUse {
+  unsigned pid;
+  unsigned long long time;
+  unsigned percents[4];
+};
+
 /// nvmlEventData_t
 struct Event {
   std::intptr_t device;
@@ -56,9 +63,19 @@ int read_state(std::intptr_t handle, const char* name, Number healthy, Number* v
   return 0;
 }
 
+/// The state `stranger` puts a process with this pid on the device, and says how busy it is in percent.
+constexpr int kStranger = 1;
+
+int strangers_percent(std::intptr_t handle) {
+  int percent = 0;
+  read_state(handle, "stranger", -1, &percent);
+  return percent;
+}
+
 template <typename Info>
 int list_processes(std::intptr_t handle, unsigned* count, Info* list) {
-  const auto processes = null_device::processes_on(static_cast<int>(handle) - 1);
+  auto processes = null_device::processes_on(static_cast<int>(handle) - 1);
+  if (strangers_percent(handle) >= 0) processes.push_back({.pid = kStranger, .bytes = 1});
   const bool fits = processes.size() <= *count;
   *count = static_cast<unsigned>(processes.size());
   if (!fits) return kInsufficientSize;
@@ -88,6 +105,20 @@ int nvmlDeviceGetComputeRunningProcesses(std::intptr_t handle, unsigned* count, 
 
 int nvmlDeviceGetComputeRunningProcesses_v3(std::intptr_t handle, unsigned* count, LaterProcessInfo* list) {
   return list_processes(handle, count, list);
+}
+
+int nvmlDeviceGetProcessUtilization(std::intptr_t handle, ProcessUse* list, unsigned* count,
+                                    unsigned long long since) {
+  const auto processes = null_device::processes_on(static_cast<int>(handle) - 1);
+  if (processes.size() >= *count) return kInsufficientSize;
+  *count = 0;
+  const auto add = [&](int pid, int percent) {
+    if (percent > 0)
+      list[(*count)++] = {static_cast<unsigned>(pid), since + 1, {static_cast<unsigned>(percent)}};
+  };
+  for (const null_device::ProcessMemory& each : processes) add(each.pid, 50);
+  add(kStranger, strangers_percent(handle));
+  return *count > 0 ? 0 : kNotFound;
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {

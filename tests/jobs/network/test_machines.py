@@ -9,7 +9,13 @@ from support.null_device import on_null_device
 
 NEIGHBOUR, SLEEP = (Plan("paced", fault, (1,), hosts=0, ranks=2) for fault in ("neighbour", "sleep"))
 HOT, XID = (Plan("on_gpu", fault, (1,), hosts=0, ranks=2) for fault in ("hot", "xid"))
+BUSY, IDLE = (Plan("on_gpu", f"{how}_stranger", (1,), hosts=0, ranks=2) for how in ("busy", "idle"))
 QUIET, BEFORE, AFTER = (Plan("real_nccl", fault, hosts=0, ranks=1) for fault in ("none", "before", "after"))
+SLOW_KERNELS = {
+    "NULL_DEVICE_ARITHMETIC": "",
+    "NULL_DEVICE_MEMORY_MIB": "1024",
+    "NULL_DEVICE_KERNEL_US": "10000",
+}
 
 
 def finding_of(jobs, plan, name):
@@ -30,12 +36,13 @@ def on_cores(tmp_path_factory):
 def on_gpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpus")
     (folder / "rest.log").write_text(nccl.host_log("short", "NET/Socket/0"))
-    settings = {
-        "NULL_DEVICE_ARITHMETIC": "",
-        "NULL_DEVICE_MEMORY_MIB": "1024",
-        "NULL_DEVICE_KERNEL_US": "10000",
-    }
-    return HostJobs(folder, [QUIET, BEFORE, AFTER, HOT, XID], 5, on_null_device(folder), settings)
+    return HostJobs(folder, [QUIET, BEFORE, AFTER, HOT, XID], 5, on_null_device(folder), SLOW_KERNELS)
+
+
+@pytest.fixture(scope="module")
+def with_strangers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("strangers")
+    return HostJobs(folder, [BUSY, IDLE], 2, on_null_device(folder), SLOW_KERNELS)
 
 
 @pytest.mark.alone
@@ -60,6 +67,13 @@ def test_a_hot_gpu_is_why_its_rank_is_late(on_gpus):
         (0, 0, 16),
         (1, 1, 16),
     ]
+
+
+@pytest.mark.parametrize(("plan", "cause", "share"), [(BUSY, "gpu_shared", 1), (IDLE, "device", 0)])
+def test_another_process_on_the_gpu_is_the_cause_only_if_it_computes(with_strangers, plan, cause, share):
+    late = finding_of(with_strangers, plan, "straggler")
+    assert (late["rank"], late["cause"]) == (1, cause)
+    assert [each["gpu_shared_share"] for each in with_strangers.report(plan)["machines"]] == [0, share]
 
 
 def test_an_xid_is_why_a_cuda_error_ended_the_job(on_gpus):

@@ -39,6 +39,7 @@ SAME(kPowerLimit, nvmlDeviceGetEnforcedPowerLimit);
 SAME(kPcieWidth, nvmlDeviceGetCurrPcieLinkWidth);
 SAME(kEccErrors, nvmlDeviceGetTotalEccErrors);
 SAME(kProcesses, nvmlDeviceGetComputeRunningProcesses_v3);
+SAME(kProcessUse, nvmlDeviceGetProcessUtilization);
 SAME(kCreateEvents, nvmlEventSetCreate);
 SAME(kRegisterEvents, nvmlDeviceRegisterEvents);
 SAME(kWaitForEvent, nvmlEventSetWait_v2);
@@ -56,6 +57,10 @@ static_assert(kHardwareThermal == nvmlClocksThrottleReasonHwThermalSlowdown);
 static_assert(kPowerBrake == nvmlClocksThrottleReasonHwPowerBrakeSlowdown);
 static_assert(offsetof(ProcessInfo, pid) == offsetof(nvmlProcessInfo_t, pid));
 static_assert(offsetof(ProcessInfo, memory) == offsetof(nvmlProcessInfo_t, usedGpuMemory));
+static_assert(kNotFound == NVML_ERROR_NOT_FOUND);
+static_assert(offsetof(ProcessUse, pid) == offsetof(nvmlProcessUtilizationSample_t, pid));
+static_assert(offsetof(ProcessUse, microsecond) == offsetof(nvmlProcessUtilizationSample_t, timeStamp));
+static_assert(offsetof(ProcessUse, compute) == offsetof(nvmlProcessUtilizationSample_t, smUtil));
 static_assert(offsetof(Event, data) == offsetof(nvmlEventData_t, eventData));
 
 }  // namespace ampscope::cli::nvml

@@ -108,20 +108,28 @@ def paced(job, rank):
             dist.all_reduce(is_over)
 
 
+SLOW_GPUS = {
+    "hot": "reasons 32\nclock 660\n",
+    "busy_stranger": "stranger 50\n",
+    "idle_stranger": "stranger 0\n",
+}
+
+
 def on_gpu(job, rank):
-    """The planted rank's GPU is "hot" and slow, or has an "xid" that ends the job."""
-    device = rank + (2 if job["fault"] == "xid" else 0)
+    """The planted rank's GPU is slow and in a state of SLOW_GPUS, or has an "xid" that ends the job."""
+    device = rank + (2 if job["fault"] in ("xid", "idle_stranger") else 0)
+    is_slow = job["fault"] in SLOW_GPUS
     state = FOLDER / f"null-device-gpu-{device}"
     is_sick = is_planted(job, rank)
-    if is_sick and job["fault"] == "hot":
-        state.write_text("reasons 32\nclock 660\n")
+    if is_sick and is_slow:
+        state.write_text(SLOW_GPUS[job["fault"]])
     torch.cuda.set_device(device)
     join(job, rank, "nccl")
     model, batch = torch.nn.Linear(8, 8).cuda(), torch.zeros(2, 8, device="cuda")
-    for _ in range(28 if job["fault"] == "hot" else 60):
+    for _ in range(28 if is_slow else 60):
         with ampscope.step():
             model(batch)
-            for _ in range(14 if is_sick and job["fault"] == "hot" else 4):
+            for _ in range(14 if is_sick and is_slow else 4):
                 batch.add_(1)
             dist.all_reduce(batch)
             torch.cuda.synchronize()
