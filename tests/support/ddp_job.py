@@ -10,6 +10,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
+COMPRESSION = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
+
 
 def encoder(width, layers):
     blocks = [nn.TransformerEncoderLayer(width, 4, 4 * width, 0, batch_first=True) for _ in range(layers)]
@@ -32,7 +34,7 @@ def main():
     for name, default in {"hidden": 64, "layers": 2, "batch-size": 8, "steps": 20, "accumulate": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--bucket-size", type=int, help="bytes")
-    parser.add_argument("--comm-dtype", choices=["fp32", "fp16"], default="fp32")
+    parser.add_argument("--comm-dtype", choices=["fp32", *COMPRESSION], default="fp32")
     parser.add_argument("--late-ms", type=float, default=0, help="how late the last rank is")
     parser.add_argument("--find-unused", action="store_true")
     parser.add_argument("--store", help="a file to meet in, as one of two ranks")
@@ -52,8 +54,8 @@ def main():
         find_unused_parameters=options.find_unused,
         **({"bucket_cap_mb": options.bucket_size / 2**20} if options.bucket_size else {}),
     )
-    if options.comm_dtype == "fp16":
-        model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    if options.comm_dtype in COMPRESSION:
+        model.register_comm_hook(None, COMPRESSION[options.comm_dtype])
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
     batch = torch.randn(options.batch_size, *shape)
     for _ in range(options.steps):
