@@ -54,6 +54,14 @@ class CallReader : public ProcessSink {
   }
 
   void finish(const Process& process) override {
+    send_steps_and_their_records();
+    // A long run's memory peaks in what comes next.
+    loop_ = {};
+    next_->finish(process);
+  }
+
+ private:
+  void send_steps_and_their_records() {
     const StepCuts cuts = cut();
     if (shift_ != nullptr) *shift_ = cuts.next_shift;
     for (const Range& step : cuts.steps) next_->add(step);
@@ -61,10 +69,8 @@ class CallReader : public ProcessSink {
     if (!models_.empty()) read_model_calls(cuts.steps);
     std::apply([this](auto&... lists) { (send(lists), ...); }, waiting_);
     send_notes(cuts);
-    next_->finish(process);
   }
 
- private:
   /// Each of these returns whether the record is passed on now.
   bool take(const Range& range) {
     if (range.derived) return false;
@@ -121,9 +127,7 @@ class CallReader : public ProcessSink {
     for (const Update& update : std::get<std::deque<Update>>(waiting_)) {
       if (update.call && update.loss && !std::isfinite(*update.loss)) loop_.not_finite.insert(*update.call);
     }
-    StepCuts cuts = cut_steps(loop_, strings_);
-    loop_.provisional = {};
-    return cuts;
+    return cut_steps(loop_, strings_);
   }
 
   /// A record of one scaler's update goes where that update went.

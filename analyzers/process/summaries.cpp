@@ -38,6 +38,7 @@ class Summariser : public ProcessSink {
     send_those_with_detail(models_, &ModelCall::start);
     std::ranges::stable_sort(ranges_, {}, &Range::start);
     send_phases(send_ranges());
+    steps_.clear();
     next_->finish(process);
   }
 
