@@ -170,8 +170,39 @@ StringId caller_of(const CodeTimeline& code, Interval since) {
   return caller;
 }
 
+template <typename Row>
+std::vector<Row> with_shared_stacks(std::vector<Row> rows, const CodeTimeline& code,
+                                    const std::function<StringId(std::string_view)>& shared_id) {
+  for (Row& row : rows) row.stack = shared_id(code.text_of(row.stack));
+  return rows;
+}
+
+}  // namespace
+
+CodeProfile measure_code(const ProcessTrace& trace, const std::vector<Step>& steps,
+                         const LaneMeasures& measures,
+                         const std::function<StringId(std::string_view)>& shared_id) {
+  const Lane* lane = main_lane_of(measures.lanes);
+  if (trace.code.empty() || lane == nullptr) return {};
+  std::vector<StackTime> times;
+  SynchronisationSites synchronisations(trace);
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const Step& step = steps[index];
+    if (!lane->steps[index]) continue;
+    IntervalSet hosts_time = measures.hosts_time_in(step.time);
+    if (lane->device) hosts_time = gaps_for_want_of_a_launch(trace.gpu, *lane->device, hosts_time);
+    add_times(trace, *lane, step, hosts_time, times);
+    if (lane->device) synchronisations.add(step, hosts_time);
+  }
+  std::vector<CallSite> waits = std::move(synchronisations).sites(shared_id);
+  return {.has_stacks = true,
+          .times = with_shared_stacks(std::move(times), trace.code, shared_id),
+          .synchronisations = with_shared_stacks(std::move(waits), trace.code, shared_id)};
+}
+
 std::vector<CallSite> collective_sites(const CodeTimeline& code, const std::vector<Step>& steps,
-                                       const PackedList<Collective>& collectives) {
+                                       const PackedList<Collective>& collectives,
+                                       const std::function<StringId(std::string_view)>& shared_id) {
   std::map<std::pair<std::int64_t, StringId>, CallSite> sums;
   Nanoseconds before = kBeforeTheTrace;
   for (const Collective& each : collectives) {
@@ -187,36 +218,7 @@ std::vector<CallSite> collective_sites(const CodeTimeline& code, const std::vect
   std::vector<CallSite> sites;
   sites.reserve(sums.size());
   for (const auto& [key, sum] : sums) sites.push_back(sum);
-  return sites;
-}
-
-}  // namespace
-
-CodeProfile measure_code(const ProcessTrace& trace, const std::vector<Step>& steps,
-                         const LaneMeasures& measures, const PackedList<Collective>& collectives,
-                         const std::function<StringId(std::string_view)>& shared_id) {
-  const Lane* lane = main_lane_of(measures.lanes);
-  if (trace.code.empty() || lane == nullptr) return {};
-  CodeProfile profile{.has_stacks = true};
-  SynchronisationSites synchronisations(trace);
-  for (std::size_t index = 0; index < steps.size(); ++index) {
-    const Step& step = steps[index];
-    if (!lane->steps[index]) continue;
-    IntervalSet hosts_time = measures.hosts_time_in(step.time);
-    if (lane->device) hosts_time = gaps_for_want_of_a_launch(trace.gpu, *lane->device, hosts_time);
-    add_times(trace, *lane, step, hosts_time, profile.times);
-    if (lane->device) synchronisations.add(step, hosts_time);
-  }
-  profile.synchronisations = std::move(synchronisations).sites(shared_id);
-  profile.collectives = collective_sites(trace.code, steps, collectives);
-
-  const auto share_stacks = [&](auto& rows) {
-    for (auto& row : rows) row.stack = shared_id(trace.code.text_of(row.stack));
-  };
-  share_stacks(profile.times);
-  share_stacks(profile.synchronisations);
-  share_stacks(profile.collectives);
-  return profile;
+  return with_shared_stacks(std::move(sites), code, shared_id);
 }
 
 }  // namespace ampscope

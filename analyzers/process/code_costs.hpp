@@ -5,8 +5,14 @@
 
 namespace ampscope {
 
+/// All of the profile but its collectives.
 CodeProfile measure_code(const ProcessTrace& trace, const std::vector<Step>& steps,
-                         const LaneMeasures& measures, const PackedList<Collective>& collectives,
+                         const LaneMeasures& measures,
                          const std::function<StringId(std::string_view)>& shared_id);
+
+/// The collectives must have their purpose and their overlap.
+std::vector<CallSite> collective_sites(const CodeTimeline& code, const std::vector<Step>& steps,
+                                       const PackedList<Collective>& collectives,
+                                       const std::function<StringId(std::string_view)>& shared_id);
 
 }  // namespace ampscope

@@ -86,6 +86,8 @@ LaneMeasures measure_cpu(const ProcessTrace& trace, const StepTiling& tiling,
   };
 
   Lane lane;
+  lane.steps.reserve(tiling.steps.size());
+  result.phases.reserve(tiling.steps.size());
   std::optional<Interval> extent;
   const auto measure = [&](Interval window) {
     LaneActivity during{.compute = result.compute_in({}, window), .comm = comm->within(window)};

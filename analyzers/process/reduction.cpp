@@ -131,6 +131,9 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   tiling.steps = with_phases(std::move(tiling.steps), std::exchange(measures.phases, {}));
   add_summarised_phases(trace, main_lane_of(measures.lanes), tiling);
   gathered.trace.step_times = {};
+  rank.code = measure_code(trace, tiling.steps, measures, shared_id);
+  // On a CPU this holds an interval for each collective.
+  measures.hosts_time_in = nullptr;
   rank.gradients = gradient_marks(gathered.gradients, tiling.steps);
   const LaunchedWork readiness = readiness_of(trace, main_lane_of(measures.lanes), found, rank.gradients);
 
@@ -164,7 +167,8 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   rank.regions = measure_module_times(trace, trace.regions, tiling.steps, measures, shared_id);
   rank.work = sample_work(trace, tiling.steps, measures, collectives.size(), process.world_size.value_or(1),
                           timeline.steps, shared_id);
-  rank.code = measure_code(trace, tiling.steps, measures, collectives, shared_id);
+  if (rank.code.has_stacks)
+    rank.code.collectives = collective_sites(trace.code, tiling.steps, collectives, shared_id);
   rank.module_source = trace.modules.source();
   rank.traced = std::move(process);
   rank.span = trace.span;
