@@ -109,8 +109,6 @@ ReducedProcess reduce(Process process, Gathered gathered, const Classifier& clas
   // A long run's memory peaks with its collectives, so all that is done with is let go before them.
   gathered.trace.ranges = {};
   tiling.steps = with_outcomes(std::move(tiling.steps), updates);
-  tiling.steps.shrink_to_fit();
-  updates.shrink_to_fit();
   std::vector<Usage> usage = usage_by_step(std::exchange(gathered.usage, {}), trace, tiling);
   if (!process.shows.times) {
     for (BandwidthSample& sample : gathered.samples) rename(sample.dtype);
