@@ -99,6 +99,10 @@ class PackedList {
     void operator()(const std::optional<Member>& member) {
       *next++ = member ? static_cast<std::int64_t>(*member) : kAbsent;
     }
+    /// The bits are inverted, since those of -0.0 would read as absent.
+    void operator()(const std::optional<double>& member) {
+      *next++ = member ? ~std::bit_cast<std::int64_t>(*member) : kAbsent;
+    }
     void operator()(std::int64_t member, std::int64_t base) { *next++ = member - base; }
   };
 
@@ -113,6 +117,10 @@ class PackedList {
     void operator()(std::optional<Member>& member) {
       const std::int64_t cell = *next++;
       member = cell == kAbsent ? std::nullopt : std::optional(static_cast<Member>(cell));
+    }
+    void operator()(std::optional<double>& member) {
+      const std::int64_t cell = *next++;
+      member = cell == kAbsent ? std::nullopt : std::optional(std::bit_cast<double>(~cell));
     }
     void operator()(std::int64_t& member, std::int64_t base) { member = base + *next++; }
   };

@@ -24,7 +24,7 @@ class StartOrder {
   template <typename Visit>
   void drain(Visit visit) && {
     close_run();
-    unsorted_ = {};
+    unsorted_ = std::vector<Row>();
     using Head = std::pair<std::int64_t, std::size_t>;  // A run's next start, and the run.
     std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
     for (std::size_t run = 0; run < runs_.size(); ++run) heads.emplace(runs_[run][0].start, run);

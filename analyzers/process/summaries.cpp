@@ -4,11 +4,30 @@
 #include <cmath>
 #include <deque>
 
+#include "analyzers/base/start_order.hpp"
 #include "analyzers/process/gaps.hpp"
 #include "analyzers/process/process_trace.hpp"
 #include "tracer/records/nvtx_events.hpp"
 
 namespace ampscope {
+
+template <>
+struct Packing<Range> {
+  static constexpr std::size_t kColumns = 10;
+  static void columns(auto& row, auto& column) {
+    column(row.start);
+    column(row.end, row.start);
+    column(row.thread);
+    column(row.name);
+    column(row.domain);
+    column(row.kind);
+    column(row.open);
+    column(row.value);
+    column(row.sequence);
+    column(row.derived);
+  }
+};
+
 namespace {
 
 struct NumberedStep {
@@ -36,7 +55,6 @@ class Summariser : public ProcessSink {
 
     send_those_with_detail(updates_, &UpdateCall::time);
     send_those_with_detail(models_, &ModelCall::start);
-    std::ranges::stable_sort(ranges_, {}, &Range::start);
     send_phases(send_ranges());
     steps_.clear();
     next_->finish(process);
@@ -53,7 +71,7 @@ class Summariser : public ProcessSink {
     if (name == "step" && range.value && std::abs(*range.value) < 0x1p53)
       steps_.push_back({static_cast<std::int64_t>(*range.value), {range.start, range.end}});
     if (!range.derived && from_name<Phase>(name).value_or(Phase::outside) == Phase::outside) return true;
-    ranges_.push_back(range);
+    ranges_.add(range);
     return false;
   }
 
@@ -110,8 +128,7 @@ class Summariser : public ProcessSink {
     const auto end_evaluation = [&] {
       if (evaluation) next_->add(*std::exchange(evaluation, std::nullopt));
     };
-    for (; !ranges_.empty(); ranges_.pop_front()) {
-      const Range& range = ranges_.front();
+    std::move(ranges_).drain([&](const Range& range) {
       const std::optional<Phase> phase = from_name<Phase>(strings_[range.name]);
       if (phase == Phase::backward || phase == Phase::optimizer) end_evaluation();
       if (!summarised_.holds(range.start)) {
@@ -125,7 +142,7 @@ class Summariser : public ProcessSink {
         evaluation = range;
         evaluation->derived = false;
       }
-    }
+    });
     end_evaluation();
     return phases;
   }
@@ -157,7 +174,7 @@ class Summariser : public ProcessSink {
   Gaps gaps_;
   std::optional<Excerpt> excerpt_;
   std::deque<NumberedStep> steps_;
-  std::deque<Range> ranges_;  ///< Phases, and the evaluations that were derived from calls.
+  StartOrder<Range> ranges_;  ///< Phases, and the evaluations that were derived from calls.
   std::deque<UpdateCall> updates_;
   std::deque<ModelCall> models_;
   std::deque<std::int64_t> timed_steps_;  ///< The device's times are better than the host's.

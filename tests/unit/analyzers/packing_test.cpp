@@ -14,6 +14,7 @@ struct Row {
   std::int64_t start = 0;
   std::optional<std::int64_t> wide;
   int arrival = 0;
+  std::optional<double> real;
 
   bool operator==(const Row&) const = default;
 };
@@ -22,11 +23,12 @@ struct Row {
 
 template <>
 struct Packing<Row> {
-  static constexpr std::size_t kColumns = 3;
+  static constexpr std::size_t kColumns = 4;
   static void columns(auto& row, auto& column) {
     column(row.start);
     column(row.wide);
     column(row.arrival);
+    column(row.real);
   }
 };
 
@@ -47,6 +49,19 @@ TEST(PackedList, GivesBackValuesOfEveryWidth) {
   }
 }
 
+TEST(PackedList, GivesBackRealNumbersExactly) {
+  using Limits = std::numeric_limits<double>;
+  const std::vector<std::optional<double>> values{
+      0.1, -0.0, std::nullopt, 0.0, Limits::denorm_min(), Limits::lowest(), Limits::infinity()};
+  std::vector<Row> rows(700);
+  PackedList<Row> packed;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    rows[index].real = values[index % values.size()];
+    packed.push_back(rows[index]);
+  }
+  EXPECT_TRUE(std::ranges::equal(packed, rows));
+}
+
 TEST(StartOrder, SortsAsAStableSortDoes) {
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   for (const std::int64_t disorder : {1, 1000, 1'000'000}) {
@@ -54,7 +69,7 @@ TEST(StartOrder, SortsAsAStableSortDoes) {
     StartOrder<Row> order;
     for (int index = 0; index < 70'000; ++index)
       order.add(
-          rows.emplace_back(Row{index / 4 + static_cast<std::int64_t>(random()) % disorder, {}, index}));
+          rows.emplace_back(Row{index / 4 + static_cast<std::int64_t>(random()) % disorder, {}, index, {}}));
     std::ranges::stable_sort(rows, {}, &Row::start);
     std::vector<Row> drained;
     std::move(order).drain([&](const Row& row) { drained.push_back(row); });
