@@ -67,7 +67,12 @@ class PackedList {
   /// The row, for a reader that goes through the list once: the memory of the rows up to it may be freed.
   Row take(std::size_t index) {
     Row row = (*this)[index];
-    if ((index + 1) % kBlockRows == 0) blocks_[index / kBlockRows].reset();
+    // Freed one at a time, a block's small parts would be reused at once, and would keep its large part from
+    // joining its neighbours. Those holes are too small for the blocks of a list with wider rows.
+    constexpr std::size_t kFreedTogether = 64;
+    if ((index + 1) % (kFreedTogether * kBlockRows) == 0) {
+      for (std::size_t back = 0; back < kFreedTogether; ++back) blocks_[index / kBlockRows - back].reset();
+    }
     return row;
   }
 
